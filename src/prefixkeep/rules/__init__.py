@@ -1,0 +1,1 @@
+"""The checks themselves. Pure: no I/O, no clock, no SDK."""

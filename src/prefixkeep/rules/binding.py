@@ -1,0 +1,179 @@
+"""What a thinking block is bound to, and how the blocks of a new reply are bound."""
+
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+
+from msgspec import Struct
+
+from prefixkeep.rules.canonical import JSON, canonical_block, digest, encode
+from prefixkeep.rules.content import System, Tools, read_message
+from prefixkeep.rules.echo import echo
+from prefixkeep.rules.models import Model
+from prefixkeep.rules.prefix import Link, Slot, Summary, Transcript, extend, unpinned_servers
+
+Fetched = Mapping[str, bytes]  # a URL or an MCP server -> the digest of what it answered
+
+
+class Basis(IntEnum):
+    """How a binding came to be known."""
+
+    RESPONSE = 0
+    EARLIER_REQUEST = 1
+    FIRST_APPEARANCE = 2
+
+
+class Chain(Struct, frozen=True, array_like=True, gc=False):
+    """The thinking blocks that count as coming before some point."""
+
+    last: bytes = b""
+    length: int = 0
+    last_known: bool = True  # we hold the last block's binding
+    all_known: bool = True
+
+
+class Binding(Struct, frozen=True, array_like=True):
+    """Signatures and the shared ledger store this: only append fields, with defaults."""
+
+    id: bytes
+    model: str
+    account: str
+    checked: bool  # false for a model without the check, whose blocks record no prefix
+    system: bytes
+    tools: bytes
+    messages: bytes
+    exact: bytes
+    behind: bytes
+    media: tuple[bytes, ...]  # b"" for a URL that was not fetched
+    listings: tuple[tuple[str, bytes], ...]
+    chain: Chain
+    run: bytes  # the id of the first in its run of adjacent blocks
+    place: int
+    run_length: int
+    text: bytes
+    redacted: bool
+    basis: Basis = Basis.RESPONSE
+
+
+class Setting(Struct, frozen=True):
+    """The request that a reply answers, as far as its blocks are bound to it."""
+
+    system: System
+    tools: Tools
+    tail: Link
+    chain: Chain
+    account: str
+    fetched: Fetched
+
+
+class BoundReply(Struct):
+    link: Link  # the reply as it should be sent back
+    blocks: list[tuple[Slot, Binding, Link]]  # every thinking block in the reply, in order
+
+
+def bind_reply(
+    setting: Setting,
+    content: list[JSON],
+    model: Model,
+    find_model: Callable[[str], Model],
+    identify: Callable[[Slot], bytes],
+    basis: Basis = Basis.RESPONSE,
+) -> BoundReply:
+    """Binds a reply's thinking. `model` is the one that began it; a fallback marker names the next."""
+    # Each of these changes what the later thinking stands behind.
+    breaks = [index for index, block in enumerate(content) if index and _is_break(block)]
+    blocks: list[tuple[Slot, Binding, Link]] = []
+    link = setting.tail
+    for start, end in zip([0, *breaks], [*breaks, len(content)], strict=True):
+        if content and content[start].get("type") == "fallback":
+            model = find_model(_fallback_target(content[start]) or model.id)
+        link = extend(setting.tail, read_message({"role": "assistant", "content": echo(content[:end])}))
+        chain = setting.chain if link.restart is None else Chain()
+        for run in _runs(link.slots):
+            ids = [identify(slot) for slot in run]
+            for place, slot in enumerate(run):
+                blocks.append((slot, bind(setting, slot, model, chain, ids, place, basis), link))
+                chain = Chain(ids[place], chain.length + 1, True, chain.all_known)
+    return BoundReply(link, blocks)
+
+
+def bind(
+    setting: Setting, slot: Slot, model: Model, chain: Chain, run: list[bytes], place: int, basis: Basis
+) -> Binding:
+    context, fetched = slot.context, setting.fetched
+    servers = unpinned_servers(setting.tools, context) if setting.tools.unpinned or context.toolsets else ()
+    return Binding(
+        id=run[place],
+        model=model.id,
+        account=setting.account,
+        checked=model.checks,
+        system=setting.system.digest,
+        tools=setting.tools.digest_with(context.references),
+        messages=slot.messages,
+        exact=slot.exact,
+        behind=context.behind,
+        media=tuple([fetched.get(url, b"") for _, url in context.urls]),
+        listings=tuple([(server, fetched.get(server, b"")) for server in sorted(servers)]),
+        chain=chain,
+        run=run[0],
+        place=place,
+        run_length=len(run),
+        text=slot.block.digest,
+        redacted=slot.block.type == "redacted_thinking",
+        basis=basis,
+    )
+
+
+def bind_summary(transcript: Transcript, model: Model, block: JSON) -> Summary:
+    """The record of an on-demand compaction of all of `transcript`."""
+    tail, context = transcript.tail, transcript.tail.context
+    keeps: tuple[bytes, ...] = ()
+    if model.checks:
+        earlier = context.summary
+        intact = earlier is not None and keeps_thinking(transcript, earlier, context.first_kept_role)
+        keeps = (context.behind, *(earlier.keeps if earlier and intact else ()))
+    return Summary(
+        transcript.system.digest,
+        transcript.tools.digest_with(context.references),
+        tail.digest,
+        tail.exact,
+        tuple(sorted(context.references)),
+        tail.message.role,
+        keeps,
+        *summary_digests(block),
+    )
+
+
+def summary_digests(block: JSON) -> tuple[bytes, bytes]:
+    form = canonical_block(block) or {}
+    return digest(encode(form.get("content"))), digest(encode(form.get("tool_changes")))
+
+
+def keeps_thinking(transcript: Transcript, summary: Summary, first_kept_role: str | None) -> bool:
+    """Whether this request meets the conditions for thinking from before `summary`."""
+    return (
+        first_kept_role not in ("system", summary.last_role)
+        and summary.system == transcript.system.digest
+        and summary.tools == transcript.tools.digest_with(frozenset(summary.references))
+    )
+
+
+def _is_break(block: JSON) -> bool:
+    kind = block.get("type")
+    return kind == "fallback" or (
+        kind == "compaction" and block.get("content") is not None and block.get("signature") is None
+    )
+
+
+def _fallback_target(marker: JSON) -> str:
+    target = marker.get("to")
+    return str(target.get("model") or "") if isinstance(target, dict) else ""
+
+
+def _runs(slots: tuple[Slot, ...]) -> list[list[Slot]]:
+    runs: list[list[Slot]] = []
+    for slot in slots:
+        if runs and slot.follows_thinking:
+            runs[-1].append(slot)
+        else:
+            runs.append([slot])
+    return runs

@@ -1,0 +1,128 @@
+"""The canonical form: two values that the API treats as equal become the same bytes.
+
+It is for comparing only. Whatever is stored or forwarded is the original.
+"""
+
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+JSON = dict[str, Any]
+
+MAX_NESTING = 128
+DIRECT_CALLER = {"type": "direct"}
+
+# The API defines what lies under these keys. Under any other (`input`, `input_schema`, a field
+# we do not know) a null or a `cache_control` is the user's content.
+_API_DEFINED = frozenset(
+    {"caller", "citations", "content", "default_config", "from", "source", "to", "tool"}
+    | {"tool_changes", "tool_references", "tools", "user_location"}
+)
+_KNOWN_BLOCKS = frozenset(
+    {"compaction", "document", "fallback", "image", "mcp_tool_listing", "search_result", "text"}
+    | {"tool_addition", "tool_removal"}
+)
+_BLOCK_DEFAULTS: JSON = {"citations": [], "is_error": False, "tool_changes": []}
+_TOOL_DEFAULTS: JSON = {
+    "allowed_callers": ["direct"],
+    "defer_loading": False,
+    "description": "",
+    "eager_input_streaming": False,
+    "strict": False,
+    "type": "custom",
+}
+_HOLDS_BLOCKS = ("tool_result", "mcp_tool_result", "content")
+
+encode = msgspec.json.Encoder(order="sorted").encode
+
+
+class Malformed(ValueError):
+    """A request whose shape the API would refuse, worded as the API words it."""
+
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(f"{path}: {problem}" if path else problem)
+        self.path, self.problem = path, problem
+
+    def under(self, parent: str) -> "Malformed":
+        return Malformed(f"{parent}.{self.path}" if self.path else parent, self.problem)
+
+
+def digest(data: bytes) -> bytes:
+    return sha256(data).digest()[:16]
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """User content, with `1.0` read as `1`."""
+    if isinstance(value, str):
+        return value
+    _check_depth(depth)
+    if isinstance(value, dict):
+        return {key: plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
+
+
+def canonical_block(block: JSON) -> JSON | None:
+    """The block as it is compared, or None if the API ignores it."""
+    kind = block["type"]
+    if kind not in _KNOWN_BLOCKS and not kind.endswith(("tool_use", "tool_result")):
+        return {key: plain(value) for key, value in _members(block, {})}
+    result: JSON = _structure(block, 0)
+    if _is_blank(result) or (kind == "compaction" and "content" not in result):
+        return None
+    if kind == "fallback":
+        result.pop("trigger", None)
+    return result
+
+
+def canonical_tool(tool: JSON, depth: int = 0) -> JSON:
+    return {key: _member(key, value, depth) for key, value in _members(tool, _TOOL_DEFAULTS)}
+
+
+def as_blocks(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _structure(value: Any, depth: int) -> Any:
+    _check_depth(depth)
+    if isinstance(value, list):
+        items = (_structure(item, depth + 1) for item in value)
+        return [item for item in items if not _is_blank(item)]
+    if not isinstance(value, dict):
+        return plain(value)
+    kind = value.get("type")
+    if kind == "tool_definition" and isinstance(value.get("definition"), dict):
+        return {"type": kind, "definition": canonical_tool(value["definition"], depth + 1)}
+    if kind in _HOLDS_BLOCKS:
+        value = {**value, "content": as_blocks(value.get("content"))}
+    result = {key: _member(key, item, depth) for key, item in _members(value, _BLOCK_DEFAULTS)}
+    if kind == "text" and isinstance(result.get("text"), str):
+        result["text"] = result["text"].strip()
+    elif kind in _HOLDS_BLOCKS and result.get("content") == []:
+        del result["content"]
+    return result
+
+
+def _member(key: str, value: Any, depth: int) -> Any:
+    return _structure(value, depth + 1) if key in _API_DEFINED else plain(value, depth + 1)
+
+
+def _members(value: JSON, defaults: JSON) -> list[tuple[str, Any]]:
+    return [
+        (key, item)
+        for key, item in value.items()
+        if item is not None and key != "cache_control" and (key not in defaults or defaults[key] != item)
+    ]
+
+
+def _is_blank(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") == "text" and block.get("text") == ""
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise Malformed("", f"Input is nested more than {MAX_NESTING} levels deep")

@@ -1,0 +1,266 @@
+"""Messages, the system prompt and the tool list, each reduced once to what the judge compares."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from prefixkeep.rules.canonical import (
+    DIRECT_CALLER,
+    JSON,
+    Malformed,
+    as_blocks,
+    canonical_block,
+    canonical_tool,
+    digest,
+    encode,
+    plain,
+)
+
+THINKING_TYPES = ("thinking", "redacted_thinking")
+MCP = "mcp:"  # marks an MCP server's name where tool names and URLs stand too
+_REFERENCE_SETS = 256
+
+
+class Mentions(Struct):
+    """What a block draws in from outside the message list."""
+
+    references: list[str] = []
+    urls: list[str] = []
+    toolsets: list[str] = []
+    listings: list[str] = []
+
+
+class Block(Struct, eq=False):
+    index: int
+    type: str
+    data: JSON
+    size: int
+    digest: bytes  # of role and canonical form; for thinking, of its text
+    nuance: bytes = b""  # what only `--strict` compares
+    signature: str | None = None
+    mentions: Mentions | None = None
+
+    @property
+    def is_summary(self) -> bool:
+        return self.type == "compaction" and self.signature is not None
+
+
+class Message(Struct, eq=False, frozen=True):
+    role: str
+    blocks: list[Block]
+    data: JSON
+
+
+class System(Struct, eq=False):
+    blocks: list[JSON]
+    declared: Any
+    digest: bytes
+    size: int
+
+    @property
+    def text(self) -> str:
+        return "\n".join(str(block.get("text", "")) for block in self.blocks)
+
+
+class Tools(Struct, eq=False):
+    by_name: dict[str, JSON]
+    declared: list[JSON]
+    deferred: dict[str, bytes]
+    digest: bytes  # of those that are not deferred
+    size: int
+    unpinned: frozenset[str]  # MCP toolsets whose list the API has to fetch
+    _digests: dict[frozenset[bytes], bytes] = {}
+
+    def digest_with(self, references: frozenset[bytes]) -> bytes:
+        if not references or not self.deferred:
+            return self.digest
+        if references not in self._digests:
+            if len(self._digests) > _REFERENCE_SETS:
+                self._digests.clear()
+            loaded = sorted(tool for name, tool in self.deferred.items() if reference_key(name) in references)
+            self._digests[references] = digest(self.digest + b"".join(loaded)) if loaded else self.digest
+        return self._digests[references]
+
+    def bound(self, references: frozenset[bytes]) -> dict[str, JSON]:
+        """The tools that are part of the prefix once these have been referred to."""
+        return {
+            name: tool
+            for name, tool in self.by_name.items()
+            if name not in self.deferred or reference_key(name) in references
+        }
+
+
+def reference_key(name: str) -> bytes:
+    """References end up in signatures and in the shared ledger, which hold no names."""
+    return digest(name.encode())[:8]
+
+
+def read_message(data: Any) -> Message:
+    if not isinstance(data, dict):
+        raise Malformed("", "Input should be a valid dictionary")
+    role = require(data, "role")
+    if role not in ("user", "assistant", "system"):
+        raise Malformed("role", "Input should be 'user', 'assistant' or 'system'")
+    if "content" not in data and role != "system":
+        raise Malformed("content", "Field required")
+    content = as_blocks(data.get("content", []))
+    if not isinstance(content, list):
+        raise Malformed("content", "Input should be a valid list")
+    settings = _system_settings(data) if role == "system" else {}
+    salt = role.encode() + (encode(settings) if settings else b"")
+    blocks = []
+    for index, item in enumerate(content):
+        try:
+            block = _read_block(index, item, salt)
+        except Malformed as error:
+            raise error.under(f"content.{index}") from None
+        if block:
+            blocks.append(block)
+    if settings and not blocks:
+        blocks.append(Block(0, "settings", settings, 0, digest(salt)))
+    if blocks and data.get("clear_at") == "never":
+        blocks[0].nuance += b"never"
+    return Message(role, blocks, data)
+
+
+def read_system(value: Any) -> System:
+    content = as_blocks(value) if value is not None else []
+    if not isinstance(content, list):
+        raise Malformed("system", "Input should be a valid list")
+    blocks = []
+    for index, item in enumerate(content):
+        try:
+            _block_type(item)
+            block = canonical_block(item)
+        except Malformed as error:
+            raise error.under(f"system.{index}") from None
+        if block:
+            blocks.append(block)
+    encoded = encode(blocks)
+    return System(blocks, value, digest(encoded), len(encoded))
+
+
+def read_tools(value: Any) -> Tools:
+    declared = value if value is not None else []
+    if not isinstance(declared, list):
+        raise Malformed("tools", "Input should be a valid list")
+    by_name: dict[str, JSON] = {}
+    for index, tool in enumerate(declared):
+        try:
+            by_name[tool_name(tool)] = canonical_tool(tool)
+        except Malformed as error:
+            raise error.under(f"tools.{index}") from None
+    deferred = {name: digest(encode(tool)) for name, tool in by_name.items() if is_deferred(tool)}
+    encoded = encode({name: tool for name, tool in by_name.items() if name not in deferred})
+    unpinned = frozenset(name for name, tool in by_name.items() if _is_unpinned(tool))
+    return Tools(by_name, declared, deferred, digest(encoded), len(encoded), unpinned)
+
+
+def tool_name(tool: Any) -> str:
+    if not isinstance(tool, dict):
+        raise Malformed("", "Input should be a valid dictionary")
+    if tool.get("type") == "mcp_toolset":
+        return MCP + require(tool, "mcp_server_name")
+    # Toolsets that the API itself defines have a type and no name.
+    nameless = "name" not in tool and tool.get("type") not in (None, "custom")
+    return require(tool, "type" if nameless else "name")
+
+
+def is_deferred(tool: JSON) -> bool:
+    config = tool.get("default_config", tool)
+    return isinstance(config, dict) and config.get("defer_loading") is True
+
+
+def referenced_name(reference: JSON) -> str | None:
+    kind = reference.get("type")
+    if kind == "tool_reference":
+        return str(reference.get("tool_name") or reference.get("name"))
+    if kind in ("mcp_tool_reference", "mcp_toolset_reference"):
+        return f"{MCP}{reference.get('server_name')}"
+    return None
+
+
+def reference_to(name: str) -> JSON:
+    if name.startswith(MCP):
+        return {"type": "mcp_toolset_reference", "server_name": name.removeprefix(MCP)}
+    return {"type": "tool_reference", "name": name}
+
+
+def require(data: JSON, key: str, within: str = "") -> str:
+    value = data.get(key)
+    if not isinstance(value, str):
+        problem = "Input should be a valid string" if key in data else "Field required"
+        raise Malformed(f"{within}.{key}" if within else key, problem)
+    return value
+
+
+def _block_type(item: Any) -> str:
+    if not isinstance(item, dict):
+        raise Malformed("", "Input should be a valid dictionary")
+    kind = require(item, "type")
+    if kind == "text":
+        require(item, "text", kind)
+    return kind
+
+
+def _read_block(index: int, item: Any, salt: bytes) -> Block | None:
+    kind = _block_type(item)
+    if kind in THINKING_TYPES:
+        signature = item.get("signature" if kind == "thinking" else "data")
+        text = item.get("thinking")
+        encoded = text.encode() if isinstance(text, str) else b""
+        signature = signature if isinstance(signature, str) else ""
+        return Block(index, kind, item, len(encoded), digest(encoded) if encoded else b"", b"", signature)
+    form = canonical_block(item)
+    if form is None:
+        return None
+    nuance = b""
+    if form.get("caller") == DIRECT_CALLER:
+        nuance = encode(form.pop("caller"))
+    mentions = Mentions() if kind not in ("text", "tool_use") else None
+    if mentions:
+        _collect(form, mentions)
+        mentions = mentions if mentions != Mentions() else None
+    encoded = encode(form)
+    signature = require(form, "signature", kind) if kind == "compaction" and "signature" in form else None
+    return Block(index, kind, item, len(encoded), digest(salt + encoded), nuance, signature, mentions)
+
+
+def _collect(form: JSON, mentions: Mentions) -> None:
+    """Notes what `form` mentions, and takes URLs out of it: they count by their bytes."""
+    kind, source = form.get("type"), form.get("source")
+    if name := referenced_name(form):
+        mentions.references.append(name)
+    elif kind in ("image", "document") and isinstance(source, dict) and source.get("type") == "url":
+        mentions.urls.append(str(source.pop("url", "")))
+    elif kind == "mcp_tool_listing":
+        mentions.listings.append(f"{MCP}{form.get('mcp_server_name')}")
+    elif _is_unpinned(form):
+        mentions.toolsets.append(f"{MCP}{form.get('mcp_server_name')}")
+    for child in _children(form):
+        _collect(child, mentions)
+
+
+def _children(form: JSON) -> Iterator[JSON]:
+    for key in ("content", "source", "tool", "definition", "tool_references", "tool_changes"):
+        value = form.get(key)
+        for child in value if isinstance(value, list) else [value]:
+            if isinstance(child, dict):
+                yield child
+
+
+def _is_unpinned(tool: JSON) -> bool:
+    return tool.get("type") == "mcp_toolset" and "tools" not in tool
+
+
+def _system_settings(data: JSON) -> JSON:
+    settings: JSON = {}
+    if data.get("clear_at") not in (None, "never"):
+        settings["clear_at"] = plain(data["clear_at"])
+    config = plain(data.get("output_config"))
+    if isinstance(config, dict):
+        config = {key: value for key, value in config.items() if value is not None}
+    if config:
+        settings["output_config"] = config
+    return settings

@@ -1,0 +1,189 @@
+"""The running digest of a conversation, and where each thinking block stands in it.
+
+A history is a chain of `Link`s, one a message, so that requests which share a beginning share
+its links and nothing is hashed twice.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prefixkeep.rules.canonical import digest
+from prefixkeep.rules.content import THINKING_TYPES, Block, Mentions, Message, System, Tools, reference_key
+
+UNSEEN = b"?"  # ends the id of a signed summary whose record we do not have
+
+
+class Summary(Struct, frozen=True, array_like=True):
+    """What a signed compaction block records. Signatures store this: only append fields."""
+
+    system: bytes
+    tools: bytes
+    messages: bytes
+    exact: bytes
+    references: tuple[bytes, ...]
+    last_role: str
+    keeps: tuple[bytes, ...]  # blocks made behind these earlier summaries (b"": none) can still hold
+    content: bytes
+    tool_changes: bytes
+
+
+class Context(Struct, frozen=True):
+    """The part of a prefix that few messages change."""
+
+    references: frozenset[bytes] = frozenset()
+    urls: tuple[tuple[str, str], ...] = ()  # (path, URL)
+    toolsets: frozenset[str] = frozenset()
+    pinned: frozenset[str] = frozenset()
+    behind: bytes = b""
+    summary: Summary | None = None
+    first_kept_role: str | None = None
+
+
+class Slot(Struct, eq=False):
+    """A thinking block in its place."""
+
+    signature: str
+    path: str
+    message: int
+    turn: int
+    block: Block
+    messages: bytes
+    exact: bytes
+    context: Context
+    follows_thinking: bool
+
+    @property
+    def id(self) -> bytes:
+        return digest(self.signature.encode() + self.messages)[:8]
+
+
+class Link(Struct, eq=False, weakref=True):
+    """A message, with the state of the prefix after it. A root has no parent and no content."""
+
+    parent: "Link | None" = None
+    message: Message = Message("", [], {})
+    index: int = -1
+    role: str = ""  # empty for a message that is only a signed summary
+    digest: bytes = b""
+    exact: bytes = b""  # also covers the differences that are assumed to be harmless
+    context: Context = Context()
+    slots: tuple[Slot, ...] = ()
+    restart: int | None = None  # the index of a threshold compaction block in this message
+    ends_in_thinking: bool = False
+    turn: int = -1  # neighbours of one role are one turn; this is the index of its first message
+    turn_start: bytes = b""
+    turn_thinking: int = 0
+
+    def chain(self) -> list["Link"]:
+        links = []
+        link = self
+        while link.parent is not None:
+            links.append(link)
+            link = link.parent
+        links.reverse()
+        return links
+
+
+ROOT = Link()
+
+
+class Transcript:
+    """Everything in a request that the check looks at."""
+
+    __slots__ = ("links", "slots", "start", "system", "tail", "tools")
+
+    def __init__(self, system: System, tools: Tools, tail: Link) -> None:
+        self.system, self.tools, self.tail = system, tools, tail
+        self.links = tail.chain()
+        self.slots: list[Slot] = []
+        self.start = 0  # earlier messages lie before the last threshold compaction
+        for link in self.links:
+            if link.restart is not None:
+                self.slots, self.start = [], link.index
+            if link.slots:
+                self.slots += link.slots
+
+    @property
+    def summary_block(self) -> Block | None:
+        blocks = self.links[0].message.blocks if self.links else []
+        return blocks[0] if blocks and blocks[0].is_summary else None
+
+
+def summary_id(signature: str) -> bytes:
+    return digest(signature.encode())[:8]
+
+
+def resume(signature: str, summary: Summary) -> Link:
+    """The root of a history that begins with a signed summary: the digest goes on from there."""
+    context = Context(frozenset(summary.references), behind=summary_id(signature), summary=summary)
+    return Link(digest=summary.messages, exact=summary.exact, context=context)
+
+
+def extend(parent: Link, message: Message) -> Link:
+    index, role, blocks = parent.index + 1, message.role, message.blocks
+    running, exact, context = parent.digest, parent.exact, parent.context
+    if index == 0 and blocks and blocks[0].is_summary:
+        role = role if len(blocks) > 1 else ""
+        if context.summary:
+            blocks = blocks[1:]
+        else:
+            context = replace(context, behind=summary_id(blocks[0].signature or "") + UNSEEN)
+    if context.summary and context.first_kept_role is None and blocks:
+        context = replace(context, first_kept_role=role)
+
+    same_turn = role == parent.role and index > 0
+    turn = parent.turn if same_turn else index
+    after_thinking = same_turn and parent.ends_in_thinking
+    slots: list[Slot] = []
+    restart, boundary = None, b"|"
+    for block in blocks:
+        if block.type in THINKING_TYPES:
+            path = f"messages.{index}.content.{block.index}"
+            signature = block.signature or ""
+            slots.append(Slot(signature, path, index, turn, block, running, exact, context, after_thinking))
+            after_thinking = True
+            continue
+        after_thinking = False
+        if block.type == "compaction" and not block.is_summary:
+            running, exact, context, slots, restart = b"", b"", Context(), [], block.index
+            boundary = b"|"
+        if block.type != "fallback":  # the marker is not part of the prompt
+            running = digest(running + block.digest)
+        exact = digest(exact + boundary + block.digest + block.nuance)
+        boundary = b""
+        if block.mentions:
+            context = _with_mentions(context, block.mentions, f"messages.{index}.content.{block.index}")
+
+    turn_start, thinking = (parent.turn_start, parent.turn_thinking) if same_turn else (parent.digest, 0)
+    return Link(
+        parent,
+        message,
+        index,
+        role,
+        running,
+        exact,
+        context,
+        tuple(slots),
+        restart,
+        after_thinking,
+        turn,
+        turn_start,
+        thinking + len(slots),
+    )
+
+
+def unpinned_servers(tools: Tools, context: Context) -> frozenset[str]:
+    """The MCP servers whose tool list is whatever they answer at the time of the request."""
+    declared = tools.unpinned & tools.bound(context.references).keys()
+    return (context.toolsets | declared) - context.pinned
+
+
+def _with_mentions(context: Context, mentions: Mentions, path: str) -> Context:
+    references, mentioned = context.references, {*map(reference_key, mentions.references)}
+    return replace(
+        context,
+        references=references if references >= mentioned else references | mentioned,
+        urls=context.urls + tuple((path, url) for url in mentions.urls),
+        toolsets=context.toolsets.union(mentions.toolsets),
+        pinned=context.pinned.union(mentions.listings),
+    )
