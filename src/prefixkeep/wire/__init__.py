@@ -1,0 +1,1 @@
+"""The Messages API as it travels: requests, errors, streams, routes and threads."""

@@ -1,0 +1,90 @@
+"""The API's error shape, and the texts that clients match on."""
+
+import re
+
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.prefix import Link, Slot
+from prefixkeep.wire.betas import BINDING_CONTROLS
+
+BAD_SIGNATURE = "Invalid `signature` in `thinking` block"
+DIFFERENT_CONVERSATION = "The block is bound to a different conversation"
+PREFIX_MISMATCH = (
+    f"{BAD_SIGNATURE}. {DIFFERENT_CONVERSATION}. "
+    'Remove the block, or set `thinking.block_binding.prefix_mismatch_behavior` to "drop_block".'
+)
+NEEDS_HEADER = f"That setting requires the `{BINDING_CONTROLS}` value in the `anthropic-beta` header."
+CANNOT_BE_MODIFIED = (
+    "`thinking` or `redacted_thinking` blocks in the latest assistant message cannot be modified. "
+    "These blocks must remain as they were in the original response."
+)
+SYSTEM_DIFFERS = "The `system` prompt differs from the one this block was created with."
+TOOLS_DIFFER = "The `tools` list differs from the one this block was created with."
+SYSTEM_AND_TOOLS_DIFFER = (
+    "The `system` prompt and the `tools` list both differ from when this block was created."
+)
+TOOLS_AND_MESSAGES_DIFFER = (
+    "The `tools` list and the earlier `messages` both differ from when this block was created."
+)
+ALL_DIFFER = (
+    "The `system` prompt, the `tools` list and the earlier `messages` all differ from when this block was "
+    "created."
+)
+CONTENT_DIFFERS = "Content before this block differs from when it was created, first at `{}`."
+CONTENT_REWRITTEN = "Content before this block was rewritten since it was created, first at `{}`."
+CONTENT_MISSING = (
+    "Content that preceded this block when it was created is missing from this request, starting at `{}`."
+)
+PREDECESSOR_MISSING = (
+    "The `thinking` block that preceded this one when it was created is missing from this request."
+)
+NO_LONGER_FIRST = (
+    "This block was created as the first `thinking` block after its prompt, but another one now precedes it."
+)
+EXTRA_INPUT = "Extra inputs are not permitted"
+
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    405: "invalid_request_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+class ApiError(Exception):
+    def __init__(self, message: str, status: int = 400, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message, self.status, self.code = message, status, code
+
+    def body(self, request_id: str | None = None) -> JSON:
+        error: JSON = {"type": ERROR_TYPES.get(self.status, "api_error"), "message": self.message}
+        if self.code:
+            error["details"] = {"error_code": self.code}
+        return {"type": "error", "error": error, "request_id": request_id}
+
+
+def error_message(response: JSON | None) -> str:
+    """The text of an error body, in the Claude API's shape or in Bedrock's."""
+    error = (response or {}).get("error", response)
+    return str(error.get("message") or "") if isinstance(error, dict) else str(error or "")
+
+
+def path_in(message: str) -> str:
+    """The block that a 400 names."""
+    match = re.search(r"messages\.\d+\.content\.\d+(?=: )", message)
+    return match[0] if match else "messages"
+
+
+def error_path(links: list[Link], slot: Slot) -> str:
+    """The path in a 400, which counts after system messages and same-role neighbours are folded."""
+    message, offset, role = -1, 0, ""
+    for link in links[: slot.message + 1]:
+        if link.message.role not in (role, "system"):
+            message, offset, role = message + 1, 0, link.message.role
+        if link.index < slot.message:
+            content = link.message.data.get("content", [])
+            offset += 1 if isinstance(content, str) else len(content)
+    return f"messages.{max(message, 0)}.content.{offset + slot.block.index}"

@@ -1,0 +1,76 @@
+"""One request and its answer. Everything that sees traffic yields these."""
+
+import re
+from enum import StrEnum
+
+from msgspec import Struct
+
+from prefixkeep.rules.canonical import JSON, digest
+from prefixkeep.rules.models import Platform
+from prefixkeep.wire import errors
+from prefixkeep.wire.request import Request
+
+_KNOWN_TYPES = ("thinking_dropped", "thinking_mismatch_allowed")
+_KNOWN_REASONS = tuple(f"{name}_binding_mismatch" for name in ("organization", "end_user", "model", "prefix"))
+_SIGV4_KEY = re.compile(r"Credential=([^/]+)/")
+
+
+class Kind(StrEnum):
+    MESSAGE = "message"
+    COUNT = "count"
+    BATCH = "batch"
+
+
+class Exchange(Struct):
+    request: Request
+    model: str
+    response: JSON | None = None
+    status: int | None = None
+    kind: Kind = Kind.MESSAGE
+    platform: Platform = Platform.API
+    account: str = ""
+    time: str | None = None
+    source: str = ""
+    index: int = 0
+
+    @property
+    def content(self) -> list[JSON] | None:
+        """The reply's blocks, if there was a reply and it was recorded."""
+        content = (self.response or {}).get("content")
+        if isinstance(content, list) and all(isinstance(block, dict) for block in content):
+            return content
+        return None
+
+    @property
+    def refused(self) -> bool:
+        return self.status is not None and self.status >= 400
+
+    @property
+    def error(self) -> str:
+        return errors.error_message(self.response) if self.refused else ""
+
+    @property
+    def transformations(self) -> list[JSON] | None:
+        return known_transformations(self.response)
+
+
+def known_transformations(response: JSON | None) -> list[JSON] | None:
+    """`input_transformations` without entries of an unknown type or reason; None if it is absent."""
+    entries = (response or {}).get("input_transformations")
+    if not isinstance(entries, list):
+        return None
+    return [
+        entry
+        for entry in entries
+        if isinstance(entry, dict)
+        and entry.get("type") in _KNOWN_TYPES
+        and entry.get("reason") in _KNOWN_REASONS
+    ]
+
+
+def account_label(api_key: str | None, authorization: str | None = None) -> str:
+    """An opaque name for a credential, from which the credential cannot be had back."""
+    secret = api_key or (authorization or "").removeprefix("Bearer ")
+    if signed := _SIGV4_KEY.search(secret):
+        secret = signed[1]
+    return digest(b"prefixkeep account " + secret.encode(errors="replace"))[:6].hex() if secret else ""

@@ -1,0 +1,192 @@
+"""From a request's bytes to its transcript, without reading the same message twice."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from prefixkeep.rules.canonical import JSON, MAX_NESTING, Malformed
+from prefixkeep.rules.content import Message, System, Tools, read_message, read_system, read_tools
+from prefixkeep.rules.prefix import ROOT, Link, Summary, Transcript, extend, resume
+
+T = TypeVar("T")
+
+MAX_REQUEST_BYTES = 32 * 2**20
+_CACHE_BYTES = 64 * 2**20
+_LINK_BYTES = 600  # about what a link and its slots cost in memory
+_NULL = Raw(b"null")
+
+
+class Body(Struct):
+    """The fields of a Messages request that we act on. The three of the prefix stay unparsed."""
+
+    messages: list[Raw] | None = None
+    system: Raw = _NULL
+    tools: Raw = _NULL
+    model: str | None = None
+    max_tokens: int | None = None
+    stream: bool | None = None
+    thinking: JSON | None = None
+    tool_choice: JSON | None = None
+    output_config: JSON | None = None
+    output_format: JSON | None = None
+    thread: JSON | None = None
+    compaction: JSON | None = None
+    context_management: JSON | None = None
+    fallbacks: list[JSON] | str | None = None
+    mcp_servers: list[JSON] | None = None
+    stop_sequences: list[str] | None = None
+    cache_control: JSON | None = None
+    metadata: JSON | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    resumption: Any = None
+    anthropic_beta: list[str] | None = None
+    anthropic_version: str | None = None
+
+
+class _FamiliarBody(Body, forbid_unknown_fields=True):
+    pass
+
+
+class Request(Struct):
+    body: Body  # emptied of messages, system and tools
+    system: System
+    tools: Tools
+    tail: Link
+    weight: int  # the bytes of memory that no earlier request shares
+    restates_prefix: bool  # it has `system` or `tools`
+
+    @property
+    def behavior(self) -> str | None:
+        binding = (self.body.thinking or {}).get("block_binding")
+        if not isinstance(binding, dict):
+            return None
+        value = binding.get("prefix_mismatch_behavior") or binding.get("mismatch_behavior")
+        return value if isinstance(value, str) else None
+
+    @property
+    def continues(self) -> str | None:
+        thread = self.body.thread
+        return str(thread.get("previous_message_id")) if thread and thread.get("type") == "continue" else None
+
+
+_decode_familiar = msgspec.json.Decoder(_FamiliarBody).decode
+
+
+def decode_body(data: bytes) -> Body:
+    try:
+        return _decode_familiar(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        decode_json(data)  # an unknown field would be skipped unread, broken or not
+        return decode_json(data, Body)
+
+
+def decode_json(data: bytes | str, shape: type[T] | Any = Any) -> T | Any:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except msgspec.ValidationError as error:
+        raise malformed(error) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Malformed("", f"The request body is not valid JSON: {error}") from None
+    except RecursionError:
+        raise Malformed("", f"The request body is nested more than {MAX_NESTING} levels deep") from None
+
+
+def malformed(error: msgspec.ValidationError, within: str = "") -> Malformed:
+    """Words a msgspec error as the API would: `messages.0.role: Field required`."""
+    problem, _, place = str(error).partition(" - at `$")
+    steps = [within, *re.findall(r"[^.\[\]`]+", place)]
+    if field := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", problem, re.DOTALL):
+        steps.append(field[2])
+        problem = "Field required" if field[1] == "missing required" else "Extra inputs are not permitted"
+    return Malformed(".".join(step for step in steps if step), problem)
+
+
+class Parser:
+    """Remembers what it has read, up to a bound, and starts afresh when that is reached."""
+
+    def __init__(self) -> None:
+        self._spent = 0
+        self._forget()
+
+    def _forget(self) -> None:
+        self._forgot_at = self._spent
+        self._messages: dict[bytes, tuple[Message, Raw]] = {}
+        self._links: dict[tuple[Link, Message], Link] = {}
+        # What followed each link last time. Comparing with it is far cheaper than hashing.
+        self._followers: dict[Link, tuple[Raw, Link]] = {}
+        self._systems: dict[bytes, System] = {}
+        self._tools: dict[bytes, Tools] = {}
+        self._roots: dict[tuple[str, Summary], Link] = {}
+
+    def parse(self, body: Body) -> Request:
+        if body.messages is None:
+            raise Malformed("messages", "Field required")
+        if self._spent - self._forgot_at > _CACHE_BYTES:
+            self._forget()
+        spent = self._spent
+        system = self._read_once(self._systems, body.system, read_system)
+        tools = self._read_once(self._tools, body.tools, read_tools)
+        link, followers = ROOT, self._followers
+        for raw in body.messages:
+            follower = followers.get(link)
+            if follower is None or follower[0] != raw:
+                message, kept = self._message(raw, link.index + 1)
+                follower = followers[link] = (kept, self._link(link, message))
+            link = follower[1]
+        restates = body.system != _NULL or body.tools != _NULL
+        rest = msgspec.structs.replace(body, messages=None, system=_NULL, tools=_NULL)
+        return Request(rest, system, tools, link, self._spent - spent, restates)
+
+    def transcript(
+        self, request: Request, summary_of: Callable[[str], Summary | None], thread: Transcript | None = None
+    ) -> Transcript:
+        """The whole conversation: behind the `thread` that it continues, or behind its summary."""
+        sent = Transcript(request.system, request.tools, request.tail)
+        if thread is not None:
+            return Transcript(thread.system, thread.tools, self._relink(thread.tail, sent, request))
+        signature = sent.summary_block.signature if sent.summary_block else None
+        summary = summary_of(signature) if signature else None
+        if not signature or summary is None:
+            return sent
+        root = self._roots.setdefault((signature, summary), resume(signature, summary))
+        return Transcript(sent.system, sent.tools, self._relink(root, sent, request))
+
+    def _relink(self, link: Link, sent: Transcript, request: Request) -> Link:
+        spent = self._spent
+        for original in sent.links:
+            link = self._link(link, original.message)
+        request.weight += self._spent - spent
+        return link
+
+    def _link(self, parent: Link, message: Message) -> Link:
+        link = self._links.get((parent, message))
+        if link is None:
+            link = self._links[parent, message] = extend(parent, message)
+            self._spent += _LINK_BYTES
+        return link
+
+    def _message(self, raw: Raw, index: int) -> tuple[Message, Raw]:
+        data = bytes(raw)
+        known = self._messages.get(data)
+        if known is None:
+            value = decode_json(data)
+            try:
+                message = read_message(value)
+            except Malformed as error:
+                raise error.under(f"messages.{index}") from None
+            known = self._messages[data] = (message, Raw(data))
+            self._spent += 2 * len(data) + _LINK_BYTES * (1 + len(message.blocks))
+        return known
+
+    def _read_once(self, known: dict[bytes, T], raw: Raw, read: Callable[[Any], T]) -> T:
+        data = bytes(raw)
+        value = known.get(data)
+        if value is None:
+            value = known[data] = read(decode_json(data))
+            self._spent += 6 * len(data) + _LINK_BYTES
+        return value

@@ -1,0 +1,62 @@
+"""Which call a URL stands for, on the Claude API and on each cloud platform."""
+
+import re
+from functools import lru_cache
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from prefixkeep.rules.models import Platform
+from prefixkeep.wire.exchange import Kind
+
+_BEDROCK = re.compile(
+    r"/model/(.+)/(invoke|invoke-with-response-stream|count-tokens|converse|converse-stream)$"
+)
+_VERTEX = re.compile(r"/publishers/anthropic/models/([^/]+):(rawPredict|streamRawPredict)$")
+_MESSAGES = re.compile(r"/messages(/count_tokens|/batches)?$")
+_BATCH_RESULTS = re.compile(r"/messages/batches/([^/]+)/results$")
+
+
+class Route(Struct, frozen=True):
+    kind: Kind
+    platform: Platform
+    model: str | None = None  # where the URL names it
+    stream: bool | None = None  # where the URL decides it
+    bedrock_runtime: bool = False  # betas in the body, AWS event frames, AWS errors
+    converse: bool = False
+
+
+@lru_cache(maxsize=256)
+def find_route(url: str) -> Route | None:
+    """`url` may be whole or just a path. Bedrock Mantle and Foundry share a path, and differ by host."""
+    url = unquote(url[:2048].partition("?")[0]).rstrip("/")
+    if match := _BEDROCK.search(url):
+        model, action = match.groups()
+        kind = Kind.COUNT if action == "count-tokens" else Kind.MESSAGE
+        return Route(
+            kind, Platform.BEDROCK, model, action.endswith("stream"), True, action.startswith("converse")
+        )
+    if match := _VERTEX.search(url):
+        if match[1] == "count-tokens":
+            return Route(Kind.COUNT, Platform.VERTEX)
+        return Route(Kind.MESSAGE, Platform.VERTEX, match[1], match[2] == "streamRawPredict")
+    if match := _MESSAGES.search(url):
+        kind = {None: Kind.MESSAGE, "/count_tokens": Kind.COUNT, "/batches": Kind.BATCH}[match[1]]
+        if "bedrock-mantle" in url:
+            return Route(kind, Platform.BEDROCK)
+        return Route(kind, Platform.FOUNDRY if ".azure.com/" in url or "/foundry/" in url else Platform.API)
+    return None
+
+
+def platform_of(route: Route | None, model: str) -> Platform:
+    """The route's platform, or the one that the model's id gives away."""
+    if route and route.platform is not Platform.API:
+        return route.platform
+    if "anthropic.claude" in model:
+        return Platform.BEDROCK
+    return Platform.VERTEX if "@" in model else Platform.API
+
+
+def batch_of_results(url: str) -> str | None:
+    match = _BATCH_RESULTS.search(url.partition("?")[0])
+    return match[1] if match else None
