@@ -1,0 +1,1 @@
+"""Recorded traffic: files in, calls out, and the writer of our own format."""
