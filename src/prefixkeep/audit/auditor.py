@@ -1,0 +1,265 @@
+"""Judges exchanges one by one, and learns from each response what its blocks are bound to."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from operator import attrgetter
+from typing import NamedTuple
+
+from prefixkeep.audit.causes import Cause, find_causes
+from prefixkeep.audit.cautions import Clocks, check_replays, check_switches
+from prefixkeep.audit.crosscheck import crosscheck
+from prefixkeep.audit.ledger import Ledger
+from prefixkeep.audit.origins import Conversation, Origins, Reply
+from prefixkeep.audit.results import Finding, Report
+from prefixkeep.audit.settings import Settings
+from prefixkeep.audit.tally import Tally
+from prefixkeep.rules.binding import Basis, Binding, BoundReply, Setting, bind_reply, bind_summary
+from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.judge import Judgement, Reader, judge
+from prefixkeep.rules.memo import Memo
+from prefixkeep.rules.models import Model
+from prefixkeep.rules.prefix import Slot, Transcript, summary_id
+from prefixkeep.wire import errors
+from prefixkeep.wire.calls import Unchecked
+from prefixkeep.wire.exchange import Exchange, Kind
+from prefixkeep.wire.request import Parser
+from prefixkeep.wire.threads import Thread, thread_store
+
+_block_id = attrgetter("id")
+
+
+class Observation(NamedTuple):
+    judgement: Judgement
+    findings: list[Finding]
+
+
+class Auditor:
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger | None = None,
+        on_finding: Callable[[Finding], None] | None = None,
+    ) -> None:
+        self.parser = Parser()
+        self.tally = Tally(settings, on_finding)
+        self._settings = settings
+        self._ledger = ledger or Ledger()
+        self._origins = Origins(16 * 2**20) if settings.keep else Origins()
+        self._threads = thread_store()
+        self._clocks = Clocks()
+        self._numbers = count(1)
+        self._conversations: Memo[bytes, Conversation] = Memo(10_000)  # by a block or summary that they hold
+        self._rejected: Memo[bytes, int] = Memo(1000)  # how much thinking a history had when it got the 400
+
+    def report(self) -> Report:
+        return self.tally.report()
+
+    def observe(self, exchange: Exchange) -> Observation | None:
+        """Audits an exchange by the ledger. None if the request cannot be put together."""
+        judgement = self._judge(exchange)
+        if judgement is None:
+            self.tally.skip(Unchecked.THREAD)
+            return None
+        conversation, findings = self._record(exchange, judgement, crosschecked=not self._settings.as_model)
+        self._learn(exchange, judgement, conversation)
+        return Observation(judgement, findings)
+
+    def preview(self, exchange: Exchange) -> list[Finding]:
+        """The findings on a request that has not been sent. `observe` it once it has its answer."""
+        judgement = self._judge(exchange)
+        if judgement is None:
+            return []
+        conversation, causes, _ = self._diagnose(exchange, judgement)
+        return self.tally.add_causes(exchange, judgement, conversation, causes)
+
+    def adopt(self, exchange: Exchange, judgement: Judgement, bound: BoundReply | None) -> None:
+        """Audits an exchange that the emulator has judged and answered."""
+        conversation, _ = self._record(exchange, judgement, crosschecked=False)
+        if bound:
+            transcript, weight = judgement.transcript, exchange.request.weight
+            reply = self._origins.remember(transcript.system, transcript.tools, bound, weight, conversation)
+            self._origins.index(reply, weight)
+
+    def _judge(self, exchange: Exchange) -> Judgement | None:
+        thread = None
+        if previous := exchange.request.continues:
+            thread = self._threads.get(previous)
+            if thread is None:
+                return None
+        transcript = self.parser.transcript(
+            exchange.request,
+            lambda signature: self._ledger.summary(signature, exchange.source),
+            thread.transcript() if thread else None,
+        )
+        settings = self._settings
+        model = self._model(exchange.model, exchange.response)
+        lets_through = not settings.as_model and _was_let_through(exchange)
+        reader = Reader(
+            model, settings.models, exchange.platform, exchange.account, lets_through, settings.strict
+        )
+        bindings = self._bindings(exchange, transcript, reader)
+        return judge(transcript, bindings, reader, self._forged(exchange, transcript, bindings))
+
+    def _bindings(
+        self, exchange: Exchange, transcript: Transcript, reader: Reader
+    ) -> Sequence[Binding | None]:
+        return self._ledger.bindings(transcript, exchange.source)
+
+    def _forged(
+        self, exchange: Exchange, transcript: Transcript, bindings: Sequence[Binding | None]
+    ) -> list[Slot]:
+        """Empty or cut signatures. If the API took an empty one, it was the recorder that blanked it."""
+        if None not in bindings:
+            return []
+        forged = []
+        for slot, binding in zip(transcript.slots, bindings, strict=True):
+            if binding is None:
+                replies = self._origins.answering.get(transcript.links[slot.message].turn_start) or []
+                issued = [whole for reply in replies for whole in reply.signatures if whole]
+                cut = slot.signature not in issued and any(
+                    whole.startswith(slot.signature) for whole in issued
+                )
+                if cut or (not slot.signature and exchange.status != 200):
+                    forged.append(slot)
+        return forged
+
+    def _model(self, name: str, response: JSON | None) -> Model:
+        """A deployment's name or an ARN says nothing, but the response names the model."""
+        find = self._settings.models.find
+        model = find(self._settings.as_model or name)
+        if not model.listed and response and isinstance(response.get("model"), str):
+            return find(response["model"])
+        return model
+
+    def _record(
+        self, exchange: Exchange, judgement: Judgement, crosschecked: bool
+    ) -> tuple[Conversation, list[Finding]]:
+        conversation, causes, removed = self._diagnose(exchange, judgement)
+        unexplained, disagreements = crosscheck(exchange, judgement) if crosschecked else ([], [])
+        causes += unexplained + self._hidden_errors(exchange, judgement)
+        findings = self.tally.add_causes(exchange, judgement, conversation, causes)
+        self.tally.add_request(exchange, judgement, conversation, findings, removed, disagreements)
+        return conversation, findings
+
+    def _diagnose(
+        self, exchange: Exchange, judgement: Judgement
+    ) -> tuple[Conversation, list[Cause], list[bytes]]:
+        causes = find_causes(judgement, self._origins)
+        replays, latest = (
+            check_replays(judgement, self._origins) if exchange.kind is not Kind.COUNT else ([], None)
+        )
+        conversation = self._conversation(judgement, latest)
+        removed = [block for cause in replays if cause.rule == "thinking-lost" for block in cause.blocks]
+        named = conversation.findings.keys() | {cause.rule for cause in causes}
+        for cause in replays:
+            # Taking out thinking that is already invalid is the documented way to recover.
+            if cause.rule == "thinking-lost":
+                news = not conversation.invalid.issuperset(cause.blocks)
+                news &= named.isdisjoint(("thinking-gap", "thinking-run-broken", "error-hidden"))
+            else:
+                news = "assistant-turn-changed" not in named
+            causes += [cause] if news else []
+        causes += check_switches(judgement)
+        if judgement.reader.model.checks:
+            causes += self._clocks.check(judgement.transcript, exchange.time)
+        return conversation, causes, removed
+
+    def _conversation(self, judgement: Judgement, latest: Reply | None) -> Conversation:
+        for verdict in reversed(judgement.verdicts):
+            origin = self._origins.of_block.get(verdict.binding.id) if verdict.binding else None
+            if origin and origin.reply.conversation:
+                return origin.reply.conversation
+        if latest and latest.conversation:
+            return latest.conversation
+        transcript = judgement.transcript
+        key = (
+            summary_id(transcript.slots[0].signature) if transcript.slots else transcript.tail.context.behind
+        )
+        conversation = self._conversations.get(key) or Conversation(next(self._numbers))
+        if key:
+            self._conversations.put(key, conversation)
+        return conversation
+
+    def _hidden_errors(self, exchange: Exchange, judgement: Judgement) -> list[Cause]:
+        transcript, failing = judgement.transcript, judgement.failing
+        if exchange.refused:
+            if errors.DIFFERENT_CONVERSATION in exchange.error:
+                self._rejected.put(transcript.tail.digest, len(transcript.slots))
+            return []
+        if failing and exchange.request.behavior == "drop_block":
+            return [
+                Cause(
+                    "error-hidden",
+                    "thinking.block_binding",
+                    detail="`drop_block` turns the 400 into a silent loss",
+                )
+            ]
+        if len(transcript.slots) < (self._rejected.get(transcript.tail.digest) or 0):
+            return [
+                Cause(
+                    "error-hidden",
+                    "messages",
+                    detail="after the 400, the request was sent again with its thinking removed",
+                )
+            ]
+        return []
+
+    def _learn(self, exchange: Exchange, judgement: Judgement, conversation: Conversation) -> Reply | None:
+        content, transcript, response = exchange.content, judgement.transcript, exchange.response or {}
+        if content is None:
+            return None
+        model = self._first_model(exchange, content)
+        try:
+            if (
+                content
+                and content[0].get("type") == "compaction"
+                and (signature := content[0].get("signature"))
+            ):
+                self._ledger.add(str(signature), exchange.source, bind_summary(transcript, model, content[0]))
+                self._conversations.put(summary_id(str(signature)), conversation)
+                return None
+            reply = self._bind(exchange, judgement.setting, content, model, conversation, Basis.RESPONSE)
+        except (Malformed, KeyError, AttributeError):  # a reply that is no message binds nothing
+            return None
+        if response.get("stop_reason", True):
+            self._origins.index(reply, exchange.request.weight)
+        if exchange.request.body.thread:
+            thread = Thread(transcript.system, transcript.tools, reply.link)
+            self._threads.put(str(response.get("id")), thread, exchange.request.weight + 3000)
+        return reply
+
+    def _bind(
+        self,
+        exchange: Exchange,
+        setting: Setting,
+        content: list[JSON],
+        model: Model,
+        conversation: Conversation,
+        basis: Basis,
+    ) -> Reply:
+        bound = bind_reply(setting, content, model, lambda name: self._model(name, None), _block_id, basis)
+        for slot, binding, _ in bound.blocks:
+            if slot.signature:
+                self._ledger.add(slot.signature, exchange.source, binding)
+        return self._origins.remember(
+            setting.system, setting.tools, bound, exchange.request.weight, conversation
+        )
+
+    def _first_model(self, exchange: Exchange, content: list[JSON]) -> Model:
+        """The response names the model that ended the turn. Without a fallback block it began it too."""
+        served = (exchange.response or {}).get("model")
+        if exchange.request.body.fallbacks and all(block.get("type") != "fallback" for block in content):
+            return self._model(str(served or exchange.model), None)
+        return self._model(exchange.model, exchange.response)
+
+
+def _was_let_through(exchange: Exchange) -> bool:
+    """A 200 without drops shows that mismatches were let through. With no answer we assume enforcement."""
+    if exchange.status != 200 or exchange.request.behavior == "drop_block":
+        return False
+    entries = exchange.transformations or []
+    if exchange.kind is Kind.BATCH:  # an item is dropped from silently, so its 200 shows nothing
+        return any(entry["type"] == "thinking_mismatch_allowed" for entry in entries)
+    return not any(
+        e["type"] == "thinking_dropped" and e["reason"] == "prefix_binding_mismatch" for e in entries
+    )

@@ -1,0 +1,242 @@
+"""Every rule, once. Reports, `explain` and the manual all read this table."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+class Rule(NamedTuple):
+    name: str
+    severity: Severity
+    title: str
+    meaning: str
+    fix: str
+    usual_causes: tuple[str, ...] = ()
+
+
+_ERROR, _WARNING, _NOTE = Severity
+_AS_RETURNED = "store each reply's `content` and send it back as it came: every block, in order"
+_COMPACT = (
+    'let the API write the summary (`compaction: {"type": "summarize"}`, beta compact-2026-09-04) and send '
+    "its block in place of the old turns; or remove the thinking from the turns that you keep"
+)
+
+_RULES = (
+    Rule(
+        "system-changed",
+        _ERROR,
+        "the system prompt changed mid-conversation",
+        "Every thinking block is bound to the top-level `system` that it was made under.",
+        'keep `system` as first sent, and append what is new as a `role: "system"` message',
+        (
+            "pydantic-ai: dynamic instructions or a dynamic system prompt",
+            "LangChain: `dynamic_prompt`",
+            "a date, a mode or a re-read instruction file in the prompt's template",
+        ),
+    ),
+    Rule(
+        "tools-changed",
+        _ERROR,
+        "the tool list changed mid-conversation",
+        "Every block is bound to the set of tools, down to one word of a description. Their order does not "
+        "count, nor does a deferred tool that nothing has referred to.",
+        "keep `tools` as first sent, and append a system message with `tool_addition` or `tool_removal` "
+        'blocks; to forbid tools for one request, send `tool_choice: {"type": "none"}`',
+        (
+            "pydantic-ai: a tool's `prepare` function",
+            "LangChain: `LLMToolSelectorMiddleware`",
+            "an MCP server that connects late, or whose unpinned list changes",
+        ),
+    ),
+    Rule(
+        "first-message-changed",
+        _ERROR,
+        "the first message was rendered anew",
+        "The first message comes before every block, so one changed value invalidates them all.",
+        "keep the first message as first sent, and put new values in the newest user message",
+        ("a block of context (directory, branch, date, memory) that is rebuilt for each request",),
+    ),
+    Rule(
+        "tool-result-changed",
+        _ERROR,
+        "an earlier tool result was changed",
+        "Clearing or shortening a result that was already sent invalidates all later thinking.",
+        "shorten a result before you first send it; to clear old ones, let the API do it with "
+        '`context_management: {"edits": [{"type": "clear_tool_uses_20250919"}]}` '
+        "(beta context-management-2025-06-27)",
+        ("LangChain: `ContextEditingMiddleware`",),
+    ),
+    Rule(
+        "assistant-turn-changed",
+        _ERROR,
+        "an assistant turn did not come back as it was returned",
+        "Blocks were merged, reordered, left out or rebuilt, and thinking comes after the change.",
+        _AS_RETURNED,
+        (
+            "LiteLLM: joining texts, and moving `tool_use` behind later thinking",
+            "a history kept in another provider's format, which loses citations and server-tool blocks",
+        ),
+    ),
+    Rule(
+        "message-changed",
+        _ERROR,
+        "an earlier message was changed",
+        "A user or system message differs from what a later block was made behind.",
+        "leave sent messages as they are, and say what is new in a message at the end",
+    ),
+    Rule(
+        "content-removed",
+        _ERROR,
+        "content that was sent earlier is gone",
+        "A reminder, a block or a turn was taken out from before later thinking.",
+        "leave it in place; send a one-turn reminder as a system message with `clear_at: "
+        '"next_user_message"` '
+        "(beta mid-conversation-system-clear-at-2026-08-21)",
+        ("context that is added to the request but not to the stored history",),
+    ),
+    Rule(
+        "content-inserted",
+        _ERROR,
+        "content was inserted into the history",
+        "Something now stands before a block that was not there when the block was made.",
+        "add new content at the end, in the newest message",
+    ),
+    Rule(
+        "history-trimmed",
+        _ERROR,
+        "the oldest turns were cut off",
+        "The thinking in the turns that remain was made behind the turns that are gone.",
+        _COMPACT,
+        ("pydantic-ai: history processors", "LangChain: `trim_messages`"),
+    ),
+    Rule(
+        "history-summarized",
+        _ERROR,
+        "older turns were replaced by a summary",
+        "The thinking in the kept turns was made behind the original turns. Only the API's signed summary "
+        "can stand in for them, and only if the kept turns follow it directly, `system` and `tools` stay the "
+        "same, and a model that runs the check wrote it.",
+        _COMPACT,
+        ("LangChain: `SummarizationMiddleware`",),
+    ),
+    Rule(
+        "media-changed",
+        _ERROR,
+        "an image or a document changed",
+        "Media counts by its bytes: re-encoding or removing it is an edit, and so is a URL that now answers "
+        "with other bytes.",
+        "resize before you first send it; upload what may change to the Files API and send its `file_id`",
+    ),
+    Rule(
+        "system-message-moved",
+        _ERROR,
+        "a system message was moved",
+        'A `role: "system"` message is part of the prefix at the place where it was first sent.',
+        "leave each system message where it was first sent; never merge it into `system`",
+        ("a library or gateway that gathers system messages into the top-level prompt",),
+    ),
+    Rule(
+        "thinking-gap",
+        _ERROR,
+        "a thinking block is missing between others",
+        "Each block records the one before it. You may leave out the oldest, the newest or all, but none "
+        "from the middle.",
+        "send every thinking block back; if one is lost, remove all thinking before it as well",
+        ("keeping thinking only on turns that call a tool", "a serialiser that skips `redacted_thinking`"),
+    ),
+    Rule(
+        "thinking-restored",
+        _ERROR,
+        "a thinking block that had been left out is back",
+        "Blocks that were made while it was absent are not bound to it.",
+        "once you have left a thinking block out, keep leaving it out",
+    ),
+    Rule(
+        "thinking-run-broken",
+        _ERROR,
+        "adjacent thinking blocks were split up",
+        "Thinking blocks that stand next to each other are a unit. The API refuses a part of one with "
+        '"cannot be modified", whatever `prefix_mismatch_behavior` says.',
+        "send all of the adjacent blocks, together and in order, or none of them",
+        ("a message type with room for only one thinking block",),
+    ),
+    Rule(
+        "foreign-block",
+        _ERROR,
+        "a thinking block belongs to another conversation",
+        "A block is valid only behind the history that it was made from.",
+        "remove its thinking when you carry a turn into another conversation, or pass on a summary",
+    ),
+    Rule(
+        "bad-signature",
+        _ERROR,
+        "a signature is missing or damaged",
+        "The API refuses an empty, cut or altered signature, also under `drop_block`. The emulator knows "
+        "only its own signatures, so it refuses real ones too.",
+        "send the signed block back untouched; in a stream, the signature arrives in `signature_delta`",
+    ),
+    Rule(
+        "unexplained-mismatch",
+        _ERROR,
+        "the API found a prefix mismatch that these requests do not explain",
+        "The recorded response names a block whose origin was not seen, or something changed the request "
+        "after it was recorded.",
+        "record the conversation from its first request, as close to the API as you can; "
+        "test a gateway with `prefixkeep check-gateway`",
+    ),
+    Rule(
+        "thinking-lost",
+        _WARNING,
+        "a turn came back without its thinking",
+        "The API accepts this, and the model works without its earlier reasoning. It also hides other edits. "
+        "On current models the text of a thinking block is empty; the signature is what matters.",
+        "send `thinking` and `redacted_thinking` blocks back, also when their text is empty",
+        ("a serialiser that skips empty blocks", "LiteLLM: keeping only the OpenAI fields of a message"),
+    ),
+    Rule(
+        "replay-altered",
+        _WARNING,
+        "a turn came back altered",
+        "No block is invalid yet, because no thinking was made behind the original. A reply with thinking "
+        "after its text or tool call would be.",
+        _AS_RETURNED,
+    ),
+    Rule(
+        "error-hidden",
+        _WARNING,
+        "an edit is masked by a retry or by `drop_block`",
+        "The program carries on, so nobody sees the edit, and the model loses its reasoning each time.",
+        "log every such recovery, and remove the edit that causes it",
+        ("pydantic-ai, Strands and the LiteLLM proxy catch the 400 and retry",),
+    ),
+    Rule(
+        "account-switch",
+        _WARNING,
+        "thinking was sent from another account",
+        "Some models' blocks work only in the account that made them, or a linked one. Elsewhere they are "
+        "dropped without an error.",
+        "keep a conversation on one account, or on linked accounts",
+    ),
+    Rule(
+        "model-switch",
+        _NOTE,
+        "this model cannot read the earlier thinking",
+        "The API drops such blocks for this request only. They count again when you switch back. While they "
+        "are dropped, an edit before them goes unnoticed.",
+        "keep sending the whole history, thinking included",
+    ),
+    Rule(
+        "volatile-prefix",
+        _NOTE,
+        "the prefix holds today's date or a time",
+        "If this text is rendered anew for each request, it becomes an edit when the clock moves on.",
+        "render it once per conversation and store it, or state the time in the newest message",
+    ),
+)
+
+RULES = {rule.name: rule for rule in _RULES}

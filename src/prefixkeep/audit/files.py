@@ -1,0 +1,191 @@
+"""Audits files and folders. Each file stands alone, unless a conversation is seen to span several."""
+
+import io
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from prefixkeep.audit.ordering import Sequencer
+from prefixkeep.audit.recorded import UNANSWERED, RecordingAuditor
+from prefixkeep.audit.results import Report
+from prefixkeep.audit.settings import Settings
+from prefixkeep.captures.compression import BUFFER_BYTES
+from prefixkeep.captures.dialects import FORMATS
+from prefixkeep.captures.reader import NotACapture, Problem, read_capture
+from prefixkeep.wire.calls import Unchecked
+
+STDIN = "-"
+_NOT_SEARCHED = ("node_modules", "__pycache__")
+Progress = Callable[[int], None]
+
+
+class Input(NamedTuple):
+    name: str
+    path: str
+    named: bool  # by the user, so that it has to be a capture
+
+
+class _Job(NamedTuple):
+    inputs: list[Input]
+    linking: frozenset[str] = frozenset()
+
+
+class _Outcome(NamedTuple):
+    report: Report
+    offers: set[str]
+    wants: set[str]
+
+
+def find_inputs(paths: Iterable[str]) -> list[Input]:
+    inputs: dict[str, Input] = {}
+    for path in paths:
+        if path == STDIN or not os.path.isdir(path):
+            inputs[os.path.realpath(path)] = Input(path, path, named=True)
+            continue
+        unreadable: list[OSError] = []
+        for folder, folders, names in os.walk(path, onerror=unreadable.append):
+            folders[:] = sorted(name for name in folders if name[0] != "." and name not in _NOT_SEARCHED)
+            for name in sorted(names):
+                if os.path.isfile(found := os.path.join(folder, name)):
+                    inputs.setdefault(os.path.realpath(found), Input(found, found, named=False))
+        inputs |= {error.filename: Input(error.filename, error.filename, named=True) for error in unreadable}
+    return list(inputs.values())
+
+
+def audit_files(
+    inputs: list[Input], settings: Settings, jobs: int = 1, progress: Progress | None = None
+) -> Report:
+    with ExitStack() as stack:
+        if len(inputs) > 1:
+            inputs = [_rereadable(item, stack) for item in inputs]
+        alone = _run([_Job([item]) for item in inputs], settings, jobs, progress)
+        groups = _linked(alone)
+        joint = _run(
+            [_Job([inputs[i] for i in members], keys) for members, keys in groups], settings, jobs, None
+        )
+    grouped = {index for members, _ in groups for index in members}
+    report = Report(settings.strict)
+    for number, outcome in enumerate(
+        [own for index, own in enumerate(alone) if index not in grouped] + joint
+    ):
+        for row in outcome.report.requests:
+            row.conversation = row.conversation * 2 * len(inputs) + number  # unique across files
+        report.absorb(outcome.report)
+    report.sort()
+    return report
+
+
+def _rereadable(item: Input, stack: ExitStack) -> Input:
+    """A pipe can be read only once, and linked files are read twice."""
+    if item.path != STDIN and (
+        os.path.isfile(item.path) or os.path.isdir(item.path) or not os.path.exists(item.path)
+    ):
+        return item
+    import shutil
+    import tempfile
+
+    copy = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+    with _open(item.path) as pipe:
+        shutil.copyfileobj(pipe, copy)
+    copy.flush()
+    return item._replace(path=copy.name)
+
+
+def _open(path: str) -> io.BufferedReader:
+    return io.BufferedReader(
+        io.FileIO(sys.stdin.fileno(), closefd=False) if path == STDIN else io.FileIO(path), BUFFER_BYTES
+    )
+
+
+def _run(work: list[_Job], settings: Settings, jobs: int, progress: Progress | None) -> list[_Outcome]:
+    if jobs == 1 or len(work) < 2:
+        return [_audit(job, settings, progress) for job in work]
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    outcomes = []
+    with ProcessPoolExecutor(min(jobs, len(work)), get_context("spawn")) as pool:
+        for job, outcome in zip(work, pool.map(partial(_audit, settings=settings), work), strict=True):
+            outcomes.append(outcome)
+            if progress:
+                progress(sum(size_of(item) for item in job.inputs))
+    return outcomes
+
+
+def size_of(item: Input) -> int:
+    return os.path.getsize(item.path) if os.path.isfile(item.path) else 0
+
+
+def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _Outcome:
+    auditor = RecordingAuditor(settings, job.linking)
+    sequencer = Sequencer(auditor)
+    problems, skipped = [], 0
+    for source in job.inputs:
+        try:
+            with _open(source.path) as file:
+                advance = _advancing(file, progress)
+                for item in read_capture(file, source.name, auditor.parser):
+                    if isinstance(item, Problem):
+                        problems.append(item)
+                    elif isinstance(item, Unchecked):
+                        auditor.tally.skip(item)
+                    else:
+                        sequencer.feed(item)
+                    next(advance)
+        except OSError as error:
+            problems.append(Problem(source.name, error.strerror or str(error)))
+        except NotACapture:
+            if source.named:
+                problems.append(Problem(source.name, f"not a capture in a known format ({FORMATS})"))
+            else:
+                skipped += 1
+    sequencer.flush()
+    report = auditor.report()
+    report.problems, report.totals.files_skipped = problems, skipped
+    return _Outcome(report, auditor.offers, auditor.wants)
+
+
+def _advancing(file: io.BufferedReader, progress: Progress | None) -> Iterator[None]:
+    done = 0
+    while True:
+        if progress and file.seekable():
+            progress(file.tell() - done)
+            done = file.tell()
+        yield
+
+
+def _linked(outcomes: list[_Outcome]) -> list[tuple[list[int], frozenset[str]]]:
+    """The sets of files in which one lacks what another has, with the keys that join them."""
+    wanted_by: dict[str, set[int]] = defaultdict(set)
+    offered_by: dict[str, set[int]] = defaultdict(set)
+    for index, outcome in enumerate(outcomes):
+        for key in outcome.wants - outcome.offers:
+            wanted_by[key].add(index)
+    for index, outcome in enumerate(outcomes):
+        for key in outcome.offers & wanted_by.keys():
+            offered_by[key].add(index)
+
+    leader = list(range(len(outcomes)))
+
+    def find(index: int) -> int:
+        while leader[index] != index:
+            leader[index] = leader[leader[index]]
+            index = leader[index]
+        return index
+
+    linking = set()
+    for key, wanting in wanted_by.items():
+        offering = offered_by[key]
+        if len(offering) == 1 or (offering and key.startswith(UNANSWERED)):  # issued twice: a stand-in
+            linking.add(key)
+            for index in wanting | offering:
+                leader[find(index)] = find(min(offering))
+    members: dict[int, list[int]] = defaultdict(list)
+    for index in range(len(outcomes)):
+        members[find(index)].append(index)
+    keys = frozenset(linking)
+    return [(group, keys) for group in members.values() if len(group) > 1]

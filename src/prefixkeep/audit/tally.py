@@ -1,0 +1,189 @@
+"""Adds requests up into a report: one finding a cause, however many requests repeat it."""
+
+from collections.abc import Callable
+
+from prefixkeep.audit.advice import describe, effect
+from prefixkeep.audit.causes import Cause
+from prefixkeep.audit.origins import Conversation
+from prefixkeep.audit.results import Cell, Disagreement, Finding, Report, Row
+from prefixkeep.audit.settings import Settings
+from prefixkeep.rules.judge import Judgement, State, Verdict
+from prefixkeep.rules.memo import Memo
+from prefixkeep.wire.calls import Unchecked
+from prefixkeep.wire.exchange import Exchange
+
+_MAX_OTHER_PLACES = 20
+_MAX_NAMES = 50
+_CELLS = {
+    State.VALID: Cell.VALID,
+    State.UNCHECKED: Cell.UNCHECKED,
+    State.UNVERIFIABLE: Cell.UNVERIFIABLE,
+    State.ORGANIZATION: Cell.DROPPED,
+    State.MODEL: Cell.DROPPED,
+    State.PREFIX: Cell.INVALID,
+}
+_SHOWN_BY = {"system": "system-changed", "tools": "tools-changed", "messages.0": "first-message-changed"}
+
+
+class Tally:
+    def __init__(self, settings: Settings, on_finding: Callable[[Finding], None] | None = None) -> None:
+        self._settings, self._on_finding = settings, on_finding
+        self._report = Report(settings.strict)
+        self._alike: Memo[tuple[object, ...], Finding] = Memo(10_000)
+        self._losing: Memo[Conversation, Conversation] = Memo(settings.keep or float("inf"))
+
+    def report(self) -> Report:
+        """A snapshot, which later requests do not add to."""
+        report = Report(self._report.strict)
+        report.absorb(self._report)
+        edited = {(finding.source, finding.rule) for finding in report.findings}
+        report.findings = [
+            finding
+            for finding in report.findings
+            if finding.rule != "volatile-prefix" or (finding.source, _SHOWN_BY[finding.path]) not in edited
+        ]
+        for conversation in self._losing.values():
+            report.loss = report.loss.worse(conversation.loss)
+        report.sort()
+        return report
+
+    def skip(self, reason: Unchecked, refusal: str | None = None) -> None:
+        report = self._report
+        report.totals.requests_not_checked += 1
+        report.not_checked[reason.value] += 1
+        if refusal and (len(report.refusals) < _MAX_NAMES or refusal in report.refusals):
+            report.refusals[refusal] += 1
+
+    def add_causes(
+        self, exchange: Exchange, judgement: Judgement, conversation: Conversation, causes: list[Cause]
+    ) -> list[Finding]:
+        findings: list[Finding] = []
+        for cause in causes:
+            finding, is_new = conversation.findings.get(cause.rule), False
+            if finding is None:
+                finding, is_new = self._open(cause, exchange, judgement)
+                conversation.findings[cause.rule] = finding
+            if exchange.source != finding.source:
+                _note(finding.other_sources, exchange.source)
+            elif finding.requests[-1] != exchange.index:
+                finding.requests.append(exchange.index)
+                self._trim(finding.requests, keep_first=1)
+            if cause.path != finding.path:
+                _note(finding.other_paths, cause.path)
+            affected = conversation.affected.setdefault(cause.rule, set())
+            finding.blocks -= len(affected)
+            affected.update(cause.blocks)
+            finding.blocks += len(affected)
+            finding.effect = effect(finding, judgement, exchange.request.behavior)
+            if cause.rule in self._settings.ignore:
+                continue
+            if is_new and self._on_finding:
+                self._on_finding(finding)
+            if finding not in findings:
+                findings.append(finding)
+        return findings
+
+    def add_request(
+        self,
+        exchange: Exchange,
+        judgement: Judgement,
+        conversation: Conversation,
+        findings: list[Finding],
+        removed: list[bytes],
+        disagreements: list[Disagreement],
+    ) -> None:
+        """`removed` are the blocks that the client left out of turns that it sent."""
+        report, totals, model = self._report, self._report.totals, judgement.reader.model
+        failing = judgement.failing
+        totals.requests += 1
+        totals.blocks_replayed += len(judgement.verdicts)
+        totals.blocks_checked += judgement.checked
+        for verdict in judgement.exceptions:
+            if verdict.doubt:
+                totals.blocks_unverifiable += 1
+                report.unverifiable[verdict.doubt.value] += 1
+        totals.blocks_inferred += judgement.inferred
+        for names, applies in (
+            (report.models_without_check, not model.checks),
+            (report.unlisted_models, not model.listed),
+        ):
+            if applies and len(names) < _MAX_NAMES:
+                names.add(model.id)
+        self._count_loss(conversation, failing, removed)
+        cells = _cells(exchange, judgement, conversation, removed) if self._settings.grid else []
+        paths = [verdict.slot.path for verdict in failing]
+        report.requests.append(
+            Row(
+                exchange.source,
+                exchange.index,
+                paths,
+                model.id,
+                exchange.status,
+                conversation.number,
+                findings,
+                cells,
+            )
+        )
+        report.disagreements += disagreements
+        self._trim(report.requests)
+        self._trim(report.disagreements)
+
+    def _open(self, cause: Cause, exchange: Exchange, judgement: Judgement) -> tuple[Finding, bool]:
+        finding = describe(cause, judgement, exchange.source, exchange.index)
+        # The same edit in another conversation is the same bug. Without a diff we cannot tell.
+        key = (finding.source, finding.rule, finding.path, finding.before, finding.after, finding.detail)
+        comparable = finding.before or finding.after or finding.severity != "error"
+        if comparable and (alike := self._alike.get(key)):
+            return alike, False
+        self._alike.put(key, finding)
+        if cause.rule in self._settings.ignore:
+            self._report.totals.findings_ignored += 1
+        else:
+            self._report.findings.append(finding)
+            self._trim(self._report.findings)
+        return finding, True
+
+    def _count_loss(self, conversation: Conversation, failing: list[Verdict], removed: list[bytes]) -> None:
+        if not (failing or removed or conversation.lost):
+            return
+        known = len(conversation.lost)
+        conversation.invalid.update(verdict.binding.id for verdict in failing if verdict.binding)
+        conversation.lost.update(conversation.invalid, removed)
+        self._report.totals.blocks_lost += len(conversation.lost) - known
+        conversation.requests_since_loss += 1
+        conversation.requests_that_lost += len(conversation.lost) > known
+        if self._losing.get(conversation) is None:
+            self._losing.put(conversation, conversation)
+
+    def _trim(
+        self, items: list[Finding] | list[Row] | list[int] | list[Disagreement], keep_first: int = 0
+    ) -> None:
+        keep = self._settings.keep
+        if keep and len(items) > keep:
+            del items[keep_first]
+
+
+def _note(places: list[str], place: str) -> None:
+    if len(places) < _MAX_OTHER_PLACES and place not in places:
+        places.append(place)
+
+
+def _cells(
+    exchange: Exchange, judgement: Judgement, conversation: Conversation, removed: list[bytes]
+) -> list[tuple[int, int, Cell]]:
+    columns = conversation.columns
+    dropping = not (exchange.refused or judgement.reader.lets_through) and (
+        exchange.response is not None or exchange.request.behavior == "drop_block"
+    )
+    states = _CELLS | {State.PREFIX: Cell.DROPPED} if dropping else _CELLS
+    blocks = [(block, Cell.LOST) for block in removed]
+    blocks += [(v.binding.id if v.binding else v.slot.id, states[v.state]) for v in judgement.verdicts]
+    runs: list[tuple[int, int, Cell]] = []
+    start, count, state = 0, 0, Cell.VALID
+    for block, cell in blocks:
+        column = columns.setdefault(block, len(columns))
+        if column != start + count or cell is not state:
+            runs.append((start, count, state))
+            start, count, state = column, 0, cell
+        count += 1
+    return [run for run in (*runs, (start, count, state)) if run[1]]

@@ -1,0 +1,41 @@
+"""The report for CI systems: a test case for each finding, and one for the verdict."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from prefixkeep.audit.results import Report
+from prefixkeep.report import wording
+from prefixkeep.report.text_view import diagnostic
+from prefixkeep.report.wording import printable
+
+
+def render(report: Report) -> str:
+    suite = Element("testsuite", name="prefixkeep")
+    for finding in report.findings:
+        name = printable(f"{finding.rule}: {wording.place(finding)}")
+        case = SubElement(suite, "testcase", classname=printable(finding.source or "prefixkeep"), name=name)
+        if report.fails_on(finding):
+            SubElement(case, "failure", type=finding.rule, message=finding.title).text = diagnostic(finding)
+        else:
+            SubElement(case, "system-out").text = diagnostic(finding)
+
+    headline = f"{wording.label(report)}  {wording.summary(report)}"
+    notes = [f"{name}: {printable(text)}" for name, text in wording.notes(report)]
+    verdict = SubElement(suite, "testcase", classname="prefixkeep", name="traffic could be checked")
+    if report.problems or report.exit_code > 1:  # inconclusive is an error: dashboards show a skip as green
+        SubElement(verdict, "error", message=headline).text = "\n".join(notes)
+    SubElement(verdict, "system-out").text = "\n".join([*notes, headline])
+    return document(suite)
+
+
+def document(suite: Element) -> str:
+    suites = Element("testsuites")
+    suites.append(suite)
+    for name, tag in (
+        ("tests", "testcase"),
+        ("failures", "failure"),
+        ("errors", "error"),
+        ("skipped", "skipped"),
+    ):
+        suite.set(name, str(len(suite.findall(f".//{tag}"))))
+    indent(suites)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(suites, encoding="unicode")}\n'
