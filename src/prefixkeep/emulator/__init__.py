@@ -1,0 +1,1 @@
+"""A local stand-in for the Messages API that runs the preserved-thinking checks."""

@@ -1,0 +1,334 @@
+"""One request's way through the emulator: validate, judge, refuse or reply, sign. No HTTP here."""
+
+from msgspec import Struct
+
+from prefixkeep.audit.origins import Origins
+from prefixkeep.emulator import compaction, refusals, threads, validation
+from prefixkeep.emulator.context_management import Compact, Strategy, apply_edits, read_strategies
+from prefixkeep.emulator.files import Files
+from prefixkeep.emulator.incoming import Incoming
+from prefixkeep.emulator.options import Options
+from prefixkeep.emulator.outline import BYTES_PER_TOKEN, Outline, Outlines, block_tokens, unanswered_calls
+from prefixkeep.emulator.responder import Prompt, Responder
+from prefixkeep.emulator.script import Script, Step
+from prefixkeep.emulator.signer import Signer
+from prefixkeep.emulator.toolbox import available_tools, list_mcp_tools
+from prefixkeep.rules.binding import BoundReply, Fetched, bind_reply, bind_summary
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.echo import echo
+from prefixkeep.rules.judge import Judgement, Reader, State, judge
+from prefixkeep.rules.models import Model, Platform
+from prefixkeep.rules.prefix import Slot, Transcript
+from prefixkeep.wire import betas
+from prefixkeep.wire.errors import ApiError
+from prefixkeep.wire.exchange import Kind, account_label
+from prefixkeep.wire.request import Parser, Request, decode_json
+from prefixkeep.wire.threads import Thread
+
+_DEFAULT_FALLBACK = "claude-opus-4-8"
+_ORIGIN_BYTES = 32 * 2**20
+_UNSCRIPTED = Step()
+_FAULTS = {429: "Rate limited (scripted)", 529: "Overloaded"}
+
+
+class Accepted(Struct):
+    """A request that is well formed, and has yet to be judged."""
+
+    incoming: Incoming
+    request: Request
+    transcript: Transcript
+    model: Model
+    outline: Outline
+    thread: Thread | None
+    tools: dict[str, JSON]
+    strategies: list[Strategy]
+    listings: dict[str, bytes]
+    pins: list[JSON]
+
+
+class Answer(Struct):
+    judgement: Judgement | None = None
+    error: ApiError | None = None
+    message: JSON = {}
+    opening: JSON = {}  # what `message_start` says differently
+    bound: BoundReply | None = None
+    step: Step | None = None
+
+
+class Engine:
+    def __init__(self, options: Options, script: Script) -> None:
+        self.options, self.script = options, script
+        self.responder = Responder(options)
+        self.files = Files()
+        self._parser, self._signer, self._outlines = Parser(), Signer(), Outlines()
+        self._origins = Origins(_ORIGIN_BYTES)
+        self._threads = threads.Threads()
+        self._links = [{*map(account_label, keys)} for keys in options.linked_keys]
+
+    def accept(self, incoming: Incoming) -> Accepted:
+        """Raises `ApiError` or `Malformed`."""
+        model = validation.find_model(incoming.model, incoming.platform, self.options.models)
+        request = self._parser.parse(incoming.body)
+        validation.check_parameters(incoming, model)
+        validation.check_tools(request.tools)
+        thread = self._threads.find(incoming, request)
+        transcript = self._parser.transcript(
+            request, self._signer.summary, thread.transcript() if thread else None
+        )
+        outline = self._outlines.of(transcript.tail)
+        strategies = read_strategies(incoming, model, outline)
+        threads.check_supported(incoming, strategies)
+        if incoming.body.compaction is not None and incoming.kind is not Kind.COUNT:
+            compaction.check_request(incoming, incoming.body.compaction, model, outline)
+        validation.check_history(incoming, model, outline)
+        self.files.check_exist(outline.files, incoming.account)
+        tools = available_tools(transcript.tools, outline)
+        listings, pins = list_mcp_tools(incoming, transcript.tools, tools, outline, self.script.mcp_servers)
+        return Accepted(
+            incoming, request, transcript, model, outline, thread, tools, strategies, listings, pins
+        )
+
+    def answer(self, accepted: Accepted, urls: Fetched) -> Answer:
+        fetched = {**urls, **accepted.listings}
+        answer = Answer(judgement := self._judge(accepted, accepted.model, fetched))
+        try:
+            self._enforce(accepted, judgement)
+            if accepted.incoming.kind is Kind.COUNT:
+                answer.message = self._count(accepted, judgement)
+                return answer
+            prompt = Prompt(accepted.request.body, accepted.model, accepted.transcript, accepted.tools)
+            step = answer.step = self._next_step(prompt, accepted)
+            if accepted.incoming.body.compaction is not None:
+                self._summarize(answer, accepted, judgement, step)
+            else:
+                self._reply(answer, accepted, judgement, prompt, step)
+        except ApiError as error:
+            answer.error = error
+        return answer
+
+    def _judge(self, accepted: Accepted, model: Model, fetched: Fetched) -> Judgement:
+        options, incoming, transcript = self.options, accepted.incoming, accepted.transcript
+        behavior = accepted.request.behavior
+        lenient = behavior is None and options.old_account and not model.always_enforces
+        lets_through = lenient or (options.keep_going and behavior != "drop_block")
+        reader = Reader(
+            model,
+            options.models,
+            incoming.platform,
+            incoming.account,
+            lets_through,
+            options.strict,
+            fetched,
+            self._same_account,
+            assumes_unlisted=True,
+        )
+        bindings = self._signer.bindings(transcript.slots)
+        forged = [slot for slot, binding in zip(transcript.slots, bindings, strict=True) if binding is None]
+        return judge(transcript, bindings, reader, forged)
+
+    def _same_account(self, one: str, other: str) -> bool:
+        return one == other or any(one in linked and other in linked for linked in self._links)
+
+    def _enforce(self, accepted: Accepted, judgement: Judgement) -> None:
+        incoming, outline, behavior = accepted.incoming, accepted.outline, accepted.request.behavior
+        if error := compaction.check_replayed_block(judgement) or refusals.refuse_flaws(
+            judgement, self.options.keep_going
+        ):
+            raise error
+        drops = behavior == "drop_block" or (behavior is None and incoming.kind is Kind.BATCH)
+        if judgement.failing and not (drops or judgement.reader.lets_through):
+            raise refusals.refuse_mismatch(judgement, self._origins, betas.BINDING_CONTROLS in incoming.betas)
+        # Checked last, so that a window which also cuts a tool round is still reported as the edit it is.
+        if outline.unpaired:
+            raise ApiError(outline.unpaired)
+        if outline.open_calls and (outline.spoke == "user" or incoming.kind is not Kind.COUNT):
+            raise ApiError(unanswered_calls(outline))
+        if (
+            accepted.thread and accepted.thread.continued
+        ):  # by another request, while this one's URLs were fetched
+            raise ApiError(
+                "Another request is continuing from this message", code="thread_continue_in_flight"
+            )
+
+    def _next_step(self, prompt: Prompt, accepted: Accepted) -> Step:
+        script = self.script
+        if not (script.steps or script.function):
+            return _UNSCRIPTED
+        try:
+            step = script.next(prompt.text, lambda: decode_json(accepted.incoming.raw)) or _UNSCRIPTED
+        except Exception as error:
+            raise ApiError(f"the emulator's script failed: {error!r}") from error
+        script.mcp_servers |= step.mcp_servers or {}
+        return step
+
+    def _scripted_fault(self, accepted: Accepted, step: Step) -> None:
+        streamed_in_part = step.cut_after is not None and accepted.incoming.stream
+        if step.status and not streamed_in_part:
+            unavailable = step.status == 529 and accepted.incoming.body.compaction is not None
+            raise scripted_error(step, "compaction_unavailable" if unavailable else None)
+
+    def _input_tokens(self, accepted: Accepted, judgement: Judgement) -> tuple[int, list[JSON]]:
+        """What the model reads, and the context edits that made it less."""
+        transcript, scale, dropped = accepted.transcript, self.options.token_scale, _dropped(judgement)
+        tokens = (transcript.system.size + transcript.tools.size) // BYTES_PER_TOKEN + accepted.outline.tokens
+        tokens = round((tokens - sum(block_tokens(slot.block) for slot in dropped)) * scale)
+        edits = apply_edits(accepted.strategies, transcript, dropped, tokens, scale)
+        return max(tokens - sum(edit["cleared_input_tokens"] for edit in edits), 1), edits
+
+    def _count(self, accepted: Accepted, judgement: Judgement) -> JSON:
+        tokens, edits = self._input_tokens(accepted, judgement)
+        if accepted.incoming.body.context_management is None:
+            return {"input_tokens": tokens}
+        original = tokens + sum(edit["cleared_input_tokens"] for edit in edits)
+        return {"input_tokens": tokens, "context_management": {"original_input_tokens": original}}
+
+    def _summarize(self, answer: Answer, accepted: Accepted, judgement: Judgement, step: Step) -> None:
+        self._scripted_fault(accepted, step)
+        transcript, content = accepted.transcript, []
+        text = step.text or self.responder.summary(transcript)
+        if step.content != [] and step.stop_reason is None:
+            block = compaction.summary_block(accepted.incoming, transcript, accepted.tools, text)
+            summary = bind_summary(transcript, accepted.model, block)
+            content = [block | {"signature": self._signer.sign_summary(summary, self.responder.unique())}]
+        tokens, _ = self._input_tokens(accepted, judgement)
+        usage = _usage(0, 0) | {
+            "iterations": [_usage(tokens, len(text) // BYTES_PER_TOKEN) | {"type": "compaction"}]
+        }
+        stop_reason = "compaction" if content else step.stop_reason or "max_tokens"
+        answer.message = self._message(accepted, judgement, content, stop_reason, usage)
+
+    def _reply(
+        self, answer: Answer, accepted: Accepted, judgement: Judgement, prompt: Prompt, step: Step
+    ) -> None:
+        self._scripted_fault(accepted, step)
+        incoming, transcript = accepted.incoming, accepted.transcript
+        serving, declined = self._fall_back(answer, accepted, judgement, prompt, step)
+        tokens, edits = self._input_tokens(accepted, serving)
+        content, iterations = [*accepted.pins, *declined], []
+        compact = next(
+            (s for s in accepted.strategies if isinstance(s, Compact) and tokens > s.threshold), None
+        )
+        if compact:
+            block = {"type": "compaction", "content": self.responder.summary(transcript)}
+            content.insert(0, block | {"encrypted_content": self.responder.unique().hex()})
+            iterations.append(_usage(tokens, 20) | {"type": "compaction"})
+            tokens = 20 + (transcript.system.size + transcript.tools.size) // BYTES_PER_TOKEN
+        refused = step.fallback is not None and serving is judgement
+        paused = compact is not None and compact.pause_after_compaction
+        if not (refused or paused):
+            content += self.responder.reply(prompt, step)
+        calls = any(block["type"] == "tool_use" for block in echo(content))
+        stop_reason = (
+            "refusal" if refused else "compaction" if paused else "tool_use" if calls else "end_turn"
+        )
+
+        first = serving if step.fallback == "sticky" else judgement
+        bound = answer.bound = self._sign(first, content, accepted.request.weight)
+        usage = _usage(tokens, sum(map(block_tokens, bound.link.message.blocks)))
+        if serving is not judgement:
+            iterations += (
+                [_usage(tokens, 0) | {"type": "message", "model": incoming.model}] if declined else []
+            )
+            iterations.append(usage | {"type": "fallback_message", "model": serving.reader.model.id})
+        elif iterations and not paused:
+            iterations.append(usage | {"type": "message"})
+        usage |= {"iterations": iterations} if iterations else {}
+        message = answer.message = self._message(
+            accepted, serving, content, step.stop_reason or stop_reason, usage
+        )
+        if incoming.body.context_management is not None:
+            message["context_management"] = {"applied_edits": edits}
+        if incoming.body.thread is not None and step.cut_after is None:
+            if accepted.thread:
+                accepted.thread.continued = True
+            self._threads.store(message["id"], incoming, transcript, bound.link, accepted.request.weight)
+
+    def _fall_back(
+        self, answer: Answer, accepted: Accepted, judgement: Judgement, prompt: Prompt, step: Step
+    ) -> tuple[Judgement, list[JSON]]:
+        """The judgement for the model that serves the turn, and what comes before that model's output."""
+        fallbacks = accepted.incoming.body.fallbacks
+        if step.fallback is None:
+            return judgement, []
+        begun = self.responder.reply(prompt, _UNSCRIPTED) if step.fallback == "mid_stream" else []
+        if not fallbacks:
+            return judgement, [block for block in begun if block["type"] != "tool_use"]
+        target = self.options.models.find(
+            _DEFAULT_FALLBACK if isinstance(fallbacks, str) else fallbacks[0]["model"]
+        )
+        serving = self._judge(accepted, target, judgement.reader.fetched)
+        prompt.model = target
+        if step.fallback == "sticky":
+            return serving, []
+        if step.fallback == "mid_stream":
+            answer.opening = self._attribution(accepted, judgement)
+        hop = {"from": {"model": accepted.incoming.model}, "to": {"model": target.id}}
+        return serving, [
+            *begun,
+            {"type": "fallback", **hop, "trigger": {"type": "refusal", "category": None}},
+        ]
+
+    def _sign(self, judgement: Judgement, content: list[JSON], weight: int) -> BoundReply:
+        setting, find = judgement.setting, self.options.models.find
+        bound = bind_reply(
+            setting,
+            content,
+            judgement.reader.model,
+            find,
+            lambda slot: self.responder.unique(slot.messages)[:8],
+        )
+        thinking = [block for block in content if block["type"] in THINKING_TYPES]
+        for block, (slot, binding, _) in zip(thinking, bound.blocks, strict=True):
+            slot.signature = block["data" if binding.redacted else "signature"] = self._signer.sign(binding)
+        self._origins.remember(setting.system, setting.tools, bound, weight)
+        return bound
+
+    def _attribution(self, accepted: Accepted, judgement: Judgement) -> JSON:
+        incoming, model = accepted.incoming, judgement.reader.model
+        as_asked = model is accepted.model and incoming.platform is Platform.API
+        fields: JSON = {"model": incoming.model if as_asked else model.id}
+        if betas.BINDING_CONTROLS in incoming.betas:
+            dropped = set(_dropped(judgement))
+            fields["input_transformations"] = [
+                {
+                    "type": "thinking_dropped" if verdict.slot in dropped else "thinking_mismatch_allowed",
+                    "path": verdict.slot.path,
+                    "reason": verdict.state.value,
+                }
+                for verdict in judgement.exceptions
+                if verdict.state is not State.UNVERIFIABLE
+            ]
+        return fields
+
+    def _message(
+        self, accepted: Accepted, judgement: Judgement, content: list[JSON], stop_reason: str, usage: JSON
+    ) -> JSON:
+        return {
+            "id": f"msg_pk{self.responder.unique(accepted.transcript.tail.digest).hex()}",
+            "type": "message",
+            "role": "assistant",
+            "content": content,
+            "stop_reason": stop_reason,
+            "stop_sequence": None,
+            "usage": usage,
+        } | self._attribution(accepted, judgement)
+
+
+def scripted_error(step: Step, code: str | None = None) -> ApiError:
+    status = step.status or 500
+    return ApiError(step.text or _FAULTS.get(status, "Scripted fault"), status, step.error_code or code)
+
+
+def _dropped(judgement: Judgement) -> list[Slot]:
+    kept = (State.UNVERIFIABLE, State.PREFIX) if judgement.reader.lets_through else (State.UNVERIFIABLE,)
+    return [verdict.slot for verdict in judgement.exceptions if verdict.state not in kept]
+
+
+def _usage(input_tokens: int, output_tokens: int) -> JSON:
+    return {
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": 0,
+    }

@@ -1,0 +1,76 @@
+"""The environment that sends a program's Claude traffic to a local URL, and no real credential with it."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+DUMMY_KEY = "prefixkeep-dummy-key"
+TOKEN_PATH = "/_prefixkeep/token"
+BASE_URL_NAMES = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE")
+
+_KEYS = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_AWS_API_KEY",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+)
+_REMOVED = (
+    "ANTHROPIC_FOUNDRY_RESOURCE",
+    "ANTHROPIC_PROFILE",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_DEFAULT_PROFILE",
+    "AWS_PROFILE",
+    "AWS_ROLE_ARN",
+    "AWS_SECURITY_TOKEN",
+    "AWS_SESSION_TOKEN",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+)
+_DEFAULTS = {
+    "ANTHROPIC_AWS_WORKSPACE_ID": "prefixkeep",
+    "ANTHROPIC_GOOGLE_CLOUD_WORKSPACE_ID": "prefixkeep",
+    "ANTHROPIC_VERTEX_PROJECT_ID": "prefixkeep",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "CLOUD_ML_REGION": "global",
+    "GOOGLE_CLOUD_PROJECT": "prefixkeep",  # without one, google-auth runs gcloud to ask
+}
+
+
+def redirect(url: str, current: Mapping[str, str]) -> dict[str, str]:
+    """Only points the Claude API's clients at `url`, past any HTTP proxy."""
+    bypass = ",".join(filter(None, [current.get("no_proxy") or current.get("NO_PROXY"), "127.0.0.1"]))
+    bypass = "*" if bypass.startswith("*,") else bypass
+    return dict.fromkeys(BASE_URL_NAMES, url) | {"NO_PROXY": bypass, "no_proxy": bypass}
+
+
+def emulated(url: str, folder: Path, current: Mapping[str, str]) -> dict[str, str | None]:
+    """What to set, and as None what to unset. Google's stand-in credentials are written to `folder`."""
+    google = folder / "google-credentials.json"
+    # The one kind of Google credential whose token endpoint the file itself may name.
+    credentials = dict.fromkeys(("audience", "client_id", "client_secret", "refresh_token"), DUMMY_KEY)
+    google.write_text(
+        json.dumps(credentials | {"type": "external_account_authorized_user", "token_url": url + TOKEN_PATH})
+    )
+    return {
+        **{name: value for name, value in _DEFAULTS.items() if not current.get(name)},
+        **dict.fromkeys(_REMOVED),
+        **dict.fromkeys(_KEYS, DUMMY_KEY),
+        **redirect(url, current),
+        "ANTHROPIC_AWS_BASE_URL": url,
+        "ANTHROPIC_BEDROCK_BASE_URL": url,
+        "ANTHROPIC_BEDROCK_MANTLE_BASE_URL": f"{url}/bedrock-mantle/anthropic",
+        "ANTHROPIC_FOUNDRY_BASE_URL": f"{url}/foundry/anthropic/",
+        "ANTHROPIC_GOOGLE_CLOUD_BASE_URL": url,
+        "ANTHROPIC_VERTEX_BASE_URL": f"{url}/v1",
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": url,
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "GOOGLE_APPLICATION_CREDENTIALS": str(google),
+        "NO_GCE_CHECK": "true",
+        "METADATA_SERVER_DETECTION": "none",
+    }

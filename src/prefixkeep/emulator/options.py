@@ -1,0 +1,18 @@
+"""How an emulator behaves."""
+
+from msgspec import Struct, field
+
+from prefixkeep.rules.models import Models
+
+
+class Options(Struct, frozen=True):
+    old_account: bool = False
+    keep_going: bool = False
+    strict: bool = False
+    seed: int | None = None
+    tool_rounds: int = 2
+    multi_block: bool = False
+    token_scale: float = 1
+    linked_keys: tuple[tuple[str, ...], ...] = ()
+    fetch_from: tuple[str, ...] = ()
+    models: Models = field(default_factory=Models)

@@ -1,0 +1,86 @@
+"""The emulator, for use from Python."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Self
+
+from prefixkeep.audit.auditor import Auditor
+from prefixkeep.audit.results import Finding, Report
+from prefixkeep.audit.settings import Settings
+from prefixkeep.captures.writer import CaptureWriter
+from prefixkeep.emulator.app import create_app
+from prefixkeep.emulator.engine import Engine
+from prefixkeep.emulator.environment import emulated
+from prefixkeep.emulator.hosting import LOOPBACK, Host
+from prefixkeep.emulator.options import Options
+from prefixkeep.emulator.script import Script, ScriptSource
+from prefixkeep.emulator.service import Service
+
+
+class Emulator:
+    """Listens from its creation until `close`. The keywords are the options of `prefixkeep serve`."""
+
+    def __init__(
+        self,
+        *,
+        host: str = LOOPBACK,
+        port: int = 0,
+        old_account: bool = False,
+        keep_going: bool = False,
+        strict: bool = False,
+        seed: int | None = None,
+        tool_rounds: int = 2,
+        multi_block: bool = False,
+        token_scale: float = 1,
+        linked_keys: Iterable[Iterable[str]] = (),
+        fetch_from: Iterable[str] = (),
+        script: ScriptSource | None = None,
+        record: str | os.PathLike[str] | None = None,
+        settings: Settings | None = None,
+        on_finding: Callable[[Finding], None] | None = None,
+    ) -> None:
+        settings = settings or Settings(strict=strict, grid=True)
+        options = Options(
+            old_account=old_account,
+            keep_going=keep_going,
+            strict=strict or settings.strict,
+            seed=seed,
+            tool_rounds=tool_rounds,
+            multi_block=multi_block,
+            token_scale=token_scale,
+            linked_keys=tuple(map(tuple, linked_keys)),
+            fetch_from=tuple(fetch_from),
+            models=settings.models,
+        )
+        self.script, self.record = Script(script), record
+        self._writer = CaptureWriter(record, append=False) if record else None
+        self._service = Service(
+            Engine(options, self.script), Auditor(settings, on_finding=on_finding), self._writer
+        )
+        self._host = Host(create_app(self._service), host, port)
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self.url = self._host.url
+
+    def report(self) -> Report:
+        """The findings on all requests so far."""
+        return self._service.report()
+
+    def environment(self) -> dict[str, str | None]:
+        """The variables that send a program here. None stands for one to unset."""
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="prefixkeep-")
+        return emulated(self.url, Path(self._folder.name), os.environ)
+
+    def close(self) -> None:
+        self._host.stop()
+        if self._writer:
+            self._writer.close()
+        if self._folder:
+            self._folder.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,68 @@
+"""The emulator's own signatures. They say what they are, and mean nothing to the real API.
+
+A signature is `prefixkeepEmulator`, a letter for its kind, the format's version, a MAC and a
+record, all in the base64 alphabet. The key is public: the MAC only detects damage, and a fixed
+key lets any emulator process verify what another has signed.
+"""
+
+import hmac
+from base64 import b64decode, b64encode
+from typing import TypeVar
+
+import msgspec
+
+from prefixkeep.rules.binding import Binding
+from prefixkeep.rules.memo import Memo
+from prefixkeep.rules.prefix import Slot, Summary
+
+T = TypeVar("T")
+
+_THINKING = "prefixkeepEmulatorT1"
+_SUMMARY = "prefixkeepEmulatorS1"
+_KEY = b"prefixkeep emulator"
+_MAC_CHARACTERS = 16
+_REMEMBERED = 20_000
+
+
+class Signer:
+    def __init__(self) -> None:
+        self._verified: Memo[str, Binding] = Memo(_REMEMBERED)
+
+    def sign(self, binding: Binding) -> str:
+        return _seal(_THINKING, binding)
+
+    def sign_summary(self, summary: Summary, nonce: bytes) -> str:
+        return _seal(_SUMMARY, (nonce, summary))
+
+    def bindings(self, slots: list[Slot]) -> list[Binding | None]:
+        verified = self._verified.get
+        return [verified(slot.signature) or self._verify(slot.signature) for slot in slots]
+
+    def summary(self, signature: str) -> Summary | None:
+        record = _open(_SUMMARY, signature, tuple[bytes, Summary])
+        return record[1] if record else None
+
+    def _verify(self, signature: str) -> Binding | None:
+        binding = _open(_THINKING, signature, Binding)
+        if binding:
+            self._verified.put(signature, binding, 1 + len(signature) // 500)
+        return binding
+
+
+def _mac(label: str, payload: str) -> str:
+    return b64encode(hmac.digest(_KEY, (label + payload).encode(), "sha256")).decode()[:_MAC_CHARACTERS]
+
+
+def _seal(label: str, record: object) -> str:
+    payload = b64encode(msgspec.msgpack.encode(record)).decode()
+    return label + _mac(label, payload) + payload
+
+
+def _open(label: str, signature: str, shape: type[T]) -> T | None:
+    payload = signature[len(label) + _MAC_CHARACTERS :]
+    if not signature.startswith(label + _mac(label, payload)):
+        return None
+    try:
+        return msgspec.msgpack.decode(b64decode(payload), type=shape)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
