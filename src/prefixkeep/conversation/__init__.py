@@ -1,0 +1,1 @@
+"""A conversation that can only be appended to, and its store."""

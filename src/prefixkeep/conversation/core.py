@@ -1,0 +1,365 @@
+"""All that the two conversations share, which is everything but waiting for the network."""
+
+import logging
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from prefixkeep.conversation import history, requests, rewrites
+from prefixkeep.conversation.errors import ConflictError, ConversationError
+from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State, detached
+from prefixkeep.conversation.turns import Compaction, Turn
+from prefixkeep.rules.canonical import JSON, Malformed, canonical_tool
+from prefixkeep.rules.content import MCP, is_deferred, read_message, read_system, read_tools, tool_name
+from prefixkeep.rules.models import EFFORTS, Model, Models, Platform
+from prefixkeep.wire.betas import has_inline_tools, split_betas
+
+if TYPE_CHECKING:
+    from prefixkeep.conversation.store import Store
+
+log = logging.getLogger("prefixkeep")
+_MODELS = Models()
+_PLATFORMS = {"Bedrock": Platform.BEDROCK, "Vertex": Platform.VERTEX, "Foundry": Platform.FOUNDRY}
+
+
+class BaseConversation:
+    def __init__(
+        self,
+        client: Any,
+        *,
+        model: str,
+        system: Any = None,
+        tools: Iterable[Any] | None = None,
+        store: str | None = None,
+        id: str | None = None,
+        **params: Any,
+    ) -> None:
+        """`params` go to every request, `max_tokens` among them."""
+        self._create(client, [], model, system, tools, store, id, params)
+
+    @classmethod
+    def from_messages(
+        cls,
+        client: Any,
+        messages: Iterable[Any],
+        *,
+        model: str,
+        system: Any = None,
+        tools: Iterable[Any] | None = None,
+        store: str | None = None,
+        id: str | None = None,
+        **params: Any,
+    ) -> Self:
+        """Adopts a history. Give the `system` and `tools` of its last successful request."""
+        chat = cls.__new__(cls)
+        chat._create(client, detached(messages), model, system, tools, store, id, params)
+        return chat
+
+    @classmethod
+    def resume(cls, client: Any, *, store: str, id: str, **params: Any) -> Self:
+        """`params` replace stored ones. Headers and MCP tokens are not stored: pass them again."""
+        opened = _open(store)
+        state = opened.load(id)
+        given, options = requests.split_params(params)
+        chat = cls.__new__(cls)
+        chat._attach(
+            client,
+            opened,
+            id,
+            replace(state, head=replace(state.head, params=state.head.params | given)),
+            options,
+        )
+        return chat
+
+    @property
+    def model(self) -> str:
+        return self._state.head.model
+
+    @property
+    def messages(self) -> list[JSON]:
+        """A copy of the history, as sent and received."""
+        copy: list[JSON] = detached(self._state.messages)
+        return copy
+
+    @property
+    def drops(self) -> tuple[Drop, ...]:
+        """Each thinking block that the API dropped or that recovery removed, once for each reason."""
+        return self._state.drops
+
+    def instruct(self, text: str) -> None:
+        """An instruction with the authority of the system prompt, from the next request on."""
+        self._need_system_messages("instruct()")
+        self._queue("instructions", _text(text))
+
+    def remind(self, text: str) -> None:
+        """An instruction for the next reply alone."""
+        self._need_system_messages("remind()")
+        self._queue("reminders", _text(text))
+
+    def update_context(self, text: str) -> None:
+        """Text for the next user message, with no more authority than the user has."""
+        self._queue("context", _text(text))
+
+    def add_tool(self, definition: Any, *, server: JSON | None = None) -> None:
+        """Offers a tool, or replaces the one of that name. `server` goes into `mcp_servers`."""
+        self._need_system_messages("add_tool()")
+        tool = detached(definition)
+        with self._lock:
+            state, head, name = self._state, self._state.head, _checked(tool_name, tool)
+            declared = history.declared_tools(state).get(name)
+            if declared and _same_tool(declared, tool):
+                tool = declared
+            elif not has_inline_tools(self._platform):
+                if declared or name.startswith(MCP):
+                    raise ConversationError(
+                        f"{name!r} cannot be defined anew on this platform; add it under a new name"
+                    )
+                tool |= {"defer_loading": True}
+                head = replace(head, late_tools=(*head.late_tools, tool))
+            if name.startswith(MCP):
+                head = _with_server(head, name.removeprefix(MCP), detached(server))
+            change = history.addition(replace(state, head=head), tool, self._tool_changes())
+            self._queue("tool_changes", change, head)
+
+    def remove_tool(self, name: str) -> None:
+        """Withdraws a tool, or an MCP server's toolset."""
+        self._need_system_messages("remove_tool()")
+        with self._lock:
+            offered = history.offered_tools(self._state, self._tool_changes())
+            deferred = [
+                name for name, tool in history.declared_tools(self._state).items() if is_deferred(tool)
+            ]
+            key = next((key for key in (name, MCP + name) if key in offered or key in deferred), None)
+            if key is None:
+                raise ConversationError(f"no tool named {name!r} is on offer")
+            self._queue("tool_changes", history.removal(key))
+
+    def set_effort(self, level: str) -> None:
+        """By a message where the model takes one, which keeps the cache; otherwise by `output_config`."""
+        if level not in EFFORTS:
+            raise ConversationError(f"the effort should be one of {', '.join(EFFORTS)}")
+        with self._lock:
+            self._commit(replace(self._state, head=replace(self._state.head, effort=level)))
+
+    def switch_model(self, id: str) -> None:
+        """All thinking is still sent, so that it counts again after a switch back."""
+        with self._idle():
+            requests.check_switch(self._state, _MODELS.find(_text(id)), self._platform)
+            self._commit(replace(self._state, head=replace(self._state.head, model=id)))
+
+    def fork(self, id: str | None = None) -> Self:
+        """An independent copy, in the same store."""
+        copy = type(self).__new__(type(self))
+        copy._attach(
+            self._client, self._store, id or uuid4().hex, replace(self._state, revision=0), self._options
+        )
+        if copy._store:
+            copy._store.create(copy.id, copy._state)
+        return copy
+
+    def redact(self, secret: str, replacement: str = "[redacted]") -> int:
+        """Removes `secret` and all thinking from its first appearance on. Returns how often it was found."""
+        with self._idle():
+            state, found = rewrites.redacted(self._state, _text(secret), _text(replacement))
+            if found:
+                self._commit(state, rewrite=True)
+            return found
+
+    def _create(
+        self,
+        client: Any,
+        messages: list[JSON],
+        model: str,
+        system: Any,
+        tools: Any,
+        store: str | None,
+        id: str | None,
+        params: JSON,
+    ) -> None:
+        given, options = requests.split_params(params)
+        setup = Setup(detached(system), detached(tools or []))
+        _checked(read_system, setup.system)
+        _checked(read_tools, setup.tools)
+        for index, message in enumerate(messages):
+            _checked(read_message, message, f"messages.{index}")
+        head = Head(_text(model), given, effort=history.last_effort(messages))
+        state = State(setup, head, tuple(map(Entry, messages)))
+        self._attach(client, _open(store) if store else None, id or uuid4().hex, state, options)
+        if self._store:
+            self._store.create(self.id, state)
+
+    def _attach(self, client: Any, store: "Store | None", id: str, state: State, options: JSON) -> None:
+        self.id = id
+        self._client, self._store, self._state, self._options = client, store, state, options
+        names = " ".join(kind.__name__ for kind in type(client).__mro__)
+        self._platform = next(
+            (platform for name, platform in _PLATFORMS.items() if name in names), Platform.API
+        )
+        self._lock = threading.RLock()
+        self._in_flight = False
+        self._rewrites = 0
+        self._finished_compaction: Compaction | None = None
+
+    @property
+    def _model(self) -> Model:
+        return _MODELS.find(self.model)
+
+    def _commit(self, state: State, *, rewrite: bool = False) -> None:
+        """The store first: if that fails, this object has not changed either."""
+        state = replace(state, revision=self._state.revision + 1)
+        if self._store:
+            self._store.save(self.id, self._state, state, rewrite=rewrite)
+        self._state = state
+        self._rewrites += rewrite
+
+    def _queue(self, kind: str, item: object, head: Head | None = None) -> None:
+        with self._lock:
+            head = head or self._state.head
+            pending = replace(head.pending, **{kind: (*getattr(head.pending, kind), item)})
+            self._commit(replace(self._state, head=replace(head, pending=pending)))
+
+    def _tool_changes(self) -> list[JSON]:
+        return [*history.tool_changes(self._state.messages), *self._state.head.pending.tool_changes]
+
+    def _need_system_messages(self, method: str) -> None:
+        if not self._model.system_messages:
+            raise ConversationError(
+                f"{method} needs system messages, which {self.model} does not take; try update_context()"
+            )
+
+    @contextmanager
+    def _idle(self) -> Iterator[None]:
+        with self._lock:
+            if self._in_flight:
+                raise ConflictError("a turn of this conversation is still in flight")
+            yield
+
+    def _arguments(self, state: State, messages: list[JSON], params: JSON) -> JSON:
+        headers = {name.lower(): value for name, value in self._client.default_headers.items()}
+        client_betas = split_betas([line] if isinstance(line := headers.get("anthropic-beta"), str) else [])
+        return requests.build(
+            state, messages, params, _MODELS.find(state.head.model), self._platform, client_betas
+        )
+
+    @contextmanager
+    def _turn(self, content: Any, given: JSON) -> Iterator[Turn]:
+        """Stores the turn if it has been given its reply by the end, and otherwise leaves no trace."""
+        params, options = requests.split_params(given)
+        if content is not None:
+            content = detached(content)
+            content = [content] if isinstance(content, dict) else content
+            if not _checked(read_message, {"role": "user", "content": content}).blocks:
+                raise ConversationError("a message cannot be empty")
+        with self._idle():
+            added, sent = requests.new_messages(self._state, content, self._model, self._platform)
+            turn = Turn(
+                self._state,
+                added,
+                params,
+                self._options | options,
+                self._model,
+                self._arguments,
+                self._remember,
+            )
+            self._in_flight = True
+        try:
+            yield turn
+            with self._lock:
+                if turn.reply is not None:
+                    self._commit(turn.applied_to(self._state, sent, _MODELS), rewrite=turn.stripped)
+        finally:
+            with self._lock:
+                self._in_flight = False
+                waiting, self._finished_compaction = self._finished_compaction, None
+                try:
+                    if waiting:
+                        self._finish_compaction(waiting)
+                except ConversationError as error:  # the turn itself has succeeded or failed on its own
+                    log.warning("conversation %s: a background compaction was discarded: %s", self.id, error)
+
+    def _remember(self, **changes: Any) -> None:
+        with self._lock:
+            self._commit(replace(self._state, head=replace(self._state.head, **changes)))
+
+    def _plan_compaction(self, keep_turns: int, own: bool, instructions: str | None) -> Compaction | None:
+        if keep_turns < 0:
+            raise ConversationError("keep_turns cannot be negative")
+        if not own and (self._platform is Platform.BEDROCK or not self._model.compaction):
+            raise ConversationError(
+                f"{self.model} has no on-demand compaction on this platform; pass a summarizer"
+            )
+        with self._lock:
+            state, rewritten = self._state, self._rewrites
+        cut = history.find_cut(state.messages, keep_turns)
+        if not cut:
+            return None
+        config = {"type": "summarize"} | ({"instructions": instructions} if instructions else {})
+        options = {name: value for name, value in self._options.items() if name != "output_format"}
+        summarised = replace(state, entries=state.entries[:cut])
+        turn = Turn(
+            summarised, [], {"compaction": config}, options, self._model, self._arguments, self._remember
+        )
+        return Compaction(turn, cut, rewritten)
+
+    def _finish_compaction(self, compaction: Compaction) -> None:
+        summary, keeps_thinking = compaction.outcome()
+        with self._lock:
+            if self._rewrites != compaction.rewrites:
+                raise ConversationError("the history was rewritten while it was being summarised")
+            if self._in_flight:
+                self._finished_compaction = compaction
+                return
+            state = replace(self._state, drops=compaction.turn.with_drops(self._state.drops))
+            self._commit(
+                rewrites.compacted(state, summary, compaction.cut, keeps_thinking=keeps_thinking),
+                rewrite=True,
+            )
+
+
+def finished_message(stream: Any) -> Any:
+    try:
+        message = stream.current_message_snapshot
+    except AssertionError:  # the SDK's way of saying that nothing has been read
+        return None
+    return message if message.stop_reason else None
+
+
+def log_failure(compaction: Any) -> None:
+    """Nobody may be waiting for a background compaction's result."""
+    if not compaction.cancelled() and compaction.exception():
+        log.warning("a background compaction failed: %s", compaction.exception())
+
+
+def _open(url: str) -> "Store":
+    from prefixkeep.conversation.store import Store
+
+    return Store(url)
+
+
+def _text(text: str) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise ConversationError(f"expected some text, not {text!r}")
+    return str(detached(text))
+
+
+def _checked(read: Any, value: Any, within: str = "") -> Any:
+    try:
+        return read(value)
+    except Malformed as error:
+        raise ConversationError(str(error.under(within) if within else error)) from None
+
+
+def _same_tool(one: JSON, other: JSON) -> bool:
+    return canonical_tool(one | {"defer_loading": False}) == canonical_tool(other | {"defer_loading": False})
+
+
+def _with_server(head: Head, name: str, server: JSON | None) -> Head:
+    servers = {each.get("name"): each for each in head.params.get("mcp_servers") or []}
+    if server is None and name not in servers:
+        raise ConversationError(f"the MCP server {name!r} is not in `mcp_servers`; pass it as `server`")
+    servers |= {name: {"type": "url", "name": name} | server} if server else {}
+    return replace(head, params=head.params | {"mcp_servers": list(servers.values())})

@@ -1,0 +1,130 @@
+"""Questions about a history, and the few rewrites of one that leave no stale thinking behind."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from prefixkeep.conversation.state import Entry, State
+from prefixkeep.rules.canonical import JSON, as_blocks
+from prefixkeep.rules.content import THINKING_TYPES, is_deferred, reference_to, referenced_name, tool_name
+from prefixkeep.rules.echo import echo
+
+_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+
+
+def blocks_of(message: JSON) -> list[JSON]:
+    blocks: list[JSON] = as_blocks(message.get("content", []))
+    return blocks
+
+
+def as_sent(message: JSON) -> JSON:
+    if message["role"] != "assistant" or isinstance(message["content"], str):
+        return message
+    # The API can return an empty text block, but refuses to take one. It is no part of the prefix.
+    return message | {"content": [b for b in echo(message["content"]) if b["type"] != "text" or b["text"]]}
+
+
+def open_calls(messages: Iterable[JSON], kinds: tuple[str, ...] = ("tool_use",)) -> list[str]:
+    waiting: dict[str, None] = {}
+    for message in messages:
+        for block in blocks_of(as_sent(message)):
+            if block["type"] in kinds:
+                waiting[block["id"]] = None
+            elif "tool_use_id" in block:
+                waiting.pop(block["tool_use_id"], None)
+    return list(waiting)
+
+
+def instructions(messages: Iterable[JSON]) -> list[str]:
+    """Those that still apply."""
+    lasting = [m for m in messages if m["role"] == "system" and m.get("clear_at") != "next_user_message"]
+    return [block["text"] for message in lasting for block in blocks_of(message) if block["type"] == "text"]
+
+
+def last_effort(messages: Sequence[JSON]) -> str | None:
+    efforts = (
+        message["output_config"].get("effort")
+        for message in reversed(messages)
+        if message.get("output_config")
+    )
+    return next(efforts, None)
+
+
+def tool_changes(messages: Iterable[JSON]) -> Iterator[JSON]:
+    for message in messages:
+        for block in blocks_of(message):
+            if block["type"] in ("tool_addition", "tool_removal"):
+                yield block
+            elif block["type"] == "compaction":
+                yield from block.get("tool_changes") or ()
+
+
+def declared_tools(state: State) -> dict[str, JSON]:
+    return {tool_name(tool): tool for tool in (*state.setup.tools, *state.head.late_tools)}
+
+
+def offered_tools(state: State, changes: Iterable[JSON]) -> dict[str, JSON]:
+    known = declared_tools(state)
+    offered = {name: tool for name, tool in known.items() if not is_deferred(tool)}
+    for change in changes:
+        definition = change["tool"].get("definition")
+        name = tool_name(definition) if definition else referenced_name(change["tool"]) or ""
+        if definition:
+            known[name] = definition
+        if change["type"] == "tool_addition" and name in known:
+            offered[name] = known[name]
+        elif change["tool"]["type"] != "mcp_tool_reference":
+            offered.pop(name, None)
+    return offered
+
+
+def addition(state: State, tool: JSON, changes: Iterable[JSON]) -> JSON:
+    """By reference where that names this very definition."""
+    name = tool_name(tool)
+    redefined = any(tool_name(c["tool"]["definition"]) == name for c in changes if "definition" in c["tool"])
+    by_reference = declared_tools(state).get(name) == tool and not redefined
+    return {
+        "type": "tool_addition",
+        "tool": reference_to(name) if by_reference else {"type": "tool_definition", "definition": tool},
+    }
+
+
+def removal(name: str) -> JSON:
+    return {"type": "tool_removal", "tool": reference_to(name)}
+
+
+def without_thinking(entry: Entry, *also: str) -> Entry:
+    blocks = blocks_of(entry.message)
+    kept = [block for block in blocks if block["type"] not in (*THINKING_TYPES, *also)]
+    if len(kept) == len(blocks):
+        return entry
+    return Entry(
+        entry.message | {"content": kept or [{"type": "text", "text": "(no answer)"}]}, entry.checked
+    )
+
+
+def is_summary(message: JSON) -> bool:
+    return any(block["type"] == "compaction" and block.get("signature") for block in blocks_of(message)[:1])
+
+
+def find_cut(messages: Sequence[JSON], keep_turns: int) -> int:
+    """How many messages to summarise so that the last replies stay, with whole tool rounds on both sides."""
+    roles = [message["role"] for message in messages]
+    replies = [i for i, role in enumerate(roles) if role == "assistant" and i and roles[i - 1] != "assistant"]
+    replies += [1] if roles[:2] == ["assistant", "assistant"] else []
+    if keep_turns > len(replies):
+        return 0
+    cut = sorted(replies)[-keep_turns] if keep_turns else len(messages)
+    prompt = cut - 1
+    while prompt > 0 and roles[prompt] == "system":
+        prompt -= 1
+    if keep_turns and not open_calls(messages[:prompt], _CALLS):
+        cut = prompt  # a new user message stays with its reply
+    while cut > 0 and not _is_seam(messages, cut):
+        cut -= 1
+    return 0 if cut == 1 and is_summary(messages[0]) else cut
+
+
+def _is_seam(messages: Sequence[JSON], cut: int) -> bool:
+    speakers = [message["role"] for message in messages[:cut] if message["role"] != "system"]
+    # What is sent next begins with a user message.
+    following = messages[cut]["role"] if cut < len(messages) else "user"
+    return following not in ("system", *speakers[-1:]) and not open_calls(messages[:cut], _CALLS)

@@ -1,0 +1,110 @@
+"""The only two ways in which a history is ever rewritten: compaction and redaction."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from prefixkeep.conversation import history
+from prefixkeep.conversation.state import Entry, Pending, Setup, State
+from prefixkeep.rules.canonical import JSON
+
+# Replacing a part of these would break the request, and they hold nothing of the user's.
+_STRUCTURAL = (
+    "type",
+    "role",
+    "id",
+    "tool_use_id",
+    "signature",
+    "clear_at",
+    "encrypted_content",
+    "encrypted_index",
+)
+
+
+def own_summary(text: str) -> JSON:
+    return {"role": "user", "content": f"Summary of the conversation so far:\n\n{text}"}
+
+
+def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) -> State:
+    """`summary` in place of the first messages. What they had put in force is queued to be said again."""
+    tail = state.entries[cut:]
+    if not keeps_thinking:
+        # With its bound thinking gone, the tail is free to lose what refers to the summarised part too.
+        strip_all = not history.is_summary(summary)
+        tail = tuple(
+            history.without_thinking(entry, "mcp_tool_listing") if entry.checked or strip_all else entry
+            for entry in tail
+            if entry.message["role"] != "system"
+        )
+    new = replace(state, entries=(Entry(summary), *tail))
+    pending = state.head.pending
+
+    # All are said again, in order, so that an old instruction does not override a newer one.
+    said = history.instructions(state.messages)
+    restated = said if said != history.instructions(new.messages) else []
+    restated = list(dict.fromkeys(reversed([*restated, *pending.instructions])))[::-1]
+
+    wanted = history.offered_tools(state, [*history.tool_changes(state.messages), *pending.tool_changes])
+    carried = list(history.tool_changes(new.messages))
+    offered = history.offered_tools(new, carried)
+    changes = [history.removal(name) for name in offered if name not in wanted]
+    changes += [
+        history.addition(new, tool, carried) for name, tool in wanted.items() if offered.get(name) != tool
+    ]
+
+    effort = state.head.effort or history.last_effort(state.messages)
+    pending = replace(pending, instructions=tuple(restated), tool_changes=tuple(changes))
+    return replace(new, head=replace(state.head, pending=pending, effort=effort))
+
+
+def redacted(state: State, secret: str, replacement: str) -> tuple[State, int]:
+    """Also gives how often the secret was found."""
+    found = 0
+
+    def clean(value: Any, is_content: bool = False) -> Any:
+        nonlocal found
+        if isinstance(value, str):
+            found += value.count(secret)
+            return value.replace(secret, replacement)
+        if isinstance(value, list | tuple):
+            return type(value)(clean(item, is_content) for item in value)
+        if not isinstance(value, dict):
+            return value
+        if is_content:
+            return {clean(key): clean(item, True) for key, item in value.items()}
+        opaque = (
+            (*_STRUCTURAL, "data") if value.get("type") in ("base64", "redacted_thinking") else _STRUCTURAL
+        )
+        return {key: item if key in opaque else clean(item, key == "input") for key, item in value.items()}
+
+    setup = Setup(clean(state.setup.system), clean(state.setup.tools))
+    late_tools = clean(state.head.late_tools)
+    entries = []
+    for entry in state.entries:
+        cleaned = Entry(clean(entry.message), entry.checked)
+        entries.append(_without_opaque(cleaned) if found else entry)
+    pending = Pending(*(clean(getattr(state.head.pending, name)) for name in Pending.__struct_fields__))
+    head = replace(state.head, params=clean(state.head.params), pending=pending, late_tools=late_tools)
+    new = replace(state, setup=setup, head=head, entries=tuple(entries))
+
+    blocks = history.blocks_of(entries[0].message) if entries else []
+    if (
+        blocks
+        and history.is_summary(entries[0].message)
+        and blocks[0] != history.blocks_of(state.messages[0])[0]
+    ):
+        # Its signature no longer covers it, so it becomes a summary of our own.
+        rest = [Entry(entries[0].message | {"content": blocks[1:]})] if blocks[1:] else []
+        first = Entry(entries[0].message | {"content": blocks[:1]})
+        new = replace(new, entries=(first, *rest, *entries[1:]))
+        new = compacted(new, own_summary(blocks[0]["content"]), 1, keeps_thinking=False)
+    return new, found
+
+
+def _without_opaque(entry: Entry) -> Entry:
+    """Later thinking may repeat the secret where we cannot see it, and so may a threshold summary."""
+    entry = history.without_thinking(entry)
+    for block in history.blocks_of(entry.message):
+        if block["type"] == "compaction" and not block.get("signature"):
+            block.pop("encrypted_content", None)
+    return entry

@@ -1,0 +1,213 @@
+"""SDK middleware that judges each request before it leaves."""
+
+import logging
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import anthropic
+import httpx2
+import msgspec
+
+from prefixkeep.audit.auditor import Auditor
+from prefixkeep.audit.config import check_rules
+from prefixkeep.audit.results import Finding, Report
+from prefixkeep.audit.settings import Settings
+from prefixkeep.captures.compression import decompress_body
+from prefixkeep.captures.writer import CaptureWriter
+from prefixkeep.report.redact import finding_without_content
+from prefixkeep.report.text_view import diagnostic
+from prefixkeep.wire.betas import split_betas
+from prefixkeep.wire.calls import Call, Interpreter, Unchecked, now
+from prefixkeep.wire.exchange import Exchange, Kind, account_label
+from prefixkeep.wire.framing import read_response
+from prefixkeep.wire.request import MAX_REQUEST_BYTES
+from prefixkeep.wire.routes import batch_of_results, find_route
+
+log = logging.getLogger("prefixkeep")
+_REMEMBERED_REQUESTS = 1000
+_LEVELS = {"error": logging.ERROR, "warning": logging.WARNING, "note": logging.INFO}
+_NEVER_THE_CALLER = tuple(os.path.dirname(file) + os.sep for file in (__file__, anthropic.__file__))
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+class PrefixEditError(Exception):
+    """A request was held back because it would invalidate thinking."""
+
+    def __init__(self, message: str, findings: list[Finding]) -> None:
+        super().__init__(message)
+        self.findings = findings
+
+
+class _Outgoing(msgspec.Struct):
+    call: Call
+    betas: frozenset[str]
+    exchange: Exchange | None = None
+
+
+class Guard(anthropic.Middleware):
+    """Logs each finding to the `prefixkeep` logger. Put it last, so that it sees what is really sent."""
+
+    def __init__(
+        self,
+        *,
+        raise_on_edit: bool = False,
+        record: str | os.PathLike[str] | None = None,
+        strict: bool = False,
+        ignore: Iterable[str] = (),
+        content: bool = True,
+    ) -> None:
+        settings = Settings(strict, frozenset(ignore), keep=_REMEMBERED_REQUESTS)
+        check_rules(settings.ignore)
+        self._raises, self._content, self._fails_on = raise_on_edit, content, Report(strict).fails_on
+        self._auditor = Auditor(settings, on_finding=self._log)
+        self._interpreter = Interpreter(self._auditor.parser, "")
+        self._writer = CaptureWriter(record, append=True) if record else None
+        self._lock = threading.RLock()
+
+    def report(self) -> Report:
+        with self._lock:
+            return self._auditor.report()
+
+    def close(self) -> None:
+        """Closes the capture. Each line is complete as soon as it is written, so this is optional."""
+        if self._writer:
+            self._writer.close()
+
+    def handle(self, request: anthropic.APIRequest, call_next: Any) -> Any:
+        outgoing = self._before(request)
+        response = call_next(request)
+        self._watch(outgoing, response.http_response)
+        return response
+
+    async def handle_async(self, request: anthropic.APIRequest, call_next: Any) -> Any:
+        outgoing = self._before(request)
+        response = await call_next(request)
+        self._watch(outgoing, response.http_response)
+        return response
+
+    @contextmanager
+    def _contained(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except Exception as error:
+            self._auditor.tally.skip(Unchecked.MISSED)
+            log.warning("prefixkeep's guard could not check a request: %s", type(error).__name__)
+
+    def _before(self, request: anthropic.APIRequest) -> _Outgoing | None:
+        outgoing, findings = None, []
+        with self._contained():
+            route = find_route(request.path) if request.method.upper() == "POST" else None
+            if route is None and not batch_of_results(request.path):
+                return None
+            headers = {
+                name.lower(): value for name, value in request.headers.items() if isinstance(value, str)
+            }
+            account = account_label(headers.get("x-api-key"), headers.get("authorization"))
+            body = msgspec.json.encode(request.json) if route else b""
+            call = Call(body, url=request.path, time=now(), account=account)
+            outgoing = _Outgoing(call, split_betas([headers.get("anthropic-beta", "")]))
+            if route and route.kind is not Kind.BATCH:
+                for item in self._interpreter.feed(call):
+                    if isinstance(item, Exchange):
+                        outgoing.exchange, findings = item, self._auditor.preview(item)
+        if outgoing and self._raises and (failing := list(filter(self._fails_on, findings))):
+            self._after(outgoing, None, b"")
+            raise PrefixEditError("\n\n".join(map(self._describe, failing)), failing)
+        return outgoing
+
+    def _watch(self, outgoing: _Outgoing | None, response: httpx2.Response) -> None:
+        if outgoing is None:
+            return
+        with self._contained():
+            if response.is_closed:
+                self._after(outgoing, response.status_code, response.content)
+            else:
+                encoding = response.headers.get("content-encoding", "")
+                response.stream = _Tee(
+                    response.stream, lambda body: self._after(outgoing, response.status_code, body, encoding)
+                )
+
+    def _after(self, outgoing: _Outgoing, status: int | None, body: bytes, encoding: str = "") -> None:
+        call, exchange = outgoing.call, outgoing.exchange
+        with self._contained():
+            call.status, call.response = (
+                status,
+                read_response(decompress_body(body, MAX_REQUEST_BYTES, encoding)),
+            )
+            if exchange:
+                exchange.status, exchange.response = (
+                    status,
+                    call.response if isinstance(call.response, dict) else None,
+                )
+            for item in [exchange] if exchange else self._interpreter.feed(call):
+                if isinstance(item, Exchange):
+                    self._auditor.observe(item)
+        with self._contained():
+            if self._writer:
+                self._writer.write(call, outgoing.betas)
+
+    def _log(self, finding: Finding) -> None:
+        if not (self._raises and self._fails_on(finding)) or finding.rule in (
+            "unexplained-mismatch",
+            "error-hidden",
+        ):
+            log.log(_LEVELS[finding.severity], "%s", self._describe(finding))
+
+    def _describe(self, finding: Finding) -> str:
+        return f"{_caller()}: {diagnostic(finding if self._content else finding_without_content(finding))}"
+
+
+def _caller() -> str:
+    """The nearest frame of the user's own code, or failing that of the library that called the SDK."""
+    frame: FrameType | None = sys._getframe()
+    places = []
+    while frame:
+        if not frame.f_code.co_filename.startswith((*_NEVER_THE_CALLER, "<frozen")):
+            places.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+        frame = frame.f_back
+    return next((place for place in places if not place.startswith(_LIBRARIES)), places[0] if places else "?")
+
+
+class _Tee(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    """Passes a response's bytes on as they come, and hands over a copy at the end."""
+
+    def __init__(self, source: Any, done: Callable[[bytes], None]) -> None:
+        self._source = source
+        self._done: Callable[[bytes], None] | None = done
+        self._copy = bytearray()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)  # httpx2 reads `elapsed` from here
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._source:
+            yield self._kept(chunk)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._source:
+            yield self._kept(chunk)
+
+    def close(self) -> None:
+        self._finish()
+        self._source.close()
+
+    async def aclose(self) -> None:
+        self._finish()
+        await self._source.aclose()
+
+    def _kept(self, chunk: bytes) -> bytes:
+        if len(self._copy) <= MAX_REQUEST_BYTES:
+            self._copy += chunk
+        return chunk
+
+    def _finish(self) -> None:
+        done, self._done = self._done, None
+        if done:
+            done(bytes(self._copy))

@@ -1,0 +1,96 @@
+"""The `prefixkeep` fixture. pytest loads this on every run, so its imports wait until it is used."""
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from prefixkeep.emulator.server import Emulator
+
+_WATCHED: "pytest.StashKey[tuple[Emulator, set[str]]]" = pytest.StashKey()
+
+
+class InconclusiveWarning(UserWarning):
+    """The test replayed no thinking block, so it shows nothing about edits."""
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "prefixkeep(expect=RULE, old_account=False, ...): findings that the test must cause, and the "
+        "emulator's options",
+    )
+
+
+@pytest.fixture
+def prefixkeep(
+    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator["Emulator"]:
+    """An emulator of this test's own, which Claude clients reach by default. The test fails on an edit."""
+    from prefixkeep.audit.config import ConfigError, check_rules, find_config, to_settings
+    from prefixkeep.emulator.server import Emulator
+
+    options = {"record": tmp_path_factory.mktemp("prefixkeep") / "capture.jsonl"}
+    for marker in reversed(list(request.node.iter_markers("prefixkeep"))):
+        options |= marker.kwargs | ({"expect": marker.args} if marker.args else {})
+    expected, ignored = (_names(options.pop(name, ())) for name in ("expect", "ignore"))
+    try:
+        check_rules(expected)
+        config = find_config(request.config.rootpath)
+        config.ignore = [rule for rule in (*config.ignore, *ignored) if rule not in expected]
+        config.strict = bool(options.pop("strict", config.strict))
+        settings = to_settings(config, grid=True)
+    except ConfigError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    with Emulator(settings=settings, **options) as emulator:  # type: ignore[arg-type]
+        for name, value in emulator.environment().items():
+            if value is None:
+                monkeypatch.delenv(name, raising=False)
+            else:
+                monkeypatch.setenv(name, value)
+        request.node.stash[_WATCHED] = (emulator, expected)
+        yield emulator
+        del request.node.stash[_WATCHED]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    # Judged here and not in the fixture's teardown, so that it counts as the test's failure.
+    try:
+        yield
+    except Exception as error:
+        if complaint := _complaint(item):
+            error.add_note(complaint)
+        raise
+    if complaint := _complaint(item):
+        pytest.fail(complaint, pytrace=False)
+    if (
+        _WATCHED in item.stash
+        and item.stash[_WATCHED][0].report().exit_code == 3
+        and not item.stash[_WATCHED][1]
+    ):
+        item.warn(
+            InconclusiveWarning("prefixkeep: inconclusive, since no replayed thinking block could be checked")
+        )
+
+
+def _complaint(item: pytest.Item) -> str | None:
+    if _WATCHED not in item.stash:
+        return None
+    from prefixkeep.report import render
+
+    emulator, expected = item.stash[_WATCHED]
+    report = emulator.report()
+    if missing := expected - {finding.rule for finding in report.findings}:
+        return (
+            f"prefixkeep: expected {', '.join(sorted(missing))}, which did not "
+            f"occur\n\n{render(report, 'text')}"
+        )
+    if any(report.fails_on(finding) and finding.rule not in expected for finding in report.findings):
+        return render(report, "text")
+    return None
+
+
+def _names(value: object) -> set[str]:
+    return {value} if isinstance(value, str) else set(value)  # type: ignore[call-overload]
