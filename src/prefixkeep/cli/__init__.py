@@ -1,0 +1,26 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import io
+import sys
+
+import click
+
+from prefixkeep.cli.audit import audit, explain
+from prefixkeep.cli.live import check_gateway, probe, proxy
+from prefixkeep.cli.run import demo, run, serve
+
+
+@click.group(
+    commands=[run, demo, serve, audit, explain, proxy, check_gateway, probe],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=(
+        "Exit codes: 0 pass, 1 fail, 2 wrong usage or unreadable input, 3 inconclusive, 4 the program "
+        "itself failed."
+    ),
+)
+@click.version_option(package_name="prefixkeep")
+def main() -> None:
+    """Find the edits that invalidate Claude's preserved thinking."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")

@@ -1,0 +1,80 @@
+"""`audit` and `explain`."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from prefixkeep.cli import options
+from prefixkeep.cli.common import explained, finish, show, take_reporting
+
+_PROGRESS_FROM_BYTES = 5 * 2**20
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
+@options.reporting
+@click.option(
+    "--as-model", metavar="MODEL", help="Judge the traffic as if this model had made and read all of it."
+)
+@click.option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(0),
+    default=1,
+    show_default=True,
+    help="Files to audit at once; 0 is one a core.",
+)
+def audit(paths: tuple[str, ...], jobs: int, **given: Any) -> None:
+    """Report the edits in recorded traffic: files, folders, or - for standard input."""
+    import gc
+
+    from prefixkeep.audit.files import audit_files, find_inputs, size_of
+
+    reporting = take_reporting(given)
+    inputs = find_inputs(paths)
+    target = os.path.realpath(reporting.output) if reporting.output else None
+    if any(item.named and os.path.realpath(item.path) == target for item in inputs):
+        raise click.UsageError("--output would overwrite one of the inputs")
+    gc.set_threshold(100_000)  # an audit builds many lasting objects and no cycles
+    with _progress_bar(sum(map(size_of, inputs))) as advance, explained():
+        report = audit_files(inputs, reporting.settings, jobs or os.cpu_count() or 1, advance)
+    finish(report, reporting)
+
+
+@contextmanager
+def _progress_bar(total: int) -> Iterator[Callable[[int], None] | None]:
+    if total < _PROGRESS_FROM_BYTES or not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task("Auditing", total=total)
+        yield lambda done: progress.advance(task, done)
+
+
+@click.command()
+@click.argument("rule", required=False)
+def explain(rule: str | None) -> None:
+    """Say what a rule means and how to fix it, or list the rules."""
+    from textwrap import fill
+
+    from prefixkeep.audit.catalog import RULES
+    from prefixkeep.audit.config import ConfigError, check_rules
+
+    if rule is None:
+        show("".join(f"{each.severity:8} {each.name:23} {each.title}\n" for each in RULES.values()))
+        return
+    with explained(ConfigError):
+        check_rules([rule])
+    entry = RULES[rule]
+    parts = [click.style(f"{entry.severity}[{entry.name}]: {entry.title}", bold=True)]
+    parts += [fill(text, 100, break_on_hyphens=False) for text in (entry.meaning, f"Fix: {entry.fix}.")]
+    if entry.usual_causes:
+        parts.append("\n  - ".join(["Usual causes:", *entry.usual_causes]))
+    show("\n\n".join(parts) + "\n")

@@ -1,0 +1,117 @@
+"""The options that several commands share."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import click
+
+from prefixkeep.report import FORMATS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Url(click.types.StringParamType):
+    name = "url"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            parts = urlsplit(value)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            self.fail("should begin with http:// or https:// and name a host", param, ctx)
+        if "@" in parts.netloc or parts.query or parts.fragment:
+            self.fail("should be a base URL, without a user, a password or a query", param, ctx)
+        return str(value)
+
+
+class NewFile(click.Path):
+    """Checked before the work begins, so that no result is lost to a typing mistake."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, writable=True, readable=False)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not os.path.isdir(folder := os.path.dirname(value) or "."):
+            self.fail(f"the folder {folder!r} does not exist", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+PORT = click.IntRange(0, 65535)
+host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+record = click.option(
+    "--record", type=NewFile(), help="Write the traffic to this capture; .zst compresses it."
+)
+output = together(
+    click.option(
+        "--format", "format_name", type=click.Choice(FORMATS), help="The report's format.  [default: text]"
+    ),
+    click.option("--output", "-o", type=NewFile(), help="Write the report to this file."),
+)
+judging = together(
+    click.option(
+        "--strict/--no-strict", default=None, help="Fail on warnings, and count assumed-harmless differences."
+    ),
+    click.option(
+        "--ignore", multiple=True, metavar="RULE", help="Accept the findings of this rule. Repeatable."
+    ),
+    click.option(
+        "--models", type=click.Path(exists=True, dir_okay=False), help="A TOML file of further models."
+    ),
+)
+reporting = together(
+    output,
+    judging,
+    click.option(
+        "--no-content", is_flag=True, default=None, help="Leave conversation text out of the report."
+    ),
+)
+emulating = together(
+    click.option("--old-account", is_flag=True, help="Play an account from before 2026-08-31."),
+    click.option(
+        "--keep-going", is_flag=True, help="Let mismatches through, so that one run shows every edit."
+    ),
+    click.option(
+        "--script",
+        type=click.Path(exists=True, dir_okay=False),
+        help="A JSON or YAML file of replies and faults.",
+    ),
+    click.option("--seed", type=int, help="Make the replies repeatable."),
+    click.option(
+        "--tool-rounds",
+        type=click.IntRange(0),
+        default=2,
+        show_default=True,
+        help="Tool calls after each user message.",
+    ),
+    click.option("--multi-block", is_flag=True, help="Reply with several thinking, text and tool blocks."),
+    click.option(
+        "--token-scale",
+        type=click.FloatRange(0.001, 1e6),
+        default=1,
+        metavar="N",
+        help="Multiply the input token counts.",
+    ),
+    click.option(
+        "--link",
+        "linked_keys",
+        multiple=True,
+        metavar="KEY,KEY",
+        help="Treat these test keys as linked accounts.",
+    ),
+    click.option(
+        "--fetch-from", multiple=True, metavar="HOST", help="Fetch image and document URLs from this host."
+    ),
+)

@@ -1,0 +1,1 @@
+"""Doors that talk to real endpoints: the proxy, the gateway test and the probe."""

@@ -1,0 +1,58 @@
+"""A small Messages client for the gateway test and the probe. It follows no redirect and never retries."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+import urllib3
+
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.wire.errors import error_message
+from prefixkeep.wire.framing import read_response
+
+
+class EndpointError(Exception):
+    pass
+
+
+class Result(NamedTuple):
+    status: int
+    body: JSON
+
+    @property
+    def content(self) -> list[JSON]:
+        content = self.body.get("content")
+        return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+
+    @property
+    def error(self) -> str:
+        return error_message(self.body) if self.status != 200 or self.body.get("type") == "error" else ""
+
+
+class Endpoint:
+    def __init__(self, url: str, credentials: dict[str, str], timeout: float) -> None:
+        self.url = url.rstrip("/").removesuffix("/messages").removesuffix("/v1")
+        self._credentials = credentials
+        self._pool = urllib3.PoolManager(retries=False, timeout=timeout)
+
+    def post(self, body: JSON, betas: Iterable[str] = (), *, count: bool = False) -> Result:
+        headers = {"content-type": "application/json", "anthropic-version": "2023-06-01", **self._credentials}
+        if names := ",".join(sorted(betas)):
+            headers["anthropic-beta"] = names
+        url = f"{self.url}/v1/messages{'/count_tokens' if count else ''}"
+        try:
+            response = self._pool.request(
+                "POST", url, body=msgspec.json.encode(body), headers=headers, redirect=False
+            )
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            raise EndpointError(f"no answer from {url} ({type(error).__name__})") from None
+        data = response.data
+        if response.status != 200:  # some endpoints quote the key that they refuse
+            for secret in self._credentials.values():
+                data = (
+                    data.replace(secret.removeprefix("Bearer ").encode(), b"[key]")
+                    if len(secret) > 7
+                    else data
+                )
+        answer = read_response(data)
+        return Result(response.status, answer if isinstance(answer, dict) else {})
