@@ -219,7 +219,7 @@ class Auditor:
                 self._conversations.put(summary_id(str(signature)), conversation)
                 return None
             reply = self._bind(exchange, judgement.setting, content, model, conversation, Basis.RESPONSE)
-        except (Malformed, KeyError, AttributeError):  # a reply that is no message binds nothing
+        except Malformed:  # a reply that is no message binds nothing
             return None
         if response.get("stop_reason", True):
             self._origins.index(reply, exchange.request.weight)

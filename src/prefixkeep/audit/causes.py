@@ -1,11 +1,16 @@
 """From a judgement to its first causes: one for each independent edit, none for what follows from it."""
 
+from collections import Counter
+
 from msgspec import Struct
 
 from prefixkeep.audit.edits import Edit, find_edits
 from prefixkeep.audit.origins import Origin, Origins
 from prefixkeep.rules.binding import Basis
 from prefixkeep.rules.judge import Flaw, Judgement, Part, Verdict, changed_url
+
+_PLACES_PER_RULE = 5
+_ROOT_RULES = ("history-summarized", "history-trimmed", "foreign-block")
 
 
 class Cause(Struct):
@@ -135,17 +140,19 @@ def _message_causes(judgement: Judgement, verdicts: list[Verdict], origins: Orig
     """Explains the first and the last block. Explaining each would cost the square of the history."""
     if not verdicts:
         return []
-    transcript = judgement.transcript
-    causes: list[Cause] = []
-    for verdict in [verdicts[0], verdicts[-1]][: len(verdicts)]:
-        if origin := _origin(verdict, origins):
-            others = origins.answering.get(transcript.links[verdict.slot.message].turn_start) or []
-            opens_another = bool(others) and all(
-                r.conversation is not origin.reply.conversation for r in others
-            )
-            for edit in find_edits(origin, transcript, verdict.slot, opens_another):
-                if not causes or not _follows_from(edit, causes):
-                    causes.append(Cause(edit.rule, edit.path, [], Part.MESSAGES, origin, edit))
+    early, late = (_explain(judgement, verdict, origins) for verdict in (verdicts[0], verdicts[-1]))
+    # The later block sees more: what is gone for the first may have moved behind it. But only the first
+    # shows that a summary or another conversation is at the root.
+    early = [
+        cause
+        for cause in early
+        if cause.rule in _ROOT_RULES
+        or not any(_overlap(cause, other) and other.rule != cause.rule for other in late)
+    ]
+    foreign = any(cause.rule == "foreign-block" for cause in early)
+    causes = early + [
+        cause for cause in late if not (foreign or any(_overlap(cause, other) for other in early))
+    ]
     shared = _cause("message-changed", "messages", verdicts, origins, Part.MESSAGES)
     if not causes:
         shared.detail = (
@@ -157,14 +164,24 @@ def _message_causes(judgement: Judgement, verdicts: list[Verdict], origins: Orig
     return causes
 
 
-def _follows_from(edit: Edit, causes: list[Cause]) -> bool:
-    """Seen from a later block, a summary or a foreign turn looks like a different edit."""
-    for cause in causes:
-        if (cause.rule, cause.path) == (edit.rule, edit.path) or cause.rule == "foreign-block":
-            return True
-        if cause.rule.startswith("history-") and cause.edit and cause.path == edit.path:
-            return True
-    return False
+def _explain(judgement: Judgement, verdict: Verdict, origins: Origins) -> list[Cause]:
+    origin, transcript = _origin(verdict, origins), judgement.transcript
+    if origin is None:
+        return []
+    others = origins.answering.get(transcript.links[verdict.slot.message].turn_start) or []
+    opens_another = bool(others) and all(r.conversation is not origin.reply.conversation for r in others)
+    edits = find_edits(origin, transcript, verdict.slot, opens_another)
+    counts: Counter[str] = Counter()
+    causes = []
+    for edit in edits:
+        counts[edit.rule] += 1
+        if counts[edit.rule] <= _PLACES_PER_RULE:
+            causes.append(Cause(edit.rule, edit.path, [], Part.MESSAGES, origin, edit))
+    return causes
+
+
+def _overlap(one: Cause, other: Cause) -> bool:
+    return bool(one.edit and other.edit and not one.edit.touched.isdisjoint(other.edit.touched))
 
 
 def _chain_causes(judgement: Judgement, verdicts: list[Verdict], origins: Origins) -> list[Cause]:

@@ -39,6 +39,10 @@ class Edit(Struct):
     new: list[Unit]
     hoisted: bool = False  # into the top-level system prompt
 
+    @property
+    def touched(self) -> set[bytes]:
+        return {unit.block.digest for unit in (*self.old, *self.new)}
+
 
 def find_edits(origin: Origin, transcript: Transcript, slot: Slot, opens_another: bool = False) -> list[Edit]:
     """`opens_another`: what stands before the block now was seen as another conversation."""

@@ -1,6 +1,7 @@
 """Auditing recordings, which lose responses, scrub signatures and begin in mid-conversation."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -9,7 +10,7 @@ from prefixkeep.audit.ledger import Ledger
 from prefixkeep.audit.origins import Conversation, Origins, Reply, shares_content
 from prefixkeep.audit.settings import Settings
 from prefixkeep.rules.binding import Basis, Binding, BoundReply, Chain, Setting, bind
-from prefixkeep.rules.canonical import JSON, as_blocks
+from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.judge import Judgement, Reader, State, judge
 from prefixkeep.rules.memo import Memo
@@ -193,7 +194,8 @@ class RecordingAuditor(Auditor):
             ),
         )
         content = _with_signatures(lead.exchange.content, turn) or as_blocks(turn.message.data["content"])
-        self._bind(exchange, lead.setting, content, lead.model, lead.conversation, Basis.EARLIER_REQUEST)
+        with suppress(Malformed):  # the recorded reply is damaged, so its blocks stay unknown
+            self._bind(exchange, lead.setting, content, lead.model, lead.conversation, Basis.EARLIER_REQUEST)
 
     def _infer_from_appearance(self, exchange: Exchange, judgement: Judgement, unknown: set[Slot]) -> None:
         """We cannot know that these blocks are valid now, but we can know when that stops being possible."""

@@ -56,7 +56,8 @@ class BaseConversation:
     ) -> Self:
         """Adopts a history. Give the `system` and `tools` of its last successful request."""
         chat = cls.__new__(cls)
-        chat._create(client, detached(messages), model, system, tools, store, id, params)
+        adopted = detached([each.to_param() if hasattr(each, "to_param") else each for each in messages])
+        chat._create(client, adopted, model, system, tools, store, id, params)
         return chat
 
     @classmethod

@@ -76,8 +76,8 @@ def detached(value: Any) -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    if hasattr(value, "to_param"):
-        return value.to_param()
+    if hasattr(value, "model_fields_set") and hasattr(value, "to_dict"):  # one of the SDK's models
+        return value.to_dict(mode="json", warnings=False)
     if hasattr(value, "to_dict"):
         return value.to_dict()
     if isinstance(value, Mapping):

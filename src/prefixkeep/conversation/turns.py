@@ -71,8 +71,7 @@ class Turn:
         return True
 
     def accept(self, message: Any) -> None:
-        reply = message.to_dict(mode="json", warnings=False)
-        reply["content"] = detached(message.to_param()["content"])
+        reply = detached(message)
         if entries := known_transformations(reply):
             blocks = self._thinking_sent()
             for entry in entries:

@@ -6,33 +6,38 @@ from typing import Any
 
 from rstr.xeger import Xeger
 
-_TRIES = 60
-_MAX_STEPS = 20_000
+_TRIES = 12
+_MAX_STEPS = 50_000
 _PROPERTIES = {r"\p{L}": r"\w", r"\p{N}": r"\d", r"\p{Lu}": "A", r"\p{Ll}": "a"}  # Python has no \p
 
 
 class _Bounded(Xeger):
-    """Nested repeats multiply, so the work on one pattern has a limit."""
+    """Makes `spare` repeats beyond those that are required, and gives up on a pattern that explodes."""
 
+    spare = 0
     steps = 0
 
-    def _handle_state(self, state: Any) -> Any:
-        self.steps += 1
+    def _handle_repeat(self, start_range: int, end_range: int, value: Any) -> str:
+        extra = min(self.spare, end_range - start_range)
+        self.spare -= extra
+        self.steps += start_range + extra
         if self.steps > _MAX_STEPS:
             raise OverflowError
-        return super()._handle_state(state)
+        return "".join(self._handle_state(state) for _ in range(start_range + extra) for state in value)
 
 
 def matching(pattern: str, shortest: int, longest: int, random: Random) -> str | None:
     """None for a pattern that Python cannot read, or for which nothing of that length turns up."""
     for unicode_class, stand_in in _PROPERTIES.items():
         pattern = pattern.replace(unicode_class, stand_in)
-    maker = _Bounded(random)
+    maker, spare = _Bounded(random), random.randint(2, 6)
     try:
         for _ in range(_TRIES):
-            text: str = maker.xeger(pattern)
+            maker.spare = spare
+            text = maker.xeger(pattern)
             if shortest <= len(text) <= longest:
                 return text
+            spare = max(spare + (shortest if len(text) < shortest else longest) - len(text), 0)
     except (re.error, OverflowError, KeyError, ValueError, IndexError):
         pass
     return None

@@ -119,7 +119,7 @@ class _Sampler:
         missing = min(schema.get("minProperties", 0), _MAX_VALUES) - len(names)
         names += (spare + [f"key{number}" for number in range(missing)])[: max(missing, 0)]
         other = schema.get("additionalProperties")
-        return {name: self.value(properties.get(name, other), depth + 1) for name in names}
+        return {str(name): self.value(properties.get(name, other), depth + 1) for name in names}
 
     def _array(self, schema: JSON, depth: int) -> list[Any]:
         items, fixed = schema.get("items"), schema.get("prefixItems", [])

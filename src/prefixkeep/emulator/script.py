@@ -57,14 +57,14 @@ class Script:
             self.add(*source)
 
     def add(self, *steps: Step | JSON) -> None:
-        self.steps += _checked({"replies": msgspec.to_builtins(steps)}).replies
+        self.steps += _checked({"replies": steps}).replies
 
     def next(self, prompt: str, request: Callable[[], JSON]) -> Step | None:
         for index, step in enumerate(self.steps):
             if step.when is None or step.when in prompt:
                 return self.steps.pop(index)
         chosen = self.function(request()) if self.function else None
-        return _checked({"replies": [msgspec.to_builtins(chosen)]}).replies[0] if chosen else None
+        return _checked({"replies": [chosen]}).replies[0] if chosen else None
 
     def _load(self, path: Path) -> None:
         from prefixkeep.captures.safe_yaml import load_documents
@@ -83,9 +83,11 @@ class Script:
 
 def _checked(document: Any) -> _ScriptFile:
     try:
-        script = msgspec.convert(document, _ScriptFile)
+        script = msgspec.json.decode(msgspec.json.encode(document), type=_ScriptFile)
     except msgspec.ValidationError as error:
         raise ScriptError(str(malformed(error))) from None
+    except TypeError as error:
+        raise ScriptError(f"a script holds only JSON values: {error}") from None
     for index, step in enumerate(script.replies):
         try:
             read_message({"role": "assistant", "content": step.content or []})

@@ -148,7 +148,8 @@ def read_tools(value: Any) -> Tools:
     by_name: dict[str, JSON] = {}
     for index, tool in enumerate(declared):
         try:
-            by_name[tool_name(tool)] = canonical_tool(tool)
+            name = tool_name(tool)
+            by_name[name] = canonical_tool(tool)
         except Malformed as error:
             raise error.under(f"tools.{index}") from None
     deferred = {name: digest(encode(tool)) for name, tool in by_name.items() if is_deferred(tool)}

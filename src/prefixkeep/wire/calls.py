@@ -93,14 +93,18 @@ class Interpreter:
         if _answers_other_api(call):
             if named:
                 yield Unchecked.OTHER_API
-        elif not named and isinstance(data, bytes) and b'"inferenceConfig"' in data:
-            if not model:
+        elif body.inference_config is not None or body.additional_fields is not None:
+            if named or not model:
                 yield Unchecked.CONVERSE
         elif (
             named
+            or not model
             or body.anthropic_version
             or response.get("type") == "message"
             or (route and not route.model)
+            or any(
+                b'"signature"' in bytes(message) for message in body.messages
+            )  # a gateway's own name for it
         ):
             yield self._exchange(call, body, route, model)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from prefixkeep.rules.canonical import JSON, MAX_NESTING, Malformed
 from prefixkeep.rules.content import Message, System, Tools, read_message, read_system, read_tools
@@ -46,6 +46,9 @@ class Body(Struct):
     resumption: Any = None
     anthropic_beta: list[str] | None = None
     anthropic_version: str | None = None
+    # These two give a Bedrock Converse request away when its URL was not recorded.
+    inference_config: Any = field(default=None, name="inferenceConfig")
+    additional_fields: Any = field(default=None, name="additionalModelRequestFields")
 
 
 class _FamiliarBody(Body, forbid_unknown_fields=True):
@@ -100,9 +103,9 @@ def malformed(error: msgspec.ValidationError, within: str = "") -> Malformed:
     """Words a msgspec error as the API would: `messages.0.role: Field required`."""
     problem, _, place = str(error).partition(" - at `$")
     steps = [within, *re.findall(r"[^.\[\]`]+", place)]
-    if field := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", problem, re.DOTALL):
-        steps.append(field[2])
-        problem = "Field required" if field[1] == "missing required" else "Extra inputs are not permitted"
+    if named := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", problem, re.DOTALL):
+        steps.append(named[2])
+        problem = "Field required" if named[1] == "missing required" else "Extra inputs are not permitted"
     return Malformed(".".join(step for step in steps if step), problem)
 
 

@@ -1,0 +1,53 @@
+import os
+import socket
+from contextlib import ExitStack
+
+import pytest
+
+from prefixkeep import Emulator
+
+# No test may reach a real endpoint, use a real key or send telemetry.
+for name in [
+    name for name in os.environ if name.startswith(("ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "OTEL_"))
+]:
+    del os.environ[name]
+os.environ |= {
+    "LANGSMITH_TRACING": "false",
+    "OTEL_SDK_DISABLED": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "NO_PROXY": "127.0.0.1,localhost",
+    "no_proxy": "127.0.0.1,localhost",
+}
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def emulate(cleanup, tmp_path_factory):
+    """Starts emulators that record their traffic."""
+
+    def start(**options):
+        record = tmp_path_factory.mktemp("emulator") / "capture.jsonl"
+        return cleanup.enter_context(Emulator(**{"seed": 1, "record": record} | options))
+
+    return start
+
+
+@pytest.fixture
+def emulator(emulate):
+    return emulate()
+
+
+@pytest.fixture
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return probe.getsockname()[1]
+
+    return find

@@ -1,0 +1,454 @@
+"""`Conversation` against the emulator."""
+
+import asyncio
+import json
+import random
+import threading
+
+import anthropic
+import httpx2
+import pytest
+from helpers import (
+    CLEAR_AT,
+    CONTROLS,
+    MODEL,
+    Chat,
+    agreed_report,
+    behavior,
+    lines,
+    rules,
+    sdk,
+    text,
+    tool,
+)
+
+from prefixkeep import AsyncConversation, ConflictError, Conversation, ConversationError
+
+TOOLS = [tool("weather"), tool("trains")]
+FAILURES = (anthropic.APIError, httpx2.HTTPError)
+
+
+def start(emulator, client=None, **options):
+    return Conversation(
+        client or sdk(emulator),
+        **{"model": MODEL, "system": "Plan.", "tools": TOOLS, "max_tokens": 999} | options,
+    )
+
+
+def results(reply):
+    blocks = reply.content[max((i for i, b in enumerate(reply.content) if b.type == "fallback"), default=0) :]
+    return [
+        {"type": "tool_result", "tool_use_id": b.id, "content": "Sunny."}
+        for b in blocks
+        if b.type == "tool_use"
+    ]
+
+
+def talk(chat, content="Go."):
+    """Returns the names of the tools that were called."""
+    names, reply = set(), chat.send(content)
+    while answers := results(reply):
+        names |= {block.name for block in reply.content if block.type == "tool_use"}
+        reply = chat.send(answers)
+    return names
+
+
+def last(emulator):
+    return lines(emulator.record)[-1]
+
+
+def assert_clean(emulator):
+    report = agreed_report(emulator)
+    assert (report["verdict"], rules(report), rules(report, "warning")) == ("pass", [], [])
+
+
+def test_nothing_passed_in_or_handed_back_can_change_the_history(emulator):
+    system, tools, blocks = [text("Plan.")], [tool("weather")], [text("Go.")]
+    chat = start(emulator, system=system, tools=tools, metadata={"user_id": "u"})
+    reply = chat.send(blocks)
+    answers = results(reply)
+    system[0]["text"] = tools[0]["description"] = blocks[0]["text"] = reply.content[1].text = "Changed."
+    reply.content[2].input["city"] = chat.messages[0]["content"][0]["text"] = "Changed."
+    talk(chat, answers)
+    request = last(emulator)["request"]
+    assert "Changed." not in json.dumps(request)
+    assert (request["thinking"], request["metadata"]) == (behavior("error"), {"user_id": "u"})
+    for frozen in ({"system": "X"}, {"tools": []}, {"extra_body": {"system": "X"}}):
+        with pytest.raises(ConversationError, match="frozen"):
+            chat.send("More.", **frozen)
+    assert_clean(emulator)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_unknown_blocks_go_back_as_they_came(emulator, streamed):
+    unknown = {"type": "future_block", "payload": {"a": None}}
+    emulator.script.add({"content": [unknown, {"type": "thinking"}, text("Hi.")]})
+    chat = start(emulator)
+    if streamed:
+        with chat.stream("Go.") as stream:
+            assert "".join(stream.text_stream) == "Hi."
+    else:
+        chat.send("Go.")
+    chat.send("More.")
+    assert (
+        last(emulator)["request"]["messages"][1]["content"]
+        == lines(emulator.record)[0]["response"]["content"]
+    )
+    assert_clean(emulator)
+
+
+def test_changes_wait_for_the_tool_result_and_betas_are_merged(emulator):
+    chat = start(emulator, sdk(emulator, default_headers={"anthropic-beta": "of-client"}), betas=["own"])
+    reply = chat.send("Go.")
+    chat.instruct("Use French.")
+    chat.remind("Be quick.")
+    chat.update_context("Branch: dev.")
+    chat.add_tool(tool("hotels"))
+    chat.remove_tool("weather")
+    chat.set_effort("low")
+    with pytest.raises(ConversationError, match="awaits a `tool_result`"):
+        chat.send("Too early.")
+    talk(chat, results(reply))
+    assert [block["type"] for block in chat.messages[2]["content"]] == ["tool_result", "text"]
+    assert [message["role"] for message in chat.messages[2:7]] == [
+        "user",
+        "system",
+        "system",
+        "system",
+        "assistant",
+    ]
+    assert talk(chat) == {"trains", "hotels"}
+    chat.send("Last.", extra_headers={"anthropic-beta": "of-call"})
+    assert {"own", "of-client", "of-call", CLEAR_AT, CONTROLS} < set(
+        last(emulator)["headers"]["anthropic-beta"].split(",")
+    )
+    assert_clean(emulator)
+
+
+def test_a_model_without_system_messages(emulator):
+    chat = start(emulator)
+    chat.instruct("Use French.")
+    chat.remove_tool("weather")
+    chat.set_effort("low")
+    talk(chat)
+    chat.switch_model("claude-sonnet-5")
+    with pytest.raises(ConversationError, match="needs system messages"):
+        chat.instruct("More.")
+    assert talk(chat) == {"trains"}
+    request = last(emulator)["request"]
+    assert (request["system"][-1]["text"], request["output_config"]) == ("Use French.", {"effort": "low"})
+    assert {drop.reason for drop in chat.drops} == {"model_binding_mismatch"}
+    chat.switch_model(MODEL)
+    talk(chat)
+    assert last(emulator)["response"]["input_transformations"] == []
+    assert len(chat.drops) == 3
+    assert_clean(emulator)
+
+
+def test_bedrock_gets_deferred_tools_and_a_clear_error_for_compaction(emulator):
+    client = anthropic.AnthropicBedrock(base_url=emulator.url, api_key="k", aws_region="us-east-1")
+    chat = start(emulator, client, model=f"us.anthropic.{MODEL}", tools=TOOLS[:1])
+    talk(chat)
+    chat.add_tool(tool("hotels"))
+    assert talk(chat) == {"weather", "hotels"}
+    with pytest.raises(ConversationError, match="pass a summarizer"):
+        chat.compact()
+    chat.compact(summarizer=lambda messages: "A trip.")
+    assert talk(chat) == {"weather", "hotels"}
+    assert_clean(emulator)
+
+
+def test_an_mcp_server_that_connects_late(emulator, tmp_path):
+    emulator.script.mcp_servers["docs"] = [tool("search")]
+    chat = start(emulator, store=f"sqlite:///{tmp_path}/a.db", extra_headers={"x-token": "SECRET"})
+    talk(chat)
+    server = {"url": "https://docs.invalid", "authorization_token": "SECRET"}
+    chat.add_tool({"type": "mcp_toolset", "mcp_server_name": "docs"}, server=server)
+    talk(chat)
+    emulator.script.mcp_servers["docs"] = []
+    talk(chat)
+    assert b"SECRET" not in (tmp_path / "a.db").read_bytes()
+    assert_clean(emulator)
+
+
+@pytest.mark.parametrize("own", [False, True], ids=["on demand", "own summary"])
+@pytest.mark.parametrize("keep_turns", [0, 1, 2, 3])
+def test_compaction_keeps_rounds_whole_and_changes_in_force(emulator, keep_turns, own):
+    chat = start(emulator)
+    chat.instruct("Use French.")
+    chat.add_tool(tool("hotels"))
+    chat.remove_tool("weather")
+    talk(chat)
+    talk(chat)
+    reply = chat.send("A round stays open.")
+    assert chat.compact(
+        keep_turns, summarizer=(lambda messages: f"{len(messages)} messages.") if own else None
+    )
+    kept = [message for message in chat.messages[1:] if message["role"] == "assistant"]
+    assert len(kept) == max(keep_turns, 1)
+    assert all((message["content"][0]["type"] == "thinking") != own for message in kept)
+    talk(chat, results(reply))
+    assert talk(chat) == {"trains", "hotels"}
+    assert "Use French." in json.dumps(last(emulator)["request"])
+    assert chat.drops == ()
+    assert_clean(emulator)
+
+
+def test_compaction_in_the_background_while_turns_go_on(emulator):
+    chat = start(emulator)
+    assert chat.compact() is False
+    talk(chat)
+    emulator.script.add({"when": "", "delay": 0.1})
+    compaction = chat.compact(background=True)
+    while emulator.script.steps:
+        threading.Event().wait(0.005)
+    talk(chat, "Meanwhile.")
+    assert compaction.result() is True
+    assert [chat.messages[0]["content"][0]["type"], chat.messages[1]["content"]] == [
+        "compaction",
+        "Meanwhile.",
+    ]
+    talk(chat)
+    assert_clean(emulator)
+
+
+def test_a_summary_of_a_history_that_was_redacted_meanwhile_is_discarded(emulator):
+    chat, go_on = start(emulator), threading.Event()
+    talk(chat, "The key is hunter2.")
+    compaction = chat.compact(summarizer=lambda messages: go_on.wait() and str(messages), background=True)
+    chat.redact("hunter2")
+    go_on.set()
+    with pytest.raises(ConversationError, match="rewritten"):
+        compaction.result()
+    assert "hunter2" not in str(chat.messages)
+
+
+@pytest.mark.parametrize("summarised", [False, True])
+def test_redaction_reaches_the_database_file(emulator, tmp_path, summarised):
+    chat = start(emulator, store=f"sqlite:///{tmp_path}/a.db")
+    talk(chat)
+    talk(chat, "The key is hunter2. " * 500)
+    if summarised:
+        emulator.script.add({"text": "They said hunter2."})
+        chat.compact(keep_turns=1)
+    assert chat.redact("hunter2") == (1 if summarised else 500)
+    assert json.dumps(chat.messages).count('"type": "thinking"') == (0 if summarised else 3)
+    assert all(b"hunter2" not in file.read_bytes() for file in tmp_path.iterdir())
+    talk(chat)
+    assert (chat.drops, rules(agreed_report(emulator))) == ((), [])
+
+
+def stale(emulator, **options):
+    old = Chat(emulator, model=options.get("model", MODEL))
+    old.turn("Go.")
+    return Conversation.from_messages(
+        sdk(emulator), old.messages, **{"model": MODEL, "system": "Edited.", "max_tokens": 99} | options
+    )
+
+
+def test_recovery_stores_drop_block_for_this_conversation_alone(emulator, tmp_path, caplog):
+    store = f"sqlite:///{tmp_path}/a.db"
+    chat = stale(emulator, store=store)
+    with chat.stream("More.") as stream:
+        stream.until_done()
+    assert "different conversation" in caplog.text
+    resumed = Conversation.resume(sdk(emulator), store=store, id=chat.id)
+    resumed.send("Again.")
+    start(emulator, store=store).send("Other.")
+    sent = [
+        (r["request"]["thinking"]["block_binding"]["prefix_mismatch_behavior"], r["status"])
+        for r in lines(emulator.record)[3:]
+    ]
+    assert sent == [("error", 400), ("drop_block", 200), ("drop_block", 200), ("error", 200)]
+    assert [drop.reason for drop in resumed.drops] == ["prefix_binding_mismatch"] * 3
+
+
+def test_recovery_strips_thinking_where_the_setting_cannot_be_sent(emulator):
+    chat = stale(emulator, model="claude-haiku-5-5", thinking={"type": "disabled"})
+    chat.send("More.")
+    assert (len(chat.drops), "thinking" in str(chat.messages)) == (3, False)
+
+
+def test_recovery_behind_a_gateway_that_strips_the_beta(emulator):
+    def strip_beta(request, call_next):
+        return call_next(request.copy(headers={**request.headers, "anthropic-beta": "other"}))
+
+    old = Chat(emulator)
+    old.turn("Go.")
+    chat = Conversation.from_messages(
+        sdk(emulator, middleware=[strip_beta]), old.messages, model=MODEL, max_tokens=99
+    )
+    assert chat.send("More.").stop_reason == "end_turn"
+    assert len(chat.drops) == 3
+
+
+def test_a_failed_or_interrupted_send_leaves_no_trace(emulator):
+    chat = start(emulator)
+    talk(chat)
+    chat.remind("Still due.")
+    before = chat.messages
+    emulator.script.add({"status": 529}, {"cut_after": 5})
+    with pytest.raises(FAILURES):
+        chat.send("More.")
+    with pytest.raises(FAILURES), chat.stream("More.") as stream:
+        stream.until_done()
+    with chat.stream("More.") as stream:
+        next(iter(stream))
+        with pytest.raises(ConflictError):
+            chat.send("At the same time.")
+    assert chat.messages == before
+    chat.send("More.")
+    assert last(emulator)["request"]["messages"][-1]["content"] == "Still due."
+
+
+def test_paused_empty_and_fallback_turns(emulator):
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search"}
+    emulator.script.add(
+        {"content": [{"type": "thinking"}, search], "stop_reason": "pause_turn"},
+        {"text": "Done."},
+        {"content": []},
+        {"fallback": "mid_stream"},
+    )
+    chat = start(
+        emulator, fallbacks=[{"model": "claude-opus-5-5"}], betas=["server-side-fallback-2026-07-01"]
+    )
+    chat.send("Go.")
+    chat.instruct("Use French.")
+    chat.send()
+    assert chat.send("Say nothing.").content == []
+    talk(chat, "Fall back.")
+    assert "Use French." in str(chat.messages)
+    assert_clean(emulator)
+
+
+def test_the_async_conversation(emulator, tmp_path):
+    async def main():
+        async with anthropic.AsyncAnthropic(base_url=emulator.url, api_key="k", max_retries=0) as client:
+            chat = AsyncConversation(client, model=MODEL, max_tokens=99, store=f"sqlite:///{tmp_path}/a.db")
+            await chat.send("One.")
+            chat.instruct("Use French.")
+            compaction = await chat.compact(background=True)
+            async with chat.stream("Two.") as stream:
+                await stream.until_done()
+            assert await compaction
+            emulator.script.add({"delay": 5})
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(chat.send("Never."), 0.2)
+            await chat.fork().send("Three.")
+            return AsyncConversation.resume(client, store=f"sqlite:///{tmp_path}/a.db", id=chat.id).messages
+
+    assert [message["role"] for message in asyncio.run(main())] == [
+        "assistant",
+        "user",
+        "system",
+        "assistant",
+    ]
+    assert_clean(emulator)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_mix_of_methods_restarts_and_faults_ever_invalidates_a_block(emulate, tmp_path, seed):
+    rng = random.Random(seed)
+    emulator = emulate(seed=seed, multi_block=seed % 3 == 0)
+    on_vertex = seed % 4 == 3
+    vertex = {
+        "base_url": f"{emulator.url}/v1",
+        "region": "global",
+        "project_id": "p",
+        "access_token": "t",
+        "max_retries": 0,
+    }
+    client = anthropic.AnthropicVertex(**vertex) if on_vertex else sdk(emulator)
+    store = f"sqlite:///{tmp_path}/a.db"
+    chat = start(
+        emulator,
+        client,
+        store=store,
+        fallbacks=[{"model": "claude-opus-5-5"}],
+        betas=["server-side-fallback-2026-07-01"],
+    )
+    offered, due, background = {"weather", "trains"}, [], []
+    models = [
+        MODEL,
+        MODEL,
+        "claude-opus-5-5",
+        "claude-fable-5-2",
+        "claude-opus-5",
+        "claude-opus-4-8",
+        "claude-sonnet-5",
+    ]
+
+    def send():
+        nonlocal due
+        content = due or f"Question with secret{rng.randrange(9)}."
+        if rng.random() < 0.5:
+            reply = chat.send(content)
+        else:
+            with chat.stream(content) as stream:
+                reply = stream.get_final_message()
+        assert {block.name for block in reply.content if block.type == "tool_use"} <= offered
+        due = results(reply)
+
+    def send_with(step):
+        settle()
+        emulator.script.add(step)
+        before = chat.messages
+        try:
+            send()
+        except FAILURES:
+            assert "fallback" not in step
+            assert chat.messages == before
+
+    def settle():
+        while background:
+            error = background.pop().exception()
+            assert error is None or "rewritten" in str(error)
+
+    def restart():
+        nonlocal chat
+        settle()
+        chat = Conversation.resume(client, store=store, id=(chat.fork() if rng.random() < 0.3 else chat).id)
+
+    def change_tools():
+        name = rng.choice(["weather", "trains", "hotels", "maps"])
+        if name in offered and rng.random() < 0.7:
+            chat.remove_tool(name)
+            offered.remove(name)
+        else:
+            chat.add_tool(tool(name) if on_vertex else tool(name, description=f"Version {rng.randrange(2)}."))
+            offered.add(name)
+
+    actions = [
+        *[send] * 6,
+        restart,
+        change_tools,
+        change_tools,
+        lambda: send_with(
+            rng.choice([{"status": 529}, {"cut_after": rng.randrange(6)}, {"fallback": "mid_stream"}])
+        ),
+        lambda: chat.instruct(f"Rule {rng.randrange(5)}."),
+        lambda: chat.remind("Be quick."),
+        lambda: chat.update_context("Branch: dev."),
+        lambda: chat.set_effort(rng.choice(["low", "high"])),
+        lambda: chat.switch_model(rng.choice(models)),
+        lambda: chat.redact(f"secret{rng.randrange(30)}"),
+        lambda: chat.compact(
+            rng.randrange(4), summarizer=rng.choice([None, None, lambda messages: "A trip."])
+        ),
+        lambda: background.append(chat.compact(rng.randrange(4), background=True)),
+    ]
+    for _ in range(90):
+        try:
+            rng.choice(actions)()
+        except ConversationError as error:
+            assert any(
+                why in str(error) for why in ("needs system messages", "summarizer first", "rewritten")
+            )
+    settle()
+    report = emulator.report()
+    assert report.totals.blocks_checked > 0
+    assert (
+        rules(report),
+        [row for row in report.requests if row.failing or row.status == 400],
+        report.refusals,
+    ) == ([], [], {})

@@ -1,0 +1,78 @@
+"""Recordings from outside the project, which are read where they lie."""
+
+import json
+import re
+
+import pytest
+from helpers import SHARED, audit, failing_requests, lines, rules, write_lines
+
+CORPUS = SHARED / "corpus"
+pytestmark = pytest.mark.skipif(not CORPUS.exists(), reason="the outside recordings are not here")
+
+
+def indexed(folder):
+    index = CORPUS / folder / "index.json"
+    entries = json.loads(index.read_text()) if index.exists() else []
+    return [pytest.param(CORPUS / folder / entry["file"], entry, id=entry["file"][-70:]) for entry in entries]
+
+
+@pytest.mark.parametrize(("path", "expected"), indexed("clients"))
+def test_client_traffic(path, expected, tmp_path):
+    report = audit(path)
+    assert failing_requests(report) == expected["failing_requests"]
+    assert rules(report) == ([expected["rule"]] if expected["rule"] else [])
+    assert report["disagreements"] == []
+    assert (report["verdict"] == "inconclusive") == (expected["thinking_replayed"] == "none")
+
+    records = lines(path)
+    backwards = audit(write_lines(tmp_path / "backwards.jsonl", records[::-1]))
+    assert [len(records) + 1 - index for index in failing_requests(backwards)][::-1] == expected[
+        "failing_requests"
+    ]
+    assert rules(backwards) == rules(report)
+
+
+@pytest.mark.parametrize(("path", "expected"), indexed("clients"))
+def test_client_traffic_without_its_responses(path, expected, tmp_path):
+    report = audit(write_lines(tmp_path / "bare.jsonl", [record["request"] for record in lines(path)]))
+    # A turn that the client rebuilds the same way each time shows only beside the response.
+    visible = expected["rule"] and expected["rule"] != "assistant-turn-changed"
+    assert rules(report) == ([expected["rule"]] if visible else [])
+    assert all(finding["inferred"] for finding in report["findings"] if finding["severity"] == "error")
+
+
+@pytest.mark.parametrize(("path", "expected"), indexed("recordings"))
+def test_recordings(path, expected):
+    report = audit(path)
+    assert (report["problems"], report["disagreements"]) == ([], [])
+    assert report["totals"]["requests"] == (expected["messages_requests"] or 0)
+    if not expected["transcribed"]:
+        assert report["verdict"] != "fail"
+        return
+    for request, verdict in zip(report["requests"], expected["real_verdicts"], strict=True):
+        if verdict["error"]:
+            assert request["failing"][:1] == re.findall(r"^[\w.]+", verdict["error"])
+        elif verdict["input_transformations"] is not None:
+            assert request["failing"] == [entry["path"] for entry in verdict["input_transformations"]]
+
+
+def test_the_stale_block_that_an_old_account_got_through():
+    [path] = CORPUS.glob("recordings/*/transcribed/*legacy_account*")
+    assert rules(audit(path)) == ["system-changed"]
+
+
+@pytest.mark.parametrize("path", sorted(CORPUS.glob("formats/*")), ids=lambda path: path.name)
+def test_recorders_that_lose_signatures_or_bodies(path):
+    report = audit(path)
+    assert (report["verdict"], report["findings"], report["totals"]["blocks_checked"]) == ("pass", [], 3)
+
+
+def test_converse_is_counted_and_never_passed():
+    [path] = CORPUS.glob("recordings/*/test_bedrock_anthropic_tool_with_thinking.yaml")
+    report = audit(path)
+    assert (report["verdict"], report["totals"]["requests_not_checked"]) == ("inconclusive", 2)
+
+
+def test_a_folder_gives_the_sum_of_its_files():
+    expected = [entry.values[1]["rule"] for entry in indexed("clients")]
+    assert sorted(rules(audit(CORPUS / "clients", "--jobs", 2))) == sorted(filter(None, expected))

@@ -1,0 +1,160 @@
+"""`prefixkeep run` on real frameworks, and as a process."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+from helpers import PREFIXKEEP, ROOT, audit, cli, command, rules
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(agent, *arguments, options=()):
+        output = tmp_path / "report.json"
+        program = [sys.executable, ROOT / f"tests/agents/with_{agent}.py", *arguments]
+        result = command("run", "--format", "json", "--output", output, *options, "--", *program)
+        return result, json.loads(output.read_text())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("agent", "mode"),
+    [("sdk", mode) for mode in ("plain", "stream", "dump", "runner")]
+    + [("pydantic_ai", "static"), ("pydantic_ai", "typed"), ("langchain", "plain")],
+)
+def test_sound_agents_run_their_tools_and_pass(run, agent, mode):
+    result, report = run(agent, mode)
+    assert (result.returncode, report["findings"]) == (0, []), result.stderr
+    assert result.stdout.count("tool ran") == 4
+
+
+def test_dynamic_instructions_fail_although_the_agent_exits_0(run):
+    result, report = run("pydantic_ai", "dynamic")
+    assert (result.returncode, report["program_exit"]) == (1, 0)
+    assert (rules(report), rules(report, "warning")) == (["system-changed"], ["error-hidden"])
+
+
+@pytest.mark.parametrize(("options", "program_exit"), [((), 1), (("--keep-going",), 0)])
+def test_summarization_middleware(run, tmp_path, options, program_exit):
+    capture = tmp_path / "capture.jsonl.zst"
+    result, report = run("langchain", "summarize", options=[*options, "--record", capture])
+    assert (result.returncode, report["program_exit"], rules(report)) == (
+        1,
+        program_exit,
+        ["history-summarized"],
+    )
+    assert rules(audit(capture)) == ["history-summarized"]
+
+
+def test_skipping_empty_thinking_is_inconclusive_and_fails_when_strict(run):
+    result, report = run("sdk", "skip-empty")
+    assert (result.returncode, report["verdict"], rules(report, "warning")) == (
+        3,
+        "inconclusive",
+        ["thinking-lost"],
+    )
+    assert "no thinking block was sent back" in result.stdout
+    assert run("sdk", "skip-empty", options=["--strict"])[0].returncode == 1
+
+
+def test_a_conversation_saved_in_one_run_is_checked_in_the_next(run, tmp_path):
+    saved = tmp_path / "saved.json"
+    assert [
+        run("sdk", "resume", saved, "2020-01-01", options=["--seed", 1])[0].returncode for _ in range(2)
+    ] == [0, 0]
+    result, report = run("sdk", "resume", saved, "2020-01-02")
+    assert (result.returncode, rules(report)) == (1, ["system-changed"])
+
+
+def python(code, *options, **more):
+    return command("run", *options, "--", sys.executable, "-c", code, **more)
+
+
+def test_exit_codes_without_traffic():
+    idle = python("pass")
+    assert idle.returncode == 3
+    assert "try: no request arrived" in idle.stdout
+    assert python("raise SystemExit(7)").returncode == 4
+    missing = command("run", "--", "no-such-program")
+    assert (missing.returncode, missing.stderr) == (2, "Error: no-such-program: No such file or directory\n")
+    assert command("run").returncode == 2
+
+
+def test_input_and_output_pass_through_and_keys_do_not():
+    code = (
+        "import os, sys; print(input(), [v for v in os.environ.values() if 'REAL' in v]); print('aside', "
+        "file=sys.stderr)"
+    )
+    secrets = {"ANTHROPIC_API_KEY": "REAL", "ANTHROPIC_AUTH_TOKEN": "REAL", "ANTHROPIC_API_BASE": "REAL"}
+    result = python(code, input="typed\n", env=os.environ | secrets)
+    assert (result.stdout.splitlines()[0], result.stderr) == ("typed []", "aside\n")
+    assert json.loads(python("print('noise')", "--format", "json").stdout)["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_signals_reach_the_program_and_the_report_still_comes(number):
+    code = (
+        f"import signal, sys, time; signal.signal({int(number)}, lambda *_: sys.exit(42)); "
+        "print(flush=True); time.sleep(60)"
+    )
+    with subprocess.Popen(
+        [*PREFIXKEEP, "run", sys.executable, "-c", code],
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert "exited with status 42" in process.stdout.read()
+    assert process.returncode == 4
+
+
+def test_colour_only_on_a_terminal():
+    assert "\x1b[" not in python("pass").stdout
+    primary, secondary = pty.openpty()
+    environment = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
+    subprocess.run(
+        [*PREFIXKEEP, "run", sys.executable, "-c", "pass"], stdout=secondary, env=environment, check=False
+    )
+    assert b"\x1b[" in os.read(primary, 9999)
+
+
+def test_explain():
+    assert len(cli("explain").stdout.splitlines()) == 24
+    assert "SummarizationMiddleware" in cli("explain", "history-summarized").stdout
+    wrong = cli("explain", "system-change")
+    assert (wrong.exit_code, "Did you mean 'system-changed'?" in wrong.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_works_when_installed_elsewhere_without_the_sdk(tmp_path, source):
+    def check(*arguments):
+        return subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+
+    if source == "git" and not (ROOT / ".git").exists():
+        pytest.skip("not a git checkout")
+    target = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        check(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
+        [target] = tmp_path.glob("*.whl")
+    check(sys.executable, "-m", "venv", "--without-pip", "env")
+    check(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        "env/bin/python",
+        "install",
+        "--no-compile",
+        "-c",
+        ROOT / "constraints.txt",
+        target,
+    )
+    assert not list(tmp_path.glob("env/lib/*/site-packages/anthropic"))
+    output = check("env/bin/prefixkeep", "demo")
+    assert output.index("error[system-changed]") < output.index("FAIL") < output.index("PASS")

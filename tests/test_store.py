@@ -1,0 +1,128 @@
+"""The conversation store, on SQLite and on the PostgreSQL server that PREFIXKEEP_TEST_POSTGRES names."""
+
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from uuid import uuid4
+
+import pytest
+import sqlalchemy
+from helpers import MODEL, ROOT, lines, sdk, tool
+
+from prefixkeep import ConflictError, Conversation, ConversationError
+
+WRITER = """
+import sys, anthropic, prefixkeep
+client = anthropic.Anthropic(base_url=sys.argv[1], api_key="k")
+chat = prefixkeep.Conversation.resume(client, store=sys.argv[2], id=sys.argv[3])
+while True:
+    chat.send("Go.")
+    print(len(chat.messages), flush=True)
+"""
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/chats.db"
+    return os.environ.get("PREFIXKEEP_TEST_POSTGRES") or pytest.skip("PREFIXKEEP_TEST_POSTGRES is not set")
+
+
+def start(emulator, store, **options):
+    return Conversation(sdk(emulator), model=MODEL, max_tokens=77, store=store, **options)
+
+
+def test_resume_restores_the_history_the_parameters_and_what_is_pending(emulator, store):
+    name = f"'; DROP TABLE x; -- {uuid4()}"
+    chat = start(emulator, store, id=name, system="S \x00 ü", tools=[tool("a")], tool_choice={"type": "none"})
+    chat.send("Text with \x00 and 🙂 and hunter2.")
+    chat.redact("hunter2")
+    chat.instruct("Pending.")
+    resumed = Conversation.resume(sdk(emulator), store=store, id=name)
+    assert resumed.messages == chat.messages
+    resumed.send("More.")
+    first, second = (record["request"] for record in lines(emulator.record))
+    assert second | {"messages": []} == first | {"messages": []}
+    assert "Pending." in str(second)
+    with pytest.raises(ConflictError, match="already exists"):
+        start(emulator, store, id=name)
+    with pytest.raises(ConversationError, match="no conversation"):
+        Conversation.resume(sdk(emulator), store=store, id="absent")
+
+
+def test_of_writers_that_race_exactly_one_wins(emulator, store):
+    name, barrier = start(emulator, store).id, threading.Barrier(4)
+
+    def write(number):
+        chat = Conversation.resume(sdk(emulator), store=store, id=name)
+        barrier.wait()
+        chat.send(f"Writer {number}.")
+
+    with ThreadPoolExecutor(4) as pool:
+        errors = [future.exception() for future in [pool.submit(write, number) for number in range(4)]]
+    assert sorted(type(error).__name__ for error in errors) == ["ConflictError"] * 3 + ["NoneType"]
+    messages = Conversation.resume(sdk(emulator), store=store, id=name).messages
+    assert (len(messages), messages[0]["content"]) == (2, f"Writer {errors.index(None)}.")
+
+
+def test_kill_9_loses_no_turn_that_send_returned(emulator, store):
+    name, rng = start(emulator, store).id, random.Random(1)
+    for _ in range(3):
+        with subprocess.Popen(
+            [sys.executable, "-c", WRITER, emulator.url, store, name], stdout=subprocess.PIPE, text=True
+        ) as writer:
+            returned = [writer.stdout.readline()]
+            time.sleep(rng.uniform(0, 0.15))
+            writer.kill()
+            returned += writer.stdout.readlines()
+        stored = len(Conversation.resume(sdk(emulator), store=store, id=name).messages)
+        assert stored - int(returned[-1]) in (0, 2)
+    assert emulator.report().findings == []
+
+
+def test_a_turn_is_one_transaction_that_does_not_grow(emulator, store):
+    chat, turns = start(emulator, store), []
+
+    def count(connection, cursor, statement, parameters, *rest):
+        turns[-1].append((statement.split()[0], len(str(parameters))))
+
+    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", count)
+    try:
+        for _ in range(30):
+            turns.append([])
+            chat.send("Go.")
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", count)
+    assert [verb for verb, _ in turns[-1] if verb not in ("BEGIN", "PRAGMA")] == ["UPDATE", "INSERT"]
+    assert sum(size for _, size in turns[-1]) < 1.1 * sum(size for _, size in turns[1])
+
+
+def test_a_store_of_schema_1_still_opens_and_a_newer_one_says_so(emulator, tmp_path):
+    store = f"sqlite:///{tmp_path}/old.db"
+    with closing(sqlite3.connect(tmp_path / "old.db", isolation_level=None)) as database:
+        database.executescript((ROOT / "tests/formats/store-1.sql").read_text())
+        chat = Conversation.resume(sdk(emulator), store=store, id="c1")
+        assert chat.send("Three.").input_transformations == []
+        assert (len(chat.messages), len(chat.drops), emulator.report().totals.blocks_checked) == (7, 1, 2)
+        database.execute("UPDATE prefixkeep_schema SET version = 99")
+    with pytest.raises(ConversationError, match="needs a newer prefixkeep"):
+        start(emulator, store)
+
+
+def test_the_file_is_private_and_errors_hold_no_password(emulator, tmp_path, free_port):
+    start(emulator, f"sqlite:///{tmp_path}/a.db")
+    assert (tmp_path / "a.db").stat().st_mode & 0o077 == 0
+    for store in (
+        "chats.db",
+        f"sqlite:///{tmp_path}/absent/a.db",
+        f"postgresql://u:hunter2@127.0.0.1:{free_port()}/d",
+    ):
+        with pytest.raises(ConversationError) as caught:
+            start(emulator, store)
+        assert "hunter2" not in str(caught.value)
