@@ -1,9 +1,10 @@
 """Seeded properties of the judge, over random histories."""
 
 import random
+from copy import deepcopy
 
 import pytest
-from helpers import THINKING, Chat, agreed_report, behavior, strip_thinking, text, tool, user
+from helpers import CONTROLS, THINKING, Chat, agreed_report, behavior, post, strip_thinking, text, tool, user
 
 MODELS = ["claude-fable-5-1", "claude-opus-5-5", "claude-opus-5", "claude-fable-5-2", "claude-sonnet-5-5"]
 
@@ -83,3 +84,21 @@ def test_signer_and_ledger_agree_on_traffic_full_of_edits(emulate, seed):
         thinking = rng.choice([{"type": "adaptive"}, behavior("drop_block")])
         chat.turn(f"Question {number}", thinking=thinking, model=rng.choice(MODELS[:3]))
     assert agreed_report(emulator)["totals"]["blocks_checked"] == emulator.report().totals.blocks_checked
+
+
+@pytest.mark.parametrize("decoy", [False, True])
+def test_skipping_the_shared_bytes_of_large_requests_hides_no_edit(emulator, decoy):
+    chat = Chat(emulator, tools=[])
+    for number in range(8):
+        chat.turn(f"{number} " + "word " * 4000)
+    chat.messages.append(user("Thanks."))
+    original = deepcopy(chat.messages)
+    for index in range(0, 16, 2):
+        edited = deepcopy(original)
+        edited[index]["content"] = edited[index]["content"][:-2] + "x "
+        for messages, invalid in ((original, []), (edited, list(range(index + 1, 16, 2)))):
+            body = {"unknown": {"messages": original}} if decoy else {}
+            body |= chat.request | {"thinking": behavior("drop_block"), "messages": messages}
+            entries = post(emulator.url, body, [CONTROLS]).json()["input_transformations"]
+            assert [int(entry["path"].split(".")[1]) for entry in entries] == invalid
+    agreed_report(emulator)

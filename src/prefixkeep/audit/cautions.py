@@ -13,6 +13,7 @@ from prefixkeep.rules.judge import Judgement, State
 from prefixkeep.rules.memo import Memo
 from prefixkeep.rules.prefix import Link, Transcript
 
+_MINUTES = re.compile(r":\d\d")
 _TIME = r"-\d\d[T ]\d\d:\d\d|\b\d\d?:\d\d:\d\d\b|\b[Tt]ime(?: is|:) (?:now )?\d\d?:\d\d"
 
 
@@ -133,18 +134,23 @@ class Clocks:
                 text = (
                     transcript.system.text if path == "system" else encode(transcript.tools.by_name).decode()
                 )
-            if match := re.search(f"{_TIME}|{_spellings(time)}", text):
+            today = _day_of(time)
+            likely = str(today.year) in text or _MINUTES.search(text)  # far quicker than the pattern
+            if likely and (match := re.search(f"{_TIME}|{_spellings(today)}", text)):
                 start = max(match.start() - 40, 0)
                 shown = ("…" if start else "") + clip(text[start:], match.end() - start + 30)
                 return [Cause("volatile-prefix", path, diff=("", shown))]
         return []
 
 
-def _spellings(time: str | None) -> str:
+def _day_of(time: str | None) -> date:
     try:
-        day = date.fromisoformat((time or "")[:10])
+        return date.fromisoformat((time or "")[:10])
     except ValueError:
-        day = date.today()
+        return date.today()
+
+
+def _spellings(day: date) -> str:
     d, m, y, name = f"0?{day.day}", f"0?{day.month}", day.year, f"{day:%b}[a-z]*\\.?"
     numeric = f"{y}[-/]{m}[-/]{d}|{m}/{d}/{y}|{d}[./]{m}[./]{y}"
     return rf"\b(?:{numeric}|{name} {d}\w*,? {y}|{d}\w* {name},? {y})(?!\d)"

@@ -17,6 +17,7 @@ from prefixkeep.captures.compression import BUFFER_BYTES
 from prefixkeep.captures.dialects import FORMATS
 from prefixkeep.captures.reader import NotACapture, Problem, read_capture
 from prefixkeep.wire.calls import Unchecked
+from prefixkeep.wire.tuning import tune_process
 
 STDIN = "-"
 _NOT_SEARCHED = ("node_modules", "__pycache__")
@@ -108,7 +109,7 @@ def _run(work: list[_Job], settings: Settings, jobs: int, progress: Progress | N
     from multiprocessing import get_context
 
     outcomes = []
-    with ProcessPoolExecutor(min(jobs, len(work)), get_context("spawn")) as pool:
+    with ProcessPoolExecutor(min(jobs, len(work)), get_context("spawn"), tune_process) as pool:
         for job, outcome in zip(work, pool.map(partial(_audit, settings=settings), work), strict=True):
             outcomes.append(outcome)
             if progress:

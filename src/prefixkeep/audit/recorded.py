@@ -113,7 +113,7 @@ class RecordingAuditor(Auditor):
         request = exchange.request
         if request.continues and self._threads.get(request.continues) is None:
             return [request.continues]
-        sent = Transcript(request.system, request.tools, request.tail)
+        sent = self.parser.as_sent(request)
         own, linked = self.ledger.knows(exchange.source)
         missing = [
             slot.signature

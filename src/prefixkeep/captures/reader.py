@@ -15,6 +15,7 @@ from prefixkeep.rules.canonical import MAX_NESTING, Malformed
 from prefixkeep.wire.calls import Call, Interpreter, Unchecked
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.request import Body, Parser
+from prefixkeep.wire.skipping import Skipper
 
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DOCUMENT_BYTES = 256 * 2**20
@@ -80,7 +81,7 @@ class _Reader:
     def __init__(self, source: str, parser: Parser) -> None:
         self.interpreter = Interpreter(parser, source)
         self.line = 0
-        self._source = source
+        self._source, self._skipper = source, parser.skipper
         self._recognised = False
 
     def read(self, stream: BinaryIO) -> Iterator[Item]:
@@ -130,7 +131,7 @@ class _Reader:
             for number, line in lines:
                 if len(line) > MAX_LINE_BYTES:
                     raise _TooMuch(f"stopped at a line of more than {MAX_LINE_BYTES >> 20} MB")
-                if call := _quick_call(line):
+                if call := _quick_call(line, self._skipper):
                     self._recognised = True
                     yield from self._feed(call, number)
                     continue
@@ -216,9 +217,9 @@ class _Reader:
             yield Problem(self._source, f"{place}{error}", line)
 
 
-def _quick_call(data: bytes) -> Call | None:
+def _quick_call(data: bytes, skipper: Skipper) -> Call | None:
     try:
-        line = _decode_line(data)
+        line = skipper.decode(data, _decode_line, lambda line: (line.request or line).messages)
     except _BROKEN_JSON:
         return None
     body = line.request or line

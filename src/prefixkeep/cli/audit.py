@@ -30,16 +30,15 @@ _PROGRESS_FROM_BYTES = 5 * 2**20
 )
 def audit(paths: tuple[str, ...], jobs: int, **given: Any) -> None:
     """Report the edits in recorded traffic: files, folders, or - for standard input."""
-    import gc
-
     from prefixkeep.audit.files import audit_files, find_inputs, size_of
+    from prefixkeep.wire.tuning import tune_process
 
     reporting = take_reporting(given)
     inputs = find_inputs(paths)
     target = os.path.realpath(reporting.output) if reporting.output else None
     if any(item.named and os.path.realpath(item.path) == target for item in inputs):
         raise click.UsageError("--output would overwrite one of the inputs")
-    gc.set_threshold(100_000)  # an audit builds many lasting objects and no cycles
+    tune_process()
     with _progress_bar(sum(map(size_of, inputs))) as advance, explained():
         report = audit_files(inputs, reporting.settings, jobs or os.cpu_count() or 1, advance)
     finish(report, reporting)

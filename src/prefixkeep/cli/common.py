@@ -97,6 +97,9 @@ def log_finding(finding: "Finding", *, content: bool = True) -> None:
 
 def announce_and_wait(line: str) -> None:
     """Until SIGINT or SIGTERM. A second signal then ends the process at once."""
+    from prefixkeep.wire.tuning import tune_process
+
+    tune_process()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

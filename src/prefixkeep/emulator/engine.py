@@ -61,7 +61,8 @@ class Engine:
         self.options, self.script = options, script
         self.responder = Responder(options)
         self.files = Files()
-        self._parser, self._signer, self._outlines = Parser(), Signer(), Outlines()
+        self.parser = Parser()
+        self._signer, self._outlines = Signer(), Outlines()
         self._origins = Origins(_ORIGIN_BYTES)
         self._threads = threads.Threads()
         self._links = [{*map(account_label, keys)} for keys in options.linked_keys]
@@ -69,11 +70,11 @@ class Engine:
     def accept(self, incoming: Incoming) -> Accepted:
         """Raises `ApiError` or `Malformed`."""
         model = validation.find_model(incoming.model, incoming.platform, self.options.models)
-        request = self._parser.parse(incoming.body)
+        request = self.parser.parse(incoming.body)
         validation.check_parameters(incoming, model)
         validation.check_tools(request.tools)
         thread = self._threads.find(incoming, request)
-        transcript = self._parser.transcript(
+        transcript = self.parser.transcript(
             request, self._signer.summary, thread.transcript() if thread else None
         )
         outline = self._outlines.of(transcript.tail)

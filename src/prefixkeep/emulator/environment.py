@@ -11,7 +11,6 @@ BASE_URL_NAMES = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE
 
 _KEYS = (
     "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_AWS_API_KEY",
     "ANTHROPIC_FOUNDRY_API_KEY",
     "AWS_ACCESS_KEY_ID",
@@ -59,6 +58,8 @@ def emulated(url: str, folder: Path, current: Mapping[str, str]) -> dict[str, st
         **{name: value for name, value in _DEFAULTS.items() if not current.get(name)},
         **dict.fromkeys(_REMOVED),
         **dict.fromkeys(_KEYS, DUMMY_KEY),
+        # Only where there is one to replace, since the SDK warns when it finds a key and a token.
+        **({"ANTHROPIC_AUTH_TOKEN": DUMMY_KEY} if "ANTHROPIC_AUTH_TOKEN" in current else {}),
         **redirect(url, current),
         "ANTHROPIC_AWS_BASE_URL": url,
         "ANTHROPIC_BEDROCK_BASE_URL": url,

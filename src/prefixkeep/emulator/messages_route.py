@@ -20,7 +20,7 @@ from prefixkeep.wire.calls import Unchecked, unwrap_bedrock_count
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind, account_label
 from prefixkeep.wire.framing import to_aws_frame, to_sse
-from prefixkeep.wire.request import MAX_REQUEST_BYTES, decode_body
+from prefixkeep.wire.request import MAX_REQUEST_BYTES, Parser
 from prefixkeep.wire.routes import Route, platform_of
 from prefixkeep.wire.stream import to_events
 
@@ -62,7 +62,7 @@ async def handle_messages(service: Service, request: Request, route: Route) -> R
     try:
         if route.converse:
             raise unsupported("Bedrock Converse; use InvokeModel or the Messages API")
-        incoming = _read(request, route, await read_body(request))
+        incoming = _read(service.engine.parser, request, route, await read_body(request))
     except (ApiError, Malformed) as fault:
         error = fault if isinstance(fault, ApiError) else ApiError(str(fault))
         service.note_refusal(error, Unchecked.CONVERSE if route.converse else Unchecked.REFUSED)
@@ -79,11 +79,11 @@ async def handle_messages(service: Service, request: Request, route: Route) -> R
     return _message_response(answer, incoming, route, headers)
 
 
-def _read(request: Request, route: Route, raw: bytes) -> Incoming:
+def _read(parser: Parser, request: Request, route: Route, raw: bytes) -> Incoming:
     path, headers = request.scope["path"], request.headers
     if route.bedrock_runtime and route.kind is Kind.COUNT:
         raw = unwrap_bedrock_count(raw)
-    body = decode_body(raw)
+    body = parser.decode(raw)
     model = route.model or body.model or ""
     platform, lines = route.platform, headers.getlist("anthropic-beta")
     if platform is Platform.API and path.startswith("/anthropic/"):  # Bedrock Mantle and Foundry share this

@@ -32,7 +32,7 @@ class Feature(StrEnum):
     URL = "URL source"
 
 
-class Outline(Struct):
+class Outline(Struct, gc=False):
     tokens: int = 0
     transient_tokens: int = 0  # of turn-scoped messages that are not cleared yet
     features: dict[Feature, str] = {}  # where each first appears

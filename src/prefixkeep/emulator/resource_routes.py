@@ -23,7 +23,7 @@ from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.calls import now
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
-from prefixkeep.wire.request import decode_body, decode_json
+from prefixkeep.wire.request import decode_json
 
 _BATCH_BYTES = 64 * 2**20
 _OUTCOMES = ("processing", "succeeded", "errored", "canceled", "expired")
@@ -180,7 +180,7 @@ class Resources:
 
     async def _answer_item(self, request: Request, raw: bytes) -> JSON:
         try:
-            body = decode_body(raw)
+            body = self._engine.parser.decode(raw)
             if body.stream:
                 raise Malformed("stream", "streaming is not supported in a batch")
         except Malformed as fault:

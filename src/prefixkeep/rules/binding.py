@@ -31,7 +31,7 @@ class Chain(Struct, frozen=True, array_like=True, gc=False):
     all_known: bool = True
 
 
-class Binding(Struct, frozen=True, array_like=True):
+class Binding(Struct, frozen=True, array_like=True, gc=False):
     """Signatures and the shared ledger store this: only append fields, with defaults."""
 
     id: bytes

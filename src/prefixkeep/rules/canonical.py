@@ -70,7 +70,7 @@ def canonical_block(block: JSON) -> JSON | None:
     """The block as it is compared, or None if the API ignores it."""
     kind = block["type"]
     if kind not in _KNOWN_BLOCKS and not kind.endswith(("tool_use", "tool_result")):
-        return {key: plain(value) for key, value in _members(block, {})}
+        return _members(block, {}, frozenset(), 0)
     result: JSON = _structure(block, 0)
     if _is_blank(result) or (kind == "compaction" and "content" not in result):
         return None
@@ -80,7 +80,7 @@ def canonical_block(block: JSON) -> JSON | None:
 
 
 def canonical_tool(tool: JSON, depth: int = 0) -> JSON:
-    return {key: _member(key, value, depth) for key, value in _members(tool, _TOOL_DEFAULTS)}
+    return _members(tool, _TOOL_DEFAULTS, _API_DEFINED, depth)
 
 
 def as_blocks(content: Any) -> Any:
@@ -90,8 +90,7 @@ def as_blocks(content: Any) -> Any:
 def _structure(value: Any, depth: int) -> Any:
     _check_depth(depth)
     if isinstance(value, list):
-        items = (_structure(item, depth + 1) for item in value)
-        return [item for item in items if not _is_blank(item)]
+        return [form for item in value if not _is_blank(form := _structure(item, depth + 1))]
     if not isinstance(value, dict):
         return plain(value)
     kind = value.get("type")
@@ -99,7 +98,7 @@ def _structure(value: Any, depth: int) -> Any:
         return {"type": kind, "definition": canonical_tool(value["definition"], depth + 1)}
     if kind in _HOLDS_BLOCKS:
         value = {**value, "content": as_blocks(value.get("content"))}
-    result = {key: _member(key, item, depth) for key, item in _members(value, _BLOCK_DEFAULTS)}
+    result = _members(value, _BLOCK_DEFAULTS, _API_DEFINED, depth)
     if kind == "text" and isinstance(result.get("text"), str):
         result["text"] = result["text"].strip()
     elif kind in _HOLDS_BLOCKS and result.get("content") == []:
@@ -107,16 +106,15 @@ def _structure(value: Any, depth: int) -> Any:
     return result
 
 
-def _member(key: str, value: Any, depth: int) -> Any:
-    return _structure(value, depth + 1) if key in _API_DEFINED else plain(value, depth + 1)
-
-
-def _members(value: JSON, defaults: JSON) -> list[tuple[str, Any]]:
-    return [
-        (key, item)
-        for key, item in value.items()
-        if item is not None and key != "cache_control" and (key not in defaults or defaults[key] != item)
-    ]
+def _members(value: JSON, defaults: JSON, api_defined: frozenset[str], depth: int) -> JSON:
+    result = {}
+    for key, item in value.items():
+        if item is None or key == "cache_control" or (key in defaults and defaults[key] == item):
+            continue
+        if not isinstance(item, str):
+            item = _structure(item, depth + 1) if key in api_defined else plain(item, depth + 1)
+        result[key] = item
+    return result
 
 
 def _is_blank(block: Any) -> bool:

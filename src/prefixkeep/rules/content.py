@@ -31,7 +31,7 @@ class Mentions(Struct):
     listings: list[str] = []
 
 
-class Block(Struct, eq=False):
+class Block(Struct, eq=False, gc=False):
     index: int
     type: str
     data: JSON
@@ -46,7 +46,7 @@ class Block(Struct, eq=False):
         return self.type == "compaction" and self.signature is not None
 
 
-class Message(Struct, eq=False, frozen=True):
+class Message(Struct, eq=False, frozen=True, gc=False):
     role: str
     blocks: list[Block]
     data: JSON
@@ -219,9 +219,11 @@ def _read_block(index: int, item: Any, salt: bytes) -> Block | None:
     nuance = b""
     if form.get("caller") == DIRECT_CALLER:
         nuance = encode(form.pop("caller"))
-    mentions = Mentions() if kind not in ("text", "tool_use") else None
-    if mentions:
-        _collect(form, mentions)
+    mentions = None
+    if kind not in ("text", "tool_use") and not (
+        kind == "tool_result" and isinstance(item.get("content"), str)
+    ):
+        _collect(form, mentions := Mentions())
         mentions = mentions if mentions != Mentions() else None
     encoded = encode(form)
     signature = require(form, "signature", kind) if kind == "compaction" and "signature" in form else None

@@ -39,7 +39,7 @@ class Context(Struct, frozen=True):
     first_kept_role: str | None = None
 
 
-class Slot(Struct, eq=False):
+class Slot(Struct, eq=False, gc=False):
     """A thinking block in its place."""
 
     signature: str

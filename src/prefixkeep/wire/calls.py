@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from prefixkeep.rules.canonical import JSON, Malformed, encode
 from prefixkeep.wire.exchange import Exchange, Kind
-from prefixkeep.wire.request import Body, Parser, decode_body, decode_json
+from prefixkeep.wire.request import Body, Parser, decode_json
 from prefixkeep.wire.routes import Route, batch_of_results, find_route, platform_of
 
 _MAX_OPEN_BATCH_BYTES = 128 * 2**20
@@ -61,6 +61,7 @@ class Interpreter:
             if "claude" in (route.model or "") or "arn:" in (route.model or ""):
                 yield Unchecked.CONVERSE
         elif call.request:
+            counted = self._count
             try:
                 yield from self._read(call, route)
             except Malformed:
@@ -68,10 +69,11 @@ class Interpreter:
                     return
                 if _answers_other_api(call):
                     yield Unchecked.OTHER_API
-                elif call.status is not None and call.status >= 400:
-                    yield Unchecked.MALFORMED
-                else:
+                    return
+                self._count = max(self._count, counted + 1)  # it keeps its number
+                if call.status is None or call.status < 400:
                     raise
+                yield Unchecked.MALFORMED
 
     def finish(self) -> Iterator[Exchange]:
         batches, self._batches, self._held = self._batches, {}, 0
@@ -82,7 +84,7 @@ class Interpreter:
         data = call.request
         if isinstance(data, bytes) and route and route.bedrock_runtime and route.kind is Kind.COUNT:
             data = unwrap_bedrock_count(data)
-        body = data if isinstance(data, Body) else decode_body(data)
+        body = data if isinstance(data, Body) else self._parser.decode(data)
         if body.messages is None:
             if isinstance(data, bytes) and b'"custom_id"' in data:
                 yield from self._hold_batch(call, decode_json(data))
@@ -142,7 +144,7 @@ class Interpreter:
         batch_id = call.response.get("id") if isinstance(call.response, dict) else None
         held = self._batches.setdefault(str(batch_id or self._count), {})
         for item in items:
-            body = decode_body(encode(item.get("params")))
+            body = self._parser.decode(encode(item.get("params")))
             unanswered = Call(body, time=call.time, account=call.account)
             exchange = self._exchange(unanswered, body, None, body.model or "")
             exchange.kind = Kind.BATCH

@@ -10,6 +10,7 @@ from msgspec import Raw, Struct, field
 from prefixkeep.rules.canonical import JSON, MAX_NESTING, Malformed
 from prefixkeep.rules.content import Message, System, Tools, read_message, read_system, read_tools
 from prefixkeep.rules.prefix import ROOT, Link, Summary, Transcript, extend, resume
+from prefixkeep.wire.skipping import Skipper
 
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ class Body(Struct):
     system: Raw = _NULL
     tools: Raw = _NULL
     model: str | None = None
-    max_tokens: int | None = None
+    max_tokens: float | None = None
     stream: bool | None = None
     thinking: JSON | None = None
     tool_choice: JSON | None = None
@@ -42,7 +43,7 @@ class Body(Struct):
     metadata: JSON | None = None
     temperature: float | None = None
     top_p: float | None = None
-    top_k: int | None = None
+    top_k: float | None = None
     resumption: Any = None
     anthropic_beta: list[str] | None = None
     anthropic_version: str | None = None
@@ -80,7 +81,7 @@ class Request(Struct):
 _decode_familiar = msgspec.json.Decoder(_FamiliarBody).decode
 
 
-def decode_body(data: bytes) -> Body:
+def _decode_body(data: bytes) -> Body:
     try:
         return _decode_familiar(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -113,8 +114,13 @@ class Parser:
     """Remembers what it has read, up to a bound, and starts afresh when that is reached."""
 
     def __init__(self) -> None:
+        self.skipper = Skipper()
+        self._latest: tuple[Request, Transcript] | None = None
         self._spent = 0
         self._forget()
+
+    def decode(self, data: bytes) -> Body:
+        return self.skipper.decode(data, _decode_body, lambda body: body.messages)
 
     def _forget(self) -> None:
         self._forgot_at = self._spent
@@ -145,11 +151,17 @@ class Parser:
         rest = msgspec.structs.replace(body, messages=None, system=_NULL, tools=_NULL)
         return Request(rest, system, tools, link, self._spent - spent, restates)
 
+    def as_sent(self, request: Request) -> Transcript:
+        """Remembered for the latest request only: many that wait would hold the square of a history."""
+        if self._latest is None or self._latest[0] is not request:
+            self._latest = (request, Transcript(request.system, request.tools, request.tail))
+        return self._latest[1]
+
     def transcript(
         self, request: Request, summary_of: Callable[[str], Summary | None], thread: Transcript | None = None
     ) -> Transcript:
         """The whole conversation: behind the `thread` that it continues, or behind its summary."""
-        sent = Transcript(request.system, request.tools, request.tail)
+        sent = self.as_sent(request)
         if thread is not None:
             return Transcript(thread.system, thread.tools, self._relink(thread.tail, sent, request))
         signature = sent.summary_block.signature if sent.summary_block else None

@@ -1,0 +1,112 @@
+"""Synthetic agent traffic."""
+
+import base64
+import json
+import random
+from functools import cache
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+MODEL = "claude-fable-5-1"
+COMPACT, SPACED = (",", ":"), (", ", ": ")
+HEADERS = {"content-type": "application/json", "x-api-key": "bench", "anthropic-version": "2023-06-01"}
+_WORDS = [
+    "def",
+    "return",
+    "self",
+    "value",
+    "path",
+    "error",
+    "test",
+    "import",
+    "class",
+    "None",
+    '"name"',
+    "=",
+    "\n",
+]
+_random = random.Random(0)
+
+
+def prose(size):
+    return " ".join(_random.choices(_WORDS, k=size // 5 + 1))[:size]
+
+
+@cache
+def agent(tool_count):
+    """What all conversations of one agent share."""
+    schema = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
+    tools = [
+        {"name": f"tool_{n}", "description": prose(300), "input_schema": schema} for n in range(tool_count)
+    ]
+    return {"model": MODEL, "max_tokens": 4096, "system": prose(200), "tools": tools}
+
+
+class History:
+    """Keeps its messages encoded, so that a long conversation is quick to write out."""
+
+    def __init__(self, tool_count, separators=COMPACT):
+        self._separators = separators
+        self._head = agent(tool_count)
+        self.messages = [self.encode({"role": "user", "content": prose(100)})]
+
+    def encode(self, value):
+        return json.dumps(value, separators=self._separators).encode()
+
+    def body(self):
+        return self.encode(self._head)[:-1] + b',"messages":[%s]}' % self._separators[0].encode().join(
+            self.messages
+        )
+
+    def add_round(self, content, result_size):
+        results = [
+            {"type": "tool_result", "tool_use_id": block["id"], "content": prose(result_size)}
+            for block in content
+            if block["type"] == "tool_use"
+        ]
+        self.messages.append(self.encode({"role": "assistant", "content": content}))
+        self.messages.append(self.encode({"role": "user", "content": results or prose(result_size)}))
+
+
+class Client:
+    def __init__(self, url):
+        self._connection = HTTPConnection(urlsplit(url).netloc)
+        self._path = f"{urlsplit(url).path}/v1/messages"
+
+    def post(self, body, **headers):
+        self._connection.request("POST", self._path, body, HEADERS | headers)
+        response = self._connection.getresponse()
+        data = response.read()
+        if response.status != 200:
+            raise RuntimeError(f"{response.status}: {data[:300]}")
+        return data
+
+
+def exchanges(emulator_url, tool_count, turns, result_size):
+    """The requests and responses of one conversation, with signatures that any emulator verifies."""
+    history, client = History(tool_count), Client(emulator_url)
+    for _ in range(turns):
+        body = history.body()
+        yield body, (response := client.post(body))
+        history.add_round(json.loads(response)["content"], result_size)
+
+
+def write_capture(file, *, turns, result_size, separators=COMPACT, edited=False):
+    """One growing conversation. `edited` changes its first message on every request."""
+    small = result_size < 100
+    history = History(1 if small else 24, separators)
+    for turn in range(turns):
+        if edited:
+            history.messages[0] = history.encode({"role": "user", "content": f"Budget left: {turn}."})
+        signature = base64.b64encode(_random.randbytes(24 if small else 300)).decode()
+        content = [
+            {"type": "thinking", "thinking": "", "signature": signature},
+            {"type": "text", "text": prose(9)},
+        ]
+        if not small:
+            content.append(
+                {"type": "tool_use", "id": f"toolu_{turn}", "name": "tool_0", "input": {"path": prose(20)}}
+            )
+        response = {"type": "message", "model": MODEL, "content": content, "stop_reason": "tool_use"}
+        file.write(b'{"request":%s,"response":%s}\n' % (history.body(), history.encode(response)))
+        history.add_round(content, result_size)

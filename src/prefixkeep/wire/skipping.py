@@ -1,0 +1,80 @@
+"""Spares the JSON parser the messages that a large request shares, byte for byte, with an earlier one."""
+
+import re
+import secrets
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from msgspec import Raw
+
+from prefixkeep.rules.memo import Memo
+
+T = TypeVar("T")
+
+_WORTH_IT_FROM_BYTES = 32_768
+_REMEMBERED_BYTES = 64 * 2**20
+_KEY_BYTES = 4096
+_UNSETTLED = 4  # clients move a `cache_control` marker along the last few messages
+_OPENING = re.compile(rb'"messages"\s*:\s*\[\s*')
+_SEPARATOR = re.compile(rb"\s*,\s*")
+_STAND_IN = Raw(b'"%s"' % secrets.token_hex(16).encode())
+
+
+class _Run(NamedTuple):
+    """Whole elements of an array, with the commas between them."""
+
+    text: memoryview
+    elements: list[Raw]
+
+
+class Skipper:
+    def __init__(self) -> None:
+        self._runs: Memo[bytes, _Run] = Memo(_REMEMBERED_BYTES)
+
+    def decode(
+        self, data: bytes, decode: Callable[[bytes], T], messages_of: Callable[[T], list[Raw] | None]
+    ) -> T:
+        """The same result as `decode(data)`, or the same error."""
+        opening = _OPENING.search(data) if len(data) >= _WORTH_IT_FROM_BYTES else None
+        if opening is None:
+            return decode(data)
+        start = opening.end()
+        key = data[start : start + _KEY_BYTES]
+        run = self._runs.get(key)
+        value = self._decode_around(run, data, start, decode, messages_of) if run else None
+        if run is None or value is None:
+            run, value = _Run(memoryview(b""), []), decode(data)
+        self._remember(key, run, data, start, messages_of(value) or [])
+        return value
+
+    def _decode_around(
+        self,
+        run: _Run,
+        data: bytes,
+        start: int,
+        decode: Callable[[bytes], T],
+        messages_of: Callable[[T], list[Raw] | None],
+    ) -> T | None:
+        if not data.startswith(run.text, start):
+            return None
+        try:
+            value = decode(b"".join((data[:start], _STAND_IN, memoryview(data)[start + len(run.text) :])))
+        except Exception:  # decoding it whole will raise the error with its true position
+            return None
+        messages = messages_of(value)
+        if not messages or messages[0] != _STAND_IN:  # that was some other "messages"
+            return None
+        messages[:1] = run.elements
+        return value
+
+    def _remember(self, key: bytes, run: _Run, data: bytes, start: int, messages: list[Raw]) -> None:
+        elements, end = list(run.elements), start + len(run.text)
+        for message in messages[len(elements) : -_UNSETTLED]:
+            separator = _SEPARATOR.match(data, end) if elements else None
+            at = separator.end() if separator else end
+            if (elements and not separator) or not data.startswith(message, at):
+                return
+            elements.append(message.copy())
+            end = at + len(message)
+        if elements:
+            self._runs.put(key, _Run(memoryview(data)[start:end], elements), 2 * len(data))

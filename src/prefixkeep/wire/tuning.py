@@ -1,0 +1,12 @@
+"""Interpreter settings for our own processes, which take in large requests. Never for a user's."""
+
+import gc
+
+
+def tune_process() -> None:
+    # Requests become many lasting objects and few cycles, so frequent collections only cost time.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 50)
+    # glibc maps fresh pages for each block larger than any it has freed, and every request is a
+    # little larger than the last. Freeing one large block makes it reuse its heap.
+    bytes(24 * 2**20)
