@@ -1,0 +1,132 @@
+"""Writes the manual's two pages that are made from the code's tables. `make docs` runs this."""
+
+from pathlib import Path
+from textwrap import fill
+
+from prefixkeep.audit.catalog import RULES
+from prefixkeep.rules.evidence import FACTS, MODEL_FACTS
+from prefixkeep.rules.models import TABLE
+
+NOTICE = "<!-- Made by `make docs` from the tables in the code. Edit those, not this page. -->"
+FRAMEWORKS = ("pydantic-ai", "LangChain", "LiteLLM")
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def wrapped(text):
+    return fill(text, 120, break_on_hyphens=False, break_long_words=False)
+
+
+def fixing_edits():
+    causes = [(cause, rule) for rule in RULES.values() for cause in rule.usual_causes]
+    by_framework = [
+        (name, cause.removeprefix(f"{name}: "), f"[`{rule.name}`](#{rule.name})")
+        for name in FRAMEWORKS
+        for cause, rule in causes
+        if cause.startswith(f"{name}: ")
+    ]
+    parts = [
+        "# Fixing edits",
+        wrapped(
+            "Three habits avoid every edit. Send each assistant turn back exactly as it came. Build "
+            "`system` and "
+            "`tools` once for a conversation. Put whatever is new in a message at the end, and leave it "
+            "there. "
+            "[`Conversation`](library.md#conversation) does all three."
+        ),
+        wrapped(
+            "A conversation that already holds an edit goes on if you send `drop_block` from then on, or "
+            "remove "
+            "its thinking once. Either way the model loses that reasoning, so fix the edit too."
+        ),
+        "## By framework",
+        wrapped(
+            "These features edit the prefix in pydantic-ai 2.85, LangChain 1.7 and LiteLLM 1.115. Leave "
+            "them off "
+            "for models that run the check, or make what they produce constant within a conversation, and "
+            "use "
+            "the rule's replacement."
+        ),
+        table(["Framework", "Feature", "Rule"], by_framework),
+        "## By rule",
+    ]
+    for rule in RULES.values():
+        parts += [f"### {rule.name}", wrapped(f"{rule.severity.capitalize()}: {rule.title}. {rule.meaning}")]
+        parts.append(wrapped(f"**Fix:** {rule.fix}."))
+        if others := [
+            cause for cause in rule.usual_causes if not cause.startswith(tuple(f"{n}:" for n in FRAMEWORKS))
+        ]:
+            parts.append(wrapped(f"**Usual causes:** {'; '.join(others)}."))
+    return parts
+
+
+def model_row(model):
+    unset = "400" if model.always_enforces else "400 on new accounts" if model.checks else "no check"
+    readers = [name.removeprefix("claude-") for name in model.read_by or () if name != model.id]
+    features = {
+        "system messages": model.system_messages,
+        "effort messages": model.message_effort,
+        "compaction": model.compaction,
+        "forced tools": model.forced_tool_choice,
+        "prefill": model.prefill,
+    }
+    return [
+        f"`{model.id}`",
+        unset,
+        {True: "yes", False: "no", None: "unknown"}[model.account_bound],
+        "all" if model.read_by_all else "unknown" if model.read_by is None else ", ".join(readers) or "none",
+        ", ".join(model.thinking),
+        ", ".join(name for name, present in features.items() if present),
+    ]
+
+
+def evidence():
+    def facts(rows):
+        return table(["Name", "Label", "Statement", "Source"], [(f"`{f.name}`", *f[1:]) for f in rows])
+
+    header = [
+        "Model",
+        "A mismatch, when unset",
+        "Bound to the account",
+        "Also read by",
+        "Thinking types",
+        "Takes",
+    ]
+    return [
+        "# Rules and their evidence",
+        wrapped(
+            "*Documented* means that Anthropic's documentation or SDK says so. *Observed* means that "
+            "somebody has "
+            "reported it from the live API. *Assumed* is our choice where no source decides. None has "
+            "been checked "
+            "against the real API by this project; [`prefixkeep probe "
+            "--rules`](production.md#probe-an-endpoint) "
+            "lets you do that. The documentation on preserved thinking and the SDK were read directly; "
+            "the other "
+            "sources are cited as they were reported to us."
+        ),
+        "## Rules",
+        facts(FACTS),
+        "## Models",
+        wrapped(
+            "A new account is one made from 2026-08-31 on. Models older than those listed are like the "
+            "last row."
+        ),
+        table(header, map(model_row, TABLE)),
+        facts(MODEL_FACTS),
+    ]
+
+
+def pages():
+    made = {"fixing-edits.md": fixing_edits(), "evidence.md": evidence()}
+    return {
+        Path(__file__).with_name(name): "\n\n".join([NOTICE, *parts]) + "\n" for name, parts in made.items()
+    }
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, "utf-8")

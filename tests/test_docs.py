@@ -1,0 +1,98 @@
+"""The manual's examples run, its links lead somewhere, and its generated pages are current."""
+
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+import typing
+from pathlib import Path
+
+import anthropic
+import pytest
+import yaml
+from helpers import ROOT, cli, command
+
+from prefixkeep import Emulator
+from prefixkeep.cli import main
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(language):
+    pattern = rf"^```{language}\n(.*?)^```"
+    return [(page, code) for page in PAGES for code in re.findall(pattern, page.read_text(), re.M | re.S)]
+
+
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
+        assert path.read_text() == text, "run `make docs`"
+
+
+def test_the_table_has_every_model_that_the_sdk_names():
+    page = (ROOT / "docs/evidence.md").read_text()
+    for name in typing.get_args(typing.get_args(anthropic.types.Model)[0]):
+        assert f"`{re.sub(r'-[0-9]{8}$', '', name)}`" in page
+
+
+@pytest.mark.parametrize("page", sorted({page for page, _ in examples("python")}), ids=lambda page: page.name)
+def test_python_examples(page, tmp_path):
+    blocks = [code for own, code in examples("python") if own == page]
+    (tmp_path / "example.py").write_text("\n".join(code for code in blocks if "def test_" not in code))
+    result = command("run", "--", sys.executable, "example.py", cwd=tmp_path)
+    assert result.returncode in (0, 3), result.stdout + result.stderr
+    for code in (code for code in blocks if "def test_" in code):
+        (tmp_path / "test_example.py").write_text(code)
+        assert (
+            subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, check=False).returncode == 0
+        )
+
+
+def test_console_examples_print_what_they_show():
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for _, code in examples("console"):
+        line, _, shown = code.partition("\n")
+        printed = command(*shlex.split(line)[2:], cwd=ROOT, env=environment).stdout
+        assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), printed, re.S)
+
+
+def test_command_lines_parse(tmp_path, monkeypatch):
+    """Only parsed, since some of them name the real API."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "capture.jsonl").touch()
+    text = "".join(code for _, code in examples("sh") + examples("yaml"))
+    found = re.findall(r"^(?:  run: )?prefixkeep (.*)", text, re.M)
+    assert len(found) > 10
+    for name, *arguments in map(shlex.split, found):
+        assert main.commands[name].make_context(name, arguments).params
+
+
+def test_file_examples_are_accepted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [(_, capture)], [(_, settings), (_, models)] = examples("json"), examples("toml")
+    [script] = [code for _, code in examples("yaml") if "replies" in yaml.safe_load(code)]
+    for name, content in {
+        "a.jsonl": capture,
+        "pyproject.toml": settings,
+        "models.toml": models,
+        "a.yaml": script,
+    }.items():
+        (tmp_path / name).write_text(content)
+    assert "in 1 request" in cli("audit", "a.jsonl", "--models", "models.toml").stdout
+    with Emulator(script="a.yaml") as emulator:
+        assert len(emulator.script.steps) == 4
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_file_names_lead_somewhere(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            assert anchor in [
+                title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            ]
+    for name in re.findall(r"`(\w+/\w+\.py)`", text):
+        assert (ROOT / "src/prefixkeep" / name).exists() or (ROOT / name).exists()
