@@ -67,6 +67,9 @@ SAVED = {
     "pretty array": lambda text: f"[\n{','.join(pretty(text))}\n]".replace("\n", "\r\n").encode("utf-8-sig"),
     "array on one line": lambda text: f"[{','.join(text.splitlines())}]".encode(),
     "array with an item a line": lambda text: ("[\n" + ",\n".join(text.splitlines()) + "\n]").encode(),
+    "array of two lines": lambda text: (
+        "[" + ",".join(text.splitlines()[:-1]) + ",\n" + text.splitlines()[-1] + "\n]"
+    ).encode(),
     "pretty objects": lambda text: "\n".join(pretty(text)).encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "zstd": lambda text: b"".join(zstandard.compress(f"{line}\n".encode()) for line in text.splitlines()),

@@ -452,3 +452,80 @@ def test_no_mix_of_methods_restarts_and_faults_ever_invalidates_a_block(emulate,
         [row for row in report.requests if row.failing or row.status == 400],
         report.refusals,
     ) == ([], [], {})
+
+
+def test_changing_a_streamed_message_does_not_change_the_history(emulator):
+    chat = start(emulator, tools=[])
+    with chat.stream("Go.") as stream:
+        stream.get_final_message().content[1].text = "Changed."
+    assert chat.messages[1]["content"] == last(emulator)["response"]["content"]
+
+
+def test_betas_headers_and_servers_add_up_on_resume_and_send(emulator, tmp_path):
+    store, seen = f"sqlite:///{tmp_path}/a.db", []
+    client = sdk(emulator, middleware=[lambda request, call_next: seen.append(request) or call_next(request)])
+    servers = [{"type": "url", "name": name, "url": "https://a.invalid"} for name in "ab"]
+    name = start(emulator, store=store, betas=["own"], mcp_servers=servers).id
+    with_token = [servers[0] | {"authorization_token": "t"}]
+    chat = Conversation.resume(
+        client, store=store, id=name, extra_headers={"x-a": "1"}, mcp_servers=with_token
+    )
+    chat.send("Go.", extra_headers={"x-b": "2"})
+    assert {"x-a", "x-b"} <= set(seen[0].headers)
+    assert "own" in last(emulator)["headers"]["anthropic-beta"].split(",")
+    assert seen[0].json["mcp_servers"] == [*with_token, servers[1]]
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda chat: chat.compact(),
+        lambda chat: chat.compact(summarizer=lambda messages: "A trip."),
+        lambda chat: chat.switch_model("claude-sonnet-5"),
+    ],
+)
+def test_a_removed_deferred_tool_stays_out_of_reach_of_a_search(emulator, then):
+    searcher = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
+    chat = start(emulator, tools=[searcher, tool("weather"), tool("danger", defer_loading=True)])
+    chat.remove_tool("danger")
+    talk(chat)
+    then(chat)
+    assert talk(chat) == {"weather"}
+
+
+def test_redaction_looks_into_schemas_and_numbers_and_notices_another_writer(emulator, tmp_path):
+    store = f"sqlite:///{tmp_path}/a.db"
+    emulator.script.add({"tool": "a", "input": {"pin": 12345678}})
+    chat = start(
+        emulator, store=store, tools=[tool("a", input_schema={"properties": {"id": {"const": "12345678"}}})]
+    )
+    behind = Conversation.resume(sdk(emulator), store=store, id=chat.id)
+    chat.send("Go.")
+    with pytest.raises(ConflictError):
+        behind.redact("added elsewhere")
+    assert chat.redact("12345678") == 2
+    assert b"12345678" not in (tmp_path / "a.db").read_bytes()
+
+
+def test_instructions_outlast_a_pause_and_a_threshold_summary(emulator):
+    paused = start(emulator, tools=[])
+    paused.instruct("Use French.")
+    paused.send("One.")
+    emulator.script.add({"stop_reason": "pause_turn"})
+    paused.send("Two.")
+    with pytest.raises(ConversationError, match="paused"):
+        paused.compact(1)
+
+    chat = start(emulator, tools=[], context_management={"edits": [{"type": "compact_20260112"}]})
+    chat.instruct("Use French.")
+    assert chat.send("word " * 130_000).content[0].type == "compaction"
+    chat.send("More.")
+    assert chat.messages[-2] == {"role": "system", "content": [text("Use French.")]}
+
+
+@pytest.mark.parametrize(
+    "bad", [{"betas": "own"}, {"thinking": "adaptive"}, {"output_format": dict}, {"metadata": object()}]
+)
+def test_bad_parameters_get_a_clear_error(emulator, bad):
+    with pytest.raises(ConversationError):
+        start(emulator, **bad)

@@ -7,6 +7,7 @@ import httpx2
 import pytest
 from helpers import (
     CONTROLS,
+    HTTP,
     MISMATCH,
     MODEL,
     ROOT,
@@ -412,3 +413,33 @@ def test_signatures_of_format_1_still_verify(emulator):
     request = json.loads((ROOT / "tests/formats/signatures-1.json").read_text())
     assert post(emulator.url, request, [CONTROLS, "compact-2026-09-04"]).json()["input_transformations"] == []
     assert emulator.report().totals.blocks_checked == 2
+
+
+def test_a_conversation_that_ends_in_a_refusal_is_no_pass(emulator):
+    chat = started(emulator)
+    misplaced = [*chat.messages, {"role": "system", "content": "Be brief."}, user("Again.")]
+    assert "must precede" in chat.refusal(messages=misplaced)["message"]
+    assert emulator.report().verdict == "inconclusive"
+    chat.turn()
+    assert emulator.report().verdict == "pass"
+    assert "top-level 'system'" in chat.refusal(messages=[misplaced[-2], *chat.messages[5:7]])["message"]
+    assert rules(emulator.report()) != []
+
+
+def test_a_running_call_takes_a_later_result(emulator):
+    chat = Chat(emulator, messages=[user("Go.")])
+    chat.step()
+    chat.answer_calls()
+    result = chat.messages[-1]["content"][0]
+    result["status"] = "running"
+    chat.turn()
+    assert chat.turn(user([result | {"status": "completed"}])).input_transformations == []
+
+
+def test_an_offer_to_upgrade_to_http_2_is_passed_over(emulator):
+    headers = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": ""}
+    body = {"model": MODEL, "max_tokens": 0, "messages": [user("Go.")]}
+    assert (
+        HTTP.request("POST", f"{emulator.url}/v1/messages", json=body, headers=headers).json()["content"]
+        == []
+    )

@@ -44,6 +44,18 @@ def test_expected(prefixkeep):
 def test_expected_but_absent(prefixkeep):
     talk("A.", "A.")
 
+@pytest.mark.prefixkeep(expect="system-changed")
+def test_expected_without_the_fixture():
+    pass
+
+@pytest.fixture
+def careless(prefixkeep):
+    yield
+    talk("A.", "B.")
+
+def test_edit_in_a_teardown(careless):
+    talk("A.", "A.")
+
 def test_inconclusive(prefixkeep):
     talk("A.")
 
@@ -56,7 +68,7 @@ def test_without_the_fixture():
 def test_an_edit_is_a_failure_with_its_diagnostic(pytester, options):
     pytester.makepyfile(TESTS)
     result = pytester.runpytest_subprocess("--strict-markers", "-p", "no:langsmith_plugin", *options)
-    result.assert_outcomes(passed=4, failed=3, errors=0, warnings=1)
+    result.assert_outcomes(passed=5, failed=4, errors=1, warnings=1)
     for name in ("test_swallowed", "test_raised"):
         result.stdout.fnmatch_lines([f"*_ {name} _*", "*error[[]system-changed]*", "*| + B."])
     result.stdout.fnmatch_lines(["*expected system-changed, which did not occur*", "*InconclusiveWarning*"])

@@ -117,3 +117,10 @@ def test_our_own_proxy_passes(free_port):
         assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "PASS  28 pass")
         astray = cli("check-gateway", "--url", proxy.url, "--port", free_port())
         assert (astray.exit_code, "Point the gateway's upstream at --port" in astray.stderr) == (2, True)
+
+
+def test_keeping_only_the_last_turns_thinking_or_a_messages_known_fields(check):
+    assert "signatures (json)" in check(lambda body, betas: strip_thinking(*body["messages"][:-2]))[1]
+    assert check(lambda body, betas: body["messages"][0].pop("future_message", None)) == both(
+        "unknown-fields"
+    )

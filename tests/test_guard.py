@@ -8,6 +8,7 @@ import anthropic
 import httpx2
 import pytest
 from helpers import MODEL, Chat, audit, rules, sdk, user
+from servers import serve
 
 from prefixkeep import Guard, PrefixEditError
 
@@ -120,3 +121,22 @@ def test_a_fault_of_its_own_never_breaks_the_call(emulator, caplog):
     with pytest.raises(anthropic.BadRequestError):
         client.messages.create(**REQUEST, messages=[{"role": "nobody"}])
     assert "could not check" in caplog.text
+
+
+def test_a_reply_is_known_by_its_last_event(emulator):
+    client = sdk(emulator, middleware=[Guard(raise_on_edit=True)])
+    with client.messages.stream(**REQUEST, messages=[user("Go.")]) as stream:
+        reply = next(event.message for event in stream if event.type == "message_stop")
+        with pytest.raises(PrefixEditError):
+            client.messages.create(**REQUEST, messages=[user("Other."), reply.to_param(), user("More.")])
+
+
+def test_a_key_that_an_error_quotes_is_not_recorded(cleanup, tmp_path):
+    server = serve(
+        cleanup, lambda request, _: request.answer(401, b'{"error": {"message": "bad key test-key"}}')
+    )
+    with pytest.raises(anthropic.AuthenticationError):
+        sdk(server, middleware=[Guard(record=tmp_path / "a.jsonl")]).messages.create(
+            **REQUEST, messages=[user("Go.")]
+        )
+    assert "bad key [key]" in (tmp_path / "a.jsonl").read_text()

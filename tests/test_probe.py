@@ -94,3 +94,10 @@ def test_a_refused_key_is_not_printed(cleanup):
     )
     result = probe(server, "--yes")
     assert (result.exit_code, "401: bad key [key]" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("status", [200, 404])
+def test_an_answer_that_is_no_verdict_is_no_pass(cleanup, emulator, status):
+    Chat(emulator).turn("Go.")
+    server = serve(cleanup, lambda request, _: request.answer(status, b"<html>Sign in</html>"))
+    assert probe(server, "--yes", "--replay", emulator.record).exit_code == 3

@@ -143,7 +143,8 @@ def test_a_stream_is_not_buffered_and_leaving_cancels_upstream(cleanup, proxy):
 
     watched = proxy(serve(cleanup, handle))
     with httpx2.stream("POST", f"{watched.url}/v1/messages", json=BODY) as response:
-        assert next(response.iter_raw()) == b"first"
+        pieces = response.iter_raw()
+        assert next(pieces) == b"first"
         assert not closed.is_set()
     assert closed.wait(20)
 

@@ -160,3 +160,15 @@ def test_without_fallbacks_the_model_just_refuses(emulator):
     assert chat.ask().stop_reason == "refusal"
     assert "server-side-fallback" in chat.refusal(fallbacks="default")["message"]
     assert audit(emulator.record)["verdict"] == "inconclusive"
+
+
+def test_a_fallback_is_validated_and_its_overrides_apply(emulator, falling):
+    for fallback in (
+        {"model": "gpt-4"},
+        {"model": MODEL, "unknown": 1},
+        {"model": MODEL, "thinking": {"type": "disabled"}},
+    ):
+        assert falling.refusal(fallbacks=[fallback])["status"] in (400, 404)
+    emulator.script.add({"fallback": "sticky"})
+    reply = falling.ask(fallbacks=[{"model": "claude-opus-4-8", "thinking": {"type": "adaptive"}}])
+    assert (reply.model, reply.content[0].type) == ("claude-opus-4-8", "thinking")

@@ -1,10 +1,13 @@
 """Replies that really drive an agent."""
 
 import json
+from decimal import Decimal
 
+import anthropic
 import jsonschema
 import pytest
-from helpers import Chat, tool, user
+from helpers import MODEL, Chat, sdk, tool, user
+from pydantic import BaseModel, Field
 
 NODE = {
     "type": "object",
@@ -83,3 +86,64 @@ def test_tool_choice_output_format_and_side_requests(emulator):
 def test_inflated_token_counts(emulate):
     usual, inflated = (Chat(emulate(token_scale=n), messages=[user("Go.")]).ask().usage for n in (1, 1000))
     assert inflated.input_tokens == 1000 * usual.input_tokens
+
+
+def test_structured_output_keeps_the_bounds_that_the_sdk_moves_into_descriptions(emulator):
+    class Answer(BaseModel):
+        confidence: float = Field(ge=0, le=1, description="How sure.")
+        code: str = Field(pattern=r"^[A-Z]{2,3}$")
+        steps: list[int] = Field(min_length=3)
+        price: Decimal
+
+    for _ in range(10):
+        reply = sdk(emulator).messages.parse(
+            model=MODEL, max_tokens=99, messages=[user("Go.")], output_format=Answer
+        )
+        assert len(reply.parsed_output.steps) == 3
+
+
+@anthropic.beta_tool
+def weather(city: str) -> str:
+    """Look up the weather."""
+    return city
+
+
+def runner(emulator, **options):
+    request = {
+        "model": MODEL,
+        "max_tokens": 99,
+        "messages": [user("Write a summary of the news.")],
+        "tools": [weather],
+    }
+    return sdk(emulator).beta.messages.tool_runner(**request, max_iterations=20, **options)
+
+
+def test_a_tool_loop_ends_although_every_round_is_compacted(emulate):
+    emulator, reasons = emulate(token_scale=5000), []
+    for message in (on_demand := runner(emulator, betas=["compact-2026-09-04"])):
+        reasons.append(message.stop_reason)
+        if message.stop_reason == "tool_use":
+            on_demand.compact_before_next_turn()
+    assert (reasons.count("tool_use"), reasons[-1]) == (2, "end_turn")
+
+    edits = [{"type": "compact_20260112", "pause_after_compaction": True}]
+    paused = runner(emulator, betas=["compact-2026-01-12"], context_management={"edits": edits})
+    reasons = [message.stop_reason for message in paused]
+    assert (reasons.count("tool_use"), reasons[-1]) == (2, "end_turn")
+
+
+@pytest.mark.parametrize("options", [{}, {"thread": False}])
+def test_the_tool_runner_resumes_a_paused_turn(emulate, options):
+    emulator = emulate(script={"replies": [{"stop_reason": "pause_turn"}]})
+    reasons = [message.stop_reason for message in runner(emulator, **options)]
+    assert (reasons, emulator.report().verdict) == (
+        ["pause_turn", "tool_use", "tool_use", "end_turn"],
+        "pass",
+    )
+
+
+def test_a_tool_search_loads_deferred_tools(emulator):
+    searcher = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
+    chat = Chat(emulator, tools=[searcher, tool("hidden", defer_loading=True)])
+    chat.turn("Go.")
+    assert ({call["name"] for call in calls(chat)}, emulator.report().verdict) == ({"hidden"}, "pass")

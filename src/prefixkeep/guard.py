@@ -5,8 +5,9 @@ import os
 import sys
 import sysconfig
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -22,12 +23,12 @@ from prefixkeep.captures.compression import decompress_body
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.report.redact import finding_without_content
 from prefixkeep.report.text_view import diagnostic
-from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.calls import Call, Interpreter, Unchecked, now
 from prefixkeep.wire.exchange import Exchange, Kind, account_label
 from prefixkeep.wire.framing import read_response
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
 from prefixkeep.wire.routes import batch_of_results, find_route
+from prefixkeep.wire.tee import copy_body
 
 log = logging.getLogger("prefixkeep")
 _REMEMBERED_REQUESTS = 1000
@@ -46,7 +47,7 @@ class PrefixEditError(Exception):
 
 class _Outgoing(msgspec.Struct):
     call: Call
-    betas: frozenset[str]
+    headers: list[tuple[str, str]]
     exchange: Exchange | None = None
 
 
@@ -62,7 +63,9 @@ class Guard(anthropic.Middleware):
         ignore: Iterable[str] = (),
         content: bool = True,
     ) -> None:
-        settings = Settings(strict, frozenset(ignore), keep=_REMEMBERED_REQUESTS)
+        settings = Settings(
+            strict, frozenset([ignore] if isinstance(ignore, str) else ignore), keep=_REMEMBERED_REQUESTS
+        )
         check_rules(settings.ignore)
         self._raises, self._content, self._fails_on = raise_on_edit, content, Report(strict).fails_on
         self._auditor = Auditor(settings, on_finding=self._log)
@@ -112,7 +115,7 @@ class Guard(anthropic.Middleware):
             account = account_label(headers.get("x-api-key"), headers.get("authorization"))
             body = msgspec.json.encode(request.json) if route else b""
             call = Call(body, url=request.path, time=now(), account=account)
-            outgoing = _Outgoing(call, split_betas([headers.get("anthropic-beta", "")]))
+            outgoing = _Outgoing(call, list(headers.items()))
             if route and route.kind is not Kind.BATCH:
                 for item in self._interpreter.feed(call):
                     if isinstance(item, Exchange):
@@ -126,13 +129,7 @@ class Guard(anthropic.Middleware):
         if outgoing is None:
             return
         with self._contained():
-            if response.is_closed:
-                self._after(outgoing, response.status_code, response.content)
-            else:
-                encoding = response.headers.get("content-encoding", "")
-                response.stream = _Tee(
-                    response.stream, lambda body: self._after(outgoing, response.status_code, body, encoding)
-                )
+            copy_body(response, partial(self._after, outgoing, response.status_code))
 
     def _after(self, outgoing: _Outgoing, status: int | None, body: bytes, encoding: str = "") -> None:
         call, exchange = outgoing.call, outgoing.exchange
@@ -151,7 +148,7 @@ class Guard(anthropic.Middleware):
                     self._auditor.observe(item)
         with self._contained():
             if self._writer:
-                self._writer.write(call, outgoing.betas)
+                self._writer.write(call, outgoing.headers)
 
     def _log(self, finding: Finding) -> None:
         if not (self._raises and self._fails_on(finding)) or finding.rule in (
@@ -173,41 +170,3 @@ def _caller() -> str:
             places.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
         frame = frame.f_back
     return next((place for place in places if not place.startswith(_LIBRARIES)), places[0] if places else "?")
-
-
-class _Tee(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    """Passes a response's bytes on as they come, and hands over a copy at the end."""
-
-    def __init__(self, source: Any, done: Callable[[bytes], None]) -> None:
-        self._source = source
-        self._done: Callable[[bytes], None] | None = done
-        self._copy = bytearray()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._source, name)  # httpx2 reads `elapsed` from here
-
-    def __iter__(self) -> Iterator[bytes]:
-        for chunk in self._source:
-            yield self._kept(chunk)
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._source:
-            yield self._kept(chunk)
-
-    def close(self) -> None:
-        self._finish()
-        self._source.close()
-
-    async def aclose(self) -> None:
-        self._finish()
-        await self._source.aclose()
-
-    def _kept(self, chunk: bytes) -> bytes:
-        if len(self._copy) <= MAX_REQUEST_BYTES:
-            self._copy += chunk
-        return chunk
-
-    def _finish(self) -> None:
-        done, self._done = self._done, None
-        if done:
-            done(bytes(self._copy))

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from prefixkeep.audit.results import Finding
     from prefixkeep.emulator.server import Emulator
 
 _WATCHED: "pytest.StashKey[tuple[Emulator, set[str]]]" = pytest.StashKey()
+_JUDGED: "pytest.StashKey[list[Finding]]" = pytest.StashKey()
 
 
 class InconclusiveWarning(UserWarning):
@@ -30,6 +32,7 @@ def prefixkeep(
     """An emulator of this test's own, which Claude clients reach by default. The test fails on an edit."""
     from prefixkeep.audit.config import ConfigError, check_rules, find_config, to_settings
     from prefixkeep.emulator.server import Emulator
+    from prefixkeep.report import render
 
     options = {"record": tmp_path_factory.mktemp("prefixkeep") / "capture.jsonl"}
     for marker in reversed(list(request.node.iter_markers("prefixkeep"))):
@@ -52,6 +55,13 @@ def prefixkeep(
         request.node.stash[_WATCHED] = (emulator, expected)
         yield emulator
         del request.node.stash[_WATCHED]
+        # An edit in the teardown of a fixture that depends on this one.
+        report, judged = emulator.report(), request.node.stash.get(_JUDGED, None)
+        late = [
+            f for f in report.findings if judged is not None and f not in judged and f.rule not in expected
+        ]
+        if any(map(report.fails_on, late)):
+            pytest.fail(render(report, "text"), pytrace=False)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -77,11 +87,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 def _complaint(item: pytest.Item) -> str | None:
     if _WATCHED not in item.stash:
-        return None
+        expects = any(marker.args or "expect" in marker.kwargs for marker in item.iter_markers("prefixkeep"))
+        return "prefixkeep: this test expects a finding, but does not use the fixture" if expects else None
     from prefixkeep.report import render
 
     emulator, expected = item.stash[_WATCHED]
     report = emulator.report()
+    item.stash[_JUDGED] = report.findings
     if missing := expected - {finding.rule for finding in report.findings}:
         return (
             f"prefixkeep: expected {', '.join(sorted(missing))}, which did not "

@@ -1,11 +1,9 @@
 """Words a cause as a finding: its diff, and the append-only replacement made of the user's own values."""
 
-import re
-
 from prefixkeep.audit.catalog import RULES
 from prefixkeep.audit.causes import Cause
-from prefixkeep.audit.edits import Edit, Unit
-from prefixkeep.audit.excerpts import block_difference, clip, difference, show
+from prefixkeep.audit.edits import Edit, Unit, vanished_part
+from prefixkeep.audit.excerpts import block_difference, clip, difference, sentences, show
 from prefixkeep.audit.origins import Origin
 from prefixkeep.audit.results import Finding
 from prefixkeep.rules.canonical import JSON, encode
@@ -16,7 +14,6 @@ from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire import betas
 
 _SHOWN_IN_FIX = 400
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
 _FALLBACK_FIX = (
     "before the last `fallback` block of a turn, leave out thinking, `connector_text`, `tool_use` and "
     "unanswered `server_tool_use` blocks; send the rest as it came"
@@ -67,7 +64,7 @@ def _suggest(finding: Finding, keep: str, message: JSON, *needed: str) -> None:
 
 def _news(before: str, after: str) -> str:
     """The sentences that tell a reader of `before` what `after` says."""
-    old, new = ([part for part in _SENTENCE_END.split(text) if part.strip()] for text in (before, after))
+    old, new = sentences(before), sentences(after)
     known, current = set(old), set(new)
     if added := [sentence for sentence in new if sentence not in known]:
         return " ".join(added)
@@ -152,8 +149,11 @@ def _describe_edit(finding: Finding, edit: Edit, origin: Origin | None) -> None:
         _suggest(finding, "leave that message as first sent", {"role": role, "content": news})
     elif edit.rule == "content-inserted" and after:
         _suggest(finding, "leave the history as it was", {"role": edit.new[0].role, "content": after})
-    elif edit.rule == "content-removed" and before:
-        reminder = {"role": "system", "clear_at": "next_user_message", "content": before}
+    elif edit.rule == "content-removed" and not before:
+        finding.fix = "leave sent content in place, and say what no longer holds in a message at the end"
+    elif edit.rule == "content-removed":
+        gone = vanished_part(before, after) or before
+        reminder = {"role": "system", "clear_at": "next_user_message", "content": gone}
         _suggest(
             finding,
             "leave sent content in place; for a one-turn reminder, keep each copy",
@@ -181,7 +181,7 @@ def effect(finding: Finding, judgement: Judgement, behavior: str | None) -> str:
         return "a 400 on every account, also under `drop_block`"
     if finding.rule == "thinking-lost":
         return f"{blocks} lost; no error, but the model has to work its reasoning out again"
-    if finding.rule in ("model-switch", "account-switch"):
+    if finding.rule in ("model-switch", "account-switch") and finding.blocks:
         certain = finding.rule == "model-switch" or judgement.reader.same_account
         return f"{blocks} dropped without an error" + (
             "" if certain else ", unless both keys are one account"

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from itertools import count
-from operator import attrgetter
 from typing import NamedTuple
 
 from prefixkeep.audit.causes import Cause, find_causes
 from prefixkeep.audit.cautions import Clocks, check_replays, check_switches
 from prefixkeep.audit.crosscheck import crosscheck
-from prefixkeep.audit.ledger import Ledger
-from prefixkeep.audit.origins import Conversation, Origins, Reply
+from prefixkeep.audit.excerpts import shared_ends
+from prefixkeep.audit.ledger import Ledger, looks_issued
+from prefixkeep.audit.origins import Conversation, Origins, Reply, turn_marks
 from prefixkeep.audit.results import Finding, Report
 from prefixkeep.audit.settings import Settings
 from prefixkeep.audit.tally import Tally
@@ -24,8 +24,6 @@ from prefixkeep.wire.calls import Unchecked
 from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.request import Parser
 from prefixkeep.wire.threads import Thread, thread_store
-
-_block_id = attrgetter("id")
 
 
 class Observation(NamedTuple):
@@ -72,13 +70,14 @@ class Auditor:
         conversation, causes, _ = self._diagnose(exchange, judgement)
         return self.tally.add_causes(exchange, judgement, conversation, causes)
 
-    def adopt(self, exchange: Exchange, judgement: Judgement, bound: BoundReply | None) -> None:
+    def adopt(self, exchange: Exchange, judgement: Judgement, bound: BoundReply | None) -> Conversation:
         """Audits an exchange that the emulator has judged and answered."""
         conversation, _ = self._record(exchange, judgement, crosschecked=False)
         if bound:
             transcript, weight = judgement.transcript, exchange.request.weight
             reply = self._origins.remember(transcript.system, transcript.tools, bound, weight, conversation)
             self._origins.index(reply, weight)
+        return conversation
 
     def _judge(self, exchange: Exchange) -> Judgement | None:
         thread = None
@@ -108,18 +107,19 @@ class Auditor:
     def _forged(
         self, exchange: Exchange, transcript: Transcript, bindings: Sequence[Binding | None]
     ) -> list[Slot]:
-        """Empty or cut signatures. If the API took an empty one, it was the recorder that blanked it."""
-        if None not in bindings:
-            return []
+        """The slots whose signature the client has emptied, cut or garbled."""
         forged = []
-        for slot, binding in zip(transcript.slots, bindings, strict=True):
+        for slot, binding in zip(transcript.slots, bindings, strict=True) if not all(bindings) else ():
             if binding is None:
-                replies = self._origins.answering.get(transcript.links[slot.message].turn_start) or []
-                issued = [whole for reply in replies for whole in reply.signatures if whole]
-                cut = slot.signature not in issued and any(
-                    whole.startswith(slot.signature) for whole in issued
-                )
-                if cut or (not slot.signature and exchange.status != 200):
+                link = transcript.links[slot.message]
+                replies = self._origins.answering.get(link.turn_start) or []
+                replies = [reply for reply in replies if {*turn_marks(reply.link)} & {*turn_marks(link)}]
+                issued = [signature for reply in replies for signature in reply.signatures]
+                # Where the reply's is blank too, or the API took it, the recorder did this.
+                blank = not (slot.signature or issued) and exchange.status in (None, 400)
+                if blank or (
+                    slot.signature not in issued and any(_is_damaged(slot.signature, s) for s in issued)
+                ):
                     forged.append(slot)
         return forged
 
@@ -237,13 +237,21 @@ class Auditor:
         conversation: Conversation,
         basis: Basis,
     ) -> Reply:
-        bound = bind_reply(setting, content, model, lambda name: self._model(name, None), _block_id, basis)
+        bound = bind_reply(
+            setting,
+            content,
+            model,
+            lambda name: self._model(name, None),
+            lambda slot: slot.id_under(setting.system),
+            basis,
+        )
+        reply = self._origins.remember(
+            setting.system, setting.tools, bound, exchange.request.weight, conversation
+        )
         for slot, binding, _ in bound.blocks:
             if slot.signature:
                 self._ledger.add(slot.signature, exchange.source, binding)
-        return self._origins.remember(
-            setting.system, setting.tools, bound, exchange.request.weight, conversation
-        )
+        return reply
 
     def _first_model(self, exchange: Exchange, content: list[JSON]) -> Model:
         """The response names the model that ended the turn. Without a fallback block it began it too."""
@@ -251,6 +259,12 @@ class Auditor:
         if exchange.request.body.fallbacks and all(block.get("type") != "fallback" for block in content):
             return self._model(str(served or exchange.model), None)
         return self._model(exchange.model, exchange.response)
+
+
+def _is_damaged(sent: str, issued: str) -> bool:
+    if not looks_issued(issued):
+        return bool(issued) and not sent
+    return issued.startswith(sent) or sum(shared_ends(sent, issued)) >= 0.9 * len(issued)
 
 
 def _was_let_through(exchange: Exchange) -> bool:

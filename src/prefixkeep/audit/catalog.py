@@ -86,7 +86,8 @@ _RULES = (
         "message-changed",
         _ERROR,
         "an earlier message was changed",
-        "A user or system message differs from what a later block was made behind.",
+        "A user or system message differs from what a later block was made behind. If you must take a secret "
+        "out, remove all later thinking with it.",
         "leave sent messages as they are, and say what is new in a message at the end",
     ),
     Rule(
@@ -225,7 +226,7 @@ _RULES = (
     Rule(
         "model-switch",
         _NOTE,
-        "this model cannot read the earlier thinking",
+        "this model may not read the earlier thinking",
         "The API drops such blocks for this request only. They count again when you switch back. While they "
         "are dropped, an edit before them goes unnoticed.",
         "keep sending the whole history, thinking included",

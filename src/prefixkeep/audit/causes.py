@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
+from prefixkeep.audit import subjects
 from prefixkeep.audit.edits import Edit, find_edits
 from prefixkeep.audit.origins import Origin, Origins
 from prefixkeep.rules.binding import Basis
@@ -23,6 +24,7 @@ class Cause(Struct):
     detail: str | None = None
     diff: tuple[str, str] | None = None
     inferred: bool = False
+    subjects: frozenset[object] = frozenset()  # empty: it is the same matter as any other of its rule
 
 
 def find_causes(judgement: Judgement, origins: Origins) -> list[Cause]:
@@ -43,9 +45,12 @@ def find_causes(judgement: Judgement, origins: Origins) -> list[Cause]:
         explained |= {Part.SYSTEM, Part.TOOLS}
     if any(cause.edit and cause.edit.hoisted for cause in edits):
         explained.add(Part.SYSTEM)
-    found = [
-        _part_cause(judgement, part, by_part[part], origins) for part in by_part if part not in explained
-    ]
+    found = []
+    for part in (part for part in by_part if part not in explained):
+        if part in (Part.SYSTEM, Part.TOOLS):
+            found += _head_causes(judgement, part, by_part[part], origins)
+        else:
+            found.append(_part_cause(judgement, part, by_part[part], origins))
     found += edits
     if not run_broken:
         found += _chain_causes(judgement, by_part.get(Part.CHAIN, []), origins)
@@ -77,7 +82,10 @@ def _cause(
 
 def _flaws(judgement: Judgement) -> list[Cause]:
     rules = {Flaw.SIGNATURE: "bad-signature", Flaw.RUN: "thinking-run-broken", Flaw.TEXT: "replay-altered"}
-    causes = [Cause(rules[flaw], slot.path, [slot.id]) for flaw, slot in judgement.flaws]
+    causes = [
+        Cause(rules[flaw], slot.path, [slot.id_under(judgement.transcript.system)])
+        for flaw, slot in judgement.flaws
+    ]
     for cause in causes:
         if cause.rule == "replay-altered":
             cause.detail = "the text of a thinking block was edited; the API's documentation promises a 400"
@@ -87,13 +95,26 @@ def _flaws(judgement: Judgement) -> list[Cause]:
     return causes
 
 
+def _head_causes(judgement: Judgement, part: Part, verdicts: list[Verdict], origins: Origins) -> list[Cause]:
+    """For `system` or `tools`: the change since the oldest block, and any other since the newest."""
+    versions = [getattr(verdict.binding, part.value) for verdict in verdicts]
+    newest = [verdict for verdict, version in zip(verdicts, versions, strict=True) if version == versions[-1]]
+    older = [verdict for verdict, version in zip(verdicts, versions, strict=True) if version != versions[-1]]
+    causes = [
+        _cause(f"{part}-changed", part.value, group, origins, part) for group in (older, newest) if group
+    ]
+    transcript = judgement.transcript
+    for cause in causes:
+        if cause.origin and part is Part.SYSTEM:
+            cause.subjects = subjects.of_system(cause.origin.system, transcript.system)
+        elif cause.origin:
+            cause.subjects = subjects.of_tools(cause.origin.tools, transcript.tools)
+    return causes
+
+
 def _part_cause(judgement: Judgement, part: Part, verdicts: list[Verdict], origins: Origins) -> Cause:
     slot, binding = verdicts[0].slot, verdicts[0].binding
     assert binding is not None
-    if part is Part.SYSTEM:
-        return _cause("system-changed", "system", verdicts, origins, part)
-    if part is Part.TOOLS:
-        return _cause("tools-changed", "tools", verdicts, origins, part)
     if part is Part.LISTING:
         cause = _cause("tools-changed", "mcp_servers", verdicts, origins, part)
         cause.detail = "an MCP server now lists other tools"
@@ -176,7 +197,8 @@ def _explain(judgement: Judgement, verdict: Verdict, origins: Origins) -> list[C
     for edit in edits:
         counts[edit.rule] += 1
         if counts[edit.rule] <= _PLACES_PER_RULE:
-            causes.append(Cause(edit.rule, edit.path, [], Part.MESSAGES, origin, edit))
+            about = subjects.of_message(edit) if edit.rule == "message-changed" else frozenset()
+            causes.append(Cause(edit.rule, edit.path, [], Part.MESSAGES, origin, edit, subjects=about))
     return causes
 
 

@@ -1,6 +1,7 @@
 """What is worth a word although no block failed: lost or altered turns, switches, a clock in the prefix."""
 
 import re
+from bisect import bisect_left
 from datetime import date
 
 from prefixkeep.audit.causes import Cause
@@ -30,7 +31,7 @@ def check_replays(judgement: Judgement, origins: Origins) -> tuple[list[Cause], 
             continue
         reply = ending_in(link.digest)
         if reply is None:
-            reply = _earlier_version(link, origins)
+            reply = _earlier_version(link, judgement, origins)
             if reply is None:
                 continue
             if not altered and reply.checked:
@@ -47,10 +48,11 @@ def check_replays(judgement: Judgement, origins: Origins) -> tuple[list[Cause], 
     return altered + ([lost] if lost.blocks else []), latest
 
 
-def _earlier_version(link: Link, origins: Origins) -> Reply | None:
+def _earlier_version(link: Link, judgement: Judgement, origins: Origins) -> Reply | None:
     for reply in origins.answering.get(link.turn_start) or ():
         if link.slots:
-            if link.slots[0].signature in reply.signatures:
+            first = bisect_left(judgement.verdicts, link.index, key=lambda verdict: verdict.slot.message)
+            if (binding := judgement.verdicts[first].binding) and binding.id in reply.ids:
                 return reply
         elif shares_content(reply.link.message, link.message):
             return reply
@@ -92,6 +94,11 @@ def check_switches(judgement: Judgement) -> list[Cause]:
                 binding.id,
                 f"{binding.model} binds thinking to the account",
             )
+        elif binding and verdict.parts and verdict.doubt:
+            detail = (
+                f"the prefix has changed, but it is not known whether {reader.model.id} checks these blocks"
+            )
+            causes.setdefault("unjudged", Cause("model-switch", verdict.slot.path, detail=detail))
     if reader.account and not reader.same_account:
         for verdict in judgement.verdicts:
             binding = verdict.binding

@@ -51,7 +51,7 @@ def _check_refusal(exchange: Exchange, judgement: Judgement) -> tuple[list[Cause
 def _unexplained(paths: list[str], judgement: Judgement) -> list[Cause]:
     if not paths or judgement.failing:
         return []
-    ids = {v.slot.path: v.binding.id if v.binding else v.slot.id for v in judgement.verdicts}
+    ids = {v.slot.path: judgement.id_of(v) for v in judgement.verdicts}
     return [Cause("unexplained-mismatch", paths[0], [ids.get(path, path.encode()) for path in paths])]
 
 

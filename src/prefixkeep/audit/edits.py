@@ -157,7 +157,22 @@ def _changed(old: Unit, new: Unit) -> str:
         before, after = old.block.data.get("content"), new.block.data.get("content")
         media_only = _media(before) != _media(after) and _media(before) and _texts(before) == _texts(after)
         return "media-changed" if media_only else "tool-result-changed"
+    if old.role == new.role and vanished_part(
+        str(old.block.data.get("text")), str(new.block.data.get("text"))
+    ):
+        return "content-removed"
     return "first-message-changed" if old.link.index == 0 else "message-changed"
+
+
+def vanished_part(before: str, after: str) -> str | None:
+    """The paragraph or the tagged passage that was joined to one end of `after` and is now gone."""
+    before, after = before.strip(), after.strip()
+    if after and before.startswith(after) and before[len(after) :].lstrip(" ").startswith(("\n", "<")):
+        return before[len(after) :].strip()
+    lead = before.removesuffix(after) if after and before.endswith(after) else ""
+    if "\n" in lead or lead.rstrip().endswith(">"):
+        return lead.strip()
+    return None
 
 
 def _media(content: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """The changed characters of two texts, with a little context."""
 
 import json
+import re
 from typing import Any
 
 from prefixkeep.audit.edits import Unit
@@ -8,6 +9,7 @@ from prefixkeep.rules.canonical import canonical_block
 
 _CONTEXT = 48
 _CHANGE = 120
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
 
 
 def show(value: Any) -> str:
@@ -16,6 +18,10 @@ def show(value: Any) -> str:
 
 def clip(text: str, length: int = _CHANGE) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def sentences(text: str) -> list[str]:
+    return [part for part in _SENTENCE_END.split(text) if part.strip()]
 
 
 def shared_ends(before: str, after: str) -> tuple[int, int]:

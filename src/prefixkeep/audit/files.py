@@ -180,11 +180,11 @@ def _linked(outcomes: list[_Outcome]) -> list[tuple[list[int], frozenset[str]]]:
 
     linking = set()
     for key, wanting in wanted_by.items():
-        offering = offered_by[key]
-        if len(offering) == 1 or (offering and key.startswith(UNANSWERED)):  # issued twice: a stand-in
+        joined = wanting | offered_by[key]
+        if len(joined) > 1 and (offered_by[key] or not key.startswith(UNANSWERED)):
             linking.add(key)
-            for index in wanting | offering:
-                leader[find(index)] = find(min(offering))
+            for index in joined:
+                leader[find(index)] = find(min(joined))
     members: dict[int, list[int]] = defaultdict(list)
     for index in range(len(outcomes)):
         members[find(index)].append(index)

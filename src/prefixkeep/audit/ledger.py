@@ -1,12 +1,23 @@
 """Where an observer looks bindings up. A signature is only ever a key here, never read."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from string import hexdigits
 
 from prefixkeep.rules.binding import Binding
 from prefixkeep.rules.memo import Memo
 from prefixkeep.rules.prefix import Summary, Transcript
 
 LEDGER_BLOCKS = 100_000
+
+
+@lru_cache(maxsize=1024)
+def looks_issued(signature: str) -> bool:
+    """Whether it is long and varied enough to be unique, as a scrubber's stand-in is not."""
+    characters = set(signature[:200])
+    if len(signature) >= 32 and characters <= set(hexdigits):
+        return len(characters) >= 10
+    return len(characters) >= 16 and all(any(map(kind, characters)) for kind in (str.islower, str.isupper))
 
 
 class Ledger:

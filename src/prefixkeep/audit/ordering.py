@@ -1,7 +1,7 @@
 """Feeds recorded exchanges to the auditor so that each comes after the one that made its blocks."""
 
 from heapq import heappop, heappush
-from itertools import count, pairwise
+from itertools import count
 
 from prefixkeep.audit.recorded import RecordingAuditor, provided
 from prefixkeep.wire.exchange import Exchange
@@ -19,8 +19,11 @@ class Sequencer:
         self._by_key: dict[str, list[int]] = {}
         self._promised: dict[str, int] | None = None  # at the end: what the waiting ones will provide
         self._weight = 0
+        self._previous: Exchange | None = None
+        self._steps: dict[str, tuple[int, int]] = {}
 
     def feed(self, exchange: Exchange) -> None:
+        self._note_direction(exchange)
         number = next(self._arrivals)
         self._waiting[number] = exchange
         self._weight += exchange.request.weight + 2000
@@ -32,13 +35,14 @@ class Sequencer:
 
     def flush(self) -> None:
         """Audits those that still wait, now that what they wait for will not come from outside."""
-        order = list(self._waiting)
-        sizes = [self._waiting[number].request.tail.index for number in order]
-        if (
-            sum(b < a for a, b in pairwise(sizes)) > sum(b > a for a, b in pairwise(sizes))
-            and self._newest_first()
-        ):
-            order.reverse()
+        backwards = {source for source, steps in self._steps.items() if steps < (0, 0)}
+        self._auditor.leads.newest_first = backwards
+        by_source: dict[str, list[int]] = {}
+        for number, exchange in self._waiting.items():
+            by_source.setdefault(exchange.source, []).append(number)
+        files = [numbers[:: -1 if source in backwards else 1] for source, numbers in by_source.items()]
+        files.sort(key=lambda numbers: _age(self._waiting[numbers[0]]))
+        order = [number for numbers in files for number in numbers]
         self._by_key = {}
         promised = {key: number for number in order for key in provided(self._waiting[number])}
         for self._promised in (promised, {}):
@@ -46,9 +50,16 @@ class Sequencer:
                 self._try(number)
         self._promised, self._by_key, self._weight = None, {}, 0
 
-    def _newest_first(self) -> bool:
-        times = [exchange.time for exchange in self._waiting.values() if exchange.time]
-        return not times or times[0] >= times[-1]
+    def _note_direction(self, exchange: Exchange) -> None:
+        """Counts the steps forward less those back: in time and, to break a tie, in the history's length."""
+        previous, self._previous = self._previous, exchange
+        if previous and previous.source == exchange.source:
+            (then, short), (now, long) = _age(previous), _age(exchange)
+            in_time, in_length = self._steps.get(exchange.source, (0, 0))
+            self._steps[exchange.source] = (
+                in_time + (now > then) - (now < then),
+                in_length + (long > short) - (long < short),
+            )
 
     def _try(self, number: int) -> None:
         ready = [(0, number)]
@@ -70,3 +81,7 @@ class Sequencer:
                 for woken in self._by_key.pop(key, ()):
                     if woken in self._waiting:
                         heappush(ready, (self._waiting[woken].request.tail.index, woken))
+
+
+def _age(exchange: Exchange) -> tuple[str, int]:
+    return exchange.time or "", exchange.request.tail.index

@@ -13,12 +13,19 @@ _REPLY_BYTES = 3000
 _SAMPLES_PER_PROMPT = 8
 
 
+class Sighting(Struct):
+    """A finding as it concerns one conversation."""
+
+    finding: Finding
+    subjects: frozenset[object]
+    blocks: set[bytes] = set()
+
+
 class Conversation(Struct, eq=False):
     """What the requests that share thinking blocks have in common. It has no part in any verdict."""
 
     number: int
-    findings: dict[str, Finding] = {}
-    affected: dict[str, set[bytes]] = {}  # by rule
+    findings: dict[str, list[Sighting]] = {}  # by rule
     columns: dict[bytes, int] = {}
     invalid: set[bytes] = set()
     lost: set[bytes] = set()
@@ -88,6 +95,13 @@ class Origins:
 
 def _with_reply(weight: int, reply: Reply) -> int:
     return weight + _REPLY_BYTES + sum(block.size for block in reply.link.message.blocks)
+
+
+def turn_marks(link: Link) -> list[object]:
+    """What tells a turn from others wherever it stands: all of its content, and each of its calls' ids."""
+    blocks = [block for block in link.message.blocks if block.type not in THINKING_TYPES]
+    whole = b"".join(block.digest for block in blocks) or link.digest
+    return [whole, *(str(block.data["id"]) for block in blocks if "id" in block.data)]
 
 
 def shares_content(one: Message, other: Message) -> bool:

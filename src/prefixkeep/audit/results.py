@@ -106,6 +106,9 @@ class Report(Struct):
     loss: Loss = Loss.NONE
     live: bool = False  # the traffic came from a program that we ran
     program_exit: int = 0
+    stuck: int = (
+        0  # conversations that the emulator refused for a reason other than an edit, and that never went on
+    )
 
     def fails_on(self, finding: Finding) -> bool:
         return finding.severity is Severity.ERROR or (self.strict and finding.severity is Severity.WARNING)
@@ -114,7 +117,7 @@ class Report(Struct):
     def verdict(self) -> Verdict:
         if any(self.fails_on(finding) for finding in self.findings):
             return Verdict.FAIL
-        return Verdict.PASS if self.totals.blocks_checked else Verdict.INCONCLUSIVE
+        return Verdict.PASS if self.totals.blocks_checked and not self.stuck else Verdict.INCONCLUSIVE
 
     @property
     def exit_code(self) -> int:

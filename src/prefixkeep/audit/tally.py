@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from prefixkeep.audit.advice import describe, effect
 from prefixkeep.audit.causes import Cause
-from prefixkeep.audit.origins import Conversation
+from prefixkeep.audit.origins import Conversation, Sighting
 from prefixkeep.audit.results import Cell, Disagreement, Finding, Report, Row
 from prefixkeep.audit.settings import Settings
 from prefixkeep.rules.judge import Judgement, State, Verdict
@@ -14,6 +14,7 @@ from prefixkeep.wire.exchange import Exchange
 
 _MAX_OTHER_PLACES = 20
 _MAX_NAMES = 50
+_FINDINGS_PER_RULE = 4  # in one conversation
 _CELLS = {
     State.VALID: Cell.VALID,
     State.UNCHECKED: Cell.UNCHECKED,
@@ -47,22 +48,26 @@ class Tally:
         report.sort()
         return report
 
-    def skip(self, reason: Unchecked, refusal: str | None = None) -> None:
-        report = self._report
-        report.totals.requests_not_checked += 1
-        report.not_checked[reason.value] += 1
-        if refusal and (len(report.refusals) < _MAX_NAMES or refusal in report.refusals):
-            report.refusals[refusal] += 1
+    def skip(self, reason: Unchecked) -> None:
+        self._report.totals.requests_not_checked += 1
+        self._report.not_checked[reason.value] += 1
+
+    def note_refusal(self, message: str) -> None:
+        refusals, message = self._report.refusals, message[:300]
+        if len(refusals) < _MAX_NAMES or message in refusals:
+            refusals[message] += 1
 
     def add_causes(
         self, exchange: Exchange, judgement: Judgement, conversation: Conversation, causes: list[Cause]
     ) -> list[Finding]:
         findings: list[Finding] = []
         for cause in causes:
-            finding, is_new = conversation.findings.get(cause.rule), False
-            if finding is None:
+            seen = conversation.findings.setdefault(cause.rule, [])
+            sighting, is_new = _same_matter(seen, cause), False
+            if sighting is None:
                 finding, is_new = self._open(cause, exchange, judgement)
-                conversation.findings[cause.rule] = finding
+                seen.append(sighting := Sighting(finding, cause.subjects))
+            finding, affected = sighting.finding, sighting.blocks
             if exchange.source != finding.source:
                 _note(finding.other_sources, exchange.source)
             elif finding.requests[-1] != exchange.index:
@@ -70,7 +75,6 @@ class Tally:
                 self._trim(finding.requests, keep_first=1)
             if cause.path != finding.path:
                 _note(finding.other_paths, cause.path)
-            affected = conversation.affected.setdefault(cause.rule, set())
             finding.blocks -= len(affected)
             affected.update(cause.blocks)
             finding.blocks += len(affected)
@@ -163,6 +167,13 @@ class Tally:
             del items[keep_first]
 
 
+def _same_matter(seen: list[Sighting], cause: Cause) -> Sighting | None:
+    for sighting in seen:
+        if not (sighting.subjects and cause.subjects) or sighting.subjects & cause.subjects:
+            return sighting
+    return seen[-1] if len(seen) >= _FINDINGS_PER_RULE else None
+
+
 def _note(places: list[str], place: str) -> None:
     if len(places) < _MAX_OTHER_PLACES and place not in places:
         places.append(place)
@@ -177,7 +188,7 @@ def _cells(
     )
     states = _CELLS | {State.PREFIX: Cell.DROPPED} if dropping else _CELLS
     blocks = [(block, Cell.LOST) for block in removed]
-    blocks += [(v.binding.id if v.binding else v.slot.id, states[v.state]) for v in judgement.verdicts]
+    blocks += [(judgement.id_of(v), states[v.state]) for v in judgement.verdicts]
     runs: list[tuple[int, int, Cell]] = []
     start, count, state = 0, 0, Cell.VALID
     for block, cell in blocks:

@@ -81,7 +81,7 @@ DIALECTS = (
         time="timestamp",
     ),
     _CAPTURE,
-    Dialect("bare request bodies", "messages params.messages", "params .", url=""),
+    Dialect("bare request bodies", "messages params.messages body.messages", "params body .", url=""),
 )
 _ENTRY_LISTS = "interactions http_interactions log.entries records"
 _BLOB, _BLOB_RECORD = "__claude_tap_blob_ref__", "__claude_tap_compact_record__"

@@ -27,6 +27,7 @@ _CAPTURE_KEY = re.compile(
     rb'(?m)"(?:messages|(?:http_)?interactions|postData)\\?"|^(?:(?:http_)?interactions|requests|when):'
 )
 _NEXT_PRETTY_OBJECT = re.compile(rb"(?<=\n[}\]])\s*(?=[{\[])")
+_OPENS_ARRAY = re.compile(rb"\s*\[\s*(?:\{|$)")
 _BROKEN_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -95,7 +96,7 @@ class _Reader:
             yield Problem(self._source, "the file is UTF-16; save it as UTF-8")
             return
         # The first line may be the torn one.
-        if not head[0][1].rstrip().endswith(b"[") and any(_is_object(line) for _, line in head):
+        if not _OPENS_ARRAY.match(head[0][1]) and any(_is_object(line) for _, line in head):
             items = self._read_lines(head, lines)
         else:
             items = self._read_document(head, stream)

@@ -3,7 +3,7 @@
 import os
 import stat
 import threading
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
@@ -14,8 +14,12 @@ import zstandard
 from prefixkeep.captures.compression import DAMAGED, decompressed
 from prefixkeep.captures.dialects import CAPTURE_VERSION
 from prefixkeep.rules.canonical import Malformed
+from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.calls import Call
 from prefixkeep.wire.request import decode_json
+
+_CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key")
+_SHORTEST_KEY = 6
 
 
 class CaptureWriter:
@@ -33,16 +37,19 @@ class CaptureWriter:
         if earlier and not _ends_with_newline(path):
             self._emit(b"\n")
 
-    def write(self, call: Call, betas: Iterable[str]) -> None:
+    def write(self, call: Call, headers: Sequence[tuple[str, str]]) -> None:
         """Leaves out a call whose request is not JSON: we could not tell what it holds."""
         try:
             request = decode_json(call.request) if isinstance(call.request, bytes) and call.request else {}
         except Malformed:
             return
+        betas = split_betas(value for name, value in headers if name == "anthropic-beta")
+        secrets = [value.removeprefix("Bearer ") for name, value in headers if name in _CREDENTIAL_HEADERS]
+        _take_mcp_credentials(request, secrets)
         record = {
             "version": CAPTURE_VERSION,
-            "request": _without_mcp_credentials(request),
-            "response": call.response,
+            "request": request,
+            "response": call.response if call.status == 200 else _without(secrets, call.response),
             "status": call.status,
             "headers": {"anthropic-beta": names} if (names := ",".join(sorted(betas))) else None,
             "path": call.url.partition("?")[0],
@@ -94,20 +101,30 @@ def _ends_with_newline(path: Path) -> bool:
         return file.read() == b"\n"
 
 
-def _without_mcp_credentials(request: Any) -> Any:
+def _without(secrets: list[str], error: Any) -> Any:
+    """Some endpoints quote the key that they refuse."""
+    if isinstance(error, dict):
+        return {key: _without(secrets, value) for key, value in error.items()}
+    if isinstance(error, list):
+        return [_without(secrets, value) for value in error]
+    for secret in secrets if isinstance(error, str) else ():
+        error = error.replace(secret, "[key]") if len(secret) >= _SHORTEST_KEY else error
+    return error
+
+
+def _take_mcp_credentials(request: Any, secrets: list[str]) -> None:
     if not isinstance(request, dict):
-        return request
+        return
     servers = request.get("mcp_servers")
     for server in servers if isinstance(servers, list) else [servers]:
         if isinstance(server, dict):
-            server.pop("authorization_token", None)
+            secrets += [str(server.pop("authorization_token", "")), str(server.get("url", ""))]
             if "url" in server:
                 server["url"] = _origin(str(server["url"]))
     items = request.get("requests")
     for item in items if isinstance(items, list) else []:
         if isinstance(item, dict):
-            _without_mcp_credentials(item.get("params"))
-    return request
+            _take_mcp_credentials(item.get("params"), secrets)
 
 
 def _origin(url: str) -> str:

@@ -81,7 +81,7 @@ def proxy(
             )
         except ImportError:
             raise BadInput("--ledger needs the redis package; install prefixkeep's `redis` extra") from None
-        except ValueError:  # its text could quote the password
+        except (ValueError, TypeError):  # its text could quote the password
             raise click.BadParameter("is not a valid Redis URL", param_hint="--ledger") from None
         server = Proxy(upstream, observer, **given)
     sys.setswitchinterval(0.0005)  # how long the observer's thread may keep the relay's waiting

@@ -27,11 +27,10 @@ if TYPE_CHECKING:
 
 
 def _start(settings: "Settings", **given: Any) -> "Emulator":
-    from prefixkeep.emulator.script import ScriptError
     from prefixkeep.emulator.server import Emulator
 
     given["linked_keys"] = [keys.split(",") for keys in given.get("linked_keys", ())]
-    with explained(ScriptError):
+    with explained(ValueError):
         return Emulator(settings=settings, **given)
 
 

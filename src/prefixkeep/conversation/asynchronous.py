@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from prefixkeep.conversation.core import BaseConversation, finished_message, log_failure
+from prefixkeep.conversation.core import BaseConversation, log_failure
 from prefixkeep.conversation.turns import Compaction, Turn
 from prefixkeep.rules.canonical import JSON
 
@@ -22,6 +22,8 @@ _running: set[asyncio.Task[bool]] = set()  # the event loop holds tasks only wea
 
 class AsyncConversation(BaseConversation):
     """`Conversation` over `anthropic.AsyncAnthropic`. Only the methods that call the API are awaited."""
+
+    _awaits = True
 
     async def send(self, content: Any = None, **params: Any) -> "BetaMessage":
         with self._turn(content, params) as turn:
@@ -39,9 +41,8 @@ class AsyncConversation(BaseConversation):
                 stream = await _attempt(
                     turn, lambda **arguments: stack.enter_async_context(open_stream(**arguments))
                 )
-                yield stream
-                if message := finished_message(stream):
-                    turn.accept(message)
+                with turn.reading(stream):
+                    yield stream
 
     @overload
     async def compact(

@@ -9,14 +9,14 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from prefixkeep.conversation import history, requests, rewrites
+from prefixkeep.conversation import history, parameters, requests, rewrites, tool_changes
 from prefixkeep.conversation.errors import ConflictError, ConversationError
 from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State, detached
 from prefixkeep.conversation.turns import Compaction, Turn
-from prefixkeep.rules.canonical import JSON, Malformed, canonical_tool
-from prefixkeep.rules.content import MCP, is_deferred, read_message, read_system, read_tools, tool_name
+from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.content import read_message, read_system, read_tools
 from prefixkeep.rules.models import EFFORTS, Model, Models, Platform
-from prefixkeep.wire.betas import has_inline_tools, split_betas
+from prefixkeep.wire.betas import split_betas
 
 if TYPE_CHECKING:
     from prefixkeep.conversation.store import Store
@@ -27,6 +27,8 @@ _PLATFORMS = {"Bedrock": Platform.BEDROCK, "Vertex": Platform.VERTEX, "Foundry":
 
 
 class BaseConversation:
+    _awaits = False
+
     def __init__(
         self,
         client: Any,
@@ -62,18 +64,13 @@ class BaseConversation:
 
     @classmethod
     def resume(cls, client: Any, *, store: str, id: str, **params: Any) -> Self:
-        """`params` replace stored ones. Headers and MCP tokens are not stored: pass them again."""
+        """`params` are laid over the stored ones. Headers and MCP tokens are not stored: pass them again."""
         opened = _open(store)
         state = opened.load(id)
-        given, options = requests.split_params(params)
+        given, options = parameters.split(params)
+        head = replace(state.head, params=parameters.merged(state.head.params, given))
         chat = cls.__new__(cls)
-        chat._attach(
-            client,
-            opened,
-            id,
-            replace(state, head=replace(state.head, params=state.head.params | given)),
-            options,
-        )
+        chat._attach(client, opened, id, replace(state, head=head), options)
         return chat
 
     @property
@@ -109,35 +106,17 @@ class BaseConversation:
         """Offers a tool, or replaces the one of that name. `server` goes into `mcp_servers`."""
         self._need_system_messages("add_tool()")
         tool = detached(definition)
+        _checked(read_tools, [tool])
         with self._lock:
-            state, head, name = self._state, self._state.head, _checked(tool_name, tool)
-            declared = history.declared_tools(state).get(name)
-            if declared and _same_tool(declared, tool):
-                tool = declared
-            elif not has_inline_tools(self._platform):
-                if declared or name.startswith(MCP):
-                    raise ConversationError(
-                        f"{name!r} cannot be defined anew on this platform; add it under a new name"
-                    )
-                tool |= {"defer_loading": True}
-                head = replace(head, late_tools=(*head.late_tools, tool))
-            if name.startswith(MCP):
-                head = _with_server(head, name.removeprefix(MCP), detached(server))
-            change = history.addition(replace(state, head=head), tool, self._tool_changes())
-            self._queue("tool_changes", change, head)
+            self._queue(
+                "tool_changes", *tool_changes.adding(self._state, tool, detached(server), self._platform)
+            )
 
     def remove_tool(self, name: str) -> None:
         """Withdraws a tool, or an MCP server's toolset."""
         self._need_system_messages("remove_tool()")
         with self._lock:
-            offered = history.offered_tools(self._state, self._tool_changes())
-            deferred = [
-                name for name, tool in history.declared_tools(self._state).items() if is_deferred(tool)
-            ]
-            key = next((key for key in (name, MCP + name) if key in offered or key in deferred), None)
-            if key is None:
-                raise ConversationError(f"no tool named {name!r} is on offer")
-            self._queue("tool_changes", history.removal(key))
+            self._queue("tool_changes", tool_changes.removing(self._state, name))
 
     def set_effort(self, level: str) -> None:
         """By a message where the model takes one, which keeps the cache; otherwise by `output_config`."""
@@ -166,8 +145,7 @@ class BaseConversation:
         """Removes `secret` and all thinking from its first appearance on. Returns how often it was found."""
         with self._idle():
             state, found = rewrites.redacted(self._state, _text(secret), _text(replacement))
-            if found:
-                self._commit(state, rewrite=True)
+            self._commit(state, rewrite=bool(found))  # even if not: another writer may have added it
             return found
 
     def _create(
@@ -181,7 +159,7 @@ class BaseConversation:
         id: str | None,
         params: JSON,
     ) -> None:
-        given, options = requests.split_params(params)
+        given, options = parameters.split(params)
         setup = Setup(detached(system), detached(tools or []))
         _checked(read_system, setup.system)
         _checked(read_tools, setup.tools)
@@ -194,6 +172,10 @@ class BaseConversation:
             self._store.create(self.id, state)
 
     def _attach(self, client: Any, store: "Store | None", id: str, state: State, options: JSON) -> None:
+        if type(client).__name__.startswith("Async") != self._awaits and "Anthropic" in type(client).__name__:
+            raise ConversationError(
+                "use Conversation with a synchronous client, and AsyncConversation with an async one"
+            )
         self.id = id
         self._client, self._store, self._state, self._options = client, store, state, options
         names = " ".join(kind.__name__ for kind in type(client).__mro__)
@@ -223,9 +205,6 @@ class BaseConversation:
             pending = replace(head.pending, **{kind: (*getattr(head.pending, kind), item)})
             self._commit(replace(self._state, head=replace(head, pending=pending)))
 
-    def _tool_changes(self) -> list[JSON]:
-        return [*history.tool_changes(self._state.messages), *self._state.head.pending.tool_changes]
-
     def _need_system_messages(self, method: str) -> None:
         if not self._model.system_messages:
             raise ConversationError(
@@ -249,7 +228,7 @@ class BaseConversation:
     @contextmanager
     def _turn(self, content: Any, given: JSON) -> Iterator[Turn]:
         """Stores the turn if it has been given its reply by the end, and otherwise leaves no trace."""
-        params, options = requests.split_params(given)
+        params, options = parameters.split(given)
         if content is not None:
             content = detached(content)
             content = [content] if isinstance(content, dict) else content
@@ -261,7 +240,7 @@ class BaseConversation:
                 self._state,
                 added,
                 params,
-                self._options | options,
+                parameters.merged(self._options, options),
                 self._model,
                 self._arguments,
                 self._remember,
@@ -299,10 +278,15 @@ class BaseConversation:
         if not cut:
             return None
         config = {"type": "summarize"} | ({"instructions": instructions} if instructions else {})
-        options = {name: value for name, value in self._options.items() if name != "output_format"}
         summarised = replace(state, entries=state.entries[:cut])
         turn = Turn(
-            summarised, [], {"compaction": config}, options, self._model, self._arguments, self._remember
+            summarised,
+            [],
+            {"compaction": config},
+            self._options,
+            self._model,
+            self._arguments,
+            self._remember,
         )
         return Compaction(turn, cut, rewritten)
 
@@ -311,22 +295,17 @@ class BaseConversation:
         with self._lock:
             if self._rewrites != compaction.rewrites:
                 raise ConversationError("the history was rewritten while it was being summarised")
+            if self._finished_compaction:
+                raise ConversationError("another summary is already waiting to be swapped in")
             if self._in_flight:
                 self._finished_compaction = compaction
                 return
             state = replace(self._state, drops=compaction.turn.with_drops(self._state.drops))
-            self._commit(
-                rewrites.compacted(state, summary, compaction.cut, keeps_thinking=keeps_thinking),
-                rewrite=True,
-            )
-
-
-def finished_message(stream: Any) -> Any:
-    try:
-        message = stream.current_message_snapshot
-    except AssertionError:  # the SDK's way of saying that nothing has been read
-        return None
-    return message if message.stop_reason else None
+            state = rewrites.compacted(state, summary, compaction.cut, keeps_thinking=keeps_thinking)
+            requests.check_switch(state, self._model, self._platform)  # it may have changed meanwhile
+            if history.is_paused(state.messages) and state.head.pending != self._state.head.pending:
+                raise ConversationError("a paused turn would go on without its instructions; finish it first")
+            self._commit(state, rewrite=True)
 
 
 def log_failure(compaction: Any) -> None:
@@ -352,15 +331,3 @@ def _checked(read: Any, value: Any, within: str = "") -> Any:
         return read(value)
     except Malformed as error:
         raise ConversationError(str(error.under(within) if within else error)) from None
-
-
-def _same_tool(one: JSON, other: JSON) -> bool:
-    return canonical_tool(one | {"defer_loading": False}) == canonical_tool(other | {"defer_loading": False})
-
-
-def _with_server(head: Head, name: str, server: JSON | None) -> Head:
-    servers = {each.get("name"): each for each in head.params.get("mcp_servers") or []}
-    if server is None and name not in servers:
-        raise ConversationError(f"the MCP server {name!r} is not in `mcp_servers`; pass it as `server`")
-    servers |= {name: {"type": "url", "name": name} | server} if server else {}
-    return replace(head, params=head.params | {"mcp_servers": list(servers.values())})

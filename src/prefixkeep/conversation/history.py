@@ -33,6 +33,20 @@ def open_calls(messages: Iterable[JSON], kinds: tuple[str, ...] = ("tool_use",))
     return list(waiting)
 
 
+def last_spoken(messages: Sequence[JSON]) -> JSON:
+    return next((message for message in reversed(messages) if message["role"] != "system"), messages[-1])
+
+
+def is_paused(messages: Sequence[JSON]) -> bool:
+    """Whether the last reply stopped at a server tool, and goes on without a user message."""
+    blocks = blocks_of(last_spoken(messages))
+    return (
+        bool(blocks)
+        and blocks[-1]["type"].endswith(("_tool_use", "_tool_result"))
+        and not open_calls(messages)
+    )
+
+
 def instructions(messages: Iterable[JSON]) -> list[str]:
     """Those that still apply."""
     lasting = [m for m in messages if m["role"] == "system" and m.get("clear_at") != "next_user_message"]
@@ -74,6 +88,13 @@ def offered_tools(state: State, changes: Iterable[JSON]) -> dict[str, JSON]:
         elif change["tool"]["type"] != "mcp_tool_reference":
             offered.pop(name, None)
     return offered
+
+
+def withdrawn_tools(state: State, changes: Sequence[JSON]) -> list[str]:
+    """Declared tools that were removed. A deferred one is not on offer either, but a search could find it."""
+    removed = {referenced_name(change["tool"]) for change in changes if change["type"] == "tool_removal"}
+    offered = offered_tools(state, changes)
+    return [name for name in declared_tools(state) if name in removed and name not in offered]
 
 
 def addition(state: State, tool: JSON, changes: Iterable[JSON]) -> JSON:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from prefixkeep.conversation import history
+from msgspec.structs import replace
+
+from prefixkeep.conversation import history, parameters
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.state import Head, Pending, State, detached
 from prefixkeep.rules.canonical import JSON, as_blocks
@@ -11,39 +13,7 @@ from prefixkeep.rules.content import is_deferred
 from prefixkeep.rules.models import Model, Platform
 from prefixkeep.wire import betas
 
-# These go to the SDK as they are, and are never stored: they may hold credentials.
-CALL_OPTIONS = ("extra_headers", "extra_query", "timeout", "output_format")
-_OWNED = {
-    "system": "`system` is frozen; use instruct()",
-    "tools": "`tools` is frozen; use add_tool() or remove_tool()",
-    "messages": "the conversation holds the messages; use send() or from_messages()",
-    "model": "use switch_model() to change the model",
-    "stream": "use stream() to stream",
-    "compaction": "use compact() to compact",
-    "thread": "a conversation holds its own history, so it cannot use `thread`",
-}
-_NOT_WITH_COMPACTION = ("context_management", "stop_sequences", "tool_choice", "fallbacks", "output_format")
-
-
-def split_params(given: JSON) -> tuple[JSON, JSON]:
-    """The request's parameters, copied, and the SDK's options."""
-    given = {name: value for name, value in given.items() if type(value).__name__ not in ("NotGiven", "Omit")}
-    for name in (*given, *(given.get("extra_body") or ())):
-        if name in _OWNED:
-            raise ConversationError(_OWNED[name])
-    options = {name: given.pop(name) for name in CALL_OPTIONS if name in given}
-    params: JSON = detached(given)
-    # The SDK lets these replace what we set, so they are merged here.
-    for name in ("thinking", "output_config", "context_management", "mcp_servers"):
-        if name in (params.get("extra_body") or ()):
-            params[name] = params["extra_body"].pop(name)
-    if headers := options.get("extra_headers"):
-        lines = [value for name, value in headers.items() if name.lower() == "anthropic-beta"]
-        options["extra_headers"] = {
-            name: value for name, value in headers.items() if name.lower() != "anthropic-beta"
-        }
-        params["betas"] = sorted(betas.split_betas([*lines, *params.get("betas", ())]))
-    return params, options
+_NOT_WITH_COMPACTION = ("context_management", "stop_sequences", "tool_choice", "fallbacks")
 
 
 def new_messages(state: State, content: Any, model: Model, platform: Platform) -> tuple[list[JSON], Pending]:
@@ -56,8 +26,12 @@ def new_messages(state: State, content: Any, model: Model, platform: Platform) -
     if content is None:
         if not messages:
             raise ConversationError("there is nothing to send yet")
-        if messages[-1]["role"] != "user":  # a paused turn goes on, and nothing may come between
+        if (
+            history.last_spoken(messages)["role"] != "user"
+        ):  # a paused turn goes on, and nothing may come between
             return [], Pending()
+        if messages[-1]["role"] == "system":  # nor may a user message follow that
+            pending = replace(pending, context=())
     if pending.context:
         notes = [{"type": "text", "text": text} for text in pending.context]
         results = [block for block in blocks if block["type"] == "tool_result"]
@@ -83,7 +57,8 @@ def build(
     client_betas: frozenset[str],
 ) -> JSON:
     head = state.head
-    body = {**head.params, **params, "model": head.model, "messages": [history.as_sent(m) for m in messages]}
+    body: JSON = parameters.merged(head.params, params) | {"model": head.model}
+    body["messages"] = [history.as_sent(message) for message in messages]
     body |= {"system": state.setup.system} if state.setup.system else {}
     body |= {"tools": tools} if (tools := [*state.setup.tools, *head.late_tools]) else {}
     if not (model.checks or model.message_effort):
@@ -101,7 +76,7 @@ def build(
         _fit_for_compaction(body)
 
     needed = betas.betas_for(body, platform) | ({betas.BINDING_CONTROLS} if head.sends_behavior else set())
-    own = client_betas | {*head.params.get("betas", ()), *params.get("betas", ())}
+    own = client_betas | {*body.get("betas", ())}
     if betas.MCP_LISTING in needed:  # it takes the place of the older ones
         own = frozenset(
             name for name in own if not (name.startswith("mcp-client-") and name < betas.MCP_LISTING)
@@ -153,11 +128,11 @@ def _flatten(body: JSON, state: State) -> None:
             *({"type": "text", "text": text} for text in texts),
         ]
     if changes := list(history.tool_changes(messages)):
-        offered = history.offered_tools(state, changes)
+        offered, withdrawn = history.offered_tools(state, changes), history.withdrawn_tools(state, changes)
         searchable = [
             tool
             for name, tool in history.declared_tools(state).items()
-            if is_deferred(tool) and name not in offered
+            if is_deferred(tool) and name not in offered and name not in withdrawn
         ]
         body["tools"] = [
             {k: v for k, v in tool.items() if k != "defer_loading"} for tool in offered.values()

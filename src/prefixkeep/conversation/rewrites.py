@@ -21,6 +21,9 @@ _STRUCTURAL = (
 )
 
 
+_USERS_OWN = ("input", "input_schema", "input_examples")
+
+
 def own_summary(text: str) -> JSON:
     return {"role": "user", "content": f"Summary of the conversation so far:\n\n{text}"}
 
@@ -44,10 +47,13 @@ def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) ->
     restated = said if said != history.instructions(new.messages) else []
     restated = list(dict.fromkeys(reversed([*restated, *pending.instructions])))[::-1]
 
-    wanted = history.offered_tools(state, [*history.tool_changes(state.messages), *pending.tool_changes])
+    made = [*history.tool_changes(state.messages), *pending.tool_changes]
+    wanted = history.offered_tools(state, made)
     carried = list(history.tool_changes(new.messages))
     offered = history.offered_tools(new, carried)
-    changes = [history.removal(name) for name in offered if name not in wanted]
+    gone = dict.fromkeys([*offered, *history.withdrawn_tools(state, made)])
+    still_gone = history.withdrawn_tools(new, carried)
+    changes = [history.removal(name) for name in gone if name not in wanted and name not in still_gone]
     changes += [
         history.addition(new, tool, carried) for name, tool in wanted.items() if offered.get(name) != tool
     ]
@@ -68,6 +74,8 @@ def redacted(state: State, secret: str, replacement: str) -> tuple[State, int]:
             return value.replace(secret, replacement)
         if isinstance(value, list | tuple):
             return type(value)(clean(item, is_content) for item in value)
+        if is_content and isinstance(value, int | float) and secret in str(value):
+            return clean(str(value))
         if not isinstance(value, dict):
             return value
         if is_content:
@@ -75,7 +83,7 @@ def redacted(state: State, secret: str, replacement: str) -> tuple[State, int]:
         opaque = (
             (*_STRUCTURAL, "data") if value.get("type") in ("base64", "redacted_thinking") else _STRUCTURAL
         )
-        return {key: item if key in opaque else clean(item, key == "input") for key, item in value.items()}
+        return {key: item if key in opaque else clean(item, key in _USERS_OWN) for key, item in value.items()}
 
     setup = Setup(clean(state.setup.system), clean(state.setup.tools))
     late_tools = clean(state.head.late_tools)

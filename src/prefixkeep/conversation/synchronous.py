@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from prefixkeep.conversation.core import BaseConversation, finished_message, log_failure
+from prefixkeep.conversation.core import BaseConversation, log_failure
 from prefixkeep.conversation.turns import Compaction, Turn
 from prefixkeep.rules.canonical import JSON
 
@@ -29,14 +29,13 @@ class Conversation(BaseConversation):
 
     @contextmanager
     def stream(self, content: Any = None, **params: Any) -> Iterator["BetaMessageStream[Any]"]:
-        """Like `send`. The turn is stored when the block is left, if the stream was read to its end."""
+        """Like `send`. The turn is kept if the stream is read to its end and the block raises nothing."""
         with self._turn(content, params) as turn, ExitStack() as stack:
             stream = _attempt(
                 turn, lambda **arguments: stack.enter_context(self._client.beta.messages.stream(**arguments))
             )
-            yield stream
-            if message := finished_message(stream):
-                turn.accept(message)
+            with turn.reading(stream):
+                yield stream
 
     @overload
     def compact(

@@ -1,12 +1,14 @@
 """One request of a conversation while it is under way, with the documented recovery from a prefix 400."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from prefixkeep.captures.compression import decompress_body
 from prefixkeep.conversation import history, requests, rewrites
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.state import Drop, Entry, Pending, State, detached
@@ -15,6 +17,7 @@ from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.models import Model, Models
 from prefixkeep.wire.errors import DIFFERENT_CONVERSATION, EXTRA_INPUT, error_message
 from prefixkeep.wire.exchange import known_transformations
+from prefixkeep.wire.framing import read_response
 
 REMOVED = "removed_by_recovery"
 log = logging.getLogger("prefixkeep")
@@ -70,6 +73,23 @@ class Turn:
             self.stripped = True
         return True
 
+    @contextmanager
+    def reading(self, stream: Any) -> Iterator[None]:
+        """Takes the reply from the stream's bytes, since the user may change the objects that it yields."""
+        from prefixkeep.wire.tee import copy_body
+
+        bodies: list[bytes] = []
+        copy_body(
+            stream.response, lambda body, encoding: bodies.append(decompress_body(body, 2**27, encoding))
+        )
+        yield
+        try:
+            finished = stream.current_message_snapshot.stop_reason
+        except AssertionError:  # the SDK's way of saying that nothing has been read
+            return
+        if finished:
+            self.accept((read_response(bodies[0]) if bodies else None) or stream.current_message_snapshot)
+
     def accept(self, message: Any) -> None:
         reply = detached(message)
         if entries := known_transformations(reply):
@@ -103,7 +123,14 @@ class Turn:
         else:  # an empty turn cannot be sent back, and no system message may stand before a user's
             entries = [entry for entry in entries if entry.message["role"] == "user"]
             sent = Pending(context=sent.context)
-        head = replace(state.head, pending=state.head.pending.after(sent))
+        pending = state.head.pending.after(sent)
+        if any(block["type"] == "compaction" and block.get("content") for block in reply["content"]):
+            # The model no longer reads what came before a threshold summary.
+            said = history.instructions([*self.state.messages, *self._added])
+            pending = replace(
+                pending, instructions=(*dict.fromkeys(said[::-1]),)[::-1] + pending.instructions
+            )
+        head = replace(state.head, pending=pending)
         return replace(
             state, head=head, entries=(*self.state.entries, *entries), drops=self.with_drops(state.drops)
         )

@@ -32,11 +32,11 @@ def create_app(service: Service) -> ASGIApp:
         return json_response({"access_token": DUMMY_KEY, "token_type": "Bearer", "expires_in": 86_400})
 
     resources = Router(Resources(service).routes(), redirect_slashes=False)
+    bases = ("/v1", "/anthropic/v1", "/foundry/anthropic/v1", "")
     others = Starlette(
         routes=[
             Route(TOKEN_PATH, issue_token, methods=["POST"]),
-            Mount("/v1", resources),
-            Mount("", resources),
+            *(Mount(base, resources) for base in bases),
         ],
         exception_handlers=dict.fromkeys((ApiError, Malformed, HTTPException), refuse),
     )

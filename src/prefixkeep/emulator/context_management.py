@@ -20,29 +20,43 @@ T = TypeVar("T")
 _MIN_COMPACTION_TRIGGER = 50_000
 
 
-class _Amount(Struct, frozen=True):
-    type: Literal["input_tokens", "tool_uses", "thinking_turns", "all"]
-    value: Annotated[int, Meta(ge=0)] = 0
+_Count = Annotated[int, Meta(ge=0)]
+
+
+class _InputTokens(Struct, tag="input_tokens", frozen=True):
+    value: _Count
+
+
+class _ToolUses(Struct, tag="tool_uses", frozen=True):
+    value: _Count
+
+
+class _ThinkingTurns(Struct, tag="thinking_turns", frozen=True):
+    value: _Count
+
+
+class _All(Struct, tag="all", frozen=True):
+    pass
 
 
 class ClearToolUses(Struct, tag="clear_tool_uses_20250919", forbid_unknown_fields=True):
-    trigger: _Amount = _Amount("input_tokens", 100_000)
-    keep: _Amount = _Amount("tool_uses", 3)
-    clear_at_least: _Amount | None = None
+    trigger: _InputTokens | _ToolUses = _InputTokens(100_000)
+    keep: _ToolUses = _ToolUses(3)
+    clear_at_least: _InputTokens | None = None
     exclude_tools: list[str] | None = None
     clear_tool_inputs: bool | list[str] | None = None
 
 
 class ClearThinking(Struct, tag="clear_thinking_20251015", forbid_unknown_fields=True):
-    keep: _Amount | Literal["all"] = _Amount("thinking_turns", 1)
+    keep: _ThinkingTurns | _All | Literal["all"] = _ThinkingTurns(1)
 
     @property
     def turns(self) -> int | None:
-        return None if self.keep == "all" or self.keep.type == "all" else self.keep.value
+        return self.keep.value if isinstance(self.keep, _ThinkingTurns) else None
 
 
 class Compact(Struct, tag="compact_20260112", forbid_unknown_fields=True):
-    trigger: _Amount | None = None
+    trigger: _InputTokens | None = None
     pause_after_compaction: bool = False
     instructions: str | None = None
 
@@ -115,7 +129,7 @@ def _thinking_costs(strategy: ClearThinking, transcript: Transcript, dropped: se
 def _tool_use_costs(strategy: ClearToolUses, transcript: Transcript, tokens: int) -> list[int]:
     blocks = [block for link in transcript.links[transcript.start :] for block in link.message.blocks]
     calls = [block for block in blocks if block.type == "tool_use"]
-    if (len(calls) if strategy.trigger.type == "tool_uses" else tokens) <= strategy.trigger.value:
+    if (len(calls) if isinstance(strategy.trigger, _ToolUses) else tokens) <= strategy.trigger.value:
         return []
     results = {
         block.data["tool_use_id"]: block_tokens(block) for block in blocks if block.type == "tool_result"

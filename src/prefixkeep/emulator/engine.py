@@ -1,25 +1,28 @@
 """One request's way through the emulator: validate, judge, refuse or reply, sign. No HTTP here."""
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from prefixkeep.audit.origins import Origins
 from prefixkeep.emulator import compaction, refusals, threads, validation
-from prefixkeep.emulator.context_management import Compact, Strategy, apply_edits, read_strategies
+from prefixkeep.emulator.context_management import Compact, Strategy, read_strategies
 from prefixkeep.emulator.files import Files
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.outline import BYTES_PER_TOKEN, Outline, Outlines, block_tokens, unanswered_calls
-from prefixkeep.emulator.responder import Prompt, Responder
+from prefixkeep.emulator.prompt import Prompt
+from prefixkeep.emulator.responder import Responder
 from prefixkeep.emulator.script import Script, Step
 from prefixkeep.emulator.signer import Signer
-from prefixkeep.emulator.toolbox import available_tools, list_mcp_tools
+from prefixkeep.emulator.toolbox import available_tools, hidden_tools, list_mcp_tools
+from prefixkeep.emulator.usage import head_tokens, input_tokens, input_transformations, usage
 from prefixkeep.rules.binding import BoundReply, Fetched, bind_reply, bind_summary
-from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.echo import echo
-from prefixkeep.rules.judge import Judgement, Reader, State, judge
+from prefixkeep.rules.judge import Judgement, Reader, judge
 from prefixkeep.rules.models import Model, Platform
-from prefixkeep.rules.prefix import Slot, Transcript
+from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind, account_label
@@ -33,18 +36,19 @@ _FAULTS = {429: "Rate limited (scripted)", 529: "Overloaded"}
 
 
 class Accepted(Struct):
-    """A request that is well formed, and has yet to be judged."""
+    """A request that can be judged. One that is `invalid` is judged too, since an edit may be the reason."""
 
     incoming: Incoming
     request: Request
     transcript: Transcript
     model: Model
-    outline: Outline
     thread: Thread | None
-    tools: dict[str, JSON]
-    strategies: list[Strategy]
-    listings: dict[str, bytes]
-    pins: list[JSON]
+    invalid: ApiError | None = None
+    outline: Outline = field(default_factory=Outline)
+    tools: dict[str, JSON] = {}
+    strategies: list[Strategy] = []
+    listings: dict[str, bytes] = {}
+    pins: list[JSON] = []
 
 
 class Answer(Struct):
@@ -68,27 +72,35 @@ class Engine:
         self._links = [{*map(account_label, keys)} for keys in options.linked_keys]
 
     def accept(self, incoming: Incoming) -> Accepted:
-        """Raises `ApiError` or `Malformed`."""
+        """Raises `ApiError` or `Malformed` for a request that cannot even be judged."""
         model = validation.find_model(incoming.model, incoming.platform, self.options.models)
         request = self.parser.parse(incoming.body)
-        validation.check_parameters(incoming, model)
-        validation.check_tools(request.tools)
         thread = self._threads.find(incoming, request)
         transcript = self.parser.transcript(
             request, self._signer.summary, thread.transcript() if thread else None
         )
-        outline = self._outlines.of(transcript.tail)
-        strategies = read_strategies(incoming, model, outline)
-        threads.check_supported(incoming, strategies)
+        accepted = Accepted(incoming, request, transcript, model, thread)
+        try:
+            self._validate(accepted)
+        except (ApiError, Malformed) as error:
+            accepted.invalid = error if isinstance(error, ApiError) else ApiError(str(error))
+        return accepted
+
+    def _validate(self, accepted: Accepted) -> None:
+        incoming, model, tools = accepted.incoming, accepted.model, accepted.transcript.tools
+        validation.check_parameters(incoming, model)
+        validation.check_fallbacks(incoming, self.options.models)
+        validation.check_tools(tools)
+        outline = accepted.outline = self._outlines.of(accepted.transcript.tail)
+        accepted.strategies = read_strategies(incoming, model, outline)
+        threads.check_supported(incoming, accepted.strategies)
         if incoming.body.compaction is not None and incoming.kind is not Kind.COUNT:
             compaction.check_request(incoming, incoming.body.compaction, model, outline)
         validation.check_history(incoming, model, outline)
         self.files.check_exist(outline.files, incoming.account)
-        tools = available_tools(transcript.tools, outline)
-        listings, pins = list_mcp_tools(incoming, transcript.tools, tools, outline, self.script.mcp_servers)
-        return Accepted(
-            incoming, request, transcript, model, outline, thread, tools, strategies, listings, pins
-        )
+        accepted.tools = available_tools(tools, outline)
+        scripted = self.script.mcp_servers
+        accepted.listings, accepted.pins = list_mcp_tools(incoming, tools, accepted.tools, outline, scripted)
 
     def answer(self, accepted: Accepted, urls: Fetched) -> Answer:
         fetched = {**urls, **accepted.listings}
@@ -98,10 +110,14 @@ class Engine:
             if accepted.incoming.kind is Kind.COUNT:
                 answer.message = self._count(accepted, judgement)
                 return answer
-            prompt = Prompt(accepted.request.body, accepted.model, accepted.transcript, accepted.tools)
+            hidden = hidden_tools(accepted.transcript.tools, accepted.outline)
+            prompt = Prompt(
+                accepted.request.body, accepted.model, accepted.transcript, accepted.tools, hidden
+            )
             step = answer.step = self._next_step(prompt, accepted)
+            self._scripted_fault(accepted, step)
             if accepted.incoming.body.compaction is not None:
-                self._summarize(answer, accepted, judgement, step)
+                self._summarize(answer, accepted, judgement, prompt, step)
             else:
                 self._reply(answer, accepted, judgement, prompt, step)
         except ApiError as error:
@@ -133,9 +149,8 @@ class Engine:
 
     def _enforce(self, accepted: Accepted, judgement: Judgement) -> None:
         incoming, outline, behavior = accepted.incoming, accepted.outline, accepted.request.behavior
-        if error := compaction.check_replayed_block(judgement) or refusals.refuse_flaws(
-            judgement, self.options.keep_going
-        ):
+        error = accepted.invalid or compaction.check_replayed_block(judgement)
+        if error := error or refusals.refuse_flaws(judgement, self.options.keep_going):
             raise error
         drops = behavior == "drop_block" or (behavior is None and incoming.kind is Kind.BATCH)
         if judgement.failing and not (drops or judgement.reader.lets_through):
@@ -145,15 +160,16 @@ class Engine:
             raise ApiError(outline.unpaired)
         if outline.open_calls and (outline.spoke == "user" or incoming.kind is not Kind.COUNT):
             raise ApiError(unanswered_calls(outline))
-        if (
-            accepted.thread and accepted.thread.continued
-        ):  # by another request, while this one's URLs were fetched
+        # Another request may have continued the thread while this one's URLs were fetched.
+        if accepted.thread and accepted.thread.continued:
             raise ApiError(
                 "Another request is continuing from this message", code="thread_continue_in_flight"
             )
 
     def _next_step(self, prompt: Prompt, accepted: Accepted) -> Step:
         script = self.script
+        if accepted.request.body.max_tokens == 0:  # it only warms the cache
+            return Step(content=[], stop_reason="max_tokens")
         if not (script.steps or script.function):
             return _UNSCRIPTED
         try:
@@ -170,12 +186,7 @@ class Engine:
             raise scripted_error(step, "compaction_unavailable" if unavailable else None)
 
     def _input_tokens(self, accepted: Accepted, judgement: Judgement) -> tuple[int, list[JSON]]:
-        """What the model reads, and the context edits that made it less."""
-        transcript, scale, dropped = accepted.transcript, self.options.token_scale, _dropped(judgement)
-        tokens = (transcript.system.size + transcript.tools.size) // BYTES_PER_TOKEN + accepted.outline.tokens
-        tokens = round((tokens - sum(block_tokens(slot.block) for slot in dropped)) * scale)
-        edits = apply_edits(accepted.strategies, transcript, dropped, tokens, scale)
-        return max(tokens - sum(edit["cleared_input_tokens"] for edit in edits), 1), edits
+        return input_tokens(judgement, accepted.outline, accepted.strategies, self.options.token_scale)
 
     def _count(self, accepted: Accepted, judgement: Judgement) -> JSON:
         tokens, edits = self._input_tokens(accepted, judgement)
@@ -184,37 +195,37 @@ class Engine:
         original = tokens + sum(edit["cleared_input_tokens"] for edit in edits)
         return {"input_tokens": tokens, "context_management": {"original_input_tokens": original}}
 
-    def _summarize(self, answer: Answer, accepted: Accepted, judgement: Judgement, step: Step) -> None:
-        self._scripted_fault(accepted, step)
+    def _summarize(
+        self, answer: Answer, accepted: Accepted, judgement: Judgement, prompt: Prompt, step: Step
+    ) -> None:
         transcript, content = accepted.transcript, []
-        text = step.text or self.responder.summary(transcript)
+        text = step.text or self.responder.summary(prompt)
         if step.content != [] and step.stop_reason is None:
             block = compaction.summary_block(accepted.incoming, transcript, accepted.tools, text)
             summary = bind_summary(transcript, accepted.model, block)
             content = [block | {"signature": self._signer.sign_summary(summary, self.responder.unique())}]
         tokens, _ = self._input_tokens(accepted, judgement)
-        usage = _usage(0, 0) | {
-            "iterations": [_usage(tokens, len(text) // BYTES_PER_TOKEN) | {"type": "compaction"}]
+        spent = usage(0, 0) | {
+            "iterations": [usage(tokens, len(text) // BYTES_PER_TOKEN) | {"type": "compaction"}]
         }
         stop_reason = "compaction" if content else step.stop_reason or "max_tokens"
-        answer.message = self._message(accepted, judgement, content, stop_reason, usage)
+        answer.message = self._message(accepted, judgement, content, stop_reason, spent)
 
     def _reply(
         self, answer: Answer, accepted: Accepted, judgement: Judgement, prompt: Prompt, step: Step
     ) -> None:
-        self._scripted_fault(accepted, step)
         incoming, transcript = accepted.incoming, accepted.transcript
         serving, declined = self._fall_back(answer, accepted, judgement, prompt, step)
         tokens, edits = self._input_tokens(accepted, serving)
         content, iterations = [*accepted.pins, *declined], []
-        compact = next(
-            (s for s in accepted.strategies if isinstance(s, Compact) and tokens > s.threshold), None
-        )
+        # Inflated counts may stay above the trigger, and a summary alone is not summarised again.
+        strategies = accepted.strategies if accepted.outline.last_block != "compaction" else []
+        compact = next((s for s in strategies if isinstance(s, Compact) and tokens > s.threshold), None)
         if compact:
-            block = {"type": "compaction", "content": self.responder.summary(transcript)}
+            block = {"type": "compaction", "content": self.responder.summary(prompt)}
             content.insert(0, block | {"encrypted_content": self.responder.unique().hex()})
-            iterations.append(_usage(tokens, 20) | {"type": "compaction"})
-            tokens = 20 + (transcript.system.size + transcript.tools.size) // BYTES_PER_TOKEN
+            iterations.append(usage(tokens, 20) | {"type": "compaction"})
+            tokens = 20 + head_tokens(judgement)
         refused = step.fallback is not None and serving is judgement
         paused = compact is not None and compact.pause_after_compaction
         if not (refused or paused):
@@ -226,17 +237,17 @@ class Engine:
 
         first = serving if step.fallback == "sticky" else judgement
         bound = answer.bound = self._sign(first, content, accepted.request.weight)
-        usage = _usage(tokens, sum(map(block_tokens, bound.link.message.blocks)))
+        spent = usage(tokens, sum(map(block_tokens, bound.link.message.blocks)))
         if serving is not judgement:
             iterations += (
-                [_usage(tokens, 0) | {"type": "message", "model": incoming.model}] if declined else []
+                [usage(tokens, 0) | {"type": "message", "model": incoming.model}] if declined else []
             )
-            iterations.append(usage | {"type": "fallback_message", "model": serving.reader.model.id})
+            iterations.append(spent | {"type": "fallback_message", "model": serving.reader.model.id})
         elif iterations and not paused:
-            iterations.append(usage | {"type": "message"})
-        usage |= {"iterations": iterations} if iterations else {}
+            iterations.append(spent | {"type": "message"})
+        spent |= {"iterations": iterations} if iterations else {}
         message = answer.message = self._message(
-            accepted, serving, content, step.stop_reason or stop_reason, usage
+            accepted, serving, content, step.stop_reason or stop_reason, spent
         )
         if incoming.body.context_management is not None:
             message["context_management"] = {"applied_edits": edits}
@@ -255,11 +266,10 @@ class Engine:
         begun = self.responder.reply(prompt, _UNSCRIPTED) if step.fallback == "mid_stream" else []
         if not fallbacks:
             return judgement, [block for block in begun if block["type"] != "tool_use"]
-        target = self.options.models.find(
-            _DEFAULT_FALLBACK if isinstance(fallbacks, str) else fallbacks[0]["model"]
-        )
+        fallback = {"model": _DEFAULT_FALLBACK} if isinstance(fallbacks, str) else fallbacks[0]
+        target = prompt.model = self.options.models.find(fallback["model"])
+        prompt.body = replace(prompt.body, thinking=fallback.get("thinking") or prompt.body.thinking)
         serving = self._judge(accepted, target, judgement.reader.fetched)
-        prompt.model = target
         if step.fallback == "sticky":
             return serving, []
         if step.fallback == "mid_stream":
@@ -290,20 +300,11 @@ class Engine:
         as_asked = model is accepted.model and incoming.platform is Platform.API
         fields: JSON = {"model": incoming.model if as_asked else model.id}
         if betas.BINDING_CONTROLS in incoming.betas:
-            dropped = set(_dropped(judgement))
-            fields["input_transformations"] = [
-                {
-                    "type": "thinking_dropped" if verdict.slot in dropped else "thinking_mismatch_allowed",
-                    "path": verdict.slot.path,
-                    "reason": verdict.state.value,
-                }
-                for verdict in judgement.exceptions
-                if verdict.state is not State.UNVERIFIABLE
-            ]
+            fields["input_transformations"] = input_transformations(judgement)
         return fields
 
     def _message(
-        self, accepted: Accepted, judgement: Judgement, content: list[JSON], stop_reason: str, usage: JSON
+        self, accepted: Accepted, judgement: Judgement, content: list[JSON], stop_reason: str, spent: JSON
     ) -> JSON:
         return {
             "id": f"msg_pk{self.responder.unique(accepted.transcript.tail.digest).hex()}",
@@ -312,24 +313,10 @@ class Engine:
             "content": content,
             "stop_reason": stop_reason,
             "stop_sequence": None,
-            "usage": usage,
+            "usage": spent,
         } | self._attribution(accepted, judgement)
 
 
 def scripted_error(step: Step, code: str | None = None) -> ApiError:
     status = step.status or 500
     return ApiError(step.text or _FAULTS.get(status, "Scripted fault"), status, step.error_code or code)
-
-
-def _dropped(judgement: Judgement) -> list[Slot]:
-    kept = (State.UNVERIFIABLE, State.PREFIX) if judgement.reader.lets_through else (State.UNVERIFIABLE,)
-    return [verdict.slot for verdict in judgement.exceptions if verdict.state not in kept]
-
-
-def _usage(input_tokens: int, output_tokens: int) -> JSON:
-    return {
-        "input_tokens": input_tokens,
-        "output_tokens": output_tokens,
-        "cache_creation_input_tokens": 0,
-        "cache_read_input_tokens": 0,
-    }

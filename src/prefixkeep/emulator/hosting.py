@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import socket
 import threading
 from collections.abc import Awaitable, Callable
@@ -9,13 +10,26 @@ from concurrent.futures import Future
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 LOOPBACK = "127.0.0.1"
+_H2C_OFFER = re.compile(rb"\r\nupgrade: *h2c *(?=\r\n)", re.IGNORECASE)
 
 # A response is left unfinished on purpose, to play or pass on a cut stream.
 logging.getLogger("uvicorn.error").addFilter(
     lambda record: "without completing response" not in str(record.msg)
 )
+
+
+class _Http(HttpToolsProtocol):
+    """Java's client and `curl --http2` offer an upgrade, at which httptools would drop the request's body."""
+
+    def data_received(self, data: bytes) -> None:
+        if (self.cycle is None or self.cycle.response_complete) and data[:5].isupper():
+            end = data.find(b"\r\n\r\n", 0, 2**16)
+            if end > 0 and (offer := _H2C_OFFER.search(data, 0, end + 2)):
+                data = data[: offer.start()] + data[offer.end() :]
+        super().data_received(data)
 
 
 class Host:
@@ -31,7 +45,7 @@ class Host:
         self._on_stop = on_stop
         self._config = uvicorn.Config(
             app,
-            http="httptools",
+            http=_Http,
             ws="none",
             interface="asgi3",
             lifespan="off",

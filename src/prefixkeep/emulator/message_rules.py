@@ -46,6 +46,12 @@ def refuse_placement(index: int, neighbour: str) -> NoReturn:
     raise ApiError(f"messages.{index}: {problems[neighbour]}{_ANYWHERE}")
 
 
+def refuse_empty(at: str) -> NoReturn:
+    raise ApiError(
+        f"{at}: all messages must have non-empty content except for the optional final assistant message"
+    )
+
+
 def check_message(message: Message, at: str) -> None:
     data = message.data
     content = data.get("content", [])
@@ -55,10 +61,8 @@ def check_message(message: Message, at: str) -> None:
         raise ApiError(f"{at}.clear_at: clear_at is only permitted on role 'system' messages")
     elif data.get("output_config") is not None:
         raise ApiError(f"{at}.output_config: {EXTRA_INPUT}")
-    elif not content:
-        raise ApiError(
-            f"{at}: all messages must have non-empty content except for the optional final assistant message"
-        )
+    elif not content and message.role == "user":
+        refuse_empty(at)
     for index, block in enumerate(content if isinstance(content, list) else ()):
         if block["type"] != "text":
             _check_block(block, message.role, f"{at}.content.{index}")

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixkeep.emulator.message_rules import check_message, refuse_placement
+from prefixkeep.emulator.message_rules import check_message, refuse_empty, refuse_placement
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, THINKING_TYPES, Block
 from prefixkeep.rules.prefix import Link
@@ -37,12 +37,13 @@ class Outline(Struct, gc=False):
     transient_tokens: int = 0  # of turn-scoped messages that are not cleared yet
     features: dict[Feature, str] = {}  # where each first appears
     tool_changes: tuple[tuple[str, JSON], ...] = ()
-    listings: dict[str, object] = {}
+    listings: dict[str, list[JSON]] = {}
     files: tuple[str, ...] = ()
     spoke: str = ""  # the role of the last message that is not a system message
     last_block: str = ""  # and the type of its last block
     instruction: int | None = None  # a system message with content since then
     open_calls: tuple[str, ...] = ()
+    running_calls: frozenset[str] = frozenset()  # answered for now, and open to later results
     caller: int = 0
     unpaired: str | None = None  # the first error in the pairing of calls and results
 
@@ -76,6 +77,8 @@ class Outlines:
 
 def _advance(before: Outline, link: Link) -> Outline:
     message, at = link.message, f"messages.{link.index}"
+    if link.parent and link.parent.role == "assistant" and not link.parent.message.data["content"]:
+        refuse_empty(f"messages.{link.parent.index}")
     check_message(message, at)
     outline = replace(before)
     for block in message.blocks:
@@ -140,7 +143,7 @@ def _note_block(outline: Outline, block: Block, link: Link) -> None:
         _use(outline, Feature.THRESHOLD, at)
     elif block.type == "mcp_tool_listing":
         _use(outline, Feature.MCP_LISTING, at)
-        outline.listings = outline.listings | {f"{MCP}{data.get('mcp_server_name')}": data.get("tools")}
+        outline.listings = outline.listings | {f"{MCP}{data.get('mcp_server_name')}": data["tools"]}
     else:
         _note_sources(outline, block, at)
 
@@ -168,8 +171,14 @@ def _pair_calls(outline: Outline, link: Link) -> None:
             outline.open_calls, outline.caller = (*outline.open_calls, *calls), link.index
         return
     waiting = dict.fromkeys(outline.open_calls, True)
-    for block in blocks:
-        if block.type == "tool_result" and not waiting.pop(block.data["tool_use_id"], False):
+    for block in (block for block in blocks if block.type == "tool_result"):
+        call = block.data["tool_use_id"]
+        expected = waiting.pop(call, False) or call in outline.running_calls
+        if block.data.get("status") == "running":
+            outline.running_calls |= {call}
+        elif outline.running_calls:
+            outline.running_calls -= {call}
+        if not expected:
             outline.unpaired = outline.unpaired or (
                 f"messages.{link.index}.content.{block.index}: unexpected `tool_use_id` found in "
                 "`tool_result` "

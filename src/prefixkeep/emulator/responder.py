@@ -1,34 +1,24 @@
 """Makes up replies that keep an agent going. There is no model behind them."""
 
 import re
-from collections.abc import Callable
 from itertools import count
 from random import Random
 from typing import Any
 
-from msgspec import Struct
-
+from prefixkeep.emulator import server_tools
 from prefixkeep.emulator.options import Options
+from prefixkeep.emulator.prompt import Prompt
 from prefixkeep.emulator.samples import UnusableSchema, sample
 from prefixkeep.emulator.script import Step
+from prefixkeep.emulator.validation import unsupported
 from prefixkeep.rules.canonical import JSON, digest, encode
-from prefixkeep.rules.content import THINKING_TYPES, Block
 from prefixkeep.rules.memo import Memo
-from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.errors import ApiError
-from prefixkeep.wire.request import Body
 
-# The round is in the id, because a client that summarises hides the earlier rounds from us.
-_ROUND_IN_ID = re.compile(r"toolu_pk(\d{1,9})r")
-_ENDS_THE_RUN = re.compile(
+_FINAL_NAME = re.compile(
     r"final_(result|answer|output)|structured_?output|^json(_tool_call)?$", re.IGNORECASE
 )
-_ASKS_FOR_SUMMARY = re.compile(
-    r"summari[sz]e (\w+ ){0,3}(conversation|transcript|history|session)"
-    r"|(write|create|provide) an? (\w+ ){0,3}summary of",
-    re.IGNORECASE,
-)
+_FINAL_DESCRIPTION = ("final response", "final answer")
 # Harmless calls to the tools whose schema the API holds.
 _BUILT_IN_INPUTS: dict[str, JSON] = {
     "bash": {"command": "echo prefixkeep"},
@@ -36,26 +26,6 @@ _BUILT_IN_INPUTS: dict[str, JSON] = {
     "memory": {"command": "view", "path": "/memories"},
     "computer": {"action": "screenshot"},
 }
-
-
-class Prompt(Struct):
-    body: Body
-    model: Model
-    transcript: Transcript
-    tools: dict[str, JSON]
-
-    def last_user_turn(self) -> list[Block]:
-        blocks: list[Block] = []
-        for link in reversed(self.transcript.links):
-            if link.role == "assistant":
-                break
-            blocks[:0] = link.message.blocks if link.role == "user" else []
-        return blocks
-
-    @property
-    def text(self) -> str:
-        blocks = self.last_user_turn()
-        return "\n".join(str(block.data.get("text") or block.data.get("content") or "") for block in blocks)
 
 
 class Responder:
@@ -71,73 +41,80 @@ class Responder:
         """Never the same twice; with `history`, not even when a saved run is resumed under its seed."""
         return digest(b"%b%d%b" % (self._salt, next(self._serial), history))[:12]
 
-    def summary(self, transcript: Transcript) -> str:
-        return f"Emulated summary {next(self._replies)} of {len(transcript.links)} messages."
+    def summary(self, prompt: Prompt) -> str:
+        covered = f"{len(prompt.transcript.links)} messages, after {prompt.rounds_done()} tool rounds"
+        return f"Emulated summary {next(self._replies)} of {covered}."
 
     def reply(self, prompt: Prompt, step: Step) -> list[JSON]:
         """The blocks of a reply, with its thinking not yet signed."""
-        number, turn = next(self._replies), prompt.last_user_turn()
-        results = [block.data["tool_use_id"] for block in turn if block.type == "tool_result"]
-        done = _rounds_done(results, prompt.transcript)
+        number, done = next(self._replies), prompt.rounds_done()
         if step.content is not None:
             return [self._completed(block, prompt, done) for block in step.content]
+        opening = _thought(prompt, number, done)
+        if step.stop_reason == "pause_turn":
+            return [*opening, server_tools.web_search_call(self._mark(prompt))]
 
-        thought = self._thought(prompt, number, bool(results))
-        calls = self._calls(prompt, step, done, turn)
+        searches = self._searches(prompt, step, done)
+        searches += _thought(prompt, number, done) if searches else []
+        calls = self._calls(prompt, step, done)
         texts = self._texts(prompt, step, number, bool(calls))
-        search = self._web_search(prompt, thought) if step.server_tool else []
-        if not self._options.multi_block or step.text or step.tool:
-            return [*thought(), *search, *texts, *calls]
-        hidden: list[JSON] = [{"type": "redacted_thinking", "data": ""}] if thought() else []
-        if calls and not _is_single_call(prompt, calls[0]["name"]):
-            calls += [*thought(), self._call(prompt, calls[0]["name"], None, done)]
-        if texts and not _output_schema(prompt.body):
-            texts.append({"type": "text", "text": f"More of reply {number}."})
-        return [*thought(), *hidden, *search, *texts, *calls]
+        if self._options.multi_block and not (step.text or step.tool):
+            opening += [{"type": "redacted_thinking", "data": ""}] if opening else []
+            if calls and not _is_single_call(prompt, calls[0]["name"]):
+                calls += [*_thought(prompt, number, done), self._call(prompt, calls[0]["name"], None, done)]
+            if texts and not prompt.output_schema:
+                texts.append({"type": "text", "text": f"More of reply {number}."})
+        return [*opening, *searches, *texts, *calls]
 
-    def _thought(self, prompt: Prompt, number: int, after_results: bool) -> Callable[[], list[JSON]]:
-        config = prompt.body.thinking or {}
-        kind = config.get("type", "adaptive" if prompt.model.thinks_unasked else "disabled")
-        thinks = kind != "disabled" and (kind != "between_tools" or after_results)
-        text = (
-            f"Emulated reasoning for reply {number}."
-            if config.get("display") not in (None, "omitted")
-            else ""
-        )
-        return lambda: [{"type": "thinking", "thinking": text, "signature": ""}] if thinks else []
+    def _searches(self, prompt: Prompt, step: Step, done: int) -> list[JSON]:
+        last, choice = prompt.last_block, prompt.body.tool_choice or {}
+        if last and last.type == "server_tool_use" and last.data["name"] == "web_search":  # a paused turn
+            return server_tools.web_search_outcome(last.data["id"], self._mark(prompt))
+        if step.server_tool or _forces_web_search(prompt):
+            call = server_tools.web_search_call(mark := self._mark(prompt))
+            return [call, *server_tools.web_search_outcome(call["id"], mark)]
+        working = done < self._options.tool_rounds and choice.get("type") != "none" and step.text is None
+        if prompt.hidden_tools and working:
+            searchers = [
+                n for n, tool in prompt.tools.items() if str(tool.get("type")).startswith("tool_search")
+            ]
+            if searchers:
+                found = prompt.hidden_tools[0]
+                prompt.tools = prompt.tools | {found: prompt.transcript.tools.by_name[found]}
+                return server_tools.tool_search(searchers[0], found, self._mark(prompt))
+        return []
 
     def _texts(self, prompt: Prompt, step: Step, number: int, calls: bool) -> list[JSON]:
         if step.text is not None:
             text = step.text
-        elif schema := _output_schema(prompt.body):
+        elif schema := prompt.output_schema:
             text = "" if calls else encode(self._sample(schema, "output_config.format.schema")).decode()
         else:
             text = f"Emulated step {number}: calling a tool." if calls else f"Emulated answer {number}."
         return [{"type": "text", "text": text}] if text else []
 
-    def _calls(self, prompt: Prompt, step: Step, done: int, turn: list[Block]) -> list[JSON]:
-        choice = prompt.body.tool_choice or {}
+    def _calls(self, prompt: Prompt, step: Step, done: int) -> list[JSON]:
+        choice, rounds = prompt.body.tool_choice or {}, self._options.tool_rounds
+        if _forces_web_search(prompt):
+            return []
         if forced := step.tool or (choice.get("name") if choice.get("type") == "tool" else None):
             if not isinstance(forced, str) or forced not in prompt.tools:
-                raise ApiError(
-                    f"{'the script' if step.tool else 'tool_choice'} names the tool {forced!r}, which is "
-                    "not available"
-                )
+                chooser = "the script" if step.tool else "tool_choice"
+                raise ApiError(f"{chooser} names the tool {forced!r}, which is not available")
+            if not _is_callable(prompt.tools[forced]):
+                raise unsupported(f"making up a call to {forced!r}; script the reply's `content`")
             return [self._call(prompt, forced, step.input, done)]
         if choice.get("type") == "none" or step.text is not None:
             return []
         names = [name for name, tool in prompt.tools.items() if _is_callable(tool)]
-        finishers = [name for name in names if _ENDS_THE_RUN.search(name)]
-        workers = tuple(name for name in names if name not in finishers) if finishers else tuple(names)
-        wants_summary = not done and any(
-            b.type == "text" and _ASKS_FOR_SUMMARY.search(b.data["text"][:2000]) for b in turn
-        )
-        working = done < self._options.tool_rounds and not wants_summary
+        finishers = [name for name in names if _ends_the_run(prompt.tools[name])]
+        workers = tuple(name for name in names if name not in finishers)
+        working = done < rounds and (done or not prompt.asks_for_summary)
         if workers and (working or (choice.get("type") == "any" and not finishers)):
             position = self._rotations.get(workers) or 0
             self._rotations.put(workers, position + 1)
             return [self._call(prompt, workers[position % len(workers)], None, done)]
-        if finishers and (done <= self._options.tool_rounds or choice.get("type") == "any"):
+        if finishers and (done <= rounds or choice.get("type") == "any"):
             return [self._call(prompt, finishers[0], None, done)]
         return []
 
@@ -147,12 +124,19 @@ class Responder:
             arguments = _built_in_input(tool) or self._sample(
                 tool.get("input_schema"), f"the schema of {name!r}"
             )
-        arguments = arguments if isinstance(arguments, dict) else {}
-        call = {"type": "tool_use", "id": self._call_id(prompt, done), "name": name, "input": arguments}
-        return call | {"caller": {"type": "direct"}}
+        return {
+            "type": "tool_use",
+            "id": self._call_id(prompt, done),
+            "name": name,
+            "input": arguments if isinstance(arguments, dict) else {},
+            "caller": {"type": "direct"},
+        }
+
+    def _mark(self, prompt: Prompt) -> str:
+        return self.unique(prompt.transcript.tail.digest).hex()
 
     def _call_id(self, prompt: Prompt, done: int) -> str:
-        return f"toolu_pk{done + 1}r{self.unique(prompt.transcript.tail.digest).hex()}"
+        return f"toolu_pk{done + 1}r{self._mark(prompt)}"
 
     def _sample(self, schema: object, at: str) -> Any:
         try:
@@ -161,54 +145,24 @@ class Responder:
             raise ApiError(f"{at}: {error}") from None
 
     def _completed(self, block: JSON, prompt: Prompt, done: int) -> JSON:
-        if block["type"] in THINKING_TYPES:
-            return (
-                block | {"thinking": str(block.get("thinking", ""))}
-                if block["type"] == "thinking"
-                else dict(block)
-            )
-        if block["type"].endswith("tool_use"):
-            return {"id": self._call_id(prompt, done), "input": {}} | block
-        return block
-
-    def _web_search(self, prompt: Prompt, thought: Callable[[], list[JSON]]) -> list[JSON]:
-        mark = self.unique(prompt.transcript.tail.digest).hex()
-        page = {"url": "https://example.com/", "title": "Example"}
-        result = {"type": "web_search_result", **page, "encrypted_content": mark, "page_age": None}
-        citation = {
-            "type": "web_search_result_location",
-            **page,
-            "encrypted_index": mark,
-            "cited_text": "Example",
-        }
-        return [
-            {
-                "type": "server_tool_use",
-                "id": f"srvtoolu_{mark}",
-                "name": "web_search",
-                "input": {"query": "example"},
-            },
-            {"type": "web_search_tool_result", "tool_use_id": f"srvtoolu_{mark}", "content": [result]},
-            {"type": "text", "text": "An emulated finding.", "citations": [citation]},
-            *thought(),
-        ]
+        kind = block["type"]
+        if kind == "thinking":
+            return block | {"thinking": str(block.get("thinking", ""))}
+        if kind.endswith("tool_use"):
+            call_id = self._call_id(prompt, done) if kind == "tool_use" else f"srvtoolu_{self._mark(prompt)}"
+            return {"id": call_id, "input": {}} | block
+        return dict(block)
 
 
-def _rounds_done(results: list[str], transcript: Transcript) -> int:
-    if rounds := [int(match[1]) for match in map(_ROUND_IN_ID.search, results) if match]:
-        return max(rounds)
-    done = 0  # the client has replaced our ids, so what it shows is all there is
-    for link in reversed(transcript.links if results else []):
-        if link.role == "user":
-            if not any(block.type == "tool_result" for block in link.message.blocks) and done:
-                break
-            done += 1
-    return done
-
-
-def _output_schema(body: Body) -> object:
-    output_format = (body.output_config or {}).get("format") or body.output_format
-    return output_format.get("schema") if isinstance(output_format, dict) else None
+def _thought(prompt: Prompt, number: int, done: int) -> list[JSON]:
+    config = prompt.body.thinking or {}
+    kind = config.get("type", "adaptive" if prompt.model.thinks_unasked else "disabled")
+    if kind == "disabled" or (kind == "between_tools" and not done):
+        return []
+    shown = config.get("display") not in (None, "omitted")
+    return [
+        {"type": "thinking", "thinking": f"Emulated reasoning for reply {number}." * shown, "signature": ""}
+    ]
 
 
 def _built_in_input(tool: JSON) -> JSON | None:
@@ -221,7 +175,17 @@ def _is_callable(tool: JSON) -> bool:
     return direct and "name" in tool and ("type" not in tool or _built_in_input(tool) is not None)
 
 
+def _ends_the_run(tool: JSON) -> bool:
+    description = str(tool.get("description"))[:40].lower()
+    return bool(_FINAL_NAME.search(tool["name"])) or any(words in description for words in _FINAL_DESCRIPTION)
+
+
+def _forces_web_search(prompt: Prompt) -> bool:
+    forced = (prompt.body.tool_choice or {}).get("name") == "web_search"
+    return forced and "type" in prompt.tools.get("web_search", {})
+
+
 def _is_single_call(prompt: Prompt, name: str) -> bool:
-    return bool(
-        (prompt.body.tool_choice or {}).get("disable_parallel_tool_use") or _ENDS_THE_RUN.search(name)
+    return bool((prompt.body.tool_choice or {}).get("disable_parallel_tool_use")) or _ends_the_run(
+        prompt.tools[name]
     )

@@ -1,7 +1,10 @@
 """Values that satisfy a JSON schema, so that agents really run their tools."""
 
+import json
 import math
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from fractions import Fraction
 from random import Random
 from typing import Any
@@ -13,6 +16,7 @@ _OPTIONAL_DEPTH = 3  # deeper than this only what is required, so that recursive
 _MAX_DEPTH = 40
 _MAX_VALUES = 5000
 _MAX_LENGTH = 10_000
+_CONSTRAINT = re.compile(r", ([a-zA-Z]+): ")
 _WORDS = ("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "heron")
 _FORMATS: dict[str, Callable[[Random], str]] = {
     "date": lambda r: f"2030-01-{r.randint(10, 28)}",
@@ -43,6 +47,22 @@ def sample(schema: Any, random: Random) -> Any:
         raise UnusableSchema(f"JSON schema is invalid ({error})") from None
 
 
+def _described_constraints(schema: JSON) -> JSON:
+    """In a strict schema the SDK moves constraints to the description's end: `{minimum: 0, maximum: 1}`."""
+    note = str(schema.get("description", "")).rpartition("\n\n")[2]
+    if not (note.startswith("{") and note.endswith("}")):
+        return {}
+    parts = _CONSTRAINT.split(f", {note[1:-1]}")[1:]
+    constraints: JSON = {}
+    for name, value in zip(parts[::2], parts[1::2], strict=True):
+        if name in ("pattern", "format"):
+            constraints[name] = value
+        elif name.startswith(("min", "max", "exclusive", "multipleOf", "uniqueItems")):
+            with suppress(ValueError):
+                constraints[name] = json.loads(value.lower())
+    return constraints
+
+
 class _Sampler:
     def __init__(self, root: Any, random: Random) -> None:
         self._root, self._random = root, random
@@ -59,6 +79,7 @@ class _Sampler:
             return self.value(
                 self._merged(schema, parts + schema.get("allOf", []), "$ref", "allOf"), depth + 1
             )
+        schema = _described_constraints(schema) | schema
         if "const" in schema:
             return schema["const"]
         if schema.get("enum"):
@@ -108,7 +129,9 @@ class _Sampler:
         real = [option for option in options if option != {"type": "null"}]
         if depth > 2 * _OPTIONAL_DEPTH:
             return min(options, key=lambda option: (option != {"type": "null"}, "$ref" in str(option)))
-        return self._random.choice(real or options)
+        # Where a string may stand for a number, as for a decimal, not every string will do.
+        numbers = [option for option in real if isinstance(option, dict) and option.get("type") == "number"]
+        return self._random.choice(numbers or real or options)
 
     def _object(self, schema: JSON, depth: int) -> JSON:
         properties = schema.get("properties") or {}

@@ -39,7 +39,7 @@ class _ScriptFile(Struct, forbid_unknown_fields=True):
     mcp_servers: McpLists = {}
 
 
-ScriptSource = str | os.PathLike[str] | Iterable[Step | JSON] | Callable[[JSON], Step | None]
+ScriptSource = str | os.PathLike[str] | JSON | Iterable[Step | JSON] | Callable[[JSON], Step | None]
 
 
 class ScriptError(ValueError):
@@ -53,11 +53,13 @@ class Script:
         self.function = source if callable(source) else None
         if isinstance(source, str | os.PathLike):
             self._load(Path(source))
+        elif isinstance(source, dict):
+            self._take(source)
         elif source is not None and not callable(source):
             self.add(*source)
 
     def add(self, *steps: Step | JSON) -> None:
-        self.steps += _checked({"replies": steps}).replies
+        self._take({"replies": steps})
 
     def next(self, prompt: str, request: Callable[[], JSON]) -> Step | None:
         for index, step in enumerate(self.steps):
@@ -65,6 +67,11 @@ class Script:
                 return self.steps.pop(index)
         chosen = self.function(request()) if self.function else None
         return _checked({"replies": [chosen]}).replies[0] if chosen else None
+
+    def _take(self, document: Any) -> None:
+        script = _checked(document)
+        self.steps += script.replies
+        self.mcp_servers |= script.mcp_servers
 
     def _load(self, path: Path) -> None:
         from prefixkeep.captures.safe_yaml import load_documents
@@ -74,9 +81,7 @@ class Script:
             is_json = path.suffix.lower() == ".json"
             documents = [msgspec.json.decode(text)] if is_json else load_documents(text.encode())
             for document in filter(None, documents):
-                script = _checked({"replies": document} if isinstance(document, list) else document)
-                self.steps += script.replies
-                self.mcp_servers |= script.mcp_servers
+                self._take({"replies": document} if isinstance(document, list) else document)
         except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
             raise ScriptError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 

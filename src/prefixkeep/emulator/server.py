@@ -41,6 +41,8 @@ class Emulator:
         settings: Settings | None = None,
         on_finding: Callable[[Finding], None] | None = None,
     ) -> None:
+        if not 0 < token_scale <= 1e6:
+            raise ValueError("the token scale should be above 0 and at most 1,000,000")
         settings = settings or Settings(strict=strict, grid=True)
         options = Options(
             old_account=old_account,

@@ -11,9 +11,11 @@ from prefixkeep.emulator.fetcher import Fetcher
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.wire.calls import Call, Unchecked, now
-from prefixkeep.wire.errors import ApiError
-from prefixkeep.wire.exchange import Exchange
+from prefixkeep.wire.errors import BAD_SIGNATURE, CANNOT_BE_MODIFIED, ApiError
+from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.stream import assemble, to_events
+
+_MAX_STUCK = 1000
 
 
 class Service:
@@ -22,12 +24,13 @@ class Service:
         self._auditor, self._writer = auditor, writer
         self._fetcher = Fetcher(engine.options.fetch_from)
         self._numbers = count(1)
+        self._stuck: set[int] = set()
         self._lock = threading.Lock()  # the report is read from another thread
 
     def report(self) -> Report:
         with self._lock:
             report = self._auditor.report()
-        report.live = True
+        report.live, report.stuck = True, len(self._stuck)
         return report
 
     async def handle(self, incoming: Incoming) -> Answer:
@@ -35,7 +38,9 @@ class Service:
         try:
             accepted = self.engine.accept(incoming)
             urls = accepted.transcript.tail.context.urls
-            answer = self.engine.answer(accepted, await self._fetcher.digests(urls) if urls else {})
+            answer = self.engine.answer(
+                accepted, await self._fetcher.digests(urls) if urls and not accepted.invalid else {}
+            )
         except Malformed as error:
             answer = Answer(error=ApiError(str(error)))
         except ApiError as error:
@@ -45,14 +50,16 @@ class Service:
 
     def note_refusal(self, error: ApiError, reason: Unchecked = Unchecked.REFUSED) -> None:
         with self._lock:
-            self._auditor.tally.skip(reason, error.message[:300])
+            self._auditor.tally.skip(reason)
+            self._auditor.tally.note_refusal(error.message)
 
     def _observe(self, incoming: Incoming, accepted: Accepted | None, answer: Answer) -> None:
         index, time, error = next(self._numbers), now(), answer.error
         status, response = (error.status, error.body()) if error else (200, _as_delivered(incoming, answer))
         if self._writer:
             self._writer.write(
-                Call(incoming.raw, response, status, incoming.path, time, incoming.account), incoming.betas
+                Call(incoming.raw, response, status, incoming.path, time, incoming.account),
+                [("anthropic-beta", name) for name in incoming.betas],
             )
         if accepted is None or answer.judgement is None:
             assert error is not None
@@ -70,9 +77,25 @@ class Service:
             index=index,
         )
         with self._lock:
-            self._auditor.adopt(
-                exchange, answer.judgement, answer.bound if response is answer.message else None
-            )
+            bound = answer.bound if response is answer.message else None
+            conversation = self._auditor.adopt(exchange, answer.judgement, bound)
+            if error is None:
+                self._stuck.discard(conversation.number)
+            elif _is_clients_fault(error, answer):
+                self._auditor.tally.note_refusal(error.message)
+                if (
+                    answer.judgement.verdicts
+                    and incoming.kind is Kind.MESSAGE
+                    and len(self._stuck) < _MAX_STUCK
+                ):
+                    self._stuck.add(conversation.number)
+
+
+def _is_clients_fault(error: ApiError, answer: Answer) -> bool:
+    """A refusal that no finding explains, no script asked for, and the SDK does not expect."""
+    scripted = answer.step is not None and answer.step.status is not None
+    explained = BAD_SIGNATURE in error.message or CANNOT_BE_MODIFIED in error.message
+    return not (scripted or explained or error.code == "thread_unsupported_request")
 
 
 def _as_delivered(incoming: Incoming, answer: Answer) -> JSON | None:

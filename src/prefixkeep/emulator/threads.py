@@ -37,8 +37,6 @@ class Threads:
             raise ApiError(
                 "`system` and `tools` are stored with the thread, and cannot be sent when continuing it"
             )
-        if request.tail.parent is None:
-            raise ApiError("messages: at least one message is required")
         thread = self._by_reply.get(previous)
         if thread is None or thread.account != incoming.account:
             raise ApiError(f"No thread was found for {previous}", 404, "thread_not_found")

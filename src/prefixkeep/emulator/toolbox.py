@@ -3,7 +3,7 @@
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.outline import Outline
 from prefixkeep.emulator.script import McpLists
-from prefixkeep.emulator.validation import need_beta, unsupported
+from prefixkeep.emulator.validation import check_tool, need_beta, unsupported
 from prefixkeep.rules.canonical import JSON, Malformed, canonical_tool, digest, encode
 from prefixkeep.rules.content import MCP, Tools, reference_to, referenced_name, tool_name
 from prefixkeep.wire import betas
@@ -33,6 +33,14 @@ def available_tools(tools: Tools, outline: Outline) -> dict[str, JSON]:
     return available
 
 
+def hidden_tools(tools: Tools, outline: Outline) -> list[str]:
+    """The deferred tools that a tool search could still find."""
+    if not tools.deferred:
+        return []
+    mentioned = {referenced_name(change["tool"]) for _, change in outline.tool_changes}
+    return [name for name in tools.deferred if name not in mentioned and not name.startswith(MCP)]
+
+
 def _define(known: dict[str, JSON], available: dict[str, JSON], definition: object, at: str) -> str:
     try:
         name = tool_name(definition)
@@ -40,6 +48,7 @@ def _define(known: dict[str, JSON], available: dict[str, JSON], definition: obje
         raise error.under(f"{at}.tool.definition") from None
     assert isinstance(definition, dict)
     tool = canonical_tool(definition)
+    check_tool(tool, f"{at}.tool.definition")
     if name in available and available[name].get("type") != tool.get("type"):
         raise ApiError(f"{at}: a tool of another type is already named '{name}'", code="tool_name_conflict")
     known[name] = tool
@@ -59,6 +68,14 @@ def net_changes(tools: Tools, available: dict[str, JSON]) -> list[JSON]:
         elif name in tools.deferred:
             changes.append({"type": "tool_addition", "tool": reference_to(name)})
     return changes
+
+
+def _check_references(server: str, listed: list[JSON], outline: Outline) -> None:
+    for at, change in outline.tool_changes:
+        target = change["tool"]
+        is_one_tool = (target.get("type"), target.get("server_name")) == ("mcp_tool_reference", server)
+        if is_one_tool and all(tool.get("name") != target.get("name") for tool in listed):
+            raise ApiError(f"{at}: '{server}' lists no such tool", code="tool_reference_unresolved")
 
 
 def list_mcp_tools(
@@ -86,6 +103,7 @@ def list_mcp_tools(
                 f"contacting MCP servers; list the tools of '{server}' under `mcp_servers` in its script"
             )
         digests[name] = digest(encode(listed))
+        _check_references(server, listed, outline)
         if (
             name in available
             and name not in outline.listings

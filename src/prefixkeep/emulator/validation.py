@@ -21,6 +21,7 @@ _DISPLAY_BETAS = {
     "titles": "thinking-display-titles-2026-12-01",
 }
 _MAY_END_A_REQUEST = ("compaction", "server_tool_use", "mcp_tool_use", "_tool_result")  # a paused turn
+_FALLBACK_FIELDS = {"model", "max_tokens", "thinking", "output_config", "speed"}
 _USE_BETWEEN_TOOLS = (
     'To turn thinking off on this model, send "thinking": {"type": "between_tools"} instead of '
     '{"type": "disabled"}. The model does not think before responding. The short updates it writes '
@@ -79,12 +80,6 @@ def check_parameters(incoming: Incoming, model: Model) -> None:
             raise ApiError('tool_choice: type "tool" and "any" are not supported for this model.')
     if body.resumption is not None:
         raise unsupported("`resumption`")
-    if body.fallbacks is not None:
-        need_beta(incoming, "`fallbacks`", betas.FALLBACK)
-        if isinstance(body.fallbacks, str) and body.fallbacks != "default":
-            raise ApiError("fallbacks: Input should be 'default' or a list")
-        for index, fallback in enumerate(body.fallbacks if isinstance(body.fallbacks, list) else []):
-            require(fallback, "model", f"fallbacks.{index}")
     if body.mcp_servers:
         refuse_on(incoming, "The MCP connector", *_CLOUDS)
         need_beta(incoming, "`mcp_servers`", "mcp-client-2025-04-04")
@@ -94,8 +89,31 @@ def check_tools(tools: Tools) -> None:
     if len(tools.by_name) < len(tools.declared):
         raise ApiError("tools: Tool names must be unique.")
     for index, tool in enumerate(tools.by_name.values()):
-        if "type" not in tool and not isinstance(tool.get("input_schema"), dict):
-            raise ApiError(f"tools.{index}.custom.input_schema: Field required")
+        check_tool(tool, f"tools.{index}")
+
+
+def check_tool(tool: JSON, at: str) -> None:
+    if "type" not in tool and not isinstance(tool.get("input_schema"), dict):
+        raise ApiError(f"{at}.custom.input_schema: Field required")
+
+
+def check_fallbacks(incoming: Incoming, models: Models) -> None:
+    fallbacks = incoming.body.fallbacks
+    if fallbacks is None:
+        return
+    need_beta(incoming, "`fallbacks`", betas.FALLBACK)
+    if isinstance(fallbacks, str) and fallbacks != "default":
+        raise ApiError("fallbacks: Input should be 'default' or a list")
+    for index, fallback in enumerate(fallbacks if isinstance(fallbacks, list) else []):
+        at = f"fallbacks.{index}"
+        if extra := sorted(fallback.keys() - _FALLBACK_FIELDS):
+            raise ApiError(f"{at}.{extra[0]}: {EXTRA_INPUT}")
+        model = find_model(require(fallback, "model", at), incoming.platform, models)
+        thinking = fallback.get("thinking") or incoming.body.thinking
+        if thinking is not None:
+            if not isinstance(thinking, dict):
+                raise ApiError(f"{at}.thinking: Input should be a valid dictionary")
+            _check_thinking(incoming, thinking, model, None)
 
 
 def _check_thinking(incoming: Incoming, thinking: JSON, model: Model, effort: str | None) -> None:
@@ -114,8 +132,10 @@ def _check_thinking(incoming: Incoming, thinking: JSON, model: Model, effort: st
             f"output_config.effort '{effort}' is not supported when thinking is disabled on this model. "
             "Use effort 'high' or below, or enable thinking."
         )
-    if kind == "enabled" and not isinstance(thinking.get("budget_tokens"), int):
-        raise ApiError("thinking.enabled.budget_tokens: Field required")
+    if kind == "enabled" and not (
+        isinstance(budget := thinking.get("budget_tokens"), int) and budget >= 1024
+    ):
+        raise ApiError("thinking.enabled.budget_tokens: Input should be an integer of at least 1024")
     display = thinking.get("display")
     if display not in (None, "summarized", "omitted", *_DISPLAY_BETAS):
         raise ApiError(

@@ -26,7 +26,10 @@ class Result(NamedTuple):
 
     @property
     def error(self) -> str:
-        return error_message(self.body) if self.status != 200 or self.body.get("type") == "error" else ""
+        """Empty only for an answer that is a message or a count."""
+        if self.status == 200 and ("content" in self.body or "input_tokens" in self.body):
+            return ""
+        return error_message(self.body) or "not an answer of the Messages API"
 
 
 class Endpoint:
@@ -45,7 +48,7 @@ class Endpoint:
                 "POST", url, body=msgspec.json.encode(body), headers=headers, redirect=False
             )
         except (urllib3.exceptions.HTTPError, ValueError) as error:
-            raise EndpointError(f"no answer from {url} ({type(error).__name__})") from None
+            raise EndpointError(f"no answer from the endpoint ({type(error).__name__})") from None
         data = response.data
         if response.status != 200:  # some endpoints quote the key that they refuse
             for secret in self._credentials.values():

@@ -68,17 +68,22 @@ def _assistant_blocks(arrival: Arrival) -> list[JSON]:
 
 
 def _both_ways(bench: Bench, reply: list[JSON], view: Callable[[list[JSON]], Any], what: str) -> str:
-    first = bench.send(bench.opening(), reply=reply, tools=_TOOLS)
-    history = _continued(first)
-    original = history[1]["content"]
-    replayed = _assistant_blocks(_arrival(bench.send(history, tools=_TOOLS)))
-    for direction, blocks in (("the client", first.result.content), ("the API", replayed)):
-        if view(blocks) != view(original):
-            sent, got = ([block.get("type") for block in each] for each in (original, blocks))
-            raise _Failed(
-                f"{what} changed on the way to {direction}"
-                + (f": {sent} became {got}" if sent != got else "")
-            )
+    trip = bench.send(bench.opening(), reply=reply, tools=_TOOLS)
+    for _ in range(2):  # some gateways keep only the last turn whole
+        history = _continued(trip)
+        originals = [block for message in history[1::2] for block in message["content"]]
+        received, trip = trip.result.content, bench.send(history, reply=reply, tools=_TOOLS)
+        directions = {
+            "the client": (history[-2]["content"], received),
+            "the API": (originals, _assistant_blocks(_arrival(trip))),
+        }
+        for direction, (sent, got) in directions.items():
+            if view(sent) != view(got):
+                before, after = ([block.get("type") for block in blocks] for blocks in (sent, got))
+                how = f": {before} became {after}" if before != after else ""
+                raise _Failed(f"{what} changed on the way to {direction}{how}")
+        if _arrival(trip).answer.error:  # for another check's fault
+            break
     return f"{what} unchanged both ways"
 
 
@@ -111,15 +116,14 @@ def block_binding(bench: Bench) -> str:
 
 
 def unknown_fields(bench: Bench) -> str:
-    message = {
-        "role": "user",
-        "content": [{"type": "text", "text": bench.opening()[0]["content"], "future_mark": 1}],
-    }
-    body = _arrival(bench.send([message], future_option=1)).body
-    places = {"the request": "future_option" in body, "a block": '"future_mark"' in show(body["messages"])}
-    if lost := [place for place, kept in places.items() if not kept]:
-        raise _Failed(f"an unknown field of {' and of '.join(lost)} did not arrive")
-    return "unknown fields of the request and of a block arrived"
+    block = {"type": "text", "text": bench.opening()[0]["content"], "future_block": 1}
+    message, tool = {"role": "user", "content": [block], "future_message": 1}, _TOOLS[0] | {"future_tool": 1}
+    arrived = show(_arrival(bench.send([message], tools=[tool], future_request=1)).body)
+    if lost := [
+        place for place in ("request", "message", "block", "tool") if f'"future_{place}"' not in arrived
+    ]:
+        raise _Failed(f"an unknown field did not arrive on: {', '.join(lost)}")
+    return "unknown fields of the request, a message, a block and a tool arrived"
 
 
 def unknown_blocks(bench: Bench) -> str:

@@ -83,4 +83,6 @@ class Bench:
         }
         self._reply, self._service.arrivals = reply, []
         result = self._endpoint.post(body, betas)
-        return Trip(body, result, self._service.arrivals)
+        # A gateway may make requests of its own, for a guardrail or a title.
+        ours = [each for each in self._service.arrivals if body["system"] in str(each.body.get("system"))]
+        return Trip(body, result, ours or self._service.arrivals)

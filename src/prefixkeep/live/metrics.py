@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, generate_latest
 
 from prefixkeep.audit.auditor import Observation
 from prefixkeep.audit.results import Finding
+from prefixkeep.rules.judge import State
 from prefixkeep.wire.errors import DIFFERENT_CONVERSATION
 from prefixkeep.wire.exchange import Exchange
 
@@ -42,6 +43,9 @@ class Metrics:
 
     def exchange(self, exchange: Exchange, model_id: str, observation: Observation | None) -> None:
         model = self._label(model_id)
+        # A series that first appears with the first edit would show no increase to alert on.
+        self._blocks.labels(State.PREFIX.value, model)
+        self._refusals.labels(model)
         for entry in exchange.transformations or ():
             self._entries.labels(entry["type"], entry["reason"], model).inc()
         if DIFFERENT_CONVERSATION in exchange.error:

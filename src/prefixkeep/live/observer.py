@@ -16,7 +16,6 @@ from prefixkeep.captures.compression import decompress_body
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.live.metrics import Metrics
 from prefixkeep.rules.canonical import Malformed
-from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.calls import Call, Interpreter, Unchecked, now
 from prefixkeep.wire.exchange import account_label
 from prefixkeep.wire.framing import read_response
@@ -129,9 +128,7 @@ class Observer:
         call = Call(request, read_response(response), seen.status, seen.url, now(), account)
         if self._writer:
             try:
-                self._writer.write(
-                    call, split_betas(value for name, value in seen.headers if name == "anthropic-beta")
-                )
+                self._writer.write(call, seen.headers)
             except OSError:
                 self.metrics.fault("record")
         if seen.request and not request:

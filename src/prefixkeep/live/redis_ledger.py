@@ -36,6 +36,7 @@ class RedisLedger(Ledger):
             socket_connect_timeout=_TIMEOUT_SECONDS,
             retry=Retry(NoBackoff(), 1),
         )
+        self._redis.connection_pool.make_connection()  # unknown options fail here, and nothing connects yet
         self._expiry, self._on_fault = expiry, on_fault
         self._down_until = 0.0
 

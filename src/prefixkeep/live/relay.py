@@ -64,6 +64,7 @@ class Relay:
                 connector=aiohttp.TCPConnector(limit=0),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+                max_field_size=2**16,
                 auto_decompress=False,
                 skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             )
@@ -130,7 +131,10 @@ class _Call:
                 response.headers.get("content-encoding", ""),
             )
         headers = _end_to_end((name.lower(), value) for name, value in response.raw_headers)
-        await self._send({"type": "http.response.start", "status": response.status, "headers": headers})
+        if response.status in (204, 304):  # their length is that of a body that does not follow
+            headers = [(name, value) for name, value in headers if name != b"content-length"]
+        status = response.status if response.status < 600 else 502
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
         while not self._answered:
             piece = await response.content.readany()
             if seen:

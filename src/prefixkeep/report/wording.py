@@ -123,6 +123,11 @@ def hints(report: Report) -> list[str]:
     totals = report.totals
     if report.verdict is not Verdict.INCONCLUSIVE or report.problems:
         return []
+    if report.stuck:
+        return [
+            f"{plural(report.stuck, 'conversation')} ended in a refused request, so the rest was not seen; "
+            "fix that first"
+        ]
     if not totals.requests:
         if totals.requests_not_checked:
             return ["no request could be judged; see why above"]

@@ -35,7 +35,7 @@ class Part(StrEnum):
 
 class Doubt(StrEnum):
     SIGNATURE = "their signature was not seen in a response"
-    EARLIER = "they were made before the capture began"
+    EARLIER = "the request that made them is not in the capture"
     URL = "a URL before them was not fetched"
     LISTING = "the tool list of an MCP server is not pinned"
     SUMMARY = "the request that made their summary was not seen"
@@ -91,6 +91,9 @@ class Judgement(Struct):
     def failing(self) -> list[Verdict]:
         return [verdict for verdict in self.exceptions if verdict.state is State.PREFIX]
 
+    def id_of(self, verdict: Verdict) -> bytes:
+        return verdict.binding.id if verdict.binding else verdict.slot.id_under(self.transcript.system)
+
     @property
     def setting(self) -> Setting:
         """What the blocks of the reply to this request are bound to."""
@@ -120,7 +123,7 @@ def judge(
                 verdict.state, verdict.doubt = State.UNVERIFIABLE, Doubt.SIGNATURE
                 exceptions.append(verdict)
             verdicts.append(verdict)
-            last, length, last_known, all_known = slot.id, length + 1, False, False
+            last, length, last_known, all_known = slot.id_under(transcript.system), length + 1, False, False
             continue
 
         block = slot.block

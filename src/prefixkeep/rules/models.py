@@ -106,7 +106,7 @@ _BEFORE_4_6 = re.compile(r"claude-(?:instant|v?[123]\b|4-|(?:opus|sonnet|haiku)-
 def plain_id(name: str) -> str:
     """`us.anthropic.claude-haiku-4-5-20251001-v1:0` is `claude-haiku-4-5`."""
     match = _DECORATED.search(name[-256:])
-    return match[1] if match else name
+    return match[1].replace(".", "-") if match else name
 
 
 class Models:

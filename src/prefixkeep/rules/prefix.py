@@ -52,9 +52,9 @@ class Slot(Struct, eq=False, gc=False):
     context: Context
     follows_thinking: bool
 
-    @property
-    def id(self) -> bytes:
-        return digest(self.signature.encode() + self.messages)[:8]
+    def id_under(self, system: System) -> bytes:
+        """An observer's name for the block. It includes the place, since a stand-in is not unique."""
+        return digest(self.signature.encode() + self.messages + system.digest)[:8]
 
 
 class Link(Struct, eq=False, weakref=True):

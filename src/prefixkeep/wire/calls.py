@@ -37,6 +37,7 @@ class Unchecked(StrEnum):
 
     CONVERSE = "Bedrock Converse is not supported"
     OTHER_API = "they reach Claude through another API's format"
+    NO_BODY = "their body was not recorded"
     MALFORMED = "the API refused them as malformed"
     THREAD = "they continue a thread whose start was not seen"
     REFUSED = "they were refused before the check"
@@ -60,6 +61,9 @@ class Interpreter:
         elif route and route.converse:
             if "claude" in (route.model or "") or "arn:" in (route.model or ""):
                 yield Unchecked.CONVERSE
+        elif route and route.kind is not Kind.BATCH and _lacks_body(call, route):
+            self._count += 1
+            yield Unchecked.NO_BODY
         elif call.request:
             counted = self._count
             try:
@@ -167,6 +171,13 @@ class Interpreter:
                 yield exchange
         if not held:
             del self._batches[batch]
+
+
+def _lacks_body(call: Call, route: Route) -> bool:
+    answered = isinstance(call.response, dict) and call.response.get("type") in ("message", "error")
+    return call.request in (b"", b"{}") and (
+        answered or "claude" in (route.model or "") or "anthropic" in call.url
+    )
 
 
 def _meant_for_claude(call: Call, route: Route | None) -> bool:

@@ -37,7 +37,7 @@ def _split(block: JSON) -> tuple[JSON, list[JSON]]:
         deltas.append({"type": "signature_delta", "signature": block["signature"]})
         return block | {"thinking": "", "signature": ""}, deltas
     if kind == "text":
-        deltas = [{"type": "citations_delta", "citation": item} for item in block.get("citations") or []]
+        deltas = [{"type": "citations_delta", "citation": item} for item in _list(block.get("citations"))]
         empty: JSON = block | {"text": ""} | ({"citations": []} if deltas else {})
         return empty, deltas + [{"type": "text_delta", "text": part} for part in _halves(block["text"])]
     if kind.endswith("tool_use"):

@@ -1,0 +1,55 @@
+"""What `add_tool` and `remove_tool` queue, by what the platform takes."""
+
+from msgspec.structs import replace
+
+from prefixkeep.conversation import history, parameters
+from prefixkeep.conversation.errors import ConversationError
+from prefixkeep.conversation.state import Head, State
+from prefixkeep.rules.canonical import JSON, canonical_tool
+from prefixkeep.rules.content import MCP, is_deferred, tool_name
+from prefixkeep.rules.models import Platform
+from prefixkeep.wire.betas import has_inline_tools
+
+
+def adding(state: State, tool: JSON, server: JSON | None, platform: Platform) -> tuple[JSON, Head]:
+    """The `tool_addition` block, and the head with whatever that block needs beside it."""
+    head, name = state.head, tool_name(tool)
+    declared = history.declared_tools(state).get(name)
+    if declared and _comparable(declared) == _comparable(tool):
+        tool = declared
+    elif not has_inline_tools(platform):
+        if declared or name.startswith(MCP):
+            raise ConversationError(
+                f"{name!r} cannot be defined anew on this platform; add it under a new name"
+            )
+        tool = tool | {"defer_loading": True}
+        head = replace(head, late_tools=(*head.late_tools, tool))
+    if name.startswith(MCP):
+        head = _with_server(head, name.removeprefix(MCP), server)
+    return history.addition(replace(state, head=head), tool, _so_far(state)), head
+
+
+def removing(state: State, name: str) -> JSON:
+    offered = history.offered_tools(state, _so_far(state))
+    deferred = [name for name, tool in history.declared_tools(state).items() if is_deferred(tool)]
+    key = next((key for key in (name, MCP + name) if key in offered or key in deferred), None)
+    if key is None:
+        raise ConversationError(f"no tool named {name!r} is on offer")
+    return history.removal(key)
+
+
+def _so_far(state: State) -> list[JSON]:
+    return [*history.tool_changes(state.messages), *state.head.pending.tool_changes]
+
+
+def _comparable(tool: JSON) -> JSON:
+    return canonical_tool(tool | {"defer_loading": False})
+
+
+def _with_server(head: Head, name: str, server: JSON | None) -> Head:
+    if server is not None:
+        added = {"mcp_servers": [{"type": "url", "name": name} | server]}
+        return replace(head, params=parameters.merged(head.params, added))
+    if all(each.get("name") != name for each in head.params.get("mcp_servers", ())):
+        raise ConversationError(f"the MCP server {name!r} is not in `mcp_servers`; pass it as `server`")
+    return head
