@@ -25,6 +25,7 @@ from helpers import (
 from prefixkeep import AsyncConversation, ConflictError, Conversation, ConversationError
 
 TOOLS = [tool("weather"), tool("trains")]
+REFUSALS = ("needs system messages", "summarizer first", "rewritten", "already waiting")
 FAILURES = (anthropic.APIError, httpx2.HTTPError)
 
 
@@ -321,6 +322,19 @@ def test_paused_empty_and_fallback_turns(emulator):
     assert_clean(emulator)
 
 
+def test_a_fallback_from_a_model_without_system_messages_leaves_no_stale_thinking(emulator):
+    chat = start(emulator)
+    chat.instruct("Use French.")
+    chat.switch_model("claude-sonnet-5")
+    emulator.script.add({"fallback": "mid_stream", "text": "Bon."})
+    chat.send("One.", fallbacks=[{"model": MODEL}], betas=["server-side-fallback-2026-07-01"])
+    chat.switch_model(MODEL)
+    talk(chat, "Two.")
+    talk(chat, "Three.")
+    assert [drop.reason for drop in chat.drops] == ["removed_after_fallback"]
+    assert emulator.report().verdict == "pass"
+
+
 def test_the_async_conversation(emulator, tmp_path):
     async def main():
         async with anthropic.AsyncAnthropic(base_url=emulator.url, api_key="k", max_retries=0) as client:
@@ -402,7 +416,7 @@ def test_no_mix_of_methods_restarts_and_faults_ever_invalidates_a_block(emulate,
     def settle():
         while background:
             error = background.pop().exception()
-            assert error is None or "rewritten" in str(error)
+            assert error is None or any(why in str(error) for why in REFUSALS)
 
     def restart():
         nonlocal chat
@@ -441,10 +455,11 @@ def test_no_mix_of_methods_restarts_and_faults_ever_invalidates_a_block(emulate,
         try:
             rng.choice(actions)()
         except ConversationError as error:
-            assert any(
-                why in str(error) for why in ("needs system messages", "summarizer first", "rewritten")
-            )
+            assert any(why in str(error) for why in REFUSALS)
     settle()
+    chat.switch_model(MODEL)
+    send()
+    send()
     report = emulator.report()
     assert report.totals.blocks_checked > 0
     assert (

@@ -20,6 +20,7 @@ from prefixkeep.wire.exchange import known_transformations
 from prefixkeep.wire.framing import read_response
 
 REMOVED = "removed_by_recovery"
+UNBOUND = "removed_after_fallback"
 log = logging.getLogger("prefixkeep")
 
 
@@ -117,9 +118,7 @@ class Turn:
         reply = {"role": "assistant", "content": self.reply["content"]}
         entries = [Entry(message) for message in self._added]
         if history.as_sent(reply)["content"]:
-            entries.append(
-                Entry(reply, self.model.checks or models.find(str(self.reply.get("model"))).checks)
-            )
+            entries.append(self._entry_for(reply, models.find(str(self.reply.get("model")))))
         else:  # an empty turn cannot be sent back, and no system message may stand before a user's
             entries = [entry for entry in entries if entry.message["role"] == "user"]
             sent = Pending(context=sent.context)
@@ -135,19 +134,32 @@ class Turn:
             state, head=head, entries=(*self.state.entries, *entries), drops=self.with_drops(state.drops)
         )
 
+    def _entry_for(self, reply: JSON, served_by: Model) -> Entry:
+        entry = Entry(reply, self.model.checks or served_by.checks)
+        messages = [*self.state.messages, *self._added]
+        if not (served_by.checks and requests.is_reshaped(messages, self.model)):
+            return entry
+        # A fallback model bound its thinking to a request that is not the history, and never will be.
+        blocks = _thinking_in([history.as_sent(reply)], first=len(messages))
+        self._drops += [Drop(block, path, UNBOUND) for path, block in blocks.items()]
+        return history.without_thinking(entry)
+
     def _change(self, **changes: Any) -> None:
         self._remember(**changes)
         self.state = replace(self.state, head=replace(self.state.head, **changes))
 
     def _thinking_sent(self) -> dict[str, str]:
-        return {
-            f"messages.{i}.content.{j}": digest(
-                str(block.get("signature") or block.get("data")).encode()
-            ).hex()
-            for i, message in enumerate(self._sent["messages"])
-            for j, block in enumerate(history.blocks_of(message))
-            if block["type"] in THINKING_TYPES
-        }
+        return _thinking_in(self._sent["messages"])
+
+
+def _thinking_in(messages: list[JSON], first: int = 0) -> dict[str, str]:
+    """A digest of each thinking block's signature, by its path."""
+    return {
+        f"messages.{i}.content.{j}": digest(str(block.get("signature") or block.get("data")).encode()).hex()
+        for i, message in enumerate(messages, first)
+        for j, block in enumerate(history.blocks_of(message))
+        if block["type"] in THINKING_TYPES
+    }
 
 
 class Compaction(Struct):
