@@ -7,7 +7,7 @@ from prefixkeep.audit.excerpts import block_difference, clip, difference, senten
 from prefixkeep.audit.origins import Origin
 from prefixkeep.audit.results import Finding
 from prefixkeep.rules.canonical import JSON, encode
-from prefixkeep.rules.content import MCP, reference_to, tool_name
+from prefixkeep.rules.content import MCP, tool_addition, tool_name, tool_removal
 from prefixkeep.rules.judge import Judgement, Part
 from prefixkeep.rules.models import Platform
 from prefixkeep.rules.prefix import Transcript
@@ -117,10 +117,8 @@ def _describe_tools(finding: Finding, origin: Origin, transcript: Transcript, pl
             "true`"
         )
         return
-    blocks = [{"type": "tool_removal", "tool": reference_to(name)} for name in removed]
-    for name in added + changed:
-        definition = {"type": "tool_definition", "definition": declared[name]}
-        blocks.append({"type": "tool_addition", "tool": definition if inline else reference_to(name)})
+    blocks = [tool_removal(name) for name in removed]
+    blocks += [tool_addition(name, declared[name] if inline else None) for name in added + changed]
     keep = (
         "keep `tools` as first sent"
         if inline or not added

@@ -40,10 +40,8 @@ def _check_refusal(exchange: Exchange, judgement: Judgement) -> tuple[list[Cause
             if text in message and not judgement.flaws:
                 return [Cause(rule, path, detail="the API refused this block")], []
         return [], []
-    links, failing = judgement.transcript.links, judgement.failing
-    ours = [errors.error_path(links, verdict.slot) for verdict in failing[:1]]
-    unsure = any(verdict.state is State.UNVERIFIABLE for verdict in judgement.exceptions)
-    differs = ours != [path] and not unsure and (path != "messages" or not ours)
+    ours = [own] if (own := errors.mismatch_path(judgement)) else []
+    differs = ours != [path] and not judgement.unsure and (path != "messages" or not ours)
     disagreement = Disagreement(exchange.source, exchange.index, [path], ours, State.PREFIX.value)
     return _unexplained([path], judgement), [disagreement] if differs else []
 

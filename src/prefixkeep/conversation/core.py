@@ -122,14 +122,13 @@ class BaseConversation:
         """By a message where the model takes one, which keeps the cache; otherwise by `output_config`."""
         if level not in EFFORTS:
             raise ConversationError(f"the effort should be one of {', '.join(EFFORTS)}")
-        with self._lock:
-            self._commit(replace(self._state, head=replace(self._state.head, effort=level)))
+        self._remember(effort=level)
 
     def switch_model(self, id: str) -> None:
         """All thinking is still sent, so that it counts again after a switch back."""
         with self._idle():
             requests.check_switch(self._state, _MODELS.find(_text(id)), self._platform)
-            self._commit(replace(self._state, head=replace(self._state.head, model=id)))
+            self._remember(model=id)
 
     def fork(self, id: str | None = None) -> Self:
         """An independent copy, in the same store."""

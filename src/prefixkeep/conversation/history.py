@@ -4,7 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from prefixkeep.conversation.state import Entry, State
 from prefixkeep.rules.canonical import JSON, as_blocks
-from prefixkeep.rules.content import THINKING_TYPES, is_deferred, reference_to, referenced_name, tool_name
+from prefixkeep.rules.content import (
+    THINKING_TYPES,
+    TOOL_CHANGE_TYPES,
+    is_deferred,
+    referenced_name,
+    tool_addition,
+    tool_name,
+)
 from prefixkeep.rules.echo import echo
 
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
@@ -53,6 +60,11 @@ def instructions(messages: Iterable[JSON]) -> list[str]:
     return [block["text"] for message in lasting for block in blocks_of(message) if block["type"] == "text"]
 
 
+def without_repeats(texts: Sequence[str]) -> tuple[str, ...]:
+    """Each at its last place, since a later instruction overrides an earlier one."""
+    return tuple(dict.fromkeys(reversed(texts)))[::-1]
+
+
 def last_effort(messages: Sequence[JSON]) -> str | None:
     efforts = (
         message["output_config"].get("effort")
@@ -65,7 +77,7 @@ def last_effort(messages: Sequence[JSON]) -> str | None:
 def tool_changes(messages: Iterable[JSON]) -> Iterator[JSON]:
     for message in messages:
         for block in blocks_of(message):
-            if block["type"] in ("tool_addition", "tool_removal"):
+            if block["type"] in TOOL_CHANGE_TYPES:
                 yield block
             elif block["type"] == "compaction":
                 yield from block.get("tool_changes") or ()
@@ -102,14 +114,7 @@ def addition(state: State, tool: JSON, changes: Iterable[JSON]) -> JSON:
     name = tool_name(tool)
     redefined = any(tool_name(c["tool"]["definition"]) == name for c in changes if "definition" in c["tool"])
     by_reference = declared_tools(state).get(name) == tool and not redefined
-    return {
-        "type": "tool_addition",
-        "tool": reference_to(name) if by_reference else {"type": "tool_definition", "definition": tool},
-    }
-
-
-def removal(name: str) -> JSON:
-    return {"type": "tool_removal", "tool": reference_to(name)}
+    return tool_addition(name, None if by_reference else tool)
 
 
 def without_thinking(entry: Entry, *also: str) -> Entry:

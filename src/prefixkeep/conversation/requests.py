@@ -86,14 +86,6 @@ def build(
     return copy
 
 
-def is_reshaped(messages: Sequence[JSON], model: Model) -> bool:
-    """Whether `build` has to send this model something other than these messages."""
-    directives = [message for message in messages if message["role"] == "system"]
-    if not model.system_messages:
-        return bool(directives)
-    return not (model.checks or model.message_effort) and any("output_config" in m for m in directives)
-
-
 def sends_behavior(body: JSON, head: Head, model: Model) -> bool:
     is_off = (body.get("thinking") or {}).get("type") in ("disabled", "between_tools")
     return model.checks and head.sends_behavior and not is_off

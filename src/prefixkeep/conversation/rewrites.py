@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from prefixkeep.conversation import history
 from prefixkeep.conversation.state import Entry, Pending, Setup, State
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import tool_removal
 
 # Replacing a part of these would break the request, and they hold nothing of the user's.
 _STRUCTURAL = (
@@ -45,7 +46,7 @@ def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) ->
     # All are said again, in order, so that an old instruction does not override a newer one.
     said = history.instructions(state.messages)
     restated = said if said != history.instructions(new.messages) else []
-    restated = list(dict.fromkeys(reversed([*restated, *pending.instructions])))[::-1]
+    instructions = history.without_repeats([*restated, *pending.instructions])
 
     made = [*history.tool_changes(state.messages), *pending.tool_changes]
     wanted = history.offered_tools(state, made)
@@ -53,13 +54,13 @@ def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) ->
     offered = history.offered_tools(new, carried)
     gone = dict.fromkeys([*offered, *history.withdrawn_tools(state, made)])
     still_gone = history.withdrawn_tools(new, carried)
-    changes = [history.removal(name) for name in gone if name not in wanted and name not in still_gone]
+    changes = [tool_removal(name) for name in gone if name not in wanted and name not in still_gone]
     changes += [
         history.addition(new, tool, carried) for name, tool in wanted.items() if offered.get(name) != tool
     ]
 
     effort = state.head.effort or history.last_effort(state.messages)
-    pending = replace(pending, instructions=tuple(restated), tool_changes=tuple(changes))
+    pending = replace(pending, instructions=instructions, tool_changes=tuple(changes))
     return replace(new, head=replace(state.head, pending=pending, effort=effort))
 
 

@@ -6,7 +6,7 @@ from prefixkeep.conversation import history, parameters
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.state import Head, State
 from prefixkeep.rules.canonical import JSON, canonical_tool
-from prefixkeep.rules.content import MCP, is_deferred, tool_name
+from prefixkeep.rules.content import MCP, is_deferred, tool_name, tool_removal
 from prefixkeep.rules.models import Platform
 from prefixkeep.wire.betas import has_inline_tools
 
@@ -35,7 +35,7 @@ def removing(state: State, name: str) -> JSON:
     key = next((key for key in (name, MCP + name) if key in offered or key in deferred), None)
     if key is None:
         raise ConversationError(f"no tool named {name!r} is on offer")
-    return history.removal(key)
+    return tool_removal(key)
 
 
 def _so_far(state: State) -> list[JSON]:

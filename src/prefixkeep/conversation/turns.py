@@ -126,9 +126,7 @@ class Turn:
         if any(block["type"] == "compaction" and block.get("content") for block in reply["content"]):
             # The model no longer reads what came before a threshold summary.
             said = history.instructions([*self.state.messages, *self._added])
-            pending = replace(
-                pending, instructions=(*dict.fromkeys(said[::-1]),)[::-1] + pending.instructions
-            )
+            pending = replace(pending, instructions=history.without_repeats(said) + pending.instructions)
         head = replace(state.head, pending=pending)
         return replace(
             state, head=head, entries=(*self.state.entries, *entries), drops=self.with_drops(state.drops)
@@ -137,7 +135,8 @@ class Turn:
     def _entry_for(self, reply: JSON, served_by: Model) -> Entry:
         entry = Entry(reply, self.model.checks or served_by.checks)
         messages = [*self.state.messages, *self._added]
-        if not (served_by.checks and requests.is_reshaped(messages, self.model)):
+        only_fallback_checks = served_by.checks and not self.model.checks
+        if not only_fallback_checks or self._sent["messages"] == [*map(history.as_sent, messages)]:
             return entry
         # A fallback model bound its thinking to a request that is not the history, and never will be.
         blocks = _thinking_in([history.as_sent(reply)], first=len(messages))

@@ -83,7 +83,7 @@ class Engine:
         try:
             self._validate(accepted)
         except (ApiError, Malformed) as error:
-            accepted.invalid = error if isinstance(error, ApiError) else ApiError(str(error))
+            accepted.invalid = ApiError.of(error)
         return accepted
 
     def _validate(self, accepted: Accepted) -> None:

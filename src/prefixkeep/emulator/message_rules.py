@@ -3,13 +3,12 @@
 from typing import Any, NoReturn
 
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.content import THINKING_TYPES, Message, require
+from prefixkeep.rules.content import THINKING_TYPES, TOOL_CHANGE_TYPES, Message, require
 from prefixkeep.rules.models import EFFORTS
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
 
 _ANYWHERE = "; the directive-only form (content: [] with output_config) is accepted at any position"
 _TURN_SCOPED = "(clear_at: 'next_user_message')"
-_TOOL_CHANGES = ("tool_addition", "tool_removal")
 _COMPACTION_FIELDS = {"type", "content", "encrypted_content", "signature", "tool_changes", "cache_control"}
 _STRINGS = {
     "thinking": ("thinking",),
@@ -28,7 +27,7 @@ _OBJECTS = {
 }
 _ONLY_FROM = {
     **dict.fromkeys((*THINKING_TYPES, "tool_use"), "assistant"),
-    **dict.fromkeys(_TOOL_CHANGES, "system"),
+    **dict.fromkeys(TOOL_CHANGE_TYPES, "system"),
     "tool_result": "user",
 }
 
@@ -118,7 +117,7 @@ def _check_system(data: JSON, at: str) -> None:
         raise ApiError(
             f"{at}.output_config.effort: Input should be 'low', 'medium', 'high', 'xhigh' or 'max'"
         )
-    if any(block["type"] not in ("text", *_TOOL_CHANGES) for block in blocks):
+    if any(block["type"] not in ("text", *TOOL_CHANGE_TYPES) for block in blocks):
         raise ApiError(f"{at}: role 'system' supports text, tool_addition, and tool_removal blocks only")
     if data.get("clear_at") == "next_user_message":
         if config is not None:

@@ -64,7 +64,7 @@ async def handle_messages(service: Service, request: Request, route: Route) -> R
             raise unsupported("Bedrock Converse; use InvokeModel or the Messages API")
         incoming = _read(service.engine.parser, request, route, await read_body(request))
     except (ApiError, Malformed) as fault:
-        error = fault if isinstance(fault, ApiError) else ApiError(str(fault))
+        error = ApiError.of(fault)
         service.note_refusal(error, Unchecked.CONVERSE if route.converse else Unchecked.REFUSED)
         return _error_response(error, route, headers)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from prefixkeep.emulator.message_rules import check_message, refuse_empty, refuse_placement
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.content import MCP, THINKING_TYPES, Block
+from prefixkeep.rules.content import MCP, THINKING_TYPES, TOOL_CHANGE_TYPES, Block
 from prefixkeep.rules.prefix import Link
 from prefixkeep.wire.errors import ApiError
 
@@ -125,7 +125,7 @@ def _note_system_message(outline: Outline, before: Outline, link: Link) -> None:
 
 def _note_block(outline: Outline, block: Block, link: Link) -> None:
     at, data = f"messages.{link.index}.content.{block.index}", block.data
-    if block.type in ("tool_addition", "tool_removal"):
+    if block.type in TOOL_CHANGE_TYPES:
         inline = data["tool"].get("type") == "tool_definition"
         _use(outline, Feature.INLINE_TOOL if inline else Feature.TOOL_CHANGE, at)
         outline.tool_changes += ((at, data),)

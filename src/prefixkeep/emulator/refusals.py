@@ -21,11 +21,10 @@ def refuse_flaws(judgement: Judgement, keep_going: bool) -> ApiError | None:
 
 
 def refuse_mismatch(judgement: Judgement, origins: Origins, has_controls: bool) -> ApiError:
-    first = judgement.failing[0]
     sentences = (
-        f"{error_path(judgement.transcript.links, first.slot)}: {errors.PREFIX_MISMATCH}",
+        f"{errors.mismatch_path(judgement)}: {errors.PREFIX_MISMATCH}",
         None if has_controls else errors.NEEDS_HEADER,
-        _closing_sentence(judgement, first, origins),
+        _closing_sentence(judgement, judgement.failing[0], origins),
     )
     return ApiError(" ".join(filter(None, sentences)))
 

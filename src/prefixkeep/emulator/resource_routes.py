@@ -184,7 +184,7 @@ class Resources:
             if body.stream:
                 raise Malformed("stream", "streaming is not supported in a batch")
         except Malformed as fault:
-            error = ApiError(str(fault))
+            error = ApiError.of(fault)
             self._service.note_refusal(error)
             return {"type": "errored", "error": error.body()}
         betas, version = (

@@ -41,10 +41,8 @@ class Service:
             answer = self.engine.answer(
                 accepted, await self._fetcher.digests(urls) if urls and not accepted.invalid else {}
             )
-        except Malformed as error:
-            answer = Answer(error=ApiError(str(error)))
-        except ApiError as error:
-            answer = Answer(error=error)
+        except (ApiError, Malformed) as fault:
+            answer = Answer(error=ApiError.of(fault))
         self._observe(incoming, accepted, answer)
         return answer
 

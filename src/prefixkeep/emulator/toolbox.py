@@ -5,7 +5,14 @@ from prefixkeep.emulator.outline import Outline
 from prefixkeep.emulator.script import McpLists
 from prefixkeep.emulator.validation import check_tool, need_beta, unsupported
 from prefixkeep.rules.canonical import JSON, Malformed, canonical_tool, digest, encode
-from prefixkeep.rules.content import MCP, Tools, reference_to, referenced_name, tool_name
+from prefixkeep.rules.content import (
+    MCP,
+    Tools,
+    referenced_name,
+    tool_addition,
+    tool_name,
+    tool_removal,
+)
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
 
@@ -58,15 +65,13 @@ def _define(known: dict[str, JSON], available: dict[str, JSON], definition: obje
 def net_changes(tools: Tools, available: dict[str, JSON]) -> list[JSON]:
     """The changes that take the request's `tools` to `available`."""
     changes = [
-        {"type": "tool_removal", "tool": reference_to(name)}
-        for name in tools.by_name
-        if name not in available and name not in tools.deferred
+        tool_removal(name) for name in tools.by_name if name not in available and name not in tools.deferred
     ]
     for name, tool in available.items():
         if tools.by_name.get(name) != tool:
-            changes.append({"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}})
+            changes.append(tool_addition(name, tool))
         elif name in tools.deferred:
-            changes.append({"type": "tool_addition", "tool": reference_to(name)})
+            changes.append(tool_addition(name))
     return changes
 
 

@@ -10,7 +10,7 @@ from prefixkeep.live.endpoint import EndpointError, Result
 from prefixkeep.live.probe import QUESTIONS, NoThinking, Prober, asking, with_messages
 from prefixkeep.report.checks import Check, Outcome
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.content import THINKING_TYPES, reference_to
+from prefixkeep.rules.content import THINKING_TYPES, tool_addition, tool_removal
 from prefixkeep.rules.evidence import FACTS, MODEL_FACTS, Label
 from prefixkeep.wire import errors
 
@@ -184,11 +184,11 @@ class Experiments:
         return Trial(_without_thinking(asking(self._prober.turn(edited, "drop_block"), 0), 5), _ACCEPTED)
 
     def late_reference(self) -> Trial:
-        addition = {"role": "system", "content": [{"type": "tool_addition", "tool": reference_to("spare")}]}
+        addition = {"role": "system", "content": [tool_addition("spare")]}
         return Trial(self._with_spare_changed(with_messages(self._one, addition)), _ACCEPTED)
 
     def removal_refers(self) -> Trial:
-        removal = {"role": "system", "content": [{"type": "tool_removal", "tool": reference_to("spare")}]}
+        removal = {"role": "system", "content": [tool_removal("spare")]}
         return Trial(self._with_spare_changed(self._behind(removal)), _MISMATCH)
 
 

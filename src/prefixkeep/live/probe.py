@@ -37,7 +37,7 @@ class Prober:
         )
         result = self._endpoint.post(body, {BINDING_CONTROLS, *betas_for(body, Platform.API)}, count=count)
         if result.status not in (200, 400) and not (count and result.status in (404, 405)):
-            raise EndpointError(f"the endpoint answered {result.status}: {clip(result.error, 300)}")
+            raise _unexpected(result)
         return result
 
     def turn(self, request: JSON, behavior: str | None = None) -> JSON:
@@ -46,10 +46,14 @@ class Prober:
             effort = {"output_config": {"effort": "max"}} if attempt else {}
             result = self.send(request | effort, behavior)
             if result.error:
-                raise EndpointError(f"the endpoint answered {result.status}: {clip(result.error, 300)}")
+                raise _unexpected(result)
             if any(block.get("type") in THINKING_TYPES for block in result.content):
                 return with_messages(request, {"role": "assistant", "content": result.content})
         raise NoThinking
+
+
+def _unexpected(result: Result) -> EndpointError:
+    return EndpointError(f"the endpoint answered {result.status}: {clip(result.error, 300)}")
 
 
 def with_messages(request: JSON, *messages: JSON) -> JSON:
@@ -70,7 +74,7 @@ def find_case(prober: Prober, model: Model) -> Check:
     if DIFFERENT_CONVERSATION in result.error:
         return Check("case", Outcome.PASS, "400: an edited request is refused")
     if result.error:
-        raise EndpointError(f"the endpoint answered {result.status}: {clip(result.error, 300)}")
+        raise _unexpected(result)
     entries = known_transformations(result.body)
     kinds = {entry["type"] for entry in entries or [] if entry["reason"] == "prefix_binding_mismatch"}
     if "thinking_dropped" in kinds:

@@ -14,7 +14,6 @@ from prefixkeep.live.endpoint import EndpointError
 from prefixkeep.live.probe import Prober
 from prefixkeep.report.checks import Check, Outcome
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.judge import State
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire import errors
 from prefixkeep.wire.exchange import Exchange
@@ -36,12 +35,8 @@ class _Collecting(RecordingAuditor):
     def observe(self, exchange: Exchange) -> Observation | None:
         observation = super().observe(exchange)
         if observation and (judgement := observation.judgement).verdicts and judgement.reader.model.checks:
-            failing = [errors.error_path(judgement.transcript.links, v.slot) for v in judgement.failing[:1]]
-            unsure = any(verdict.state is State.UNVERIFIABLE for verdict in judgement.exceptions)
-            model = judgement.reader.model.id
-            self.recorded.append(
-                Recorded(exchange, model, judgement.transcript, next(iter(failing), None), unsure)
-            )
+            model, failing = judgement.reader.model.id, errors.mismatch_path(judgement)
+            self.recorded.append(Recorded(exchange, model, judgement.transcript, failing, judgement.unsure))
         return observation
 
 

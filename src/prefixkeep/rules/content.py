@@ -18,6 +18,7 @@ from prefixkeep.rules.canonical import (
 )
 
 THINKING_TYPES = ("thinking", "redacted_thinking")
+TOOL_CHANGE_TYPES = ("tool_addition", "tool_removal")
 MCP = "mcp:"  # marks an MCP server's name where tool names and URLs stand too
 _REFERENCE_SETS = 256
 
@@ -186,6 +187,16 @@ def reference_to(name: str) -> JSON:
     if name.startswith(MCP):
         return {"type": "mcp_toolset_reference", "server_name": name.removeprefix(MCP)}
     return {"type": "tool_reference", "name": name}
+
+
+def tool_addition(name: str, definition: JSON | None = None) -> JSON:
+    """By reference, unless the definition is given."""
+    tool = reference_to(name) if definition is None else {"type": "tool_definition", "definition": definition}
+    return {"type": "tool_addition", "tool": tool}
+
+
+def tool_removal(name: str) -> JSON:
+    return {"type": "tool_removal", "tool": reference_to(name)}
 
 
 def require(data: JSON, key: str, within: str = "") -> str:

@@ -91,6 +91,10 @@ class Judgement(Struct):
     def failing(self) -> list[Verdict]:
         return [verdict for verdict in self.exceptions if verdict.state is State.PREFIX]
 
+    @property
+    def unsure(self) -> bool:
+        return any(verdict.state is State.UNVERIFIABLE for verdict in self.exceptions)
+
     def id_of(self, verdict: Verdict) -> bytes:
         return verdict.binding.id if verdict.binding else verdict.slot.id_under(self.transcript.system)
 

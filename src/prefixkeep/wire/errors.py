@@ -2,7 +2,8 @@
 
 import re
 
-from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.judge import Judgement
 from prefixkeep.rules.prefix import Link, Slot
 from prefixkeep.wire.betas import BINDING_CONTROLS
 
@@ -59,6 +60,10 @@ class ApiError(Exception):
         super().__init__(message)
         self.message, self.status, self.code = message, status, code
 
+    @classmethod
+    def of(cls, fault: "ApiError | Malformed") -> "ApiError":
+        return fault if isinstance(fault, ApiError) else cls(str(fault))
+
     def body(self, request_id: str | None = None) -> JSON:
         error: JSON = {"type": ERROR_TYPES.get(self.status, "api_error"), "message": self.message}
         if self.code:
@@ -76,6 +81,12 @@ def path_in(message: str) -> str:
     """The block that a 400 names."""
     match = re.search(r"messages\.\d+\.content\.\d+(?=: )", message)
     return match[0] if match else "messages"
+
+
+def mismatch_path(judgement: Judgement) -> str | None:
+    """The path that a prefix 400 names, if any block fails."""
+    failing = judgement.failing
+    return error_path(judgement.transcript.links, failing[0].slot) if failing else None
 
 
 def error_path(links: list[Link], slot: Slot) -> str:
