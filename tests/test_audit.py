@@ -7,7 +7,6 @@ import re
 
 import pytest
 import yaml
-import zstandard
 from helpers import (
     MODEL,
     ROOT,
@@ -25,6 +24,7 @@ from helpers import (
 )
 
 from prefixkeep import Emulator
+from prefixkeep.captures.compression import zstd
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ SAVED = {
     ).encode(),
     "pretty objects": lambda text: "\n".join(pretty(text)).encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
-    "zstd": lambda text: b"".join(zstandard.compress(f"{line}\n".encode()) for line in text.splitlines()),
+    "zstd": lambda text: b"".join(zstd.compress(f"{line}\n".encode()) for line in text.splitlines()),
 }
 
 

@@ -5,8 +5,9 @@ import json
 import resource
 
 import pytest
-import zstandard
 from helpers import MODEL, command, post, user
+
+from prefixkeep.captures.compression import zstd
 
 VALID = {"model": MODEL, "max_tokens": 9, "messages": [user("MARK")], "unknown": "OTHER"}
 DEEP = b"[" * 100_000 + b"]" * 100_000
@@ -49,7 +50,7 @@ def test_a_bad_request_gets_the_apis_error_and_the_next_one_works(emulator, body
 
 
 def bomb(start, filler, megabytes=2000):
-    compressor = zstandard.ZstdCompressor().compressobj()
+    compressor = zstd.ZstdCompressor()
     chunk = filler * (2**20 // len(filler))
     return b"".join(
         [

@@ -2,13 +2,20 @@
 
 import gzip
 import io
+import sys
 import zlib
-from typing import BinaryIO, cast
+from contextlib import suppress
+from typing import BinaryIO
 
-import zstandard
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
 
 BUFFER_BYTES = 2**22
-DAMAGED = (OSError, EOFError, zlib.error, zstandard.ZstdError)
+DAMAGED = (OSError, EOFError, zlib.error, zstd.ZstdError)
+_GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_EMPTY_LAST_BLOCK = b"\x01\0\0"
 
 
 class _Salvaging(io.RawIOBase):
@@ -26,16 +33,49 @@ class _Salvaging(io.RawIOBase):
         return len(data)
 
 
+class _ZstdFrames(io.RawIOBase):
+    """Unlike `zstd.ZstdFile`, it does not pass in silence over whatever else follows a frame."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file, self._frame = file, zstd.ZstdDecompressor()
+        self._after_line = False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "bytearray | memoryview") -> int:  # type: ignore[override]
+        data = b""
+        while not data:
+            packed = b""
+            if self._frame.eof:
+                if not (packed := self._frame.unused_data or self._file.read1(2**14)):
+                    return 0
+                self._frame = zstd.ZstdDecompressor()
+            elif self._frame.needs_input and not (packed := self._file.read1(2**14)):
+                self._close_frame()
+                return 0
+            data = self._frame.decompress(packed, len(buffer))
+        buffer[: len(data)] = data
+        self._after_line = data.endswith(b"\n")
+        return len(data)
+
+    def _close_frame(self) -> None:
+        """A writer that flushes each line and is killed leaves its frame open, with nothing missing."""
+        with suppress(zstd.ZstdError):  # only between two blocks does an empty last block end a frame
+            nothing_more = self._after_line and not self._frame.decompress(_EMPTY_LAST_BLOCK)
+            if nothing_more and self._frame.eof and not self._frame.unused_data:
+                return
+        raise EOFError("the compressed data is cut short")
+
+
 def decompressed(file: io.BufferedReader) -> BinaryIO:
+    """Reading raises one of `DAMAGED` at a damaged or cut end, after all that came before it."""
     magic = file.peek(4)[:4]
-    if magic.startswith(b"\x1f\x8b"):
-        source = cast(io.BufferedIOBase, gzip.GzipFile(fileobj=file))
-    elif magic == zstandard.FRAME_HEADER:
-        reader = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-        source = cast(io.BufferedIOBase, reader)
-    else:
-        return file
-    return io.BufferedReader(_Salvaging(source), 2**18)
+    if magic.startswith(_GZIP_MAGIC):
+        return io.BufferedReader(_Salvaging(gzip.GzipFile(fileobj=file)), 2**18)
+    if magic == _ZSTD_MAGIC:
+        return io.BufferedReader(_ZstdFrames(file), 2**18)
+    return file
 
 
 def decompress_body(data: bytes, limit: int, content_encoding: str = "") -> bytes:
@@ -43,7 +83,7 @@ def decompress_body(data: bytes, limit: int, content_encoding: str = "") -> byte
     try:
         if content_encoding in ("br", "deflate"):  # these have no first bytes to know them by
             return _decode_content(data, limit, content_encoding)
-        compressed = data.startswith((b"\x1f\x8b", zstandard.FRAME_HEADER))
+        compressed = data.startswith((_GZIP_MAGIC, _ZSTD_MAGIC))
         body = decompressed(io.BufferedReader(io.BytesIO(data))).read(limit + 1) if compressed else data
     except DAMAGED:
         return b""

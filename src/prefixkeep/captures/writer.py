@@ -4,14 +4,14 @@ import os
 import stat
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 import msgspec
-import zstandard
 
-from prefixkeep.captures.compression import DAMAGED, decompressed
+from prefixkeep.captures.compression import DAMAGED, decompressed, zstd
 from prefixkeep.captures.dialects import CAPTURE_VERSION
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.wire.betas import split_betas
@@ -28,7 +28,7 @@ class CaptureWriter:
     def __init__(self, path: str | os.PathLike[str], *, append: bool) -> None:
         path = Path(path)
         self._lock = threading.Lock()
-        self._zstd = zstandard.ZstdCompressor(3).compressobj() if path.suffix in (".zst", ".zstd") else None
+        self._zstd = zstd.ZstdCompressor(3) if path.suffix in (".zst", ".zstd") else None
         earlier = append and path.is_file() and path.stat().st_size > 0
         if earlier and self._zstd:
             self._file = self._recompress(path)
@@ -68,7 +68,7 @@ class CaptureWriter:
 
     def _emit(self, data: bytes) -> None:
         if self._zstd:
-            data = self._zstd.compress(data) + self._zstd.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+            data = self._zstd.compress(data, zstd.ZstdCompressor.FLUSH_BLOCK)
         self._file.write(data)
         self._file.flush()
 
@@ -77,7 +77,7 @@ class CaptureWriter:
         temporary = path.with_name(f"{path.name}.{os.getpid()}.tmp")
         self._file = _open_private(temporary, os.O_TRUNC)
         try:
-            with path.open("rb") as earlier:
+            with path.open("rb") as earlier, suppress(EOFError):
                 for line in decompressed(earlier):
                     self._emit(line if line.endswith(b"\n") else line + b"\n")
         except DAMAGED as error:
