@@ -1,0 +1,193 @@
+"""Histories for the judge, with no server. The direct tests reach `prefixkeep.rules` through here alone."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+from prefixkeep.rules import binding, canonical, content, judge, memo, models, prefix
+from prefixkeep.rules.echo import echo
+
+Malformed = canonical.Malformed
+MAX_NESTING = canonical.MAX_NESTING
+Memo = memo.Memo
+Model = models.Model
+Models = models.Models
+plain_id = models.plain_id
+tool_addition = content.tool_addition
+tool_removal = content.tool_removal
+
+CHECKING = "claude-fable-5-1"
+
+
+def thinking(signature, text="Hm."):
+    return {"type": "thinking", "thinking": text, "signature": signature}
+
+
+def redacted(signature):
+    return {"type": "redacted_thinking", "data": signature}
+
+
+def text(value, **more):
+    return {"type": "text", "text": value} | more
+
+
+def call(id="call-1", **more):
+    return {"type": "tool_use", "id": id, "name": "weather", "input": {"city": "Oslo"}} | more
+
+
+def result(content="Sunny.", **more):
+    return {"type": "tool_result", "tool_use_id": "call-1", "content": content} | more
+
+
+def tool(name="weather", **more):
+    return {"name": name, "input_schema": {"type": "object"}} | more
+
+
+def user(*blocks):
+    return {"role": "user", "content": _blocks(blocks)}
+
+
+def assistant(*blocks):
+    return {"role": "assistant", "content": _blocks(blocks)}
+
+
+def system(*blocks, **more):
+    return {"role": "system", "content": _blocks(blocks)} | more
+
+
+def _blocks(blocks):
+    return [text(block) if isinstance(block, str) else block for block in blocks]
+
+
+def reads(reader, producer, platform="api"):
+    find = Models().find
+    return models.reads(find(f"claude-{reader}"), find(f"claude-{producer}"), models.Platform(platform))
+
+
+def takes_message_effort(name, platform="api", thinking="adaptive"):
+    return Models().find(f"claude-{name}").takes_message_effort(models.Platform(platform), thinking)
+
+
+@dataclass
+class Outcome:
+    """A judgement in plain words."""
+
+    blocks: dict  # by signature: "valid", "prefix: system", "unverifiable: url", "model" and so on
+    failing: list  # paths
+    flaws: list  # (kind, signature)
+    checked: int
+    inferred: int
+    unsure: bool
+    altered_summary: str | None
+    changed_urls: list  # paths
+
+
+class History:
+    """A client's request, which a test may edit, and the bindings of the replies that it got.
+
+    `reading` says who receives a request: `model`, `platform`, `account`, `lets_through`, `strict`,
+    `fetched`, `knows_accounts` and `assumes_unlisted`. Given here, it holds for every request.
+    """
+
+    def __init__(self, *messages, system="Plan trips.", tools=None, **reading):
+        self.messages, self.system, self.tools = deepcopy((list(messages), system, tools))
+        self.known = {}  # by signature; a test deletes an entry to play a response that nobody saw
+        self._reading = reading
+
+    def add(self, *messages):
+        self.messages += messages
+        return self
+
+    def turn(self, *signatures, **reading):
+        """For each signature, a question and an answer with one thinking block."""
+        for signature in signatures:
+            self.add(user(f"Question {signature}."))
+            self.reply(thinking(signature), f"Answer {signature}.", **reading)
+        return self
+
+    def reply(self, *blocks, basis="response", **reading):
+        """Binds this reply to the request as it stands, and appends it."""
+        judgement, blocks = self._judge(reading), _blocks(blocks)
+        setting, reader = judgement.setting, judgement.reader
+        bound = binding.bind_reply(
+            setting,
+            blocks,
+            reader.model,
+            reader.models.find,
+            lambda slot: slot.id_under(setting.system),
+            binding.Basis[basis.upper()],
+        )
+        self.known |= {slot.signature: made for slot, made, _ in bound.blocks}
+        return self.add(assistant(*echo(deepcopy(blocks))))
+
+    def compact(self, signature, count, model=CHECKING, **more):
+        """Replaces the first `count` messages by a signed summary of them."""
+        block = {"type": "compaction", "content": "So far.", "signature": signature} | more
+        summarized = self._transcript(self.messages[:count])
+        self.known[signature] = binding.bind_summary(summarized, Models().find(model), block)
+        self.messages[:count] = [assistant(block)]
+        return self
+
+    def take_out(self, *signatures):
+        for message in self.messages:
+            message["content"] = [b for b in message["content"] if b.get("signature") not in signatures]
+        return self
+
+    def judge(self, **reading):
+        judgement = self._judge(reading)
+        fetched = judgement.reader.fetched
+        return Outcome(
+            blocks={verdict.slot.signature: _in_words(verdict) for verdict in judgement.verdicts},
+            failing=[verdict.slot.path for verdict in judgement.failing],
+            flaws=[(flaw.name.lower(), slot.signature) for flaw, slot in judgement.flaws],
+            checked=judgement.checked,
+            inferred=judgement.inferred,
+            unsure=judgement.unsure,
+            altered_summary=judgement.altered_summary,
+            changed_urls=[
+                judge.changed_url(verdict.slot, verdict.binding, fetched)
+                for verdict in judgement.failing
+                if judge.Part.MEDIA in verdict.parts
+            ],
+        )
+
+    def blocks(self, **reading):
+        return self.judge(**reading).blocks
+
+    def _transcript(self, messages):
+        parsed = [content.read_message(message) for message in deepcopy(messages)]
+        first = next((block for message in parsed[:1] for block in message.blocks), None)
+        link = prefix.ROOT
+        if first and first.is_summary and first.signature in self.known:
+            link = prefix.resume(first.signature, self.known[first.signature])
+        for message in parsed:
+            link = prefix.extend(link, message)
+        system, tools = deepcopy((self.system, self.tools))
+        return prefix.Transcript(content.read_system(system), content.read_tools(tools), link)
+
+    def _judge(self, reading):
+        transcript = self._transcript(self.messages)
+        bindings = [self.known.get(slot.signature) for slot in transcript.slots]
+        forged = [slot for slot in transcript.slots if not slot.signature]
+        return judge.judge(transcript, bindings, _reader(**self._reading | reading), forged)
+
+
+def _reader(
+    model=CHECKING, platform="api", account="ours", lets_through=False, knows_accounts=True, **options
+):
+    table = Models()
+    return judge.Reader(
+        model=table.find(model),
+        models=table,
+        platform=models.Platform(platform),
+        account=account,
+        lets_through=lets_through,
+        same_account=(lambda one, other: one == other) if knows_accounts else None,
+        **options,
+    )
+
+
+def _in_words(verdict):
+    state = verdict.state.name.lower()
+    if state == "prefix":
+        return f"prefix: {', '.join(part.name.lower() for part in verdict.parts)}"
+    return f"{state}: {verdict.doubt.name.lower()}" if verdict.doubt else state
