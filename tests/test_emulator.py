@@ -366,7 +366,7 @@ def test_threads(emulator):
         "thread_unsupported_request",
     )
     go_on(second.id)
-    assert emulator.report().totals.blocks_checked == 3
+    assert emulator.report().totals.blocks_checked == audit(emulator.record)["totals"]["blocks_checked"] > 0
 
 
 def test_a_seed_repeats_a_run_and_nothing_repeats_within_one(emulate):

@@ -149,8 +149,8 @@ def test_echoing_a_fallback_turn_verbatim_is_named(emulator, falling):
     falling.step()
     falling.answer_calls()
     assert MISMATCH in falling.refusal()["message"]
-    [finding] = agreed_report(emulator)["findings"]
-    assert finding["rule"] == "assistant-turn-changed"
+    finding, drop = agreed_report(emulator)["findings"]
+    assert (finding["rule"], drop["rule"]) == ("assistant-turn-changed", "model-switch")
     assert "before the last `fallback` block" in finding["fix"]
 
 

@@ -146,6 +146,8 @@ class Guard(anthropic.Middleware):
             for item in [exchange] if exchange else self._interpreter.feed(call):
                 if isinstance(item, Exchange):
                     self._auditor.observe(item)
+                else:
+                    self._auditor.observe_unread(item)
         with self._contained():
             if self._writer:
                 self._writer.write(call, outgoing.headers)

@@ -28,10 +28,14 @@ _STRIP_FIX = (
 )
 
 
-def describe(cause: Cause, judgement: Judgement, source: str, index: int) -> Finding:
-    rule, reader, transcript = RULES[cause.rule], judgement.reader, judgement.transcript
+def describe(cause: Cause, judgement: Judgement | None, source: str, index: int) -> Finding:
+    rule = RULES[cause.rule]
     finding = Finding(rule.name, rule.severity, source, [index], cause.path, fix=rule.fix, title=rule.title)
-    finding.detail, finding.inferred, finding.model = cause.detail, cause.inferred, reader.model.id
+    finding.detail, finding.inferred = cause.detail, cause.inferred
+    if judgement is None:
+        return finding
+    reader, transcript = judgement.reader, judgement.transcript
+    finding.model = reader.model.id
     if cause.diff:
         finding.before, finding.after = (side or None for side in cause.diff)
     if cause.edit:
@@ -173,19 +177,23 @@ def _plain_text(units: list[Unit]) -> str:
     return "\n".join(unit.block.data["text"].strip() for unit in units)
 
 
-def effect(finding: Finding, judgement: Judgement, behavior: str | None) -> str:
+def effect(finding: Finding, judgement: Judgement | None, behavior: str | None) -> str:
+    if judgement is None:
+        return ""
     blocks = f"{finding.blocks} thinking block{'' if finding.blocks == 1 else 's'}"
     if finding.rule in ("bad-signature", "thinking-run-broken"):
         return "a 400 on every account, also under `drop_block`"
     if finding.rule == "thinking-lost":
         return f"{blocks} lost; no error, but the model has to work its reasoning out again"
     if finding.rule in ("model-switch", "account-switch") and finding.blocks:
-        certain = finding.rule == "model-switch" or judgement.reader.same_account
+        certain = finding.rule == "model-switch" or judgement.reader.same_account or finding.recorded
         return f"{blocks} dropped without an error" + (
             "" if certain else ", unless both keys are one account"
         )
     if finding.severity != "error":
         return ""
+    if (finding.recorded or "").startswith("400"):
+        return f"{blocks} invalid; the API refused the request"
     if behavior == "drop_block":
         return f"{blocks} invalid; dropped, so the model loses that reasoning"
     if behavior == "error" or judgement.reader.model.always_enforces:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from prefixkeep.audit.causes import Cause, find_causes
 from prefixkeep.audit.cautions import Clocks, check_replays, check_switches
-from prefixkeep.audit.crosscheck import crosscheck
+from prefixkeep.audit.crosscheck import disagreements, merged, recorded_causes
 from prefixkeep.audit.excerpts import shared_ends
 from prefixkeep.audit.ledger import Ledger, looks_issued
 from prefixkeep.audit.origins import Conversation, Origins, Reply, turn_marks
-from prefixkeep.audit.results import Finding, Report
+from prefixkeep.audit.results import Excuse, Finding, Report
 from prefixkeep.audit.settings import Settings
 from prefixkeep.audit.tally import Tally
 from prefixkeep.rules.binding import Basis, Binding, BoundReply, Setting, bind_reply, bind_summary
@@ -20,7 +20,7 @@ from prefixkeep.rules.memo import Memo
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Slot, Transcript, summary_id
 from prefixkeep.wire import errors
-from prefixkeep.wire.calls import Unchecked
+from prefixkeep.wire.calls import Unchecked, Unread, as_response
 from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.request import Parser
 from prefixkeep.wire.threads import Thread, thread_store
@@ -41,12 +41,14 @@ class Auditor:
         self.parser = Parser()
         self.tally = Tally(settings, on_finding)
         self._settings = settings
-        self._ledger = ledger or Ledger()
+        self.ledger = ledger or Ledger()
         self._origins = Origins(16 * 2**20) if settings.keep else Origins()
         self._threads = thread_store()
+        self._rivals: dict[bytes, list[Binding]] = {}
         self._clocks = Clocks()
         self._numbers = count(1)
-        self._conversations: Memo[bytes, Conversation] = Memo(10_000)  # by a block or summary that they hold
+        self._conversations: Memo[bytes, Conversation] = Memo(100_000)  # by a block or summary that they hold
+        self._strays: Memo[str, bool] = Memo(10_000)  # the replies in threads whose start was not seen
         self._rejected: Memo[bytes, int] = Memo(1000)  # how much thinking a history had when it got the 400
 
     def report(self) -> Report:
@@ -56,11 +58,24 @@ class Auditor:
         """Audits an exchange by the ledger. None if the request cannot be put together."""
         judgement = self._judge(exchange)
         if judgement is None:
-            self.tally.skip(Unchecked.THREAD)
+            self._record_unknown_thread(exchange)
             return None
-        conversation, findings = self._record(exchange, judgement, crosschecked=not self._settings.as_model)
+        conversation, findings = self._record(exchange, judgement, own_answer=False)
         self._learn(exchange, judgement, conversation)
         return Observation(judgement, findings)
+
+    def observe_unread(self, unread: Unread) -> list[Finding]:
+        if not self._model(unread.model, None).checks:
+            self.tally.count_call(unread.source, Excuse.NO_CHECK)
+        elif unread.reason is Unchecked.MALFORMED and _is_invalid(unread):
+            self.tally.count_call(unread.source)
+            self.tally.endings.refused_unread(unread.body(), unread.source)
+        else:
+            self.tally.count_call(unread.source, unread.reason)
+        if unread.status in errors.INVALID and not unread.complaint:
+            self.tally.note_refusal(errors.error_message(as_response(unread.call.response)))
+        causes = recorded_causes(unread.complaint, unread.transformations, None)
+        return self.tally.add_causes(unread, None, Conversation(0), causes)
 
     def preview(self, exchange: Exchange) -> list[Finding]:
         """The findings on a request that has not been sent. `observe` it once it has its answer."""
@@ -72,11 +87,12 @@ class Auditor:
 
     def adopt(self, exchange: Exchange, judgement: Judgement, bound: BoundReply | None) -> Conversation:
         """Audits an exchange that the emulator has judged and answered."""
-        conversation, _ = self._record(exchange, judgement, crosschecked=False)
+        conversation, _ = self._record(exchange, judgement, own_answer=True)
         if bound:
             transcript, weight = judgement.transcript, exchange.request.weight
             reply = self._origins.remember(transcript.system, transcript.tools, bound, weight, conversation)
             self._origins.index(reply, weight)
+            self._store_thread(exchange, transcript, reply)
         return conversation
 
     def _judge(self, exchange: Exchange) -> Judgement | None:
@@ -87,7 +103,7 @@ class Auditor:
                 return None
         transcript = self.parser.transcript(
             exchange.request,
-            lambda signature: self._ledger.summary(signature, exchange.source),
+            lambda signature: self.ledger.summary(signature, exchange.source),
             thread.transcript() if thread else None,
         )
         settings = self._settings
@@ -97,12 +113,12 @@ class Auditor:
             model, settings.models, exchange.platform, exchange.account, lets_through, settings.strict
         )
         bindings = self._bindings(exchange, transcript, reader)
-        return judge(transcript, bindings, reader, self._forged(exchange, transcript, bindings))
+        return judge(transcript, bindings, reader, self._forged(exchange, transcript, bindings), self._rivals)
 
     def _bindings(
         self, exchange: Exchange, transcript: Transcript, reader: Reader
     ) -> Sequence[Binding | None]:
-        return self._ledger.bindings(transcript, exchange.source)
+        return self.ledger.bindings(transcript, exchange.source)
 
     def _forged(
         self, exchange: Exchange, transcript: Transcript, bindings: Sequence[Binding | None]
@@ -132,14 +148,58 @@ class Auditor:
         return model
 
     def _record(
-        self, exchange: Exchange, judgement: Judgement, crosschecked: bool
+        self, exchange: Exchange, judgement: Judgement, own_answer: bool
     ) -> tuple[Conversation, list[Finding]]:
         conversation, causes, removed = self._diagnose(exchange, judgement)
-        unexplained, disagreements = crosscheck(exchange, judgement) if crosschecked else ([], [])
-        causes += unexplained + self._hidden_errors(exchange, judgement)
+        recorded = recorded_causes(exchange.complaint, exchange.transformations, judgement)
+        causes = merged(causes, recorded, quote=not own_answer) + self._hidden_errors(exchange, judgement)
         findings = self.tally.add_causes(exchange, judgement, conversation, causes)
-        self.tally.add_request(exchange, judgement, conversation, findings, removed, disagreements)
+        self._follow_ending(exchange, judgement)
+        if not exchange.seen_before:
+            differing = [] if own_answer or self._settings.as_model else disagreements(exchange, judgement)
+            self.tally.add_request(exchange, judgement, conversation, findings, removed, differing)
+            self._account_for(exchange, judgement, conversation)
         return conversation, findings
+
+    def _follow_ending(self, exchange: Exchange, judgement: Judgement) -> None:
+        if exchange.status in errors.INVALID and not exchange.complaint:
+            self.tally.note_refusal(exchange.error)
+        if not _is_invalid(exchange):
+            if not exchange.refused and exchange.kind is not Kind.COUNT:
+                self.tally.endings.answered(judgement.transcript.links)
+        elif judgement.reader.model.checks:
+            self.tally.endings.refused(judgement.transcript.links, exchange.source)
+
+    def _account_for(self, exchange: Exchange, judgement: Judgement, conversation: Conversation) -> None:
+        transcript, newest = judgement.transcript, judgement.newest_checkable
+        prefix = (transcript.system.digest, transcript.tools.digest, transcript.tail.digest)
+        conversation.opening = conversation.opening or prefix
+        gap: Unchecked | Excuse | None = None
+        if not judgement.reader.model.checks:
+            gap = Excuse.NO_CHECK
+        elif newest is None or _is_invalid(exchange):  # a refusal counts if the conversation ends in it
+            gap = None
+        elif not newest.doubt:
+            gap = Excuse.SAME_URL if newest.trusts_url else None
+        elif conversation.opening == prefix and judgement.all_unknown:
+            gap = self._began_earlier(exchange, transcript)
+        else:
+            gap = Unchecked.UNVERIFIABLE
+        self.tally.count_call(exchange.source, gap, checked=newest is not None and not newest.doubt)
+
+    def _began_earlier(self, exchange: Exchange, transcript: Transcript) -> Excuse | None:
+        return Excuse.BEGAN_EARLIER
+
+    def _record_unknown_thread(self, exchange: Exchange) -> None:
+        gap: Unchecked | Excuse = Excuse.BEGAN_EARLIER
+        if not self._model(exchange.model, exchange.response).checks:
+            gap = Excuse.NO_CHECK
+        elif _is_invalid(exchange) or self._strays.get(str(exchange.request.continues)):
+            gap = Unchecked.THREAD
+        self._strays.put(str((exchange.response or {}).get("id")), True)
+        self.tally.count_call(exchange.source, gap)
+        causes = recorded_causes(exchange.complaint, exchange.transformations, None)
+        self.tally.add_causes(exchange, None, Conversation(0), causes)
 
     def _diagnose(
         self, exchange: Exchange, judgement: Judgement
@@ -172,18 +232,17 @@ class Auditor:
         if latest and latest.conversation:
             return latest.conversation
         transcript = judgement.transcript
-        key = (
-            summary_id(transcript.slots[0].signature) if transcript.slots else transcript.tail.context.behind
-        )
-        conversation = self._conversations.get(key) or Conversation(next(self._numbers))
-        if key:
+        keys = [summary_id(slot.signature) for slot in transcript.slots] or [transcript.tail.context.behind]
+        known = (self._conversations.get(key) for key in keys)
+        conversation = next(filter(None, known), None) or Conversation(next(self._numbers))
+        for key in filter(None, keys):
             self._conversations.put(key, conversation)
         return conversation
 
     def _hidden_errors(self, exchange: Exchange, judgement: Judgement) -> list[Cause]:
         transcript, failing = judgement.transcript, judgement.failing
         if exchange.refused:
-            if errors.DIFFERENT_CONVERSATION in exchange.error:
+            if (complaint := exchange.complaint) and complaint.fault is errors.Fault.PREFIX:
                 self._rejected.put(transcript.tail.digest, len(transcript.slots))
             return []
         if failing and exchange.request.behavior == "drop_block":
@@ -215,7 +274,7 @@ class Auditor:
                 and content[0].get("type") == "compaction"
                 and (signature := content[0].get("signature"))
             ):
-                self._ledger.add(str(signature), exchange.source, bind_summary(transcript, model, content[0]))
+                self.ledger.add(str(signature), exchange.source, bind_summary(transcript, model, content[0]))
                 self._conversations.put(summary_id(str(signature)), conversation)
                 return None
             reply = self._bind(exchange, judgement.setting, content, model, conversation, Basis.RESPONSE)
@@ -223,10 +282,15 @@ class Auditor:
             return None
         if response.get("stop_reason", True):
             self._origins.index(reply, exchange.request.weight)
+        self._store_thread(exchange, transcript, reply)
+        return reply
+
+    def _store_thread(self, exchange: Exchange, transcript: Transcript, reply: Reply) -> None:
         if exchange.request.body.thread:
             thread = Thread(transcript.system, transcript.tools, reply.link)
-            self._threads.put(str(response.get("id")), thread, exchange.request.weight + 3000)
-        return reply
+            self._threads.put(
+                str((exchange.response or {}).get("id")), thread, exchange.request.weight + 3000
+            )
 
     def _bind(
         self,
@@ -250,7 +314,7 @@ class Auditor:
         )
         for slot, binding, _ in bound.blocks:
             if slot.signature:
-                self._ledger.add(slot.signature, exchange.source, binding)
+                self.ledger.add(slot.signature, exchange.source, binding)
         return reply
 
     def _first_model(self, exchange: Exchange, content: list[JSON]) -> Model:
@@ -259,6 +323,11 @@ class Auditor:
         if exchange.request.body.fallbacks and all(block.get("type") != "fallback" for block in content):
             return self._model(str(served or exchange.model), None)
         return self._model(exchange.model, exchange.response)
+
+
+def _is_invalid(exchange: Exchange | Unread) -> bool:
+    """A token count that is refused ends nothing."""
+    return exchange.status in errors.INVALID and exchange.kind is not Kind.COUNT
 
 
 def _is_damaged(sent: str, issued: str) -> bool:

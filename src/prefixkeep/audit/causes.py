@@ -24,6 +24,7 @@ class Cause(Struct):
     detail: str | None = None
     diff: tuple[str, str] | None = None
     inferred: bool = False
+    recorded: str | None = None  # what the API itself answered
     subjects: frozenset[object] = frozenset()  # empty: it is the same matter as any other of its rule
 
 

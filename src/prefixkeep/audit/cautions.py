@@ -10,7 +10,7 @@ from prefixkeep.audit.excerpts import clip
 from prefixkeep.audit.origins import Origins, Reply, shares_content
 from prefixkeep.rules.canonical import encode
 from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.judge import Judgement, State
+from prefixkeep.rules.judge import Doubt, Judgement, State
 from prefixkeep.rules.memo import Memo
 from prefixkeep.rules.prefix import Link, Transcript
 
@@ -31,11 +31,11 @@ def check_replays(judgement: Judgement, origins: Origins) -> tuple[list[Cause], 
             continue
         reply = ending_in(link.digest)
         if reply is None:
-            reply = _earlier_version(link, judgement, origins)
-            if reply is None:
+            if reply := _earlier_version(link, judgement, origins):
+                if not altered and reply.checked:
+                    altered.append(_alteration(reply, link))
+            elif (reply := _rebuilt_from(link, origins)) is None:
                 continue
-            if not altered and reply.checked:
-                altered.append(_alteration(reply, link))
         latest = reply
         if link.turn_thinking < reply.link.turn_thinking and reply.checked:
             sent = {slot.signature for each in links[link.turn : link.index + 1] for slot in each.slots}
@@ -56,6 +56,14 @@ def _earlier_version(link: Link, judgement: Judgement, origins: Origins) -> Repl
                 return reply
         elif shares_content(reply.link.message, link.message):
             return reply
+    return None
+
+
+def _rebuilt_from(link: Link, origins: Origins) -> Reply | None:
+    """A turn in the client's own words stands where every reply had thinking."""
+    replies = origins.answering.get(link.turn_start) or []
+    if replies and not link.turn_thinking and all(reply.ids for reply in replies):
+        return replies[0]
     return None
 
 
@@ -94,7 +102,7 @@ def check_switches(judgement: Judgement) -> list[Cause]:
                 binding.id,
                 f"{binding.model} binds thinking to the account",
             )
-        elif binding and verdict.parts and verdict.doubt:
+        elif binding and verdict.parts and verdict.doubt is Doubt.PAIR:
             detail = (
                 f"the prefix has changed, but it is not known whether {reader.model.id} checks these blocks"
             )

@@ -3,10 +3,10 @@
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from prefixkeep.audit.catalog import RULES
 from prefixkeep.audit.settings import Settings
@@ -27,6 +27,7 @@ class Config(Struct, rename="kebab", forbid_unknown_fields=True):
     no_content: bool = False
     format: Literal["text", "json", "junit", "html"] = "text"
     models: str | None = None
+    allow_unchecked: Annotated[float, Meta(ge=0, le=100)] = 0
 
 
 class _ModelsFile(Struct, forbid_unknown_fields=True):
@@ -59,7 +60,9 @@ def to_settings(config: Config, *, grid: bool = False, keep: int | None = None) 
         raise ConfigError(
             f"as-model: {config.as_model!r} is not in the model table. These run the check: {checking}"
         )
-    return Settings(config.strict, frozenset(config.ignore), config.as_model, models, grid, keep)
+    return Settings(
+        config.strict, frozenset(config.ignore), config.as_model, models, grid, keep, config.allow_unchecked
+    )
 
 
 def check_rules(names: Iterable[str], place: str = "") -> None:

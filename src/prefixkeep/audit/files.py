@@ -16,7 +16,7 @@ from prefixkeep.audit.settings import Settings
 from prefixkeep.captures.compression import BUFFER_BYTES
 from prefixkeep.captures.dialects import FORMATS
 from prefixkeep.captures.reader import NotACapture, Problem, read_capture
-from prefixkeep.wire.calls import Unchecked
+from prefixkeep.wire.calls import Unread
 from prefixkeep.wire.tuning import tune_process
 
 STDIN = "-"
@@ -69,7 +69,7 @@ def audit_files(
             [_Job([inputs[i] for i in members], keys) for members, keys in groups], settings, jobs, None
         )
     grouped = {index for members, _ in groups for index in members}
-    report = Report(settings.strict)
+    report = Report(settings.strict, settings.allow_unchecked)
     for number, outcome in enumerate(
         [own for index, own in enumerate(alone) if index not in grouped] + joint
     ):
@@ -124,7 +124,7 @@ def size_of(item: Input) -> int:
 def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _Outcome:
     auditor = RecordingAuditor(settings, job.linking)
     sequencer = Sequencer(auditor)
-    problems, skipped = [], 0
+    problems, read, skipped = [], [], []
     for source in job.inputs:
         try:
             with _open(source.path) as file:
@@ -132,21 +132,26 @@ def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _
                 for item in read_capture(file, source.name, auditor.parser):
                     if isinstance(item, Problem):
                         problems.append(item)
-                    elif isinstance(item, Unchecked):
-                        auditor.tally.skip(item)
+                    elif isinstance(item, Unread):
+                        auditor.observe_unread(item)
                     else:
                         sequencer.feed(item)
                     next(advance)
+            read.append(source.name)
         except OSError as error:
             problems.append(Problem(source.name, error.strerror or str(error)))
         except NotACapture:
             if source.named:
                 problems.append(Problem(source.name, f"not a capture in a known format ({FORMATS})"))
             else:
-                skipped += 1
+                skipped.append(source.name)
     sequencer.flush()
     report = auditor.report()
-    report.problems, report.totals.files_skipped = problems, skipped
+    report.problems = problems
+    for name in read:
+        report.note_read(name)
+    for name in skipped:
+        report.note_skipped(name, "not in a known capture format")
     return _Outcome(report, auditor.offers, auditor.wants)
 
 

@@ -31,6 +31,7 @@ class Conversation(Struct, eq=False):
     lost: set[bytes] = set()
     requests_that_lost: int = 0
     requests_since_loss: int = 0
+    opening: tuple[object, ...] = ()  # the prefix of the first request seen
 
     @property
     def loss(self) -> Loss:

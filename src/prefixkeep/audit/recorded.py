@@ -24,7 +24,7 @@ class RecordingAuditor(Auditor):
 
     def __init__(self, settings: Settings, linking: frozenset[str] = frozenset()) -> None:
         super().__init__(settings)
-        self._recorded = self._ledger = RecordedLedger(self._origins, linking)
+        self._recorded = self.ledger = RecordedLedger(self._origins, linking)
         self.leads = Leads()
         self.offers: set[str] = set()  # what another file's requests could build on
         self.wants: set[str] = set()  # what this one lacked

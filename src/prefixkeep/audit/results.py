@@ -1,11 +1,13 @@
 """What an audit produces. Every report is a view of these."""
 
 from collections import Counter
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 
 from msgspec import Struct, field
 
 from prefixkeep.audit.catalog import RULES, Severity
+from prefixkeep.audit.verdict import Standing, Verdict, decide
 from prefixkeep.captures.reader import Problem
 from prefixkeep.rules.canonical import JSON
 
@@ -29,6 +31,7 @@ class Finding(Struct, eq=False):
     other_paths: list[str] = []
     other_sources: list[str] = []
     model: str = ""
+    recorded: str | None = None  # what the API itself answered
 
 
 class Cell(StrEnum):
@@ -68,6 +71,7 @@ class Totals(Struct):
     blocks_replayed: int = 0
     blocks_inferred: int = 0
     blocks_lost: int = 0
+    requests_checked: int = 0
     requests_not_checked: int = 0
     files_skipped: int = 0
     findings_ignored: int = 0
@@ -85,20 +89,35 @@ class Loss(StrEnum):
         return max(self, other, key=list(Loss).index)
 
 
-class Verdict(StrEnum):
-    PASS = "pass"
-    FAIL = "fail"
-    INCONCLUSIVE = "inconclusive"
+class Excuse(StrEnum):
+    """Why a request that was not checked, or not wholly, leaves room for a pass."""
+
+    BEGAN_EARLIER = "the first seen of a conversation that began before the capture"
+    NO_CHECK = "the model does not run the check"
+    SAME_URL = "a URL was not fetched; it is unchanged, so its bytes are taken to be"
+
+
+class Source(Struct):
+    """One file, or the traffic of one run."""
+
+    calls: int = 0
+    checked: int = 0
+    unchecked: int = 0
+    findings: set[Finding] = set()
+    skipped: str | None = None  # why a file that is no capture was not read
 
 
 class Report(Struct):
     strict: bool = False
+    allow_unchecked: float = 0
     totals: Totals = field(default_factory=Totals)
+    sources: dict[str, Source] = {}
     findings: list[Finding] = []
     requests: list[Row] = []
     disagreements: list[Disagreement] = []
-    unverifiable: Counter[str] = field(default_factory=Counter)
-    not_checked: Counter[str] = field(default_factory=Counter)
+    unverifiable: Counter[str] = field(default_factory=Counter)  # blocks, by reason
+    not_checked: Counter[str] = field(default_factory=Counter)  # requests that could hide an edit
+    passed_over: Counter[str] = field(default_factory=Counter)  # requests that leave room for a pass
     refusals: Counter[str] = field(default_factory=Counter)
     models_without_check: set[str] = set()
     unlisted_models: set[str] = set()
@@ -106,18 +125,32 @@ class Report(Struct):
     loss: Loss = Loss.NONE
     live: bool = False  # the traffic came from a program that we ran
     program_exit: int = 0
-    stuck: int = (
-        0  # conversations that the emulator refused for a reason other than an edit, and that never went on
-    )
+    cut_short: str = ""  # why the rest of the traffic was not seen
 
     def fails_on(self, finding: Finding) -> bool:
         return finding.severity is Severity.ERROR or (self.strict and finding.severity is Severity.WARNING)
 
     @property
     def verdict(self) -> Verdict:
-        if any(self.fails_on(finding) for finding in self.findings):
-            return Verdict.FAIL
-        return Verdict.PASS if self.totals.blocks_checked and not self.stuck else Verdict.INCONCLUSIVE
+        return self._decide(self.sources.values(), self.findings, bool(self.problems))
+
+    def verdict_of(self, name: str) -> Verdict | None:
+        """None for a file of which nothing was read."""
+        source = self.sources.get(name)
+        damaged = any(problem.source == name for problem in self.problems)
+        if source is None or source.skipped or (damaged and not source.calls):
+            return None
+        return self._decide([source], source.findings, damaged)
+
+    def _decide(self, sources: Collection[Source], findings: Iterable[Finding], damaged: bool) -> Verdict:
+        standing = Standing(
+            calls=sum(source.calls for source in sources),
+            checked=sum(source.checked for source in sources),
+            unchecked=sum(source.unchecked for source in sources),
+            failed=any(map(self.fails_on, findings)),
+            incomplete=damaged or bool(self.cut_short),
+        )
+        return decide(standing, self.allow_unchecked)
 
     @property
     def exit_code(self) -> int:
@@ -126,13 +159,35 @@ class Report(Struct):
             return 1
         if self.problems:
             return 2
-        if self.program_exit:
+        if self.program_exit and not self.cut_short:
             return 4
         return 0 if verdict is Verdict.PASS else 3
+
+    def note_read(self, name: str) -> Source:
+        return self.sources.setdefault(name, Source())
+
+    def note_skipped(self, name: str, reason: str) -> None:
+        self.sources[name] = Source(skipped=reason)
+        self.totals.files_skipped += 1
+
+    def note_unchecked(self, name: str, reason: str, count: int = 1) -> None:
+        """For requests that have been counted among the source's calls."""
+        self.note_read(name).unchecked += count
+        self.totals.requests_not_checked += count
+        self.not_checked[reason] += count
 
     def absorb(self, other: "Report") -> None:
         for name in Totals.__struct_fields__:
             setattr(self.totals, name, getattr(self.totals, name) + getattr(other.totals, name))
+        for name, theirs in other.sources.items():
+            source = self.note_read(name)
+            source.calls += theirs.calls
+            source.checked += theirs.checked
+            source.unchecked += theirs.unchecked
+            source.findings |= theirs.findings
+            source.skipped = theirs.skipped
+        self.cut_short = self.cut_short or other.cut_short
+        self.passed_over += other.passed_over
         self.findings += other.findings
         self.requests += other.requests
         self.disagreements += other.disagreements

@@ -12,3 +12,4 @@ class Settings(Struct, frozen=True):
     models: Models = field(default_factory=Models)
     grid: bool = False  # note each block's state in each request, for the HTML report
     keep: int | None = None  # how many requests and findings a door that runs for ever remembers
+    allow_unchecked: float = 0  # the percentage of requests that may go unchecked in a pass

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from prefixkeep.audit.advice import describe, effect
 from prefixkeep.audit.causes import Cause
+from prefixkeep.audit.endings import Endings
 from prefixkeep.audit.origins import Conversation, Sighting
-from prefixkeep.audit.results import Cell, Disagreement, Finding, Report, Row
+from prefixkeep.audit.results import Cell, Disagreement, Excuse, Finding, Report, Row
 from prefixkeep.audit.settings import Settings
 from prefixkeep.rules.judge import Judgement, State, Verdict
 from prefixkeep.rules.memo import Memo
-from prefixkeep.wire.calls import Unchecked
+from prefixkeep.wire.calls import Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange
 
 _MAX_OTHER_PLACES = 20
@@ -29,14 +30,17 @@ _SHOWN_BY = {"system": "system-changed", "tools": "tools-changed", "messages.0":
 class Tally:
     def __init__(self, settings: Settings, on_finding: Callable[[Finding], None] | None = None) -> None:
         self._settings, self._on_finding = settings, on_finding
-        self._report = Report(settings.strict)
+        self._report = Report(settings.strict, settings.allow_unchecked)
+        self.endings = Endings()
         self._alike: Memo[tuple[object, ...], Finding] = Memo(10_000)
         self._losing: Memo[Conversation, Conversation] = Memo(settings.keep or float("inf"))
 
     def report(self) -> Report:
         """A snapshot, which later requests do not add to."""
-        report = Report(self._report.strict)
+        report = Report(self._report.strict, self._report.allow_unchecked)
         report.absorb(self._report)
+        for source, count in self.endings.counts().items():
+            report.note_unchecked(source, Unchecked.REFUSED.value, count)
         edited = {(finding.source, finding.rule) for finding in report.findings}
         report.findings = [
             finding
@@ -48,9 +52,19 @@ class Tally:
         report.sort()
         return report
 
-    def skip(self, reason: Unchecked) -> None:
-        self._report.totals.requests_not_checked += 1
-        self._report.not_checked[reason.value] += 1
+    def skip(self, reason: Unchecked, source: str = "") -> None:
+        self.count_call(source, reason)
+
+    def count_call(self, name: str, gap: Unchecked | Excuse | None = None, *, checked: bool = False) -> None:
+        report = self._report
+        source = report.note_read(name)
+        source.calls += 1
+        source.checked += checked
+        report.totals.requests_checked += checked
+        if isinstance(gap, Unchecked):
+            report.note_unchecked(name, gap.value)
+        elif gap:
+            report.passed_over[gap.value] += 1
 
     def note_refusal(self, message: str) -> None:
         refusals, message = self._report.refusals, message[:300]
@@ -58,7 +72,11 @@ class Tally:
             refusals[message] += 1
 
     def add_causes(
-        self, exchange: Exchange, judgement: Judgement, conversation: Conversation, causes: list[Cause]
+        self,
+        exchange: Exchange | Unread,
+        judgement: Judgement | None,
+        conversation: Conversation,
+        causes: list[Cause],
     ) -> list[Finding]:
         findings: list[Finding] = []
         for cause in causes:
@@ -78,9 +96,12 @@ class Tally:
             finding.blocks -= len(affected)
             affected.update(cause.blocks)
             finding.blocks += len(affected)
-            finding.effect = effect(finding, judgement, exchange.request.behavior)
+            finding.recorded = finding.recorded or cause.recorded
+            behavior = exchange.request.behavior if isinstance(exchange, Exchange) else None
+            finding.effect = effect(finding, judgement, behavior)
             if cause.rule in self._settings.ignore:
                 continue
+            self._report.note_read(exchange.source).findings.add(finding)
             if is_new and self._on_finding:
                 self._on_finding(finding)
             if finding not in findings:
@@ -132,7 +153,9 @@ class Tally:
         self._trim(report.requests)
         self._trim(report.disagreements)
 
-    def _open(self, cause: Cause, exchange: Exchange, judgement: Judgement) -> tuple[Finding, bool]:
+    def _open(
+        self, cause: Cause, exchange: Exchange | Unread, judgement: Judgement | None
+    ) -> tuple[Finding, bool]:
         finding = describe(cause, judgement, exchange.source, exchange.index)
         # The same edit in another conversation is the same bug. Without a diff we cannot tell.
         key = (finding.source, finding.rule, finding.path, finding.before, finding.after, finding.detail)
@@ -144,7 +167,9 @@ class Tally:
             self._report.totals.findings_ignored += 1
         else:
             self._report.findings.append(finding)
-            self._trim(self._report.findings)
+            if self._settings.keep and len(self._report.findings) > self._settings.keep:
+                forgotten = self._report.findings.pop(0)
+                self._report.note_read(forgotten.source).findings.discard(forgotten)
         return finding, True
 
     def _count_loss(self, conversation: Conversation, failing: list[Verdict], removed: list[bytes]) -> None:
@@ -159,9 +184,7 @@ class Tally:
         if self._losing.get(conversation) is None:
             self._losing.put(conversation, conversation)
 
-    def _trim(
-        self, items: list[Finding] | list[Row] | list[int] | list[Disagreement], keep_first: int = 0
-    ) -> None:
+    def _trim(self, items: list[Row] | list[int] | list[Disagreement], keep_first: int = 0) -> None:
         keep = self._settings.keep
         if keep and len(items) > keep:
             del items[keep_first]

@@ -12,7 +12,7 @@ from msgspec import Struct
 from prefixkeep.captures import dialects
 from prefixkeep.captures.compression import DAMAGED, decompressed
 from prefixkeep.rules.canonical import MAX_NESTING, Malformed
-from prefixkeep.wire.calls import Call, Interpreter, Unchecked
+from prefixkeep.wire.calls import Call, Interpreter, Unread
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.request import Body, Parser
 from prefixkeep.wire.skipping import Skipper
@@ -63,7 +63,7 @@ class _Line(Body):
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
-Item = Exchange | Unchecked | Problem
+Item = Exchange | Unread | Problem
 
 
 def read_capture(file: io.BufferedReader, source: str, parser: Parser) -> Iterator[Item]:

@@ -1,5 +1,7 @@
 """The emulator's ASGI application."""
 
+from contextlib import suppress
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -8,7 +10,7 @@ from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from prefixkeep.emulator.environment import DUMMY_KEY, TOKEN_PATH
-from prefixkeep.emulator.messages_route import handle_messages, json_response
+from prefixkeep.emulator.messages_route import BODY, account_of, handle_messages, json_response, read_body
 from prefixkeep.emulator.resource_routes import Resources
 from prefixkeep.emulator.service import Service
 from prefixkeep.emulator.validation import unsupported
@@ -25,7 +27,12 @@ def create_app(service: Service) -> ASGIApp:
         else:
             error = fault if isinstance(fault, ApiError) else ApiError(str(getattr(fault, "detail", fault)))
         if request.method == "POST":
-            service.note_refusal(error)
+            if BODY not in request.scope:
+                with suppress(ApiError, RuntimeError):  # too large, or read in part
+                    await read_body(request)
+            service.note_refusal(
+                error, request.scope.get(BODY, b""), request.scope["path"], account_of(request)
+            )
         return json_response(error.body(), error.status)
 
     async def issue_token(request: Request) -> Response:

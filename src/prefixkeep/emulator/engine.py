@@ -66,7 +66,7 @@ class Engine:
         self.responder = Responder(options)
         self.files = Files()
         self.parser = Parser()
-        self._signer, self._outlines = Signer(), Outlines()
+        self.signer, self._outlines = Signer(), Outlines()
         self._origins = Origins(_ORIGIN_BYTES)
         self._threads = threads.Threads()
         self._links = [{*map(account_label, keys)} for keys in options.linked_keys]
@@ -77,7 +77,7 @@ class Engine:
         request = self.parser.parse(incoming.body)
         thread = self._threads.find(incoming, request)
         transcript = self.parser.transcript(
-            request, self._signer.summary, thread.transcript() if thread else None
+            request, self.signer.summary, thread.transcript() if thread else None
         )
         accepted = Accepted(incoming, request, transcript, model, thread)
         try:
@@ -140,7 +140,7 @@ class Engine:
             self._same_account,
             assumes_unlisted=True,
         )
-        bindings = self._signer.bindings(transcript.slots)
+        bindings = self.signer.bindings(transcript)
         forged = [slot for slot, binding in zip(transcript.slots, bindings, strict=True) if binding is None]
         return judge(transcript, bindings, reader, forged)
 
@@ -203,7 +203,7 @@ class Engine:
         if step.content != [] and step.stop_reason is None:
             block = compaction.summary_block(accepted.incoming, transcript, accepted.tools, text)
             summary = bind_summary(transcript, accepted.model, block)
-            content = [block | {"signature": self._signer.sign_summary(summary, self.responder.unique())}]
+            content = [block | {"signature": self.signer.sign_summary(summary, self.responder.unique())}]
         tokens, _ = self._input_tokens(accepted, judgement)
         spent = usage(0, 0) | {
             "iterations": [usage(tokens, len(text) // BYTES_PER_TOKEN) | {"type": "compaction"}]
@@ -291,7 +291,7 @@ class Engine:
         )
         thinking = [block for block in content if block["type"] in THINKING_TYPES]
         for block, (slot, binding, _) in zip(thinking, bound.blocks, strict=True):
-            slot.signature = block["data" if binding.redacted else "signature"] = self._signer.sign(binding)
+            slot.signature = block["data" if binding.redacted else "signature"] = self.signer.sign(binding)
         self._origins.remember(setting.system, setting.tools, bound, weight)
         return bound
 

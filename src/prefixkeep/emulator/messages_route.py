@@ -16,7 +16,7 @@ from prefixkeep.emulator.validation import unsupported
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.models import Platform
 from prefixkeep.wire.betas import split_betas
-from prefixkeep.wire.calls import Unchecked, unwrap_bedrock_count
+from prefixkeep.wire.calls import unwrap_bedrock_count
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind, account_label
 from prefixkeep.wire.framing import to_aws_frame, to_sse
@@ -24,6 +24,7 @@ from prefixkeep.wire.request import MAX_REQUEST_BYTES, Parser
 from prefixkeep.wire.routes import Route, platform_of
 from prefixkeep.wire.stream import to_events
 
+BODY = "prefixkeep.body"  # where a body that has been read stays, in the scope
 _PROJECT = re.compile(r"/projects/([^/]+)/")
 _AWS_ERRORS = {
     404: "ResourceNotFoundException",
@@ -42,7 +43,8 @@ async def read_body(request: Request) -> bytes:
         chunks += [chunk] if size <= MAX_REQUEST_BYTES else []
     if size > MAX_REQUEST_BYTES:
         raise ApiError(f"Request exceeds the maximum allowed size of {MAX_REQUEST_BYTES >> 20} MB", 413)
-    return b"".join(chunks)
+    body = request.scope[BODY] = b"".join(chunks)
+    return body
 
 
 def account_of(request: Request) -> str:
@@ -59,13 +61,15 @@ def json_response(content: object, status: int = 200, headers: dict[str, str] | 
 async def handle_messages(service: Service, request: Request, route: Route) -> Response:
     request_id = f"req_pk{service.engine.responder.unique().hex()}"
     headers = {"request-id": request_id, "server": "prefixkeep-emulator"}
+    raw = b""
     try:
+        raw = await read_body(request)
         if route.converse:
             raise unsupported("Bedrock Converse; use InvokeModel or the Messages API")
-        incoming = _read(service.engine.parser, request, route, await read_body(request))
+        incoming = _read(service.engine.parser, request, route, raw)
     except (ApiError, Malformed) as fault:
         error = ApiError.of(fault)
-        service.note_refusal(error, Unchecked.CONVERSE if route.converse else Unchecked.REFUSED)
+        service.note_refusal(error, raw, request.scope["path"], account_of(request))
         return _error_response(error, route, headers)
 
     answer = await service.handle(incoming)

@@ -185,7 +185,7 @@ class Resources:
                 raise Malformed("stream", "streaming is not supported in a batch")
         except Malformed as fault:
             error = ApiError.of(fault)
-            self._service.note_refusal(error)
+            self._service.note_refusal(error, raw, request.url.path, account_of(request))
             return {"type": "errored", "error": error.body()}
         betas, version = (
             split_betas(request.headers.getlist("anthropic-beta")),

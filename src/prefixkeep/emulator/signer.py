@@ -11,9 +11,10 @@ from typing import TypeVar
 
 import msgspec
 
+from prefixkeep.audit.ledger import Ledger
 from prefixkeep.rules.binding import Binding
 from prefixkeep.rules.memo import Memo
-from prefixkeep.rules.prefix import Slot, Summary
+from prefixkeep.rules.prefix import Summary, Transcript
 
 T = TypeVar("T")
 
@@ -24,7 +25,9 @@ _MAC_CHARACTERS = 16
 _REMEMBERED = 20_000
 
 
-class Signer:
+class Signer(Ledger):
+    """A ledger that needs no memory: each binding is in its signature."""
+
     def __init__(self) -> None:
         self._verified: Memo[str, Binding] = Memo(_REMEMBERED)
 
@@ -34,13 +37,16 @@ class Signer:
     def sign_summary(self, summary: Summary, nonce: bytes) -> str:
         return _seal(_SUMMARY, (nonce, summary))
 
-    def bindings(self, slots: list[Slot]) -> list[Binding | None]:
+    def bindings(self, transcript: Transcript, source: str = "") -> list[Binding | None]:
         verified = self._verified.get
-        return [verified(slot.signature) or self._verify(slot.signature) for slot in slots]
+        return [verified(slot.signature) or self._verify(slot.signature) for slot in transcript.slots]
 
-    def summary(self, signature: str) -> Summary | None:
+    def summary(self, signature: str, source: str = "") -> Summary | None:
         record = _open(_SUMMARY, signature, tuple[bytes, Summary])
         return record[1] if record else None
+
+    def add(self, signature: str, source: str, record: Binding | Summary) -> None:
+        pass
 
     def _verify(self, signature: str) -> Binding | None:
         binding = _open(_THINKING, signature, Binding)

@@ -16,7 +16,7 @@ from prefixkeep.captures.compression import decompress_body
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.live.metrics import Metrics
 from prefixkeep.rules.canonical import Malformed
-from prefixkeep.wire.calls import Call, Interpreter, Unchecked, now
+from prefixkeep.wire.calls import Call, Interpreter, Unchecked, Unread, now
 from prefixkeep.wire.exchange import account_label
 from prefixkeep.wire.framing import read_response
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
@@ -63,7 +63,7 @@ class Observer:
             ledger = RedisLedger(ledger_url, ledger_expiry, lambda: self.metrics.fault("ledger"))
         self._lag = _REPLICA_LAG_SECONDS if ledger_url else 0
         self._auditor = Auditor(settings, ledger, self._found)
-        self._interpreter = Interpreter(self._auditor.parser, "")
+        self._interpreter = Interpreter(self._auditor.parser, "", live=True)
         self._queue: queue.SimpleQueue[Seen | None] = queue.SimpleQueue()
         self._submitted = self._finished = self._missed = 0  # each is written by one thread only
         self._lock = threading.Lock()
@@ -84,8 +84,8 @@ class Observer:
         with self._lock:
             report = self._auditor.report()
         if self._missed:
-            report.totals.requests_not_checked += self._missed
-            report.not_checked[Unchecked.MISSED.value] += self._missed
+            report.note_read("").calls += self._missed
+            report.note_unchecked("", Unchecked.MISSED.value, self._missed)
         return report
 
     def close(self) -> None:
@@ -136,8 +136,10 @@ class Observer:
         if self._lag and b'"assistant"' in request:
             time.sleep(max(seen.ended + self._lag - time.monotonic(), 0))
         for item in self._interpreter.feed(call):
-            if isinstance(item, Unchecked):
-                self._skip("not_checked", item)
+            if isinstance(item, Unread):
+                with self._lock:
+                    self._auditor.observe_unread(item)
+                self.metrics.unread(item, self._settings.models.find(item.model).id)
                 continue
             with self._lock:
                 observation = self._auditor.observe(item)

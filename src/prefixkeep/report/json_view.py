@@ -18,6 +18,7 @@ def as_dict(report: Report) -> JSON:
             "verdict": report.verdict,
             "exit_code": report.exit_code,
             "totals": report.totals,
+            "sources": _sources(report),
             "findings": report.findings,
             "requests": [
                 {"source": row.source, "index": row.index, "failing": row.failing} for row in report.requests
@@ -30,6 +31,8 @@ def as_dict(report: Report) -> JSON:
             },
             "unverifiable": dict(report.unverifiable),
             "not_checked": dict(report.not_checked),
+            "passed_over": dict(report.passed_over),
+            "cut_short": report.cut_short or None,
             "refusals": dict(report.refusals),
             "unlisted_models": sorted(report.unlisted_models),
             "problems": report.problems,
@@ -38,6 +41,16 @@ def as_dict(report: Report) -> JSON:
         }
     )
     return result
+
+
+def _sources(report: Report) -> list[JSON]:
+    reasons = {name: source.skipped for name, source in report.sources.items()}
+    for problem in report.problems:
+        reasons[problem.source] = reasons.get(problem.source) or problem.message
+    return [
+        {"source": name, "verdict": report.verdict_of(name)} | ({"reason": reason} if reason else {})
+        for name, reason in sorted(reasons.items())
+    ]
 
 
 def render(report: Report) -> str:

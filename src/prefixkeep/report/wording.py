@@ -2,11 +2,15 @@
 
 import re
 from collections import Counter
+from math import ceil
 
 from prefixkeep.audit.catalog import Severity
 from prefixkeep.audit.excerpts import shared_ends
-from prefixkeep.audit.results import Disagreement, Finding, Loss, Report, Verdict
+from prefixkeep.audit.results import Disagreement, Finding, Loss, Report
+from prefixkeep.audit.verdict import Verdict
+from prefixkeep.wire.calls import Unchecked
 
+_NAMED_FILES = 20
 _ONE_DROP = "+2.5, 3.9, 4.5 and 20.1% for one drop"
 _EVERY_TURN = "+4.6, 9.7, 10.3 and 67.1% for a drop on every turn"
 # Controls, line and direction overrides, and what XML cannot hold.
@@ -64,6 +68,7 @@ def remarks(finding: Finding) -> list[tuple[str, str]]:
         "effect": finding.effect,
         "inferred": "the response that made this thinking was not recorded" if finding.inferred else "",
         "fix": finding.fix,
+        "the API said": finding.recorded,
     }
     return [(name, text) for name, text in pairs.items() if text]
 
@@ -98,24 +103,42 @@ def notes(report: Report) -> list[tuple[str, str]]:
         ("unverifiable", f"{plural(n, 'replayed block')}: {why}") for why, n in report.unverifiable.items()
     ]
     lines += [("not checked", f"{plural(n, 'request')}: {why}") for why, n in report.not_checked.items()]
+    lines += [("passed over", f"{plural(n, 'request')}: {why}") for why, n in report.passed_over.items()]
+    lines += [("cut short", report.cut_short)] if report.cut_short else []
+    lines += _source_notes(report)
     lines += [("refused", f"{plural(n, 'request')}: {why}") for why, n in report.refusals.most_common(3)]
     for name, count, text in (
         ("inferred", totals.blocks_inferred, "{} checked against a binding inferred from requests alone"),
-        ("skipped", totals.files_skipped, "{} in no known capture format"),
         ("ignored", totals.findings_ignored, "{}"),
     ):
-        noun = {"inferred": "replayed block", "skipped": "file", "ignored": "finding"}[name]
+        noun = {"inferred": "replayed block", "ignored": "finding"}[name]
         lines += [(name, text.format(plural(count, noun)))] if count else []
-    if report.unlisted_models:
+    if unlisted := sorted(report.unlisted_models - {""}):
         assumed = (
             "assumed to run the check and to read only its own thinking" if report.live else "not judged"
         )
-        lines.append(
-            ("unknown model", f"{', '.join(sorted(report.unlisted_models))}: {assumed}; add it with --models")
-        )
+        lines.append(("unknown model", f"{', '.join(unlisted)}: {assumed}; add it with --models"))
     if report.program_exit:
         lines.append(("program", f"exited with status {report.program_exit}"))
     return lines + [("try", hint) for hint in hints(report)]
+
+
+def _source_notes(report: Report) -> list[tuple[str, str]]:
+    """The files that do not speak for a pass, where there are several."""
+    named: dict[tuple[str, str], list[str]] = {}
+    for name, source in report.sources.items():
+        if source.skipped:
+            named.setdefault(("skipped", source.skipped), []).append(name)
+        elif len(report.sources) > 1 and report.verdict_of(name) is Verdict.INCONCLUSIVE:
+            why = "some requests were not checked" if source.unchecked else "nothing to check"
+            named.setdefault(("inconclusive", why), []).append(name)
+    lines = []
+    for (heading, why), names in named.items():
+        more = ", and others that --format json lists" if len(names) > _NAMED_FILES else ""
+        lines.append(
+            (heading, f"{plural(len(names), 'file')}, {why}: {', '.join(names[:_NAMED_FILES])}{more}")
+        )
+    return lines
 
 
 def hints(report: Report) -> list[str]:
@@ -123,17 +146,26 @@ def hints(report: Report) -> list[str]:
     totals = report.totals
     if report.verdict is not Verdict.INCONCLUSIVE or report.problems:
         return []
-    if report.stuck:
-        return [
-            f"{plural(report.stuck, 'conversation')} ended in a refused request, so the rest was not seen; "
-            "fix that first"
-        ]
+    if report.cut_short:
+        return []
+    if Unchecked.REFUSED in report.not_checked:
+        if report.refusals or not report.live:
+            return ["a conversation ended in a refused request, so the rest was not seen; fix that first"]
+        return ["a conversation ended in the 400 for an edit; add --keep-going to see the rest"]
     if not totals.requests:
         if totals.requests_not_checked:
             return ["no request could be judged; see why above"]
         if report.live:
             return ["no request arrived; let the program take its base URL from ANTHROPIC_BASE_URL"]
         return ["no Claude Messages request was found; record some with `prefixkeep run --record FILE`"]
+    if "" in report.unlisted_models:
+        return ["these requests name no model; name it with --as-model, such as claude-fable-5-1"]
+    if totals.requests_checked:
+        calls = sum(source.calls for source in report.sources.values())
+        share = ceil(1000 * totals.requests_not_checked / calls) / 10
+        return [
+            f"{share:g}% of the requests could hide an edit; to accept that, use --allow-unchecked {share:g}"
+        ]
     advice = []
     if report.models_without_check:
         names = ", ".join(sorted(report.models_without_check))

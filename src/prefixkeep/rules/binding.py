@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -52,6 +53,7 @@ class Binding(Struct, frozen=True, array_like=True, gc=False):
     text: bytes
     redacted: bool
     basis: Basis = Basis.RESPONSE
+    urls: tuple[bytes, ...] = ()  # the digest of each URL in `media`
 
 
 class Setting(Struct, frozen=True):
@@ -120,7 +122,13 @@ def bind(
         text=slot.block.digest,
         redacted=slot.block.type == "redacted_thinking",
         basis=basis,
+        urls=tuple([url_key(url) for _, url in context.urls]),
     )
+
+
+@lru_cache(maxsize=4096)
+def url_key(url: str) -> bytes:
+    return digest(url.encode())[:8]
 
 
 def bind_summary(transcript: Transcript, model: Model, block: JSON) -> Summary:

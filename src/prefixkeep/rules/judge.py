@@ -1,11 +1,20 @@
 """The one judge. It compares each block with its own binding and does not know who is asking."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
-from prefixkeep.rules.binding import Basis, Binding, Chain, Fetched, Setting, keeps_thinking, summary_digests
+from prefixkeep.rules.binding import (
+    Basis,
+    Binding,
+    Chain,
+    Fetched,
+    Setting,
+    keeps_thinking,
+    summary_digests,
+    url_key,
+)
 from prefixkeep.rules.models import Model, Models, Platform, reads
 from prefixkeep.rules.prefix import UNSEEN, Slot, Transcript
 
@@ -36,10 +45,11 @@ class Part(StrEnum):
 class Doubt(StrEnum):
     SIGNATURE = "their signature was not seen in a response"
     EARLIER = "the request that made them is not in the capture"
-    URL = "a URL before them was not fetched"
+    URL = "a URL before them may have changed, and its bytes were not fetched"
     LISTING = "the tool list of an MCP server is not pinned"
     SUMMARY = "the request that made their summary was not seen"
     CHAIN = "a block before them is unknown"
+    AMBIGUOUS = "several requests could have made them, and the responses were not recorded"
     MODEL = "their model is not in the table"
     PAIR = "it is not published whether this model reads the other's thinking"
 
@@ -74,6 +84,7 @@ class Verdict(Struct, gc=False):
     parts: tuple[Part, ...] = ()
     doubt: Doubt | None = None
     chain: Chain | None = None  # what stood before a block that has no binding
+    trusts_url: bool = False
 
 
 class Judgement(Struct):
@@ -95,6 +106,20 @@ class Judgement(Struct):
     def unsure(self) -> bool:
         return any(verdict.state is State.UNVERIFIABLE for verdict in self.exceptions)
 
+    @property
+    def newest_checkable(self) -> Verdict | None:
+        """Any edit shows at this block. Those that the API would not prefix-check are passed over."""
+        for verdict in reversed(self.verdicts):
+            made_unchecked = verdict.binding is not None and not verdict.binding.checked
+            if verdict.state in (State.VALID, State.PREFIX, State.UNVERIFIABLE) and not made_unchecked:
+                return verdict
+        return None
+
+    @property
+    def all_unknown(self) -> bool:
+        """No block was seen being made."""
+        return all(v.binding is None or v.binding.basis is Basis.FIRST_APPEARANCE for v in self.verdicts)
+
     def id_of(self, verdict: Verdict) -> bytes:
         return verdict.binding.id if verdict.binding else verdict.slot.id_under(self.transcript.system)
 
@@ -108,9 +133,16 @@ class Judgement(Struct):
 
 
 def judge(
-    transcript: Transcript, bindings: Sequence[Binding | None], reader: Reader, forged: Sequence[Slot] = ()
+    transcript: Transcript,
+    bindings: Sequence[Binding | None],
+    reader: Reader,
+    forged: Sequence[Slot] = (),
+    rivals: Mapping[bytes, Sequence[Binding]] | None = None,
 ) -> Judgement:
-    """`bindings` has an entry for each of the transcript's slots; `forged` are known to have none."""
+    """`bindings` has an entry for each of the transcript's slots; `forged` are known to have none.
+
+    `rivals` holds, by id, what else an inferred binding might be.
+    """
     verdicts: list[Verdict] = []
     exceptions: list[Verdict] = []
     flaws = [(Flaw.SIGNATURE, slot) for slot in forged]
@@ -138,34 +170,32 @@ def judge(
         elif binding.text and binding.text != block.digest:
             flaws.append((Flaw.TEXT, slot))
 
+        maker = (binding.model, binding.account)
+        state, barrier_doubt = barriers.get(maker) or barriers.setdefault(maker, _barrier(binding, reader))
         parts: tuple[Part, ...] = ()
         doubt = None
         if binding.checked:
-            parts, doubt = _compare(transcript, slot, binding, reader)
-            made = binding.chain
-            if not parts and length:
-                if made.last != last:
-                    if last_known and made.last_known:
-                        parts = (Part.CHAIN,)
-                    else:
-                        doubt = doubt or Doubt.CHAIN
-                elif length > made.length and all_known and made.all_known:
-                    parts = (Part.CHAIN,)
+            chain = Chain(last, length, last_known, all_known)
+            parts, doubt = _differences(transcript, slot, binding, chain, reader)
+            for rival in rivals.get(binding.id, ()) if rivals else ():
+                fails = rival.checked and _differences(transcript, slot, rival, chain, reader)[0]
+                if bool(fails) != bool(parts):
+                    parts, doubt = (), Doubt.AMBIGUOUS
+                    break
             if not parts and slot.turn == failed_turn:
                 parts = (Part.TURN,)
-            if not parts or reader.lets_through:
+            if not parts or (reader.lets_through and state not in (State.MODEL, State.ORGANIZATION)):
                 last, length, last_known = binding.id, length + 1, True
             else:
                 failed_turn = slot.turn
 
-        maker = (binding.model, binding.account)
-        state, barrier_doubt = barriers.get(maker) or barriers.setdefault(maker, _barrier(binding, reader))
         if state is not None:
             verdict = Verdict(slot, binding, state, parts, barrier_doubt)
         elif not parts and (doubt or binding.basis is first_appearance):
             verdict = Verdict(slot, binding, State.UNVERIFIABLE, (), doubt or Doubt.EARLIER)
         else:
             verdict = Verdict(slot, binding, State.PREFIX if parts else valid, parts)
+            verdict.trusts_url = bool(binding.media) and not (all(binding.media) and reader.fetched)
             checked += 1
             inferred += binding.basis is not response
         verdicts.append(verdict)
@@ -199,6 +229,20 @@ def _barrier(binding: Binding, reader: Reader) -> tuple[State | None, Doubt | No
     return (None, None) if readable else (State.UNVERIFIABLE, Doubt.PAIR)
 
 
+def _differences(
+    transcript: Transcript, slot: Slot, binding: Binding, chain: Chain, reader: Reader
+) -> tuple[tuple[Part, ...], Doubt | None]:
+    parts, doubt = _compare(transcript, slot, binding, reader)
+    made = binding.chain
+    if parts or not chain.length:
+        return parts, doubt
+    if made.last != chain.last:
+        return ((Part.CHAIN,), doubt) if chain.last_known and made.last_known else ((), doubt or Doubt.CHAIN)
+    if chain.length > made.length and chain.all_known and made.all_known:
+        return (Part.CHAIN,), doubt
+    return (), doubt
+
+
 def _compare(
     transcript: Transcript, slot: Slot, binding: Binding, reader: Reader
 ) -> tuple[tuple[Part, ...], Doubt | None]:
@@ -229,29 +273,32 @@ def _compare(
         return parts, None
 
     doubt = None
-    for part, unknown, pairs in (
-        (Part.LISTING, Doubt.LISTING, binding.listings),
-        (Part.MEDIA, Doubt.URL, [(url, then) for _, url, then in _bound_urls(slot, binding)]),
-    ):
-        answers = [(then, reader.fetched.get(source)) for source, then in pairs]
-        if any(then and now and then != now for then, now in answers):
-            parts += (part,)
-        elif not all(then and now for then, now in answers):
-            doubt = unknown
+    listings = [(then, reader.fetched.get(server)) for server, then in binding.listings]
+    if any(then and now and then != now for then, now in listings):
+        parts += (Part.LISTING,)
+    elif not all(then and now for then, now in listings):
+        doubt = Doubt.LISTING
+    for _, url, then, address in _bound_urls(slot, binding):
+        now = reader.fetched.get(url)
+        if then and now and then != now:
+            return (*parts, Part.MEDIA), doubt
+        if not (then and now) and address != url_key(url):
+            doubt = Doubt.URL
     return parts, doubt
 
 
 def changed_url(slot: Slot, binding: Binding, fetched: Fetched) -> str:
     """The path of the first URL that answers with other bytes than it did."""
-    return next(
-        path for path, url, then in _bound_urls(slot, binding) if then and fetched.get(url, then) != then
-    )
+    bound = _bound_urls(slot, binding)
+    return next(path for path, url, then, _ in bound if then and fetched.get(url, then) != then)
 
 
-def _bound_urls(slot: Slot, binding: Binding) -> list[tuple[str, str, bytes]]:
-    """Path, present URL and bound digest. Paired from the end: a summary may have taken the first."""
-    pairs = zip(reversed(slot.context.urls), reversed(binding.media), strict=False)
-    return [(path, url, then) for (path, url), then in pairs][::-1]
+def _bound_urls(slot: Slot, binding: Binding) -> list[tuple[str, str, bytes, bytes]]:
+    """Path, present URL, and the digests of the bytes and of the URL that were bound."""
+    addresses = binding.urls or [b""] * len(binding.media)  # the first signatures did not record them
+    # Paired from the end: a summary may have taken the first.
+    rows = zip(reversed(slot.context.urls), reversed(binding.media), reversed(addresses), strict=False)
+    return [(path, url, then, address) for (path, url), then, address in rows][::-1]
 
 
 def _run_is_whole(slots: list[Slot], bindings: Sequence[Binding | None], position: int, own: Binding) -> bool:

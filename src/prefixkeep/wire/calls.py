@@ -2,14 +2,17 @@
 
 from base64 import b64decode
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from prefixkeep.rules.canonical import JSON, Malformed, encode
-from prefixkeep.wire.exchange import Exchange, Kind
+from prefixkeep.wire.errors import INVALID, Complaint, about_thinking, status_of
+from prefixkeep.wire.exchange import Exchange, Kind, known_transformations
 from prefixkeep.wire.request import Body, Parser, decode_json
 from prefixkeep.wire.routes import Route, batch_of_results, find_route, platform_of
 
@@ -33,75 +36,122 @@ def now() -> str:
 
 
 class Unchecked(StrEnum):
-    """Why a call that may carry thinking was not judged."""
+    """Why a request could hide an edit."""
 
     CONVERSE = "Bedrock Converse is not supported"
     OTHER_API = "they reach Claude through another API's format"
     NO_BODY = "their body was not recorded"
-    MALFORMED = "the API refused them as malformed"
+    MALFORMED = "they are malformed"
     THREAD = "they continue a thread whose start was not seen"
-    REFUSED = "they were refused before the check"
     MISSED = "they were forwarded, but the observer could not read them or was behind"
+    UNVERIFIABLE = "their newest thinking block is unverifiable"
+    REFUSED = "they were refused as invalid, and their conversation never went on"
+
+
+class Unread(Struct):
+    """A call to Claude whose request we cannot make out."""
+
+    reason: Unchecked
+    call: Call
+    model: str = ""
+    kind: Kind = Kind.MESSAGE
+    source: str = ""
+    index: int = 0
+
+    @property
+    def status(self) -> int | None:
+        return status_of(self.call.status, self.call.response)
+
+    @property
+    def complaint(self) -> Complaint | None:
+        return about_thinking(self.call.response) if (self.status or 0) >= 400 else None
+
+    @property
+    def transformations(self) -> list[JSON] | None:
+        return known_transformations(as_response(self.call.response))
+
+    def body(self) -> Any:
+        """As plain JSON, or None if it is not even that."""
+        request = self.call.request
+        with suppress(Malformed):
+            return decode_json(request if isinstance(request, bytes) else msgspec.json.encode(request))
+        return None
 
 
 class Interpreter:
     """Numbers one source's exchanges, and holds batch items until their results appear."""
 
-    def __init__(self, parser: Parser, source: str) -> None:
-        self._parser, self._source = parser, source
+    def __init__(self, parser: Parser, source: str, *, live: bool = False) -> None:
+        """`live`: results may take a day, so a batch item is given at once, and again with its result."""
+        self._parser, self._source, self._live = parser, source, live
         self._count = 0
         self._batches: dict[str, dict[str, Exchange]] = {}
         self._held = 0
 
-    def feed(self, call: Call) -> Iterator[Exchange | Unchecked]:
-        """Raises `Malformed` for a Messages request that cannot be read."""
+    def feed(self, call: Call) -> Iterator[Exchange | Unread]:
+        """Raises `Malformed` for a Messages request that cannot be read, unless the API refused it too."""
         route = find_route(call.url)
         if batch := batch_of_results(call.url):
             yield from self._join_results(batch, call.response)
         elif route and route.converse:
             if "claude" in (route.model or "") or "arn:" in (route.model or ""):
-                yield Unchecked.CONVERSE
-        elif route and route.kind is not Kind.BATCH and _lacks_body(call, route):
-            self._count += 1
-            yield Unchecked.NO_BODY
+                yield self.unread(Unchecked.CONVERSE, call)
+        elif route and _lacks_body(call, route):
+            yield self.unread(Unchecked.NO_BODY, call)
         elif call.request:
-            counted = self._count
             try:
                 yield from self._read(call, route)
             except Malformed:
                 if not _meant_for_claude(call, route):
                     return
-                if _answers_other_api(call):
-                    yield Unchecked.OTHER_API
-                    return
-                self._count = max(self._count, counted + 1)  # it keeps its number
-                if call.status is None or call.status < 400:
+                other_api = _answers_other_api(call)
+                unread = self.unread(Unchecked.OTHER_API if other_api else Unchecked.MALFORMED, call)
+                if not other_api and (unread.status or 0) < 400:
                     raise
-                yield Unchecked.MALFORMED
+                yield unread
+
+    def next_index(self) -> int:
+        self._count += 1
+        return self._count
+
+    def unread(self, reason: Unchecked, call: Call) -> Unread:
+        route = find_route(call.url)
+        self._count += reason not in (Unchecked.CONVERSE, Unchecked.OTHER_API)
+        unread = Unread(reason, call, "", route.kind if route else Kind.MESSAGE, self._source, self._count)
+        named = [route.model if route else None]
+        named += [part.get("model") for part in (unread.body(), call.response) if isinstance(part, dict)]
+        unread.model = next((name for name in named if name and isinstance(name, str)), "")
+        return unread
 
     def finish(self) -> Iterator[Exchange]:
         batches, self._batches, self._held = self._batches, {}, 0
         for items in batches.values():
-            yield from items.values()
+            yield from (item for item in items.values() if not item.seen_before)
 
-    def _read(self, call: Call, route: Route | None) -> Iterator[Exchange | Unchecked]:
+    def _read(self, call: Call, route: Route | None) -> Iterator[Exchange | Unread]:
         data = call.request
         if isinstance(data, bytes) and route and route.bedrock_runtime and route.kind is Kind.COUNT:
             data = unwrap_bedrock_count(data)
         body = data if isinstance(data, Body) else self._parser.decode(data)
+        if body.messages is None and speaks_other_api(call.url):
+            if "claude" in (body.model or "").lower():
+                yield self.unread(Unchecked.OTHER_API, call)
+            return
         if body.messages is None:
-            if isinstance(data, bytes) and b'"custom_id"' in data:
+            if isinstance(data, bytes) and b'"custom_id"' in data and (call.status or 0) < 400:
                 yield from self._hold_batch(call, decode_json(data))
+            elif route and (call.status or 0) >= 400:
+                raise Malformed("messages", "Field required")
             return
         response = call.response if isinstance(call.response, dict) else {}
         model = (route.model if route else None) or body.model or str(response.get("model") or "")
         named = "claude" in model.lower()
         if _answers_other_api(call):
             if named:
-                yield Unchecked.OTHER_API
+                yield self.unread(Unchecked.OTHER_API, call)
         elif body.inference_config is not None or body.additional_fields is not None:
             if named or not model:
-                yield Unchecked.CONVERSE
+                yield self.unread(Unchecked.CONVERSE, call)
         elif (
             named
             or not model
@@ -115,17 +165,13 @@ class Interpreter:
             yield self._exchange(call, body, route, model)
 
     def _exchange(self, call: Call, body: Body, route: Route | None, model: str) -> Exchange:
-        self._count += 1
-        response = call.response if isinstance(call.response, dict) else None
-        status = call.status
-        if response and response.get("type") == "error" and (status or 0) < 400:
-            status = 400
-        elif status is None and response:
-            status = 200
+        status = status_of(call.status, call.response)
+        response = as_response(call.response)
         kind = route.kind if route else Kind.MESSAGE
         if response and "input_tokens" in response:
             kind = Kind.COUNT
         request, platform = self._parser.parse(body), platform_of(route, model)
+        self._count += 1
         return Exchange(
             request,
             model,
@@ -152,7 +198,10 @@ class Interpreter:
             unanswered = Call(body, time=call.time, account=call.account)
             exchange = self._exchange(unanswered, body, None, body.model or "")
             exchange.kind = Kind.BATCH
-            if displaced := held.get(str(item.get("custom_id"))):
+            if self._live:
+                yield exchange
+                exchange = msgspec.structs.replace(exchange, seen_before=True)
+            elif displaced := held.get(str(item.get("custom_id"))):
                 yield displaced
             held[str(item.get("custom_id"))] = exchange
             self._held += exchange.request.weight + 1000
@@ -164,17 +213,30 @@ class Interpreter:
         for line in results if isinstance(results, list) else [results]:
             result = line.get("result") if isinstance(line, dict) else None
             if isinstance(result, dict) and (exchange := held.pop(str(line.get("custom_id")), None)):
-                for key, status in (("message", 200), ("error", 400)):
-                    if isinstance(result.get(key), dict):
-                        exchange.response, exchange.status = result[key], status
+                if isinstance(answer := result.get("message") or result.get("error"), dict):
+                    exchange.response, exchange.status = answer, status_of(None, answer)
                 self._held -= exchange.request.weight + 1000
                 yield exchange
         if not held:
             del self._batches[batch]
 
 
+def as_response(response: Any) -> JSON | None:
+    """Google wraps an error in a list, and some gateways answer with bare text."""
+    if isinstance(response, dict):
+        return response
+    return {"error": response} if response and isinstance(response, list | str) else None
+
+
+def speaks_other_api(url: str) -> bool:
+    return url.partition("?")[0].rstrip("/").endswith(_OTHER_APIS)
+
+
 def _lacks_body(call: Call, route: Route) -> bool:
-    answered = isinstance(call.response, dict) and call.response.get("type") in ("message", "error")
+    answer = call.response.get("type") if isinstance(call.response, dict) else None
+    if route.kind is Kind.BATCH:  # the same path lists the batches
+        return call.request in (b"", b"{}") and (answer == "message_batch" or call.status in INVALID)
+    answered = answer in ("message", "error")
     return call.request in (b"", b"{}") and (
         answered or "claude" in (route.model or "") or "anthropic" in call.url
     )
@@ -190,9 +252,7 @@ def _meant_for_claude(call: Call, route: Route | None) -> bool:
 
 
 def _answers_other_api(call: Call) -> bool:
-    return call.url.partition("?")[0].endswith(_OTHER_APIS) or (
-        isinstance(call.response, dict) and "choices" in call.response
-    )
+    return speaks_other_api(call.url) or (isinstance(call.response, dict) and "choices" in call.response)
 
 
 class _InvokeModel(Struct):

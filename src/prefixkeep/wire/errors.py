@@ -1,8 +1,10 @@
 """The API's error shape, and the texts that clients match on."""
 
 import re
+from enum import Enum
+from typing import NamedTuple
 
-from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.canonical import JSON, Malformed, encode
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.rules.prefix import Link, Slot
 from prefixkeep.wire.betas import BINDING_CONTROLS
@@ -53,6 +55,35 @@ ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
+INVALID = (400, 413)  # the statuses of a request that would be refused however often it was sent
+_SERVER_FAULTS = ("api_error", "timeout_error", "billing_error")
+
+
+class Fault(Enum):
+    PREFIX = "prefix"
+    SIGNATURE = "signature"
+    MODIFIED = "modified"
+
+
+class Complaint(NamedTuple):
+    """A refusal that is about thinking. It holds nothing of the response but a path and our own words."""
+
+    fault: Fault
+    path: str
+    phrase: str
+
+
+# The prefix 400 begins like the signature 400, so it comes first.
+_COMPLAINTS = {
+    DIFFERENT_CONVERSATION: Fault.PREFIX,
+    BAD_SIGNATURE: Fault.SIGNATURE,
+    "Invalid `data` in `redacted_thinking` block": Fault.SIGNATURE,
+    "Invalid `signature` in `compaction` block": Fault.SIGNATURE,
+    "does not match its `signature`": Fault.SIGNATURE,
+    "thinking.signature: Field required": Fault.SIGNATURE,
+    "redacted_thinking.data: Field required": Fault.SIGNATURE,
+    "blocks in the latest assistant message cannot be modified": Fault.MODIFIED,
+}
 
 
 class ApiError(Exception):
@@ -77,9 +108,30 @@ def error_message(response: JSON | None) -> str:
     return str(error.get("message") or "") if isinstance(error, dict) else str(error or "")
 
 
+def status_of(status: int | None, response: object) -> int | None:
+    """An error in a stream, in a batch's results or in a log without statuses counts by its type."""
+    if (status or 0) >= 400 or not isinstance(response, dict) or not response:
+        return status
+    error = response.get("error")
+    if response.get("type") != "error" and (not error or "content" in response):
+        return status or 200
+    kind = error.get("type") if isinstance(error, dict) else None
+    known = [number for number, name in ERROR_TYPES.items() if name == kind]
+    return known[0] if known else 500 if kind in _SERVER_FAULTS else 400
+
+
+def about_thinking(response: object) -> Complaint | None:
+    """What an error says about thinking, however deep a gateway has wrapped or quoted it."""
+    text = encode(response).decode()
+    for phrase, kind in _COMPLAINTS.items():
+        if phrase in text:
+            return Complaint(kind, path_in(text), phrase)
+    return None
+
+
 def path_in(message: str) -> str:
     """The block that a 400 names."""
-    match = re.search(r"messages\.\d+\.content\.\d+(?=: )", message)
+    match = re.search(r"messages\.\d+\.content\.\d+(?=[:.])", message)
     return match[0] if match else "messages"
 
 

@@ -32,6 +32,7 @@ class Exchange(Struct):
     time: str | None = None
     source: str = ""
     index: int = 0
+    seen_before: bool = False  # a batch item that was counted when it was sent, now with its result
 
     @property
     def content(self) -> list[JSON] | None:
@@ -48,6 +49,10 @@ class Exchange(Struct):
     @property
     def error(self) -> str:
         return errors.error_message(self.response) if self.refused else ""
+
+    @property
+    def complaint(self) -> errors.Complaint | None:
+        return errors.about_thinking(self.response) if self.refused else None
 
     @property
     def transformations(self) -> list[JSON] | None:

@@ -8,6 +8,7 @@ from typing import Any
 from zlib import crc32
 
 from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.wire.errors import about_thinking
 from prefixkeep.wire.request import decode_json
 from prefixkeep.wire.stream import assemble
 
@@ -55,12 +56,18 @@ def from_aws_frames(data: bytes) -> Iterator[Any]:
                 yield decode_json(b64decode(decode_json(frame.payload)["bytes"]))
 
 
+def _bare_complaint(data: bytes) -> JSON | None:
+    """Some gateways pass the API's error on as plain text, or inside a page."""
+    text = data[:4096].decode(errors="replace")
+    return {"error": {"message": text}} if about_thinking(text) else None
+
+
 def read_response(data: bytes) -> Any:
     """A response body in any of its forms: JSON, a stream, or JSON Lines. None if it is none of them."""
     if data.startswith(b"\0"):  # the high byte of a frame's length
         return assemble(from_aws_frames(data))
     if not data.lstrip().startswith((b"{", b"[")):
-        return assemble(from_sse(data))
+        return assemble(from_sse(data)) or _bare_complaint(data)
     with suppress(Malformed):
         return decode_json(data)
     with suppress(Malformed):
