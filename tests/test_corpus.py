@@ -69,7 +69,7 @@ def test_recorders_that_lose_signatures_or_bodies(path):
 
 def test_converse_is_counted_and_never_passed():
     [path] = CORPUS.glob("recordings/*/test_bedrock_anthropic_tool_with_thinking.yaml")
-    report = audit(path)
+    report = audit(path, "--as-model", "claude-fable-5-1")
     assert (report["verdict"], report["totals"]["requests_not_checked"]) == ("inconclusive", 2)
 
 

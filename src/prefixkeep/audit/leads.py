@@ -1,16 +1,19 @@
 """Requests whose reply was not recorded, or lost its signatures. A later turn is bound to one of them."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from prefixkeep.audit.ledger import looks_issued
-from prefixkeep.audit.origins import Conversation, Reply, shares_content, turn_marks
-from prefixkeep.rules.binding import Setting
+from prefixkeep.audit.origins import Conversation, Origin, Reply, shares_content, turn_marks
+from prefixkeep.rules.binding import Setting, bind_summary
+from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.memo import Memo
 from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Link, Transcript
+from prefixkeep.rules.prefix import Link, Summary, Transcript
 from prefixkeep.wire.exchange import Exchange
 
 _LEAD_BYTES = 400 * 2**20  # each lead is weighed under about five keys
@@ -27,19 +30,68 @@ class Lead(Struct, eq=False):
     model: Model
     conversation: Conversation
     reply: Reply | None  # as recorded, without signatures
+    rivals: list["Lead"] = []  # sent with the same prefix but other thinking, and unanswered at the same time
+
+
+class Unclaimed(NamedTuple):
+    """A lead that no block has been traced to."""
+
+    source: str
+    index: int
+    length: int
+    messages: bytes
+    system: bytes
+    tools: bytes
 
 
 class Leads:
     def __init__(self) -> None:
         self.newest_first: set[str] = set()  # sources
+        self.unclaimed: dict[tuple[str, int], Unclaimed] = {}
+        self._compactions: list[Lead] = []
         self._open: Memo[Key, dict[Lead, None]] = Memo(_LEAD_BYTES)
         self._taken: Memo[Key, Lead] = Memo(_LEAD_BYTES // 5)
 
     def add(self, lead: Lead) -> None:
+        exchange, setting = lead.exchange, lead.setting
+        if exchange.request.body.compaction is not None:
+            self._compactions = [*self._compactions[-_CONSIDERED:], lead]
+            return
+        if lead.model.checks and (exchange.request.body.thinking or {}).get("type") != "disabled":
+            place, tail = (exchange.source, exchange.index), setting.tail
+            self.unclaimed[place] = Unclaimed(
+                *place, tail.index + 1, tail.digest, setting.system.digest, setting.tools.digest
+            )
         for key in _keys(lead):
             leads = self._open.get(key) or {}
             leads[lead] = None
             self._open.put(key, leads, lead.exchange.request.weight + 2000)
+
+    def take_summary(self, exchange: Exchange, block: JSON, kept: list[Origin]) -> Summary | None:
+        """The record of `block`, if just one compaction can have made it. `kept` is the known thinking."""
+        leads = [lead for lead in self._compactions if lead.exchange.source == exchange.source]
+        leads = [
+            lead for lead in leads if self.precedes(lead.exchange.index, exchange.source, exchange.index)
+        ]
+        if kept:
+            history = {link.digest for link in kept[-1].link.chain()}
+            own = kept[-1].reply.conversation
+            leads = [
+                lead for lead in leads if lead.setting.tail.digest in history or lead.conversation is own
+            ]
+        summaries = {
+            bind_summary(
+                Transcript(lead.setting.system, lead.setting.tools, lead.setting.tail), lead.model, block
+            )
+            for lead in leads
+        }
+        if len(summaries) != 1:
+            return None
+        self._compactions.remove(leads[-1])
+        return summaries.pop()
+
+    def precedes(self, index: int, source: str, other: int) -> bool:
+        return (index < other) != (source in self.newest_first)
 
     def take_exact(self, exchange: Exchange, transcript: Transcript, turn: Link) -> Lead | None:
         """One that was sent with just what now stands before `turn`."""
@@ -68,6 +120,9 @@ class Leads:
             if eligible and (key[0] == "prefix" or len(leads) <= _CONSIDERED):
                 # Retries and side requests can end in the same messages: the latest of the most alike.
                 lead = max(reversed(eligible), key=lambda lead: _likeness(lead, transcript, turn))
+                if key[0] == "prefix":
+                    _note_rivals(eligible)
+                self.unclaimed.pop((lead.exchange.source, lead.exchange.index), None)
                 for own in _keys(lead):
                     (self._open.get(own) or {}).pop(lead, None)
                 self._taken.put(_prefix_key(lead.setting.tail, lead.setting), lead, 2000)
@@ -83,7 +138,13 @@ class Leads:
             return False
         if lead.exchange.source != exchange.source:
             return all(looks_issued(slot.signature) for slot in turn.slots)
-        return (lead.exchange.index < exchange.index) != (exchange.source in self.newest_first)
+        return self.precedes(lead.exchange.index, exchange.source, exchange.index)
+
+
+def _note_rivals(leads: list[Lead]) -> None:
+    kinds = {(lead.setting.chain, lead.model.checks): lead for lead in leads}
+    for lead in leads if len(kinds) > 1 else ():
+        lead.rivals += [rival for rival in kinds.values() if rival is not lead and rival not in lead.rivals]
 
 
 def _prefix_key(tail: Link, sent: Setting | Transcript) -> Key:
@@ -117,4 +178,6 @@ def _likeness(lead: Lead, transcript: Transcript, turn: Link) -> tuple[bool, ...
         lead.reply is not None and turn_marks(lead.reply.link) == turn_marks(turn),
         lead.setting.system.digest == transcript.system.digest,
         lead.setting.tools.digest == transcript.tools.digest,
+        lead.model.checks,
+        lead.setting.chain.length == bisect_left(transcript.slots, turn.index, key=lambda slot: slot.message),
     )

@@ -7,6 +7,7 @@ from prefixkeep.audit.recorded import RecordingAuditor, provided
 from prefixkeep.wire.exchange import Exchange
 
 _WAITING_BYTES = 96 * 2**20
+_OUTGROWN = "too many requests came before the responses that made their thinking; sort the file oldest first"
 
 
 class Sequencer:
@@ -31,6 +32,7 @@ class Sequencer:
         if not self._waiting:
             self._weight = 0
         elif self._weight > _WAITING_BYTES:
+            self._auditor.tally.cut_short(_OUTGROWN)
             self.flush()
 
     def flush(self) -> None:
@@ -62,9 +64,9 @@ class Sequencer:
             )
 
     def _try(self, number: int) -> None:
-        ready = [(0, number)]
+        ready = [(0, "", number)]
         while ready:
-            _, number = heappop(ready)
+            *_, number = heappop(ready)
             if (exchange := self._waiting.get(number)) is None:
                 continue
             awaited = self._auditor.awaited(exchange)
@@ -79,8 +81,8 @@ class Sequencer:
                 if self._promised:
                     self._promised.pop(key, None)
                 for woken in self._by_key.pop(key, ()):
-                    if woken in self._waiting:
-                        heappush(ready, (self._waiting[woken].request.tail.index, woken))
+                    if waiting := self._waiting.get(woken):
+                        heappush(ready, (waiting.request.tail.index, waiting.time or "", woken))
 
 
 def _age(exchange: Exchange) -> tuple[str, int]:

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from prefixkeep.audit.auditor import Auditor, Observation
 from prefixkeep.audit.leads import Lead, Leads
 from prefixkeep.audit.ledger import looks_issued
 from prefixkeep.audit.origins import Conversation, Reply
 from prefixkeep.audit.recorded_ledger import RecordedLedger
+from prefixkeep.audit.results import Excuse, Report
 from prefixkeep.audit.settings import Settings
-from prefixkeep.rules.binding import Basis, Binding, BoundReply, Chain, bind
+from prefixkeep.audit.suspicions import Suspicions
+from prefixkeep.rules.binding import Basis, Binding, BoundReply, Chain, bind, bind_reply
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.judge import Judgement, Reader, State, judge
@@ -26,8 +29,15 @@ class RecordingAuditor(Auditor):
         super().__init__(settings)
         self._recorded = self.ledger = RecordedLedger(self._origins, linking)
         self.leads = Leads()
+        self._suspicions = Suspicions(self.leads)
+        self._traced: list[Link] = []  # the turns of the present request that fit a lead
         self.offers: set[str] = set()  # what another file's requests could build on
         self.wants: set[str] = set()  # what this one lacked
+
+    def report(self) -> Report:
+        report = super().report()
+        self._suspicions.settle(report)
+        return report
 
     def awaited(self, exchange: Exchange) -> list[str]:
         """What the request refers to that no response has shown yet, oldest first."""
@@ -47,13 +57,32 @@ class RecordingAuditor(Auditor):
 
     def observe(self, exchange: Exchange) -> Observation | None:
         self.offers.update(filter(looks_issued, provided(exchange)))
+        self._traced = []
+        self._infer_summary(exchange)
         observation = super().observe(exchange)
+        if observation and _holds(observation.judgement):
+            for turn in self._traced:
+                self._suspicions.note_traced(exchange, observation.judgement.transcript, turn)
         transcript = observation.judgement.transcript if observation else None
         if transcript is None:
             self.wants.update(filter(looks_issued, self.awaited(exchange)))
         elif transcript.summary_block and not transcript.links[0].context.summary:
             self.wants.update(filter(looks_issued, [transcript.summary_block.signature or ""]))
         return observation
+
+    def _began_earlier(self, exchange: Exchange, transcript: Transcript) -> Excuse | None:
+        self._suspicions.note_opening(exchange, transcript)
+        return None
+
+    def _infer_summary(self, exchange: Exchange) -> None:
+        sent = self.parser.as_sent(exchange.request)
+        block = sent.summary_block
+        if not (block and block.signature) or self._recorded.summary(block.signature, exchange.source):
+            return
+        known = filter(None, self._recorded.bindings(sent, exchange.source))
+        kept = [origin for binding in known if (origin := self._origins.of_block.get(binding.id))]
+        if summary := self.leads.take_summary(exchange, block.data, kept):
+            self._recorded.add(block.signature, exchange.source, summary)
 
     def _learn(self, exchange: Exchange, judgement: Judgement, conversation: Conversation) -> Reply | None:
         reply = super()._learn(exchange, judgement, conversation)
@@ -76,6 +105,7 @@ class RecordingAuditor(Auditor):
             for turn in (transcript.links[index] for index in sorted({slot.message for slot in unknown})):
                 if lead := take(exchange, transcript, turn):
                     self._infer_from_lead(exchange, lead, turn)
+                    self._traced += [] if lead.reply else [turn]
             bindings = ledger.bindings(transcript, source)
         if not all(bindings) and reader.model.checks:
             unknown = self._unknown(exchange, transcript, bindings)
@@ -103,6 +133,11 @@ class RecordingAuditor(Auditor):
                 exchange, lead.setting, content, lead.model, lead.conversation, Basis.EARLIER_REQUEST
             )
             self._origins.index(reply, 0)
+            for rival in lead.rivals:
+                identify = partial(Slot.id_under, system=rival.setting.system)
+                bound = bind_reply(rival.setting, content, rival.model, self._settings.models.find, identify)
+                for _, binding, _ in bound.blocks:
+                    self._rivals.setdefault(binding.id, []).append(binding)
 
     def _infer_from_appearance(self, exchange: Exchange, judgement: Judgement, unknown: set[Slot]) -> None:
         """We cannot know that these blocks are valid now, but we can know when that stops being possible."""
@@ -132,6 +167,11 @@ class RecordingAuditor(Auditor):
             bound = BoundReply(link, [(slot, binding, link)])
             self._origins.remember(setting.system, setting.tools, bound, 0, conversation)
             self._recorded.add(slot.signature, exchange.source, binding)
+
+
+def _holds(judgement: Judgement) -> bool:
+    newest = judgement.newest_checkable
+    return newest is not None and newest.state is State.VALID
 
 
 def provided(exchange: Exchange) -> list[str]:

@@ -176,6 +176,16 @@ class Report(Struct):
         self.totals.requests_not_checked += count
         self.not_checked[reason] += count
 
+    def note_doubted(self, name: str, doubt: str, reason: str) -> None:
+        """Takes back the check of a request's newest block."""
+        self.note_unchecked(name, reason)
+        self.sources[name].checked -= 1
+        self.unverifiable[doubt] += 1
+        self.totals.requests_checked -= 1
+        self.totals.blocks_checked -= 1
+        self.totals.blocks_inferred -= 1
+        self.totals.blocks_unverifiable += 1
+
     def absorb(self, other: "Report") -> None:
         for name in Totals.__struct_fields__:
             setattr(self.totals, name, getattr(self.totals, name) + getattr(other.totals, name))

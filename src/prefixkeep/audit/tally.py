@@ -55,6 +55,9 @@ class Tally:
     def skip(self, reason: Unchecked, source: str = "") -> None:
         self.count_call(source, reason)
 
+    def cut_short(self, reason: str) -> None:
+        self._report.cut_short = reason
+
     def count_call(self, name: str, gap: Unchecked | Excuse | None = None, *, checked: bool = False) -> None:
         report = self._report
         source = report.note_read(name)

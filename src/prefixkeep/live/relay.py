@@ -1,24 +1,28 @@
 """Forwards one HTTP call as it is, and hands a copy to the observer when it has ended."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable, Iterable
 
 import aiohttp
 import msgspec
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 from yarl import URL
 
 from prefixkeep.live.observer import Seen
 from prefixkeep.wire.betas import BINDING_CONTROLS, split_betas
+from prefixkeep.wire.calls import speaks_other_api
 from prefixkeep.wire.errors import ApiError
-from prefixkeep.wire.routes import batch_of_results, find_route
+from prefixkeep.wire.routes import batch_of_results, describes_batches, find_route
 
 _HOP_BY_HOP = frozenset(
     {b"connection", b"expect", b"host", b"keep-alive", b"proxy-authorization", b"proxy-connection"}
     | {b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 )
 _CONNECT_SECONDS = 30
+_RESULTS_URL = re.compile(rb'("results_url"\s*:\s*)"[^"]*(/messages/batches/[\w-]+/results")')
 
 
 class Relay:
@@ -40,10 +44,15 @@ class Relay:
         is_messages = scope["method"] == "POST" and find_route(self._base + path) is not None
         if is_messages and self._add_beta:
             headers = _with_binding_controls(headers)
-        watched = is_messages or batch_of_results(path) is not None
+        watched = (
+            is_messages or batch_of_results(path) or (scope["method"] == "POST" and speaks_other_api(path))
+        )
         call = _Call(
             receive, send, Seen(URL(self._base).raw_path.rstrip("/") + path, headers) if watched else None
         )
+        if describes_batches(path):
+            headers = [(name, value) for name, value in headers if name != "accept-encoding"]
+            call.own_url = _own_url(scope) + path[: path.rindex("/messages/batches")]
         url = URL(f"{self._base}{path}{'?' if query else ''}{query}", encoded=True)
 
         forwarding = asyncio.ensure_future(call.forward(self._connections(), scope["method"], url, headers))
@@ -74,6 +83,7 @@ class Relay:
 class _Call:
     def __init__(self, receive: Receive, send: Send, seen: Seen | None) -> None:
         self.seen = seen
+        self.own_url: str | None = None  # what the address of a batch's results is to begin with
         self.whole_request = asyncio.Event()
         self._receive, self._send = receive, send
         self._answered = False
@@ -134,6 +144,15 @@ class _Call:
         if response.status in (204, 304):  # their length is that of a body that does not follow
             headers = [(name, value) for name, value in headers if name != b"content-length"]
         status = response.status if response.status < 600 else 502
+        if self.own_url and status == 200:
+            body = _with_results_at(self.own_url, await response.read())
+            if seen:
+                seen.keep(seen.response, body)
+            headers = [(name, value) for name, value in headers if name != b"content-length"]
+            self._answered = True
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
+            await self._send({"type": "http.response.body", "body": body})
+            return
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         while not self._answered:
             piece = await response.content.readany()
@@ -141,6 +160,19 @@ class _Call:
                 seen.keep(seen.response, piece)
             self._answered = response.content.at_eof()
             await self._send({"type": "http.response.body", "body": piece, "more_body": not self._answered})
+
+
+def _own_url(scope: Scope) -> str:
+    """As the client knows it, which may be through a load balancer."""
+    request = Request(scope)
+    scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
+    return f"{scheme}://{request.url.netloc}"
+
+
+def _with_results_at(base: str, batches: bytes) -> bytes:
+    """Clients fetch `results_url` as it stands, and would pass the proxy by."""
+    opening = msgspec.json.encode(base)[:-1]
+    return _RESULTS_URL.sub(lambda match: match[1] + opening + match[2], batches)
 
 
 def _end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:

@@ -14,6 +14,7 @@ _BEDROCK = re.compile(
 )
 _VERTEX = re.compile(r"/publishers/anthropic/models/([^/]+):(rawPredict|streamRawPredict)$")
 _MESSAGES = re.compile(r"/messages(/count_tokens|/batches)?$")
+_BATCHES = re.compile(r"/messages/batches(/[^/]+(/cancel)?)?$")
 _BATCH_RESULTS = re.compile(r"/messages/batches/([^/]+)/results$")
 
 
@@ -55,6 +56,10 @@ def platform_of(route: Route | None, model: str) -> Platform:
     if "anthropic.claude" in model:
         return Platform.BEDROCK
     return Platform.VERTEX if "@" in model else Platform.API
+
+
+def describes_batches(path: str) -> bool:
+    return _BATCHES.search(path) is not None
 
 
 def batch_of_results(url: str) -> str | None:
