@@ -59,6 +59,13 @@ def test_edit_in_a_teardown(careless):
 def test_inconclusive(prefixkeep):
     talk("A.")
 
+def test_no_request(prefixkeep):
+    pass
+
+@pytest.mark.prefixkeep(expect_requests=False)
+def test_no_request_on_purpose(prefixkeep):
+    pass
+
 def test_without_the_fixture():
     assert "ANTHROPIC_BASE_URL" not in os.environ
 """
@@ -68,10 +75,12 @@ def test_without_the_fixture():
 def test_an_edit_is_a_failure_with_its_diagnostic(pytester, options):
     pytester.makepyfile(TESTS)
     result = pytester.runpytest_subprocess("--strict-markers", "-p", "no:langsmith_plugin", *options)
-    result.assert_outcomes(passed=5, failed=4, errors=1, warnings=1)
+    result.assert_outcomes(passed=6, failed=5, errors=1, warnings=1)
     for name in ("test_swallowed", "test_raised"):
         result.stdout.fnmatch_lines([f"*_ {name} _*", "*error[[]system-changed]*", "*| + B."])
     result.stdout.fnmatch_lines(["*expected system-changed, which did not occur*", "*InconclusiveWarning*"])
+    result.stdout.fnmatch_lines(["*InconclusiveWarning*", "*no thinking block was sent back*"])
+    result.stdout.fnmatch_lines(["*_ test_no_request _*", "*no request reached*", "*at import time*"])
 
 
 def test_loading_the_plugin_imports_nothing_else():

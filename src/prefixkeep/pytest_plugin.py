@@ -1,27 +1,41 @@
 """The `prefixkeep` fixture. pytest loads this on every run, so its imports wait until it is used."""
 
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import pytest
 
 if TYPE_CHECKING:
-    from prefixkeep.audit.results import Finding
+    from prefixkeep.audit.results import Finding, Report
     from prefixkeep.emulator.server import Emulator
 
-_WATCHED: "pytest.StashKey[tuple[Emulator, set[str]]]" = pytest.StashKey()
+_NO_REQUEST = """\
+prefixkeep: no request reached the emulator, so this test shows nothing about edits.
+A client reads its base URL and key when it is created. One that was created at import time, or in a
+fixture that ran before `prefixkeep`, still talks to your usual endpoint. Create it inside the test, or in
+a fixture that depends on `prefixkeep`.
+If the test is meant to send nothing, mark it with @pytest.mark.prefixkeep(expect_requests=False)."""
+
+
+class _Watch(NamedTuple):
+    emulator: "Emulator"
+    expected: set[str]
+    expect_requests: bool
+
+
+_WATCHED: "pytest.StashKey[_Watch]" = pytest.StashKey()
 _JUDGED: "pytest.StashKey[list[Finding]]" = pytest.StashKey()
 
 
 class InconclusiveWarning(UserWarning):
-    """The test replayed no thinking block, so it shows nothing about edits."""
+    """The test caused no finding, but not all of its traffic could be checked."""
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "prefixkeep(expect=RULE, old_account=False, ...): findings that the test must cause, and the "
-        "emulator's options",
+        "prefixkeep(expect=RULE, expect_requests=True, old_account=False, ...): what the test must cause, "
+        "and the emulator's options",
     )
 
 
@@ -38,6 +52,7 @@ def prefixkeep(
     for marker in reversed(list(request.node.iter_markers("prefixkeep"))):
         options |= marker.kwargs | ({"expect": marker.args} if marker.args else {})
     expected, ignored = (_names(options.pop(name, ())) for name in ("expect", "ignore"))
+    expect_requests = bool(options.pop("expect_requests", True))
     try:
         check_rules(expected)
         config = find_config(request.config.rootpath)
@@ -52,7 +67,7 @@ def prefixkeep(
                 monkeypatch.delenv(name, raising=False)
             else:
                 monkeypatch.setenv(name, value)
-        request.node.stash[_WATCHED] = (emulator, expected)
+        request.node.stash[_WATCHED] = _Watch(emulator, expected, expect_requests)
         yield emulator
         del request.node.stash[_WATCHED]
         # An edit in the teardown of a fixture that depends on this one.
@@ -70,30 +85,26 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     try:
         yield
     except Exception as error:
-        if complaint := _complaint(item):
+        if complaint := _judge(item):
             error.add_note(complaint)
         raise
-    if complaint := _complaint(item):
+    if complaint := _judge(item, warn=True):
         pytest.fail(complaint, pytrace=False)
-    if (
-        _WATCHED in item.stash
-        and item.stash[_WATCHED][0].report().exit_code == 3
-        and not item.stash[_WATCHED][1]
-    ):
-        item.warn(
-            InconclusiveWarning("prefixkeep: inconclusive, since no replayed thinking block could be checked")
-        )
 
 
-def _complaint(item: pytest.Item) -> str | None:
+def _judge(item: pytest.Item, *, warn: bool = False) -> str | None:
+    """Why the test fails, if it does."""
     if _WATCHED not in item.stash:
         expects = any(marker.args or "expect" in marker.kwargs for marker in item.iter_markers("prefixkeep"))
         return "prefixkeep: this test expects a finding, but does not use the fixture" if expects else None
     from prefixkeep.report import render
 
-    emulator, expected = item.stash[_WATCHED]
+    emulator, expected, expect_requests = item.stash[_WATCHED]
     report = emulator.report()
     item.stash[_JUDGED] = report.findings
+    reached = report.totals.requests or report.totals.requests_not_checked or report.refusals
+    if expect_requests and not reached:
+        return _NO_REQUEST
     if missing := expected - {finding.rule for finding in report.findings}:
         return (
             f"prefixkeep: expected {', '.join(sorted(missing))}, which did not "
@@ -101,7 +112,16 @@ def _complaint(item: pytest.Item) -> str | None:
         )
     if any(report.fails_on(finding) and finding.rule not in expected for finding in report.findings):
         return render(report, "text")
+    if warn and reached and not expected and report.verdict == "inconclusive":
+        item.warn(InconclusiveWarning(_why_inconclusive(report)))
     return None
+
+
+def _why_inconclusive(report: "Report") -> str:
+    from prefixkeep.report.wording import notes, printable
+
+    reasons = [f"  {name}: {printable(text)}" for name, text in notes(report)]
+    return "\n".join(["prefixkeep: inconclusive", *reasons])
 
 
 def _names(value: object) -> set[str]:
