@@ -111,7 +111,41 @@ def test_signals_reach_the_program_and_the_report_still_comes(number):
         process.stdout.readline()
         process.send_signal(number)
         assert "exited with status 42" in process.stdout.read()
-    assert process.returncode == 4
+    assert process.returncode == 3
+
+
+def test_no_credential_of_any_client_reaches_the_program():
+    names = """ANTHROPIC_IDENTITY_TOKEN ANTHROPIC_IDENTITY_TOKEN_FILE ANTHROPIC_CONFIG_DIR
+        ANTHROPIC_WORK_SECRET ANTHROPIC_API_KEY_2
+        ANTHROPIC_ENVIRONMENT_KEY ANTHROPIC_WEBHOOK_SIGNING_KEY ANTHROPIC_FOUNDRY_AUTH_TOKEN
+        CLAUDE_CODE_OAUTH_TOKEN AWS_CONTAINER_AUTHORIZATION_TOKEN AWS_CREDENTIAL_FILE BOTO_CONFIG"""
+    given = dict.fromkeys(names.split(), "REAL") | {
+        "ANTHROPIC_CUSTOM_HEADERS": "X-Api-Key: REAL\nAnthropic-Beta: some-beta\nx-team-pass: REAL",
+        "ANTHROPIC_MAX_TOKENS": "9",
+    }
+    result = python("import json, os; print(json.dumps(dict(os.environ)))", env=os.environ | given)
+    seen = json.loads(result.stdout.splitlines()[0])
+    assert [name for name, value in seen.items() if "REAL" in value] == []
+    assert seen["ANTHROPIC_CUSTOM_HEADERS"] == "Anthropic-Beta: some-beta"
+    assert seen["ANTHROPIC_MAX_TOKENS"] == "9"
+
+
+def test_no_aws_setting_undoes_the_redirection():
+    switches = ("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "AWS_USE_FIPS_ENDPOINT", "AWS_USE_DUALSTACK_ENDPOINT")
+    given = dict.fromkeys(switches, "true") | {"AWS_REGION": "", "AWS_DEFAULT_REGION": "eu-west-1"}
+    code = (  # sends nothing, so that a failure here cannot reach AWS
+        "import boto3, os; client = boto3.client('bedrock-runtime'); "
+        "print(client.meta.endpoint_url == os.environ['ANTHROPIC_BASE_URL'], os.environ['AWS_REGION'], "
+        f"set(os.environ) & set({switches}))"
+    )
+    assert python(code, env=os.environ | given).stdout.splitlines()[0] == "True eu-west-1 set()"
+
+
+@pytest.mark.parametrize("value", ["nan", "-1", "100.5", "inf", "some"])
+@pytest.mark.parametrize("name", ["run", "audit", "proxy"])
+def test_allow_unchecked_is_a_percentage(name, value):
+    result = cli(name, f"--allow-unchecked={value}")
+    assert (result.exit_code, "Invalid value for '--allow-unchecked'" in result.stderr) == (2, True)
 
 
 def test_colour_only_on_a_terminal():

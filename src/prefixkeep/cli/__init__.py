@@ -6,16 +6,18 @@ import sys
 import click
 
 from prefixkeep.cli.audit import audit, explain
+from prefixkeep.cli.faults import Commands
 from prefixkeep.cli.live import check_gateway, probe, proxy
 from prefixkeep.cli.run import demo, run, serve
 
 
 @click.group(
+    cls=Commands,
     commands=[run, demo, serve, audit, explain, proxy, check_gateway, probe],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=(
-        "Exit codes: 0 pass, 1 fail, 2 wrong usage or unreadable input, 3 inconclusive, 4 the program "
-        "itself failed."
+        "Exit codes: 0 pass, 1 fail, 2 wrong usage, unreadable input or a fault of prefixkeep's own, "
+        "3 inconclusive, 4 the program itself failed."
     ),
 )
 @click.version_option(package_name="prefixkeep")

@@ -4,12 +4,15 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from prefixkeep.cli import options
+from prefixkeep.cli import options, report_file, signals
 from prefixkeep.cli.common import explained, finish, show, take_reporting
+
+if TYPE_CHECKING:
+    from prefixkeep.audit.files import Input
 
 _PROGRESS_FROM_BYTES = 5 * 2**20
 
@@ -30,18 +33,30 @@ _PROGRESS_FROM_BYTES = 5 * 2**20
 )
 def audit(paths: tuple[str, ...], jobs: int, **given: Any) -> None:
     """Report the edits in recorded traffic: files, folders, or - for standard input."""
+    signals.handle(signals.STOPPING, signals.interrupt)
     from prefixkeep.audit.files import audit_files, find_inputs, size_of
     from prefixkeep.wire.tuning import tune_process
 
     reporting = take_reporting(given)
     inputs = find_inputs(paths)
-    target = os.path.realpath(reporting.output) if reporting.output else None
-    if any(item.named and os.path.realpath(item.path) == target for item in inputs):
-        raise click.UsageError("--output would overwrite one of the inputs")
+    if reporting.output:
+        inputs = _without_earlier_report(inputs, reporting.output)
     tune_process()
     with _progress_bar(sum(map(size_of, inputs))) as advance, explained():
         report = audit_files(inputs, reporting.settings, jobs or os.cpu_count() or 1, advance)
     finish(report, reporting)
+
+
+def _without_earlier_report(inputs: list["Input"], output: str) -> list["Input"]:
+    """Refuses an `--output` that is any other of the inputs."""
+    from prefixkeep.audit.files import STDIN
+
+    same = [item for item in inputs if report_file.same_file(output, 0 if item.path == STDIN else item.path)]
+    if same:
+        found = report_file.audit_of_existing(output)
+        if any(item.named for item in same) or (found and not found.totals.files_skipped):
+            raise click.UsageError("--output would overwrite one of the inputs")
+    return [item for item in inputs if item not in same]
 
 
 @contextmanager

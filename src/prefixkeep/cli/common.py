@@ -5,11 +5,13 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import click
+
+from prefixkeep.cli import report_file, signals
 
 if TYPE_CHECKING:
     from prefixkeep.audit.results import Finding, Report
@@ -36,11 +38,15 @@ def explained(*kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except expected as error:
-        from prefixkeep.report.wording import printable
+        raise BadInput(describe(error)) from None
 
-        name = getattr(error, "filename", None)
-        message = getattr(error, "strerror", None) or str(error)
-        raise BadInput(printable(f"{name}: {message}" if name else message)) from None
+
+def describe(error: Exception, name: str | None = None) -> str:
+    from prefixkeep.report.wording import printable
+
+    name = name or getattr(error, "filename", None)
+    message = getattr(error, "strerror", None) or str(error)
+    return printable(f"{name}: {message}" if name else message)
 
 
 def take_reporting(options: dict[str, Any], *, grid: bool = False, keep: int | None = None) -> Reporting:
@@ -52,22 +58,47 @@ def take_reporting(options: dict[str, Any], *, grid: bool = False, keep: int | N
         config.ignore = [*config.ignore, *options.pop("ignore", ())]
         if "as_model" not in options:  # only a recording can be judged as if for another model
             config.as_model = None
-        for name in ("strict", "as_model", "no_content", "models"):
+        for name in ("strict", "as_model", "no_content", "models", "allow_unchecked"):
             if (value := options.pop(name, None)) is not None:
                 setattr(config, name, value)
         format_name = options.pop("format_name", None) or config.format
         settings = to_settings(config, grid=grid or format_name == "html", keep=keep)
-    return Reporting(settings, format_name, options.pop("output", None), not config.no_content)
+    output, record = options.pop("output", None), options.get("record")
+    inputs = {"--models": config.models, "--script": options.get("script"), "--replay": options.get("replay")}
+    report_file.refuse_overlap("--record", record, inputs)
+    report_file.refuse_overlap("--output", output, inputs | {"--record": record})
+    report_file.refuse_capture(output)
+    return Reporting(settings, format_name, output, not config.no_content)
 
 
-def show(text: str, *, err: bool = False) -> None:
+def show(text: str | bytes) -> None:
     """click takes the colour out when this is not a terminal."""
-    click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)
+    if sys.stdout is None:
+        raise BadInput("standard output is closed")
+    try:
+        click.echo(text, nl=False, color=_colour())
+    except OSError as error:
+        raise BadInput(describe(error, "standard output")) from None
 
 
-def write(path: str, text: str) -> None:
-    with explained():
-        Path(path).write_text(text, "utf-8", "backslashreplace")
+def remark(text: str) -> None:
+    """On standard error. Neither a request nor a verdict is lost because nobody listens there."""
+    with suppress(OSError):
+        click.echo(text, nl=False, err=True, color=_colour())
+
+
+def _colour() -> bool | None:
+    return False if os.environ.get("NO_COLOR") else None
+
+
+def save_and_show(path: str, saved: str, shown: str, *, private: bool) -> None:
+    """Each is done even if the other fails."""
+    try:
+        report_file.write_report(path, saved, private=private)
+    except OSError as error:
+        show(shown)
+        raise BadInput(describe(error, path)) from None
+    show(shown)
 
 
 def finish(report: "Report", reporting: Reporting) -> NoReturn:
@@ -78,13 +109,14 @@ def finish(report: "Report", reporting: Reporting) -> NoReturn:
 
     report = report if reporting.content else without_content(report)
     if reporting.output:
-        write(reporting.output, render(report, reporting.format_name))
-    if reporting.output or reporting.format_name == "text":
+        saved = render(report, reporting.format_name)
+        save_and_show(reporting.output, saved, text_view.coloured(report), private=reporting.content)
+    elif reporting.format_name == "text":
         show(text_view.coloured(report))
     else:
-        click.echo(render(report, reporting.format_name).encode(errors="backslashreplace"), nl=False)
+        show(render(report, reporting.format_name).encode(errors="backslashreplace"))
         for problem in report.problems:
-            show(f"unreadable: {printable(str(problem))}\n", err=True)
+            remark(f"unreadable: {printable(str(problem))}\n")
     sys.exit(report.exit_code)
 
 
@@ -92,7 +124,7 @@ def log_finding(finding: "Finding", *, content: bool = True) -> None:
     from prefixkeep.report.redact import finding_without_content
     from prefixkeep.report.text_view import diagnostic
 
-    show(diagnostic(finding if content else finding_without_content(finding)) + "\n\n", err=True)
+    remark(diagnostic(finding if content else finding_without_content(finding)) + "\n\n")
 
 
 def announce_and_wait(line: str) -> None:
@@ -101,8 +133,7 @@ def announce_and_wait(line: str) -> None:
 
     tune_process()
     stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+    signals.handle((signal.SIGINT, signal.SIGTERM), lambda _: stop.set())
     click.echo(line)
     while not stop.wait(0.2):  # a signal that reaches another thread is handled only when this one wakes
         pass

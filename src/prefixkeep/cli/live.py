@@ -2,21 +2,23 @@
 
 import os
 import sys
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from prefixkeep.cli import options
+from prefixkeep.cli import options, report_file
 from prefixkeep.cli.common import (
     REMEMBERED_REQUESTS,
     BadInput,
     announce_and_wait,
     explained,
     log_finding,
+    remark,
+    save_and_show,
     show,
     take_reporting,
-    write,
 )
 
 if TYPE_CHECKING:
@@ -61,20 +63,20 @@ _STRICT_TABLE = click.option("--strict", is_flag=True, help="Fail on a check tha
     help="How long open streams may take after SIGTERM.",
 )
 @options.judging
+@options.allow_unchecked
 @options.record
-def proxy(
-    upstream: str, record: str | None, ledger: str | None, ledger_expiry: int, drain: float, **given: Any
-) -> None:
+def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, **given: Any) -> None:
     """Forward live traffic unchanged, and report its edits."""
     from prefixkeep.captures.writer import CaptureWriter
     from prefixkeep.live.observer import Observer
     from prefixkeep.live.proxy import OWN_ROUTES, Proxy
 
     settings = take_reporting(given, grid=True, keep=REMEMBERED_REQUESTS).settings
+    record = given.pop("record")
     if ledger and not ledger.startswith(("redis://", "rediss://", "unix://")):
         raise click.BadParameter("should begin with redis://, rediss:// or unix://", param_hint="--ledger")
-    with explained():
-        writer = CaptureWriter(record, append=True) if record else None
+    with explained(), ExitStack() as on_failure:
+        writer = on_failure.enter_context(closing(CaptureWriter(record, append=True))) if record else None
         try:
             observer = Observer(
                 settings, writer, ledger, ledger_expiry, partial(log_finding, content=given["show_content"])
@@ -84,6 +86,7 @@ def proxy(
         except (ValueError, TypeError):  # its text could quote the password
             raise click.BadParameter("is not a valid Redis URL", param_hint="--ledger") from None
         server = Proxy(upstream, observer, **given)
+        on_failure.pop_all()
     sys.setswitchinterval(0.0005)  # how long the observer's thread may keep the relay's waiting
     announce_and_wait(
         f"prefixkeep proxy: ANTHROPIC_BASE_URL={server.url} (report: {server.url}{OWN_ROUTES}report)"
@@ -119,14 +122,13 @@ def check_gateway(
 
     This plays the client in front of the gateway and the API behind it.
     """
-    from contextlib import closing
-
     from prefixkeep.emulator.environment import DUMMY_KEY
     from prefixkeep.live import gateway
     from prefixkeep.live.endpoint import Endpoint, EndpointError
     from prefixkeep.live.gateway_bench import Bench
     from prefixkeep.report.checks import Table
 
+    report_file.refuse_capture(given["output"])
     key = api_key or DUMMY_KEY
     endpoint = Endpoint(url, {"x-api-key": key, "authorization": f"Bearer {key}"}, timeout=60)
     with explained(EndpointError), closing(Bench(endpoint, host, port, model, other_model)) as bench:
@@ -164,7 +166,7 @@ def probe(url: str | None, model: str, rules: bool, capture: str | None, yes: bo
         )
     if rules and capture:
         raise click.UsageError("use --rules or --replay, not both")
-    settings = take_reporting({}).settings
+    settings = take_reporting({"replay": capture, "output": given["output"]}).settings
     endpoint = Endpoint(url, _credentials(), timeout=600)
     with explained(EndpointError):
         recorded = replay.read_recorded(capture, settings) if capture else []
@@ -181,7 +183,7 @@ def probe(url: str | None, model: str, rules: bool, capture: str | None, yes: bo
             )
         else:
             plan = f"2 requests {each}: {QUESTIONS[0]!r}, then a follow-up under a changed system prompt"
-        show(f"This will send to {endpoint.url}, with your key:\n  {plan}\n", err=True)
+        remark(f"This will send to {endpoint.url}, with your key:\n  {plan}\n")
         if not (yes or _confirmed()):
             raise BadInput("nothing was sent; answer y, or pass --yes")
         prober = Prober(endpoint, model)
@@ -194,7 +196,11 @@ def probe(url: str | None, model: str, rules: bool, capture: str | None, yes: bo
                 else [find_case(prober, settings.models.find(model))]
             )
     subject = "recorded requests" if capture else model
-    _finish(Table(f"prefixkeep {version('prefixkeep')}, probe of {subject}", checks), **given)
+    _finish(
+        Table(f"prefixkeep {version('prefixkeep')}, probe of {subject}", checks),
+        private=bool(capture),
+        **given,
+    )
 
 
 def _credentials() -> dict[str, str]:
@@ -212,10 +218,14 @@ def _confirmed() -> bool:
         return False
 
 
-def _finish(table: "Table", format_name: str | None, output: str | None, strict: bool) -> NoReturn:
+def _finish(
+    table: "Table", format_name: str | None, output: str | None, strict: bool, private: bool = False
+) -> NoReturn:
     from prefixkeep.report.checks import render
 
     if output:
-        write(output, click.unstyle(render(table, format_name or "text")))
-    show(render(table, "text" if output else format_name or "text"))
+        saved = click.unstyle(render(table, format_name or "text"))
+        save_and_show(output, saved, render(table, "text"), private=private)
+    else:
+        show(render(table, format_name or "text"))
     sys.exit(1 if strict and table.exit_code else table.exit_code)

@@ -40,6 +40,16 @@ class NewFile(click.Path):
         return super().convert(value, param, ctx)
 
 
+class Percent(click.types.FloatParamType):
+    name = "percent"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = super().convert(value, param, ctx)
+        if not 0 <= number <= 100:  # click's own range lets NaN through
+            self.fail("should be a number from 0 to 100", param, ctx)
+        return number
+
+
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for option in reversed(options):
@@ -71,9 +81,15 @@ judging = together(
         "--models", type=click.Path(exists=True, dir_okay=False), help="A TOML file of further models."
     ),
 )
+allow_unchecked = click.option(
+    "--allow-unchecked",
+    type=Percent(),
+    help="Pass although this share of the requests could not be checked.  [default: 0]",
+)
 reporting = together(
     output,
     judging,
+    allow_unchecked,
     click.option(
         "--no-content", is_flag=True, default=None, help="Leave conversation text out of the report."
     ),

@@ -5,6 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import click
 from click.core import ParameterSource
@@ -16,6 +17,7 @@ from prefixkeep.cli.common import (
     explained,
     finish,
     log_finding,
+    remark,
     show,
     take_reporting,
 )
@@ -23,6 +25,7 @@ from prefixkeep.cli.common import (
 if TYPE_CHECKING:
     from prefixkeep.audit.results import Report
     from prefixkeep.audit.settings import Settings
+    from prefixkeep.cli.child import Child, Ending
     from prefixkeep.emulator.server import Emulator
 
 
@@ -34,21 +37,22 @@ def _start(settings: "Settings", **given: Any) -> "Emulator":
         return Emulator(settings=settings, **given)
 
 
-def _run_emulated(command: list[str], settings: "Settings", clean: bool = False, **given: Any) -> "Report":
-    from prefixkeep.cli.child import run_child
+def _prepare(command: list[str], *, keep_stdout_clean: bool = False) -> "Child":
+    from prefixkeep.cli.child import Child
 
+    child = Child(command, keep_stdout_clean=keep_stdout_clean)
+    child.take_signals()
+    return child
+
+
+def _run_emulated(child: "Child", settings: "Settings", **given: Any) -> "Report":
     with _start(settings, **given) as emulator, explained():
-        status = run_child(command, emulator.environment(), keep_stdout_clean=clean)
-    report = emulator.report()
-    report.program_exit = status
-    return report
+        ending = child.run(emulator.environment(), urlsplit(emulator.url).port)
+    return _with_ending(emulator.report(), ending)
 
 
-def _run_proxied(
-    command: list[str], settings: "Settings", clean: bool, upstream: str, record: str | None
-) -> "Report":
+def _run_proxied(child: "Child", settings: "Settings", upstream: str, record: str | None) -> "Report":
     from prefixkeep.captures.writer import CaptureWriter
-    from prefixkeep.cli.child import run_child
     from prefixkeep.emulator.environment import redirect
     from prefixkeep.live.observer import Observer
     from prefixkeep.live.proxy import Proxy
@@ -57,11 +61,21 @@ def _run_proxied(
         observer = Observer(settings, CaptureWriter(record, append=False) if record else None)
         proxy = Proxy(upstream, observer)
         try:
-            status = run_child(command, redirect(proxy.url, os.environ), keep_stdout_clean=clean)
+            ending = child.run(redirect(proxy.url, os.environ), urlsplit(proxy.url).port)
         finally:
             proxy.close(grace=1)
     report = observer.report()
-    report.live, report.program_exit = True, status
+    report.live = True
+    return _with_ending(report, ending)
+
+
+def _with_ending(report: "Report", ending: "Ending") -> "Report":
+    from prefixkeep.report.wording import printable
+
+    if ending.left_behind:
+        names = printable(", ".join(dict.fromkeys(ending.left_behind)))
+        remark(f"prefixkeep: ended what the program left running: {names}\n")
+    report.program_exit, report.cut_short = ending.status, ending.cut_short
     return report
 
 
@@ -83,15 +97,16 @@ def run(context: click.Context, /, command: tuple[str, ...], upstream: str | Non
     """
     reporting = take_reporting(given)
     clean = reporting.format_name != "text" and not reporting.output
+    child = _prepare(list(command), keep_stdout_clean=clean)
     if upstream is None:
-        finish(_run_emulated(list(command), reporting.settings, clean, **given), reporting)
+        finish(_run_emulated(child, reporting.settings, **given), reporting)
     record = given.pop("record")
     for option in context.command.params:
         if option.name in given and context.get_parameter_source(option.name) is not ParameterSource.DEFAULT:
             raise click.UsageError(
                 f"{option.opts[0]} is for the emulator, and cannot be used with --upstream"
             )
-    finish(_run_proxied(list(command), reporting.settings, clean, upstream, record), reporting)
+    finish(_run_proxied(child, reporting.settings, upstream, record), reporting)
 
 
 @click.command()
@@ -107,8 +122,10 @@ def demo() -> None:
         ("2. The same agent, fixed: it appends the new date as a system message", ["--fixed"]),
     ):
         show(f"{click.style(heading, bold=True)}\n\n")
-        report = _run_emulated([*agent, *flags], Settings(), seed=1)
+        report = _run_emulated(_prepare([*agent, *flags]), Settings(), seed=1)
         show(f"\n{coloured(report)}\n")
+        if report.cut_short:
+            sys.exit(3)
         codes.append(report.exit_code)
     show("Now try your own: prefixkeep run -- python my_agent.py\n")
     sys.exit(0 if codes == [1, 0] else 4)
