@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import PREFIXKEEP, ROOT, audit, cli, command, rules
+from helpers import PREFIXKEEP, ROOT, Chat, audit, cli, command, rules
 
 
 @pytest.fixture
@@ -192,3 +192,12 @@ def test_the_demo_works_when_installed_elsewhere_without_the_sdk(tmp_path, sourc
     assert not list(tmp_path.glob("env/lib/*/site-packages/anthropic"))
     output = check("env/bin/prefixkeep", "demo")
     assert output.index("error[system-changed]") < output.index("FAIL") < output.index("PASS")
+
+
+def test_a_long_audit_shows_its_progress_on_a_terminal(emulator, tmp_path):
+    Chat(emulator, system="Long. " * 50_000).turn("Plan a day.")
+    (capture := tmp_path / "long.jsonl").write_bytes(emulator.record.read_bytes() * 7)
+    primary, secondary = pty.openpty()
+    subprocess.run([*PREFIXKEEP, "audit", capture], stderr=secondary, stdout=subprocess.DEVNULL, check=True)
+    assert b"Auditing" in os.read(primary, 9999)
+    assert command("audit", capture).stderr == ""

@@ -64,12 +64,10 @@ def _progress_bar(total: int) -> Iterator[Callable[[int], None] | None]:
     if total < _PROGRESS_FROM_BYTES or not sys.stderr.isatty():
         yield None
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("Auditing", total=total)
-        yield lambda done: progress.advance(task, done)
+    step = total // 200  # drawing it for every request would slow the audit
+    with click.progressbar(length=total, label="Auditing", file=sys.stderr, update_min_steps=step) as bar:
+        yield bar.update
+        bar.update(total)  # the rest of the last step
 
 
 @click.command()
