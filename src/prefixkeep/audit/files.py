@@ -142,7 +142,8 @@ def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _
             problems.append(Problem(source.name, error.strerror or str(error)))
         except NotACapture:
             if source.named:
-                problems.append(Problem(source.name, f"not a capture in a known format ({FORMATS})"))
+                message = f"not a capture in a known format ({FORMATS}); if it is one, save it as UTF-8"
+                problems.append(Problem(source.name, message))
             else:
                 skipped.append(source.name)
     sequencer.flush()

@@ -168,9 +168,6 @@ def _request(body: Any) -> bytes:
 def _response(body: Any) -> Any:
     body = _unwrapped(body)
     if isinstance(body, bytes):
-        if body.startswith(b"AAA"):  # AWS frames, in base64 that the recorder did not declare
-            with suppress(ValueError):
-                body = b64decode(body)
         return read_response(body)
     if isinstance(body, list) and not any(_first(item, "custom_id") for item in body):
         return assemble(_first(event, "data .") for event in body)

@@ -90,11 +90,6 @@ class _Reader:
         head = [line for _, line in zip(range(2), lines, strict=False)]
         if not head:
             return
-        if head[0][1].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's `>` writes
-            if not _CAPTURE_KEY.search((head[0][1] + head[-1][1] + stream.read(2**16)).replace(b"\0", b"")):
-                raise NotACapture
-            yield Problem(self._source, "the file is UTF-16; save it as UTF-8")
-            return
         # The first line may be the torn one.
         if not _OPENS_ARRAY.match(head[0][1]) and any(_is_object(line) for _, line in head):
             items = self._read_lines(head, lines)
