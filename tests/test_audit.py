@@ -331,7 +331,7 @@ def test_what_is_no_capture(traffic, tmp_path, content):
         (lambda text: text.replace('"version":1', '"version":2').encode(), "needs a newer prefixkeep"),
         (lambda text: b'{"request": {"messages": [{"role": "user"}]}}', "messages.0.content: Field required"),
         (lambda text: b'{"request": {"model": "claude-fable-5-1"}}', "not a"),
-        (lambda text: b"interactions:\n- !!python/object/apply:os.getcwd []\n", "line 2: not valid YAML"),
+        (lambda text: b"interactions:\n- !!python/object/apply:os.getcwd []\n", "holds a YAML tag"),
     ],
 )
 def test_unreadable_input_says_why(traffic, tmp_path, content, message):

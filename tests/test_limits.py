@@ -68,7 +68,8 @@ LAUGHS = b"interactions:\n- &a0 [x, x]\n" + b"".join(
 FILES = {
     "long line": (lambda: bomb(LINE + b'{"messages": "', b"x"), "line of more than 64 MB"),
     "large document": (lambda: bomb(b'[{"messages": [', b"1,\n"), "more than 256 MB in one document"),
-    "large YAML": (lambda: bomb(b"interactions:\n", b"- x\n"), "more than 64 MB in one document"),
+    "long YAML list": (lambda: bomb(b"interactions:\n- request:\n", b"  - x\n"), "more than 256 MB of YAML"),
+    "long YAML text": (lambda: bomb(b"interactions:\n- request:\n   ", b"x"), "more than 256 MB of YAML"),
     "blank lines": (lambda: bomb(LINE, b"\n"), "blank space"),
     "endless garbage": (lambda: bomb(LINE, b"x\n"), "stopped after 1000 unreadable records"),
     "YAML aliases": (lambda: LAUGHS, "aliases expand to more than 64 MB"),

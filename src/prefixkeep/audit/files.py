@@ -4,11 +4,12 @@ import io
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
+from prefixkeep.audit.inputs import STDIN, Input, find_inputs
 from prefixkeep.audit.ordering import Sequencer
 from prefixkeep.audit.recorded import UNANSWERED, RecordingAuditor
 from prefixkeep.audit.results import Report
@@ -19,15 +20,9 @@ from prefixkeep.captures.reader import NotACapture, Problem, read_capture
 from prefixkeep.wire.calls import Unread
 from prefixkeep.wire.tuning import tune_process
 
-STDIN = "-"
-_NOT_SEARCHED = ("node_modules", "__pycache__")
+__all__ = ["STDIN", "Input", "audit_files", "find_inputs", "size_of"]
+
 Progress = Callable[[int], None]
-
-
-class Input(NamedTuple):
-    name: str
-    path: str
-    named: bool  # by the user, so that it has to be a capture
 
 
 class _Job(NamedTuple):
@@ -39,22 +34,6 @@ class _Outcome(NamedTuple):
     report: Report
     offers: set[str]
     wants: set[str]
-
-
-def find_inputs(paths: Iterable[str]) -> list[Input]:
-    inputs: dict[str, Input] = {}
-    for path in paths:
-        if path == STDIN or not os.path.isdir(path):
-            inputs[os.path.realpath(path)] = Input(path, path, named=True)
-            continue
-        unreadable: list[OSError] = []
-        for folder, folders, names in os.walk(path, onerror=unreadable.append):
-            folders[:] = sorted(name for name in folders if name[0] != "." and name not in _NOT_SEARCHED)
-            for name in sorted(names):
-                if os.path.isfile(found := os.path.join(folder, name)):
-                    inputs.setdefault(os.path.realpath(found), Input(found, found, named=False))
-        inputs |= {error.filename: Input(error.filename, error.filename, named=True) for error in unreadable}
-    return list(inputs.values())
 
 
 def audit_files(
@@ -82,9 +61,8 @@ def audit_files(
 
 def _rereadable(item: Input, stack: ExitStack) -> Input:
     """A pipe can be read only once, and linked files are read twice."""
-    if item.path != STDIN and (
-        os.path.isfile(item.path) or os.path.isdir(item.path) or not os.path.exists(item.path)
-    ):
+    is_pipe = os.path.exists(item.path) and not (os.path.isfile(item.path) or os.path.isdir(item.path))
+    if item.obstacle or not (is_pipe or item.path == STDIN):
         return item
     import shutil
     import tempfile
@@ -124,9 +102,14 @@ def size_of(item: Input) -> int:
 def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _Outcome:
     auditor = RecordingAuditor(settings, job.linking)
     sequencer = Sequencer(auditor)
-    problems, read, skipped = [], [], []
+    problems, read, skipped = [], [], {}
     for source in job.inputs:
+        if source.passed_over:
+            skipped[source.name] = source.passed_over
+            continue
         try:
+            if source.obstacle:
+                raise NotACapture(source.obstacle)
             with _open(source.path) as file:
                 advance = _advancing(file, progress)
                 for item in read_capture(file, source.name, auditor.parser):
@@ -140,19 +123,21 @@ def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _
             read.append(source.name)
         except OSError as error:
             problems.append(Problem(source.name, error.strerror or str(error)))
-        except NotACapture:
-            if source.named:
-                message = f"not a capture in a known format ({FORMATS}); if it is one, save it as UTF-8"
-                problems.append(Problem(source.name, message))
+        except NotACapture as error:
+            if source.named and not source.obstacle:
+                message = f"not a capture in a known format ({FORMATS})"
+                problems.append(Problem(source.name, "; ".join(filter(None, (error.obstacle, message)))))
+            elif error.obstacle and source.looks_like_capture:
+                problems.append(Problem(source.name, error.obstacle))
             else:
-                skipped.append(source.name)
+                skipped[source.name] = source.obstacle or "not in a known capture format"
     sequencer.flush()
     report = auditor.report()
     report.problems = problems
     for name in read:
         report.note_read(name)
-    for name in skipped:
-        report.note_skipped(name, "not in a known capture format")
+    for name, reason in skipped.items():
+        report.note_skipped(name, reason)
     return _Outcome(report, auditor.offers, auditor.wants)
 
 

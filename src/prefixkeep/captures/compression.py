@@ -1,9 +1,11 @@
-"""gzip and zstd, recognised by their first bytes."""
+"""Compressed files, known by their first bytes, and HTTP bodies, known by their header."""
 
 import gzip
 import io
+import re
 import sys
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -14,50 +16,82 @@ else:
 
 BUFFER_BYTES = 2**22
 DAMAGED = (OSError, EOFError, zlib.error, zstd.ZstdError)
-_GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_ZSTD_MAGIC = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or one to be skipped
 _EMPTY_LAST_BLOCK = b"\x01\0\0"
+OnDamage = Callable[[Exception], None]
+
+
+def compression_of(data: bytes) -> str:
+    """Named as in `Content-Encoding`, and empty for plain data."""
+    return "gzip" if data.startswith(b"\x1f\x8b") else "zstd" if _ZSTD_MAGIC.match(data) else ""
+
+
+def decompressed(file: io.BufferedReader, on_damage: OnDamage | None = None) -> BinaryIO:
+    """At a damaged or cut end, reading raises one of `DAMAGED`, or else tells `on_damage` and ends."""
+    compression = compression_of(file.peek(4)[:4])
+    if not compression:
+        return file
+    source = gzip.GzipFile(fileobj=file) if compression == "gzip" else _ZstdFrames(file)
+    return io.BufferedReader(_Salvaging(source.read1, on_damage), 2**18)
+
+
+def decompress_body(data: bytes, limit: int, content_encoding: str = "") -> bytes:
+    """A body as it travelled. One that is damaged or longer than `limit` comes back empty."""
+    if content_encoding:
+        import urllib3
+
+        headers = {"content-encoding": content_encoding}
+        try:
+            data = urllib3.HTTPResponse(io.BytesIO(data), headers, preload_content=False).read(limit + 1)
+        except urllib3.exceptions.HTTPError:
+            return b""
+    return data if len(data) <= limit else b""
 
 
 class _Salvaging(io.RawIOBase):
     """Hands over all that can be decompressed before it reports a damaged or cut end."""
 
-    def __init__(self, source: io.BufferedIOBase) -> None:
-        self._source = source
+    def __init__(self, read_some: Callable[[int], bytes], on_damage: OnDamage | None) -> None:
+        self._read_some, self._on_damage = read_some, on_damage
+        self._ended = False
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "bytearray | memoryview") -> int:  # type: ignore[override]
-        data = self._source.read1(len(buffer))
+        try:
+            data = b"" if self._ended else self._read_some(min(len(buffer), 2**18))
+        except DAMAGED as error:
+            if self._on_damage is None:
+                raise
+            self._on_damage(error)
+            data = b""
+        self._ended = not data
         buffer[: len(data)] = data
         return len(data)
 
 
-class _ZstdFrames(io.RawIOBase):
+class _ZstdFrames:
     """Unlike `zstd.ZstdFile`, it does not pass in silence over whatever else follows a frame."""
 
     def __init__(self, file: io.BufferedReader) -> None:
         self._file, self._frame = file, zstd.ZstdDecompressor()
         self._after_line = False
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "bytearray | memoryview") -> int:  # type: ignore[override]
+    def read1(self, size: int) -> bytes:
         data = b""
         while not data:
             packed = b""
             if self._frame.eof:
                 if not (packed := self._frame.unused_data or self._file.read1(2**14)):
-                    return 0
-                self._frame = zstd.ZstdDecompressor()
+                    return b""
+                self._frame, self._after_line = zstd.ZstdDecompressor(), False
             elif self._frame.needs_input and not (packed := self._file.read1(2**14)):
                 self._close_frame()
-                return 0
-            data = self._frame.decompress(packed, len(buffer))
-        buffer[: len(data)] = data
+                return b""
+            data = self._frame.decompress(packed, size)
         self._after_line = data.endswith(b"\n")
-        return len(data)
+        return data
 
     def _close_frame(self) -> None:
         """A writer that flushes each line and is killed leaves its frame open, with nothing missing."""
@@ -66,38 +100,3 @@ class _ZstdFrames(io.RawIOBase):
             if nothing_more and self._frame.eof and not self._frame.unused_data:
                 return
         raise EOFError("the compressed data is cut short")
-
-
-def decompressed(file: io.BufferedReader) -> BinaryIO:
-    """Reading raises one of `DAMAGED` at a damaged or cut end, after all that came before it."""
-    magic = file.peek(4)[:4]
-    if magic.startswith(_GZIP_MAGIC):
-        return io.BufferedReader(_Salvaging(gzip.GzipFile(fileobj=file)), 2**18)
-    if magic == _ZSTD_MAGIC:
-        return io.BufferedReader(_ZstdFrames(file), 2**18)
-    return file
-
-
-def decompress_body(data: bytes, limit: int, content_encoding: str = "") -> bytes:
-    """A body as it travelled. One that is damaged or longer than `limit` counts as not recorded."""
-    try:
-        if content_encoding in ("br", "deflate"):  # these have no first bytes to know them by
-            return _decode_content(data, limit, content_encoding)
-        compressed = data.startswith((_GZIP_MAGIC, _ZSTD_MAGIC))
-        body = decompressed(io.BufferedReader(io.BytesIO(data))).read(limit + 1) if compressed else data
-    except DAMAGED:
-        return b""
-    return body if len(body) <= limit else b""
-
-
-def _decode_content(data: bytes, limit: int, content_encoding: str) -> bytes:
-    import urllib3
-
-    response = urllib3.HTTPResponse(
-        io.BytesIO(data), {"content-encoding": content_encoding}, preload_content=False
-    )
-    try:
-        body = response.read(limit + 1)
-    except urllib3.exceptions.HTTPError:
-        return b""
-    return body if len(body) <= limit else b""

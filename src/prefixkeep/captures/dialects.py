@@ -1,16 +1,18 @@
 """Where each recorder keeps the parts of an HTTP call. To read a new format, add a row."""
 
+import re
 from base64 import b64decode
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
-from prefixkeep.captures.compression import decompress_body
+from prefixkeep.captures.compression import compression_of, decompress_body
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.wire.calls import Call
 from prefixkeep.wire.framing import read_response
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
+from prefixkeep.wire.routes import batch_of_results
 from prefixkeep.wire.stream import assemble
 
 CAPTURE_VERSION = 1
@@ -27,6 +29,12 @@ class Dialect(NamedTuple):
     url: str = "request.uri request.url request.path"
     time: str = ""
     account: str = ""
+
+
+class Entry(NamedTuple):
+    call: Call
+    response_lost: bool  # a body is stored, and we cannot make it out
+    stream_open: bool  # the stored stream stops before its last event
 
 
 _CAPTURE = Dialect(
@@ -84,6 +92,11 @@ DIALECTS = (
     Dialect("bare request bodies", "messages params.messages body.messages", "params body .", url=""),
 )
 _ENTRY_LISTS = "interactions http_interactions log.entries records"
+_METHOD = "request.method when.method"
+_REQUEST_HEADERS, _RESPONSE_HEADERS = "request.headers when.header", "response.headers then.header"
+_OTHER_METHODS = ("GET", "HEAD", "OPTIONS", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE")
+_CODING = re.compile("gzip|deflate|br|zstd")
+_LAST_EVENT = re.compile(rb'"type": ?"(?:message_stop|error)".*}')
 _BLOB, _BLOB_RECORD = "__claude_tap_blob_ref__", "__claude_tap_compact_record__"
 
 FORMATS = ", ".join(dialect.name for dialect in DIALECTS)
@@ -107,7 +120,7 @@ def entries(document: Any) -> list[Any]:
     ]
 
 
-def read_entry(entry: Any, document: Any) -> Call | None:
+def read_entry(entry: Any, document: Any) -> Entry | None:
     """None if no dialect fits. Raises `Malformed` if one does and the entry cannot be used."""
     if _first(entry, _BLOB_RECORD) is not None:
         entry = _with_blobs(entry.get("record"), _first(document, "blobs"))
@@ -118,21 +131,36 @@ def read_entry(entry: Any, document: Any) -> Call | None:
         if "request" not in entry:
             return None
         check_version(entry.get("version", CAPTURE_VERSION))
-    responses = (_response(_first(entry, path)) for path in dialect.response.split())
-    status, time = str(_first(entry, dialect.status)), _first(entry, dialect.time)
-    return Call(
-        _request(_first(entry, dialect.request)),
-        next((response for response in responses if response), None),
-        int(status) if len(status) == 3 and status.isdecimal() else None,
-        str(_first(entry, dialect.url) or ""),
+    code, time = str(_first(entry, dialect.status)), _first(entry, dialect.time)
+    status = int(code) if len(code) == 3 and code.isdecimal() else None
+    url = str(_first(entry, dialect.url) or "")
+    if str(_first(entry, _METHOD)).upper() in _OTHER_METHODS and not batch_of_results(url):
+        return Entry(Call(b"", status=status), response_lost=False, stream_open=False)
+
+    request = _unwrapped(_first(entry, dialect.request), _first(entry, _REQUEST_HEADERS))
+    headers = _first(entry, _RESPONSE_HEADERS)
+    bodies = [body for path in dialect.response.split() if (body := _unwrapped(_first(entry, path), headers))]
+    response = next(filter(None, (_response(body, status) for body in bodies)), None)
+    call = Call(
+        request if isinstance(request, bytes) else msgspec.json.encode(request) if request else b"",
+        response,
+        status,
+        url,
         time if isinstance(time, str) else None,
         str(_first(entry, dialect.account) or ""),
+    )
+    raw = next((body for body in bodies if isinstance(body, bytes) and not body.isspace()), b"")
+    return Entry(
+        call,
+        response_lost=bool(raw) and response is None,
+        stream_open=raw.startswith((b"event:", b"data:")) and _opens_a_message_only(raw),
     )
 
 
 def check_version(version: Any) -> None:
     if version != CAPTURE_VERSION:
-        raise Malformed("", f"capture format version {version} needs a newer prefixkeep")
+        number = f" {version}" if isinstance(version, int) else ""
+        raise Malformed("", f"capture format version{number} needs a newer prefixkeep")
 
 
 def _first(value: Any, paths: str) -> Any:
@@ -145,33 +173,49 @@ def _first(value: Any, paths: str) -> Any:
     return None
 
 
-def _unwrapped(body: Any) -> Any:
+def _unwrapped(body: Any, headers: Any) -> Any:
     """Takes a body out of the envelope and the encodings that recorders put around it."""
     if isinstance(body, dict) and not body.keys() & {"messages", "type", "requests"}:
         encoded = body.get("base64_string") or (
             body.get("text") if body.get("encoding") == "base64" else None
         )
+        body = next((body[key] for key in ("string", "text", "base64_string") if key in body), body)
         if isinstance(encoded, str):
-            with suppress(ValueError):
-                return _unwrapped(b64decode(encoded))
-        body = next((body[key] for key in ("string", "text") if key in body), body)
+            with suppress(ValueError):  # Polly stores a list of chunks
+                body = b"".join(map(b64decode, encoded.split(",")))
     if isinstance(body, str):
-        body = body.encode()
-    return decompress_body(body, 2 * MAX_REQUEST_BYTES) if isinstance(body, bytes) else body
+        return body.encode()
+    if not isinstance(body, bytes):
+        return body
+    # Some recorders redact the header, and some keep it beside a body that they have decoded.
+    coding = _content_encoding(headers) or compression_of(body)
+    return decompress_body(body, 2 * MAX_REQUEST_BYTES, coding) or body
 
 
-def _request(body: Any) -> bytes:
-    body = _unwrapped(body)
-    return body if isinstance(body, bytes) else msgspec.json.encode(body) if body else b""
+def _content_encoding(headers: Any) -> str:
+    """Headers are a mapping to a value or a list of values, or a list of names and values."""
+    if isinstance(headers, list):
+        headers = {str(_first(header, "name")): _first(header, "value") for header in headers}
+    for name, value in headers.items() if isinstance(headers, dict) else ():
+        if name.lower() == "content-encoding":
+            return ", ".join(_CODING.findall(str(value).lower()))
+    return ""
 
 
-def _response(body: Any) -> Any:
-    body = _unwrapped(body)
+def _response(body: Any, status: int | None) -> Any:
     if isinstance(body, bytes):
-        return read_response(body)
+        response = read_response(body)
+        if response is None and (status or 0) >= 400:
+            with suppress(UnicodeDecodeError):  # a gateway's error may be any text
+                return body.decode()
+        return response
     if isinstance(body, list) and not any(_first(item, "custom_id") for item in body):
-        return assemble(_first(event, "data .") for event in body)
+        return assemble(_first(event, "data .") for event in body) or (body if (status or 0) >= 400 else None)
     return body
+
+
+def _opens_a_message_only(stream: bytes) -> bool:
+    return b"message_start" in stream[:200] and not _LAST_EVENT.search(stream[-2000:])
 
 
 def _with_blobs(value: Any, blobs: Any) -> Any:
@@ -184,5 +228,5 @@ def _with_blobs(value: Any, blobs: Any) -> Any:
     key = str(_first(value, f"{_BLOB}.hash"))
     blob: JSON | None = blobs.get(key) if isinstance(blobs, dict) else None
     if not isinstance(blob, dict):
-        raise Malformed("", f"the blob {key} is missing from the file")
+        raise Malformed("", "a blob that it refers to is missing from the file")
     return blob.get("payload")

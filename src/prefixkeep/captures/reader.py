@@ -1,34 +1,35 @@
-"""Reads one file of recorded traffic, whatever its format. JSON Lines is streamed."""
+"""Reads one file of recorded traffic, whatever its format. JSON Lines and YAML are streamed."""
 
 import codecs
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import msgspec
 from msgspec import Struct
 
-from prefixkeep.captures import dialects
-from prefixkeep.captures.compression import DAMAGED, decompressed
-from prefixkeep.rules.canonical import MAX_NESTING, Malformed
-from prefixkeep.wire.calls import Call, Interpreter, Unread
+from prefixkeep.captures import dialects, documents
+from prefixkeep.captures.compression import decompressed
+from prefixkeep.captures.documents import BROKEN_JSON, Fault, Record
+from prefixkeep.rules.canonical import Malformed
+from prefixkeep.wire.calls import Call, Interpreter, Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.request import Body, Parser
+from prefixkeep.wire.routes import batch_of_results, find_route
 from prefixkeep.wire.skipping import Skipper
 
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DOCUMENT_BYTES = 256 * 2**20
-MAX_YAML_BYTES = 64 * 2**20
 MAX_PROBLEMS = 1000
 MAX_BLANK_LINES = 100_000
 
 _CAPTURE_KEY = re.compile(
     rb'(?m)"(?:messages|(?:http_)?interactions|postData)\\?"|^(?:(?:http_)?interactions|requests|when):'
 )
-_NEXT_PRETTY_OBJECT = re.compile(rb"(?<=\n[}\]])\s*(?=[{\[])")
 _OPENS_ARRAY = re.compile(rb"\s*\[\s*(?:\{|$)")
-_BROKEN_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_LFS_POINTER = b"version https://git-lfs"
 
 
 class Problem(Struct):
@@ -43,7 +44,11 @@ class Problem(Struct):
 
 
 class NotACapture(Exception):
-    pass
+    """`obstacle` is what kept us from seeing whether it is one."""
+
+    def __init__(self, obstacle: str = "") -> None:
+        super().__init__(obstacle)
+        self.obstacle = obstacle
 
 
 class _TooMuch(Exception):
@@ -70,11 +75,19 @@ def read_capture(file: io.BufferedReader, source: str, parser: Parser) -> Iterat
     """Raises `NotACapture`, before it yields anything, for a file that is something else."""
     reader = _Reader(source, parser)
     try:
-        yield from reader.read(decompressed(file))
-    except DAMAGED as error:
-        yield Problem(source, f"cannot be read to its end: {error}", reader.line or None)
+        yield from reader.read(decompressed(file, reader.damage.append))
+    except NotACapture:
+        if not reader.damage:
+            raise
+    except OSError as error:
+        yield Problem(source, f"cannot be read to its end: {error.strerror}", reader.line or None)
     except _TooMuch as error:
         yield Problem(source, str(error), reader.line or None)
+    for damage in reader.damage:
+        state = "cut short" if isinstance(damage, EOFError) else "damaged"
+        yield Problem(
+            source, f"cannot be read to its end: the compressed data is {state}", reader.line or None
+        )
     yield from reader.interpreter.finish()
 
 
@@ -82,14 +95,17 @@ class _Reader:
     def __init__(self, source: str, parser: Parser) -> None:
         self.interpreter = Interpreter(parser, source)
         self.line = 0
+        self.damage: list[Exception] = []  # what ended the decompression early
         self._source, self._skipper = source, parser.skipper
         self._recognised = False
+        self._obstacle = ""
 
     def read(self, stream: BinaryIO) -> Iterator[Item]:
         lines = self._lines(stream)
         head = [line for _, line in zip(range(2), lines, strict=False)]
         if not head:
             return
+        self._obstacle = _obstacle(head[0][1][:4096])
         # The first line may be the torn one.
         if not _OPENS_ARRAY.match(head[0][1]) and any(_is_object(line) for _, line in head):
             items = self._read_lines(head, lines)
@@ -106,7 +122,7 @@ class _Reader:
             if problems >= MAX_PROBLEMS:
                 break
         if not self._recognised:
-            raise NotACapture
+            raise NotACapture(self._obstacle)
         yield from held
         if problems >= MAX_PROBLEMS:
             raise _TooMuch(f"stopped after {MAX_PROBLEMS} unreadable records")
@@ -133,11 +149,13 @@ class _Reader:
                     continue
                 try:
                     document = msgspec.json.decode(line)
-                except _BROKEN_JSON as error:
+                except BROKEN_JSON as error:
                     self._recognised |= bool(_CAPTURE_KEY.search(line))
-                    yield Problem(self._source, _json_fault(error), number)
+                    if line.endswith(b"\n") or not self.damage:  # else the damage explains it
+                        yield Problem(self._source, documents.json_fault(error), number)
                 else:
-                    yield from self._read_entries(document, number)
+                    for record in documents.records_of(document, number):
+                        yield from self._read_record(record)
 
     def _read_document(self, head: list[tuple[int, bytes]], stream: BinaryIO) -> Iterator[Item]:
         self.line = 0
@@ -145,66 +163,60 @@ class _Reader:
         if len(head) > 1:
             data += b"\n" * (head[1][0] - head[0][0] - 1) * head[0][1].endswith(b"\n") + head[1][1]
         is_json = head[0][1].lstrip().startswith((b"{", b"["))
-        limit = MAX_DOCUMENT_BYTES if is_json else MAX_YAML_BYTES
         data += stream.read(max(2**20 - len(data), 0))
         plausible = bool(_CAPTURE_KEY.search(data, 0, 2**20))
-        if not plausible and not is_json:
+        if is_json:
+            records = documents.json_records(_whole(data, stream))
+        elif plausible:
+            beginning = io.BytesIO(data)
+            records = documents.yaml_records(lambda size: beginning.read(size) or stream.read(size))
+        else:
             return
-        parts, size = [data], len(data)
-        while size <= limit and (part := stream.read(2**24)):
-            parts.append(part)
-            size += len(part)
-        if size > limit:
-            raise _TooMuch(
-                f"more than {limit >> 20} MB in one document; save it as JSON Lines, which has no limit"
-            )
-        data = b"".join(parts)
-        del parts
-        for document in self._json_documents(data) if is_json else self._yaml_documents(data):
-            if isinstance(document, Problem):
+        empty = True
+        for record in records:
+            empty = False
+            if isinstance(record, Fault):
                 self._recognised |= plausible
-                yield document
-            elif document is not None:
-                yield from self._read_entries(document, None)
-
-    def _json_documents(self, data: bytes) -> Iterator[Any]:
-        line = 1
-        cuts = [match.end() for match in _NEXT_PRETTY_OBJECT.finditer(data)]  # as `jq .` prints JSON Lines
-        for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
-            text = data[start:end]
-            try:
-                yield msgspec.json.decode(text)
-            except _BROKEN_JSON as error:
-                offset = re.search(r"\(byte (\d+)\)", str(error))
-                before = text[: int(offset[1])] if offset else text.rstrip()
-                yield Problem(self._source, _json_fault(error), line + before.count(b"\n"))
-            line += text.count(b"\n")
-
-    def _yaml_documents(self, data: bytes) -> list[Any]:
-        from prefixkeep.captures.safe_yaml import YamlError, load_documents
-
-        try:
-            return load_documents(data)
-        except YamlError as error:
-            return [Problem(self._source, str(error))]
-
-    def _read_entries(self, document: Any, line: int | None) -> Iterator[Item]:
-        entries = dialects.entries(document)
-        if not entries and isinstance(document, dict) and "interactions" in document:
-            self._recognised = True
-        for number, entry in enumerate(entries, 1):
-            place = f"entry {number}: " if entry is not document else ""
-            try:
-                call = dialects.read_entry(entry, document)
-            except (Malformed, RecursionError, TypeError) as error:
-                self._recognised = True
-                yield Problem(self._source, f"{place}{error}", line)
-                continue
-            if call is None:
-                yield Problem(self._source, f"{place}not a recorded request", line)
+                self._obstacle = self._obstacle or (record.message if record.truncated else "")
+                yield Problem(self._source, record.message, record.line)
             else:
-                self._recognised = True
-                yield from self._feed(call, line, place)
+                yield from self._read_record(record)
+        self._recognised |= plausible and empty
+
+    def _read_record(self, record: Record) -> Iterator[Item]:
+        place = f"entry {record.number}: " if record.number else ""
+        try:
+            entry = dialects.read_entry(record.value, record.document)
+        except (Malformed, RecursionError, TypeError) as error:
+            self._recognised = True
+            yield Problem(self._source, f"{place}{error}", record.line)
+            return
+        self._recognised |= entry is not None
+        if documents.is_cut(record, entry):
+            self._recognised |= documents.opens_an_exchange(record)
+            if entry and documents.has_whole_request(record) and not record.foreign_tag:
+                yield from self._feed(Call(entry.call.request, url=entry.call.url), record.line, place)
+            yield Problem(self._source, f"{place}{documents.CUT}", record.line)
+        elif record.foreign_tag:
+            yield from self._skip_tagged(record, entry.call if entry else None, place)
+        elif entry is None:
+            yield Problem(self._source, f"{place}not a recorded request", record.line)
+        else:
+            items = list(self._feed(entry.call, record.line, place))
+            yield from items
+            for_claude = "/messages/batches" in entry.call.url or any(isinstance(i, Exchange) for i in items)
+            if entry.response_lost and for_claude:
+                yield Problem(self._source, f"{place}the response cannot be decoded", record.line)
+
+    def _skip_tagged(self, record: Record, call: Call | None, place: str) -> Iterator[Item]:
+        """Recorders tag what they cannot store as plain data, which is mostly a file upload."""
+        if call and _calls_claude(call):
+            call.request = b""
+            yield self.interpreter.unread(Unchecked.NO_BODY, call)
+        elif call is None or batch_of_results(call.url):
+            self._recognised |= bool(record.number)
+            message = "holds a YAML tag that is not plain data, and is not read"
+            yield Problem(self._source, f"{place}{message}", record.foreign_tag)
 
     def _feed(self, call: Call, line: int | None, place: str = "") -> Iterator[Item]:
         try:
@@ -213,10 +225,37 @@ class _Reader:
             yield Problem(self._source, f"{place}{error}", line)
 
 
+def _whole(beginning: bytes, stream: BinaryIO) -> bytes:
+    parts, size = [beginning], len(beginning)
+    while size <= MAX_DOCUMENT_BYTES and (part := stream.read(2**24)):
+        parts.append(part)
+        size += len(part)
+    if size > MAX_DOCUMENT_BYTES:
+        raise _TooMuch(f"more than {MAX_DOCUMENT_BYTES >> 20} MB in one document; JSON Lines has no limit")
+    return b"".join(parts)
+
+
+def _obstacle(beginning: bytes) -> str:
+    if beginning.startswith(_LFS_POINTER):
+        return "a Git LFS pointer in place of the file; run `git lfs pull`"
+    with suppress(UnicodeDecodeError):
+        if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(beginning):
+            return ""
+    return "neither UTF-8 text, gzip nor zstd; unpack it, or save it as UTF-8"
+
+
+def _calls_claude(call: Call) -> bool:
+    if route := find_route(call.url):
+        return route.model is None or "claude" in route.model or "arn:" in route.model
+    if isinstance(call.response, dict) and call.response.get("type") == "message":
+        return True
+    return isinstance(call.request, bytes) and b'"messages"' in call.request and b"claude" in call.request
+
+
 def _quick_call(data: bytes, skipper: Skipper) -> Call | None:
     try:
         line = skipper.decode(data, _decode_line, lambda line: (line.request or line).messages)
-    except _BROKEN_JSON:
+    except BROKEN_JSON:
         return None
     body = line.request or line
     if body.messages is None or line.version != dialects.CAPTURE_VERSION:
@@ -227,13 +266,5 @@ def _quick_call(data: bytes, skipper: Skipper) -> Call | None:
 def _is_object(line: bytes) -> bool:
     try:
         return line.lstrip().startswith(b"{") and bool(msgspec.json.decode(line, type=dict[str, msgspec.Raw]))
-    except _BROKEN_JSON:
+    except BROKEN_JSON:
         return False
-
-
-def _json_fault(error: Exception) -> str:
-    if isinstance(error, RecursionError):
-        return f"nested more than {MAX_NESTING} levels deep"
-    if isinstance(error, UnicodeDecodeError):
-        return "not UTF-8; save the file as UTF-8"
-    return f"not valid JSON: {error}"

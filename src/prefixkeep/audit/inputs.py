@@ -1,0 +1,81 @@
+"""Finds the files to audit, and accounts for all else that a folder holds."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+from typing import NamedTuple
+
+STDIN = "-"
+_NOT_SEARCHED = ("node_modules", "__pycache__")
+_CAPTURE_ENDINGS = {"jsonl", "ndjson", "json", "har", "yaml", "yml"}
+
+
+class Input(NamedTuple):
+    name: str
+    path: str
+    named: bool  # by the user, so that it has to be a capture
+    obstacle: str = ""  # why it cannot be read
+    passed_over: str = ""  # why it need not be
+
+    @property
+    def looks_like_capture(self) -> bool:
+        """By any of its endings, as `a.jsonl.xz` does. Editors and file managers leave hidden copies."""
+        stem, *endings = os.path.basename(self.name).lower().split(".")
+        return self.named or bool(stem and _CAPTURE_ENDINGS.intersection(endings))
+
+
+def find_inputs(paths: Iterable[str]) -> list[Input]:
+    inputs: dict[str, Input] = {}
+    searched: set[str] = set()
+    for path in paths:
+        if path == STDIN or not os.path.isdir(path):
+            inputs[os.path.realpath(path)] = Input(path, path, named=True)
+            continue
+        for found in _search(path, searched):
+            inputs.setdefault(found.path if found.obstacle else os.path.realpath(found.path), found)
+    return [item for key, item in inputs.items() if not (item.passed_over and key in searched)]
+
+
+def _search(top: str, searched: set[str]) -> Iterator[Input]:
+    """Follows links, and comes to each folder once."""
+    waiting = [top]
+    while waiting:
+        folder = waiting.pop()
+        if (real := os.path.realpath(folder)) in searched:
+            continue
+        searched.add(real)
+        try:
+            names = sorted(os.listdir(folder))
+        except OSError as error:
+            yield Input(folder, folder, named=True, obstacle=error.strerror or "cannot be searched")
+            continue
+        folders = []
+        for name in names:
+            path = os.path.join(folder, name)
+            if not os.path.isdir(path):
+                yield Input(path, path, named=False, obstacle=_why_no_file(path))
+            elif reason := _why_not_searched(path, real):
+                yield Input(path, path, named=False, passed_over=reason)
+            else:
+                folders.append(path)
+        waiting += reversed(folders)
+
+
+def _why_no_file(path: str) -> str:
+    try:
+        mode = os.stat(path).st_mode
+    except OSError as error:
+        return f"a broken link ({error.strerror})" if os.path.islink(path) else str(error.strerror)
+    return "" if stat.S_ISREG(mode) else "a pipe, socket or device; it is read only if you name it"
+
+
+def _why_not_searched(path: str, real_parent: str) -> str:
+    name = os.path.basename(path)
+    if name.startswith("."):
+        return "a hidden folder; it is searched only if you name it"
+    if name in _NOT_SEARCHED:
+        return "a folder of installed or generated files; it is searched only if you name it"
+    if PurePath(real_parent).is_relative_to(os.path.realpath(path)):
+        return "a link to a folder above it"
+    return ""
