@@ -14,7 +14,7 @@ prefixkeep: no request reached the emulator, so this test shows nothing about ed
 A client reads its base URL and key when it is created. One that was created at import time, or in a
 fixture that ran before `prefixkeep`, still talks to your usual endpoint. Create it inside the test, or in
 a fixture that depends on `prefixkeep`.
-If the test is meant to send nothing, mark it with @pytest.mark.prefixkeep(expect_requests=False)."""
+If it is meant to make no Messages call, mark it with @pytest.mark.prefixkeep(expect_requests=False)."""
 
 
 class _Watch(NamedTuple):
