@@ -79,6 +79,9 @@ class Outcome:
     unsure: bool
     altered_summary: str | None
     changed_urls: list  # paths
+    set_aside: dict  # a block neither valid nor unchecked, by signature: (its model, the parts that differ)
+    ids: dict  # by signature
+    chains: dict  # an unknown block, by signature: (the id before it, the length of the chain)
 
 
 class History:
@@ -91,6 +94,7 @@ class History:
     def __init__(self, *messages, system="Plan trips.", tools=None, **reading):
         self.messages, self.system, self.tools = deepcopy((list(messages), system, tools))
         self.known = {}  # by signature; a test deletes an entry to play a response that nobody saw
+        self.bound = None  # the newest reply, as it was bound
         self._reading = reading
 
     def add(self, *messages):
@@ -108,7 +112,7 @@ class History:
         """Binds this reply to the request as it stands, and appends it."""
         judgement, blocks = self._judge(reading), _blocks(blocks)
         setting, reader = judgement.setting, judgement.reader
-        bound = binding.bind_reply(
+        self.bound = bound = binding.bind_reply(
             setting,
             blocks,
             reader.model,
@@ -148,10 +152,19 @@ class History:
                 for verdict in judgement.failing
                 if judge.Part.MEDIA in verdict.parts
             ],
+            set_aside={
+                v.slot.signature: (v.binding and v.binding.model, [part.name.lower() for part in v.parts])
+                for v in judgement.exceptions
+            },
+            ids={verdict.slot.signature: judgement.id_of(verdict) for verdict in judgement.verdicts},
+            chains={v.slot.signature: (v.chain.last, v.chain.length) for v in judgement.verdicts if v.chain},
         )
 
     def blocks(self, **reading):
         return self.judge(**reading).blocks
+
+    def transcript(self):
+        return self._transcript(self.messages)
 
     def _transcript(self, messages):
         parsed = [content.read_message(message) for message in deepcopy(messages)]

@@ -92,6 +92,9 @@ OTHER_BLOCKS = {
         [{"type": "image", "source": PNG | {"data": "AQ=="}}],
     ),
     "an added tool": ([defined(tool())], [defined(tool(strict=True))]),
+    "a field after a marker": ([CACHED | text("One.")], [CACHED | text("Two.")]),
+    "a field beside a definition": ([text("One.", definition={})], [text("Two.", definition={})]),
+    "whitespace in another block's text": ([call(text="Hi.")], [call(text="Hi. ")]),
     "an unknown field": ([text("Hi.")], [text("Hi.", novel=1)]),
     "a null under an unknown field": ([text("Hi.", novel={})], [text("Hi.", novel={"a": None})]),
     "an unknown block": ([], [{"type": "novel", "text": ""}]),
@@ -121,11 +124,13 @@ SAME_MESSAGES = {
     "a string": (user("Hi."), {"role": "user", "content": "Hi."}),
     "a null clear_at": (system("Hi."), system("Hi.", clear_at=None)),
     "a null effort": (system("Hi."), system("Hi.", output_config={"effort": None})),
+    "clear_at on a user message": (user("Hi."), user("Hi.") | {"clear_at": "x"}),
     "no content": (system(clear_at="x"), {"role": "system", "clear_at": "x"}),
 }
 OTHER_MESSAGES = {
     "the role": (user("Hi."), system("Hi.")),
     "clear_at": (system("Hi."), system("Hi.", clear_at="next_user_message")),
+    "another clear_at": (system("Hi.", clear_at="x"), system("Hi.", clear_at="y")),
     "clear_at without content": (system(), system(clear_at="next_user_message")),
 }
 ASSUMED_HARMLESS = {
@@ -225,6 +230,16 @@ def test_a_deferred_toolset_is_bound_once_it_is_referred_to(kind):
     messages = [system({"type": "tool_addition", "tool": {"type": kind, "server_name": "maps"}})]
     tools = [TOOLSET | {"default_config": {"defer_loading": True}}]
     assert verdict({"messages": messages, "tools": tools}, {"messages": messages}) == "prefix: tools"
+
+
+def test_a_threshold_summary_refers_to_the_tools_in_its_changes():
+    summary = {"type": "compaction", "content": "So far.", "tool_changes": [tool_addition("weather")]}
+    request = {"messages": [assistant(summary), user("Go.")]}
+    assert verdict(request | {"tools": [tool(defer_loading=True)]}, request) == "prefix: tools"
+
+
+def test_a_message_of_whitespace_is_no_edit():
+    assert in_messages([], [user(" ")]) == "valid"
 
 
 def test_a_reference_to_an_ordinary_tool_binds_no_deferred_one():

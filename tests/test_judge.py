@@ -101,6 +101,14 @@ def test_thinking_put_back_fails_the_blocks_made_without_it(gone):
     assert history.blocks() == valid("a", "b") | {"c": "prefix: chain"}
 
 
+def test_thinking_put_back_fails_each_later_block_also_where_it_is_let_through():
+    history = History().turn("a")
+    whole = dict(history.messages[1])
+    history.take_out("a").add(user("Go.")).reply(thinking("b"), "One.", thinking("c"), "Two.")
+    history.messages[1] = whole
+    assert history.blocks(lets_through=True) == {"a": "valid", "b": "prefix: chain", "c": "prefix: chain"}
+
+
 def test_a_block_made_during_a_drop_is_valid_with_the_stale_ones_and_without():
     history = History().turn("a", "b")
     history.messages[2] = user("Other.")
@@ -164,6 +172,12 @@ def test_adjacent_blocks_are_kept_all_or_none_and_in_order(sent, broken):
 def test_content_between_adjacent_blocks_breaks_their_run():
     history = History(user("Go.")).reply(thinking("a"), thinking("b"), "Done.")
     history.messages[1] = assistant(thinking("a"), "Done.", thinking("b"))
+    assert history.judge().flaws == [("run", "a"), ("run", "b")]
+
+
+def test_a_user_message_between_adjacent_blocks_breaks_their_run():
+    history = History(user("Go.")).reply(thinking("a"), thinking("b"), "Done.")
+    history.messages[1:] = [assistant(thinking("a")), user(" "), assistant(thinking("b"), "Done.")]
     assert history.judge().flaws == [("run", "a"), ("run", "b")]
 
 
@@ -246,6 +260,13 @@ def test_a_block_has_one_reason_the_organization_then_the_model_then_the_prefix(
     assert (dropped.failing, dropped.checked, dropped.unsure) == ([], 0, False)
 
 
+def test_a_block_that_is_set_aside_keeps_its_model_and_the_edit_that_this_hides():
+    history = History().turn("a", basis="first_appearance").turn("b", model=NO_CHECK).turn("c", model=NEWER)
+    assert history.judge().set_aside == {"a": ("claude-fable-5-1", []), "c": (NEWER, [])}
+    history.system = "Other."
+    assert history.judge().set_aside["c"] == (NEWER, ["system"])
+
+
 def test_only_the_blocks_of_an_account_bound_model_are_dropped_for_another_account():
     history = History().turn("a").turn("b", model=NEWER).turn("c", model=NEWER, account="theirs")
     assert history.blocks(model=NEWER) == {"a": "valid", "b": "valid", "c": "organization"}
@@ -277,13 +298,12 @@ def test_a_block_is_valid_behind_the_unknown_block_that_it_was_made_behind():
 
 
 def test_a_block_behind_an_unknown_one_that_may_not_be_in_the_chain_is_unverifiable():
-    history = History().turn("a").turn("b", model=NO_CHECK).turn("c", "d")
+    history = History().turn("a").turn("b", model=NO_CHECK).turn("c")
     del history.known["b"]
     assert history.blocks() == {
         "a": "valid",
         "b": "unverifiable: signature",
         "c": "unverifiable: chain",
-        "d": "valid",
     }
 
 
@@ -302,6 +322,21 @@ def test_an_unknown_block_hides_no_gap_between_known_ones(one_reply):
     else:
         history.turn("b", "c", "d")
     assert history.take_out("c").blocks()["d"] == "prefix: chain"
+
+
+def test_an_unknown_block_has_the_id_and_the_chain_that_its_binding_would_give():
+    history = History().turn("a", "b", "c")
+    ids = history.judge().ids
+    history.known.clear()
+    outcome = history.judge()
+    assert outcome.ids == ids
+    assert outcome.chains == {"a": (b"", 0), "b": (ids["a"], 1), "c": (ids["b"], 2)}
+
+
+def test_a_known_block_keeps_its_id_after_an_edit():
+    history = History().turn("a")
+    ids, history.system = history.judge().ids, "Other."
+    assert history.judge().ids == ids
 
 
 def test_an_unknown_block_hides_no_edit():
@@ -490,6 +525,18 @@ def test_a_threshold_block_restarts_the_chain():
     history.known |= History().add(assistant(THRESHOLD)).reply(thinking("x")).known
     history.messages[3]["content"].insert(1, thinking("x"))
     assert history.blocks() == {"x": "valid", "c": "prefix: chain"}
+
+
+def test_thinking_from_before_a_threshold_block_is_no_predecessor_after_it():
+    history = History().turn("a").add(user("Go.")).reply(THRESHOLD, thinking("c"), "Done.")
+    history.messages[3]["content"].insert(1, thinking("a"))
+    assert history.blocks(lets_through=True) == {"a": "prefix: messages", "c": "prefix: chain"}
+
+
+def test_thinking_before_a_threshold_block_is_bound_too():
+    history = History().turn("a").add(user("Go.")).reply(thinking("b"), "Well.", THRESHOLD, "Done.")
+    del history.messages[3]["content"][2:]
+    assert history.blocks() == valid("a", "b")
 
 
 def test_a_threshold_block_restarts_the_references_to_deferred_tools():
