@@ -64,7 +64,7 @@ class BaseConversation:
 
     @classmethod
     def resume(cls, client: Any, *, store: str, id: str, **params: Any) -> Self:
-        """`params` are laid over the stored ones. Headers and MCP tokens are not stored: pass them again."""
+        """`params` are laid over the stored ones. Headers and credentials are not stored: pass them again."""
         opened = _open(store)
         state = opened.load(id)
         given, options = parameters.split(params)

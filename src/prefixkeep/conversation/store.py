@@ -12,6 +12,7 @@ from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
 from prefixkeep.conversation.errors import ConflictError, ConversationError
 from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State
+from prefixkeep.wire.credentials import without_credentials
 
 SCHEMA_VERSION = 1
 _SCHEMA_LOCK = 0x70726566
@@ -186,10 +187,4 @@ def _json(value: object) -> str:
 
 
 def _head(state: State) -> str:
-    """Without the MCP servers' tokens."""
-    params = dict(state.head.params)
-    if servers := params.get("mcp_servers"):
-        params["mcp_servers"] = [
-            {k: v for k, v in server.items() if k != "authorization_token"} for server in servers
-        ]
-    return _json(msgspec.structs.replace(state.head, params=params))
+    return _json(msgspec.structs.replace(state.head, params=without_credentials(state.head.params)))

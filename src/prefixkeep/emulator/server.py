@@ -61,7 +61,12 @@ class Emulator:
         self._service = Service(
             Engine(options, self.script), Auditor(settings, on_finding=on_finding), self._writer
         )
-        self._host = Host(create_app(self._service), host, port)
+        try:
+            self._host = Host(create_app(self._service), host, port)
+        except BaseException:
+            if self._writer:
+                self._writer.close()
+            raise
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self.url = self._host.url
 

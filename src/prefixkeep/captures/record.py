@@ -1,0 +1,121 @@
+"""What a capture may hold of a call: its content whole, and of the envelope only what an audit needs."""
+
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from prefixkeep.captures.dialects import CAPTURE_VERSION
+from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.rules.models import Platform
+from prefixkeep.wire.betas import split_betas
+from prefixkeep.wire.calls import Call, speaks_other_api, unwrap_bedrock_count
+from prefixkeep.wire.credentials import is_content, without_credentials
+from prefixkeep.wire.exchange import Kind
+from prefixkeep.wire.request import decode_json
+from prefixkeep.wire.routes import Route, batch_of_results, find_route
+from prefixkeep.wire.safe_errors import safe_error
+
+_KEY_HEADER = re.compile("authorization|key|token")
+_ANSWER_FIELDS = ("content", "input_tokens", "inputTokens", "output", "choices")
+_BATCH_FIELDS = ("type", "id", "processing_status")  # `results_url` can hold the upstream's path
+_ENDINGS = {Kind.MESSAGE: "", Kind.COUNT: "/count_tokens", Kind.BATCH: "/batches"}
+_BASES = {Platform.BEDROCK: "/bedrock-mantle/anthropic", Platform.FOUNDRY: "/foundry/anthropic"}
+_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+]*://)(?:[^/?#]*@)?([^/?#]*)")
+
+
+def record_of(call: Call, headers: Sequence[tuple[str, str]]) -> JSON:
+    betas = ",".join(sorted(split_betas(value for name, value in headers if name == "anthropic-beta")))
+    keys = {value.rpartition(" ")[2] for name, value in headers if _KEY_HEADER.search(name)}
+    request = _stored_request(call)
+    record = {
+        "version": CAPTURE_VERSION,
+        "request": request,
+        "response": _stored_response(call.response, call.status, keys),
+        "status": call.status,
+        "headers": {"anthropic-beta": betas} if betas else None,
+        "path": _stored_path(call.url, has_body=bool(request)),
+        "time": call.time,
+        "account": call.account or None,
+    }
+    return {name: value for name, value in record.items() if value is not None}
+
+
+def _stored_request(call: Call) -> JSON:
+    """Empty for a body that is no JSON object, since we cannot tell what that holds."""
+    if not isinstance(call.request, bytes):
+        return {}
+    route = find_route(call.url)
+    if route and route.bedrock_runtime and route.kind is Kind.COUNT:
+        with suppress(Malformed):
+            inner = encode(_stored_body(unwrap_bedrock_count(call.request)))
+            return {"input": {"invokeModel": {"body": b64encode(inner).decode()}}}
+    return _stored_body(call.request)
+
+
+def _stored_body(data: bytes) -> JSON:
+    with suppress(Malformed):
+        if isinstance(body := decode_json(data), dict):
+            stored: JSON = _with_bare_urls(without_credentials(body))
+            return stored
+    return {}
+
+
+def _with_bare_urls(value: Any) -> Any:
+    """Hosted MCP servers and gateways put their secret in a URL's user part, path or query."""
+    if isinstance(value, list):
+        return [_with_bare_urls(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    stored = {}
+    for name, item in value.items():
+        if isinstance(item, str) and name.lower().endswith(("url", "base", "endpoint")):
+            stored[name] = "".join(url.groups()) if (url := _URL.match(item)) else ""
+        else:
+            stored[name] = item if is_content(name) else _with_bare_urls(item)
+    return stored
+
+
+def _stored_response(response: Any, status: int | None, keys: set[str]) -> Any:
+    """Whatever is not known to be an answer counts as an error: some gateways send those with status 200."""
+    if (status or 0) >= 400:
+        return safe_error(response, keys)
+    if isinstance(response, list):
+        return [_stored_response(item, status, keys) for item in response]
+    if not isinstance(response, dict) or response.get("type") == "error":
+        return safe_error(response, keys)
+    if response.get("type") == "message_batch":
+        return {name: response[name] for name in _BATCH_FIELDS if name in response}
+    if "custom_id" in response and isinstance(result := response.get("result"), dict):
+        outcome = {name: _stored_response(value, None, keys) for name, value in result.items()}
+        return {"custom_id": response["custom_id"], "result": outcome}
+    if response.get("type") == "message" or any(name in response for name in _ANSWER_FIELDS):
+        return response | ({"error": safe_error(response["error"], keys)} if "error" in response else {})
+    return safe_error(response, keys)
+
+
+def _stored_path(url: str, has_body: bool) -> str:
+    """The plainest path with the same meaning. The rest is the upstream's own, and may hold its token."""
+    if batch := batch_of_results(url):
+        return f"/v1/messages/batches/{batch}/results"
+    route = find_route(url)
+    if route is None:
+        return "/v1/chat/completions" if speaks_other_api(url) else ""
+    if route.bedrock_runtime:
+        return f"/model/{quote(route.model or '', ':', errors='replace')}/{_bedrock_action(route)}"
+    if route.platform is Platform.VERTEX:
+        model = quote(route.model or "count-tokens", "@", errors="replace")
+        return f"/publishers/anthropic/models/{model}:{'streamRawPredict' if route.stream else 'rawPredict'}"
+    # Without a body, only the path tells an audit that the call was for Claude.
+    base = "/anthropic" if "/anthropic/" in url or not has_body else ""
+    return f"{_BASES.get(route.platform, base)}/v1/messages{_ENDINGS[route.kind]}"
+
+
+def _bedrock_action(route: Route) -> str:
+    if route.kind is Kind.COUNT:
+        return "count-tokens"
+    if route.converse:
+        return "converse-stream" if route.stream else "converse"
+    return "invoke-with-response-stream" if route.stream else "invoke"
