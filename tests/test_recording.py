@@ -327,7 +327,7 @@ def test_the_store_holds_no_key_and_takes_it_again(cleanup, tmp_path):
     def answer(request, body):
         bodies.append(json.loads(body))
         reply = {"type": "message", "role": "assistant", "content": [{"type": "text", "text": "Hi."}]}
-        request.answer(200, json.dumps(reply).encode(), {"content-type": "application/json"})
+        request.answer(200, json.dumps(reply).encode(), [("content-type", "application/json")])
 
     client, store = sdk(serve(cleanup, answer)), f"sqlite:///{tmp_path}/a.db"
     extra = {"api_key": SECRET, "team": "a"}

@@ -33,8 +33,8 @@ class LineFile:
         self._compressor: zstd.ZstdCompressor | None = None
         self._ending = _Ending.WHOLE
         self._created = not path.exists()
-        # Plain lines from several processes interleave without harm.
-        self._file = open_locked(path, shared=append and not self._compressed)
+        self._interleaves = append and not self._compressed  # with other processes' lines, without harm
+        self._file = open_locked(path, shared=self._interleaves)
         self._regular = is_regular(self._file)
         try:
             if self._regular:
@@ -83,10 +83,7 @@ class LineFile:
 
     def _begin(self) -> None:
         if not self.is_at(self.path):  # moved or removed since the start
-            moved, self._file = (
-                self._file,
-                open_locked(self.path, shared=self.append and not self._compressed),
-            )
+            moved, self._file = self._file, open_locked(self.path, shared=self._interleaves)
             moved.close()
             self._ending = self._find_ending() if self.append and self._size() else _Ending.WHOLE
         self.path.chmod(0o600)

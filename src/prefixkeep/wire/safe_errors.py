@@ -30,23 +30,23 @@ _WORDS = frozenset(
         exception exhausted exist expected expired extra failed fallback fallbacks fault field fields file
         final fingerprint first flight float follow followed for forbidden form format found foundry from
         gateway got greater has have header high holds id identifier ids if image immediately in incomplete
-        initial inline input inputs instructions int integer internal invalid invoke is it item items its json
-        key large last later latest least length less level levels limit list listing lists litellm loading
-        loc long low made making malformed management many match max maximum may mb mcp media medium message
-        messages metadata method minimum mismatch misplaced missing model modified more most msg must name
-        named names needs nested never next no non none not nothing now null number object of omitted on once
-        one only optional or original output overloaded param parameter params path pattern per permission
-        permitted please position precede preceded precedes prefill prefix prefixkeep previous prompt properties
-        provided provider quota rate raw reason received redacted reference remain removal remove reply
-        request requests require required requires resource response result results resumption retry
-        rewritten role s same schema scoped script scripted send sent sequences server servers service set
-        setting should signature signed since size source starting status stay still stop stored str strategy
-        stream streaming string such summarize summarized summary support supported supports system tag
-        temperature text than that the there these they thinking this thread throttling throughout timeout
-        titles to token tokens too tool tools toolset top trailing trigger truncated try ttl turn type unable
-        unauthenticated unauthorized unavailable under unexpected unique unknown unresolved unsupported up
-        updates upstream url use used user valid validation value values version vertex was were when which
-        whitespace window with within without x xhigh you your
+        initial inline input inputs instructions int integer internal invalid invoke is it item items its
+        json key large last later latest least length less level levels limit list listing lists litellm
+        loading loc long low made making malformed management many match max maximum may mb mcp media medium
+        message messages metadata method minimum mismatch misplaced missing model modified more most msg
+        must name named names needs nested never next no non none not nothing now null number object of
+        omitted on once one only optional or original output overloaded param parameter params path pattern
+        per permission permitted please position precede preceded precedes prefill prefix prefixkeep
+        previous prompt properties provided provider quota rate raw reason received redacted reference
+        remain removal remove reply request requests require required requires resource response result
+        results resumption retry rewritten role s same schema scoped script scripted send sent sequences
+        server servers service set setting should signature signed since size source starting status stay
+        still stop stored str strategy stream streaming string such summarize summarized summary support
+        supported supports system tag temperature text than that the there these they thinking this thread
+        throttling throughout timeout titles to token tokens too tool tools toolset top trailing trigger
+        truncated try ttl turn type unable unauthenticated unauthorized unavailable under unexpected unique
+        unknown unresolved unsupported up updates upstream url use used user valid validation value values
+        version vertex was were when which whitespace window with within without x xhigh you your
         """,
     )
 )
