@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import msgspec
 
@@ -52,7 +53,7 @@ class CaptureWriter:
 class _SharedFile:
     """The one open file behind all of this process's writers that append to it."""
 
-    _all: "weakref.WeakSet[_SharedFile]" = weakref.WeakSet()
+    _all: ClassVar["weakref.WeakSet[_SharedFile]"] = weakref.WeakSet()
     _joining = threading.Lock()
 
     def __init__(self, file: LineFile) -> None:

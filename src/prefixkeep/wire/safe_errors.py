@@ -8,10 +8,9 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from prefixkeep.wire.errors import about_thinking
-
 _ELIDED, _KEY = "…", "[key]"
 _FIELDS = ("type", "error", "errors", "message", "msg", "code", "status", "detail", "details", "error_code")
+_ON_THINKING = re.compile("thinking|signature|block")
 _WORDS = frozenset(
     re.findall(
         r"\S+",
@@ -91,7 +90,7 @@ def safe_error(body: Any, keys: Collection[str] = ()) -> Any:
         return {
             safe_error_text(name, keys): value
             for name, value in fields.items()
-            if name.lower() in _FIELDS or about_thinking(value)
+            if name.lower() in _FIELDS or _ON_THINKING.search(str(value))
         }
     return _ELIDED if isinstance(body, int | float) and not 0 <= body < 1000 else body
 
