@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -10,14 +11,14 @@ from contextlib import suppress
 
 import anthropic
 import pytest
-from helpers import MISMATCH, MODEL, audit, lines, sdk, user
+from helpers import MISMATCH, MODEL, ROOT, audit, lines, sdk, user
 from servers import serve
 
 from prefixkeep import Conversation, Emulator, Guard
 from prefixkeep.captures.compression import decompressed, zstd
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.wire import errors
-from prefixkeep.wire.calls import Call
+from prefixkeep.wire.calls import Call, speaks_other_api
 from prefixkeep.wire.routes import batch_of_results, find_route
 from prefixkeep.wire.safe_errors import safe_error_text
 
@@ -27,7 +28,7 @@ NAMES = ["a.jsonl", "a.jsonl.zst"]
 WRITER = """
 import json, os, sys
 from prefixkeep.captures.writer import CaptureWriter
-from prefixkeep.wire.calls import Call
+from prefixkeep.wire.calls import Call, speaks_other_api
 writer = CaptureWriter(sys.argv[1], append=True)
 def write(text):
     return writer.write(Call(json.dumps({"messages": [{"role": "user", "content": text}]}).encode()), [])
@@ -233,12 +234,16 @@ def test_an_unreadable_request_leaves_a_line(stored, tmp_path, body, status):
         "/model/anthropic.claude-fable-5-1/converse-stream",
         "/v1/projects/p/locations/l/publishers/anthropic/models/claude-fable-5-1@1:streamRawPredict",
         "/v1/projects/p/locations/l/publishers/anthropic/models/count-tokens:rawPredict",
+        "/v1/chat/completions",
+        "/v1/responses",
+        "/api/chat",
         "/unknown",
     ],
 )
 def test_a_path_keeps_its_meaning_and_nothing_else(stored, path):
     kept = stored(url=f"/{SECRET}{path}?key={SECRET}")["path"]
-    assert (find_route(kept), batch_of_results(kept)) == (find_route(path), batch_of_results(path))
+    for meaning in (find_route, batch_of_results, speaks_other_api):
+        assert meaning(kept) == meaning(path)
 
 
 def test_a_body_loses_its_credentials_and_nothing_else(stored):
@@ -307,6 +312,39 @@ def test_a_key_may_look_like_anything(key):
 )
 def test_the_apis_own_words_stay(text):
     assert safe_error_text(text) == text
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize(
+    "message",
+    [
+        f"messages.1.content.0: {errors.PREFIX_MISMATCH}",
+        f"messages.1.content.0: {errors.BAD_SIGNATURE}",
+        f"messages.1.content.0: {errors.CANNOT_BE_MODIFIED}",
+        "messages.1.content.0: Invalid `data` in `redacted_thinking` block",
+        "messages.1.content.0.thinking.signature: Field required",
+        "something else",
+    ],
+)
+def test_a_stored_error_means_what_it_meant(stored, status, message):
+    inner = errors.ApiError(message).body()
+    for body in (
+        inner,
+        [inner],
+        {"message": message},
+        {"error": {"novel": f"reason={message}"}},
+        {"error": {"type": "overloaded_error", "message": f"{SECRET}/{message}"}},
+        {"error": {"message": f"litellm.BadRequestError: {json.dumps(inner).encode()!r}", "code": "400"}},
+    ):
+        kept = stored(response=body, status=status, headers=[("x-api-key", "a")])["response"]
+        assert errors.about_thinking(kept) == errors.about_thinking(body)
+        assert errors.status_of(status, kept) == errors.status_of(status, body)
+
+
+def test_the_documented_line_is_a_capture(tmp_path):
+    [line] = re.findall(r'^{"version.*', (ROOT / "docs/captures.md").read_text(), re.M)
+    (tmp_path / "a.jsonl").write_text(line)
+    assert audit(tmp_path / "a.jsonl")["totals"]["requests"] == 1
 
 
 def test_a_wrapped_error_about_thinking_is_still_found(cleanup, tmp_path):

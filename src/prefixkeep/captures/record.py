@@ -11,7 +11,7 @@ from prefixkeep.captures.dialects import CAPTURE_VERSION
 from prefixkeep.rules.canonical import JSON, Malformed, encode
 from prefixkeep.rules.models import Platform
 from prefixkeep.wire.betas import split_betas
-from prefixkeep.wire.calls import Call, unwrap_bedrock_count
+from prefixkeep.wire.calls import Call, speaks_other_api, unwrap_bedrock_count
 from prefixkeep.wire.credentials import is_content, without_credentials
 from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.request import decode_json
@@ -102,7 +102,7 @@ def _stored_path(url: str, has_body: bool) -> str:
         return f"/v1/messages/batches/{batch}/results"
     route = find_route(url)
     if route is None:
-        return ""
+        return _other_ending(url)
     if route.bedrock_runtime:
         return f"/model/{quote(route.model or '', ':', errors='replace')}/{_bedrock_action(route)}"
     if route.platform is Platform.VERTEX:
@@ -119,3 +119,9 @@ def _bedrock_action(route: Route) -> str:
     if route.converse:
         return "converse-stream" if route.stream else "converse"
     return "invoke-with-response-stream" if route.stream else "invoke"
+
+
+def _other_ending(url: str) -> str:
+    steps = url.partition("?")[0].rstrip("/").split("/")
+    endings = ("/" + "/".join(steps[-count:]) for count in (1, 2))
+    return next(filter(speaks_other_api, endings), "")

@@ -50,7 +50,7 @@ _WORDS = frozenset(
     )
 )
 # Escapes come first: an error that a gateway has quoted as JSON is full of them.
-_TOKEN = re.compile(r"(?P<escape>\\(?:[nrt]|u00(?:22|27|3c|3e|60)))|\w+(?:[-.+/=~%@]+\w+)*")
+_TOKEN = re.compile(r"(?P<escape>\\(?:[nrt]|u00(?:22|27|3c|3e|60)))|\w+(?:[-.+/~%@]+(?!messages\.\d)\w+)*")
 _PARTS = re.compile(r"[-._]|(?<=[a-z])(?=[A-Z])")
 _PUBLIC_NAME = re.compile(
     r"(?:[a-z]{1,20}_){1,4}(?:error|exception)|(?:litellm\.)?(?:[A-Z][a-z]{0,20}){1,6}(?:Error|Exception)"
@@ -65,11 +65,11 @@ _UNPRINTABLE = re.compile(rf"[^ -~\n{_ELIDED}]")
 
 
 def safe_error_text(text: str, keys: Collection[str] = ()) -> str:
-    """`keys` are the call's own credentials, which go even if they are ordinary words."""
+    """`keys` are the call's own credentials, which go even if they are made of known words."""
 
     def kept(token: re.Match[str]) -> str:
         word, before = token[0], text[max(token.start() - 10, 0) : token.start()]
-        if word in keys:
+        if word in keys and word.lower() not in _WORDS:
             return _KEY
         if token["escape"] or (_is_known(word) and not _AFTER_LABEL.search(before)):
             return word
@@ -87,11 +87,12 @@ def safe_error(body: Any, keys: Collection[str] = ()) -> Any:
         return [safe_error(item, keys) for item in body]
     if isinstance(body, dict):
         fields = {name: safe_error(value, keys) for name, value in body.items()}
-        return {
+        kept = {
             safe_error_text(name, keys): value
             for name, value in fields.items()
             if name.lower() in _FIELDS or _ON_THINKING.search(str(value))
         }
+        return kept if kept or not body else {_ELIDED: _ELIDED}  # an empty error would count as none
     return _ELIDED if isinstance(body, int | float) and not 0 <= body < 1000 else body
 
 
