@@ -126,11 +126,8 @@ class Observer:
             headers.get("x-api-key") or headers.get("api-key"), headers.get("authorization")
         )
         call = Call(request, read_response(response), seen.status, seen.url, now(), account)
-        if self._writer:
-            try:
-                self._writer.write(call, seen.headers)
-            except OSError:
-                self.metrics.fault("record")
+        if self._writer and not self._writer.write(call, seen.headers):
+            self.metrics.fault("record")
         if seen.request and not request:
             raise Malformed("", "the body is too large, or cannot be decompressed")
         if self._lag and b'"assistant"' in request:
