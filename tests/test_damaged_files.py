@@ -140,6 +140,19 @@ def test_what_precedes_the_cut_is_audited(records, tmp_path, form, pack):
     assert (failing_requests(report), report["exit_code"], bool(report["problems"])) == ([4], 1, True)
 
 
+def test_an_optional_key_that_the_last_exchange_lacks_is_no_cut(records, tmp_path):
+    entries = [vcr(record) for record in records[:3]]
+    entries[1]["response"]["proto"] = "HTTP/2.0"
+    assert audit(saved(tmp_path, yaml.safe_dump({"interactions": entries})))["exit_code"] == 0
+
+
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_cassette_may_have_any_line_ends(records, tmp_path, newline):
+    text = "---\n" + "".join(PIECES["vcrpy"](records))
+    report = audit(saved(tmp_path, text.replace("\n", newline).encode("utf-8-sig")))
+    assert (failing_requests(report), report["problems"]) == ([4], [])
+
+
 def test_half_of_one_request_is_not_judged(records, tmp_path):
     bodies = "\n".join(json.dumps(record["request"], indent=1) for record in records[:3])
     report = audit(saved(tmp_path, bodies[: bodies.rindex('"role"')]))

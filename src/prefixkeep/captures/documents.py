@@ -171,11 +171,11 @@ def _last_keys(value: Any) -> Iterator[str]:
 
 
 def _lacks_its_end(entry: Any, previous: Any) -> bool:
-    """Along its last keys, it has only some of the keys that the entry before it has."""
+    """Somewhere along its last keys, it stops short of the key that ends the entry before it."""
     for key in _last_keys(entry):
         if not isinstance(previous, dict):
             break
-        if entry.keys() < previous.keys():
+        if entry.keys() < previous.keys() and next(reversed(previous)) not in entry:
             return True
         entry, previous = entry[key], previous.get(key)
     return False

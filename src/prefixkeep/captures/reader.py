@@ -26,7 +26,7 @@ MAX_PROBLEMS = 1000
 MAX_BLANK_LINES = 100_000
 
 _CAPTURE_KEY = re.compile(
-    rb'(?m)"(?:messages|(?:http_)?interactions|postData)\\?"|^(?:(?:http_)?interactions|requests|when):'
+    rb'(?m)"(?:messages|(?:http_)?interactions|postData)\\?"|(?:^|\r)(?:(?:http_)?interactions|requests|when):'
 )
 _OPENS_ARRAY = re.compile(rb"\s*\[\s*(?:\{|$)")
 _LFS_POINTER = b"version https://git-lfs"
