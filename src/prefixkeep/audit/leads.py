@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -33,7 +32,7 @@ class Lead(Struct, eq=False):
     rivals: list["Lead"] = []  # sent with the same prefix but other thinking, and unanswered at the same time
 
 
-class Unclaimed(NamedTuple):
+class Unclaimed(Struct):
     """A lead that no block has been traced to."""
 
     source: str
