@@ -2,10 +2,11 @@
 
 import io
 import os
+import signal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -88,11 +89,26 @@ def _run(work: list[_Job], settings: Settings, jobs: int, progress: Progress | N
 
     outcomes = []
     with ProcessPoolExecutor(min(jobs, len(work)), get_context("spawn"), tune_process) as pool:
-        for job, outcome in zip(work, pool.map(partial(_audit, settings=settings), work), strict=True):
+        with _ctrl_c_held():  # the workers start here, and inherit it
+            results = pool.map(partial(_audit, settings=settings), work)
+        for job, outcome in zip(work, results, strict=True):
             outcomes.append(outcome)
             if progress:
                 progress(sum(size_of(item) for item in job.inputs))
     return outcomes
+
+
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """Ctrl-C is for the parent to answer; each worker would print a traceback."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def size_of(item: Input) -> int:
