@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from helpers import SHARED, audit, failing_requests, lines, rules, write_lines
+from helpers import SHARED, audit, cli, failing_requests, lines, rules, write_lines
 
 CORPUS = SHARED / "corpus"
 pytestmark = pytest.mark.skipif(not CORPUS.exists(), reason="the outside recordings are not here")
@@ -54,6 +54,33 @@ def test_recordings(path, expected):
             assert request["failing"][:1] == re.findall(r"^[\w.]+", verdict["error"])
         elif verdict["input_transformations"] is not None:
             assert request["failing"] == [entry["path"] for entry in verdict["input_transformations"]]
+
+
+LANDED = ("verdict",)
+
+
+@pytest.mark.parametrize(
+    ("path", "case"), [each for each in indexed("cases") if each.values[1]["topic"] in LANDED]
+)
+def test_cases(path, case):
+    report, expected = audit(path), case["expect"]
+    findings = report["findings"]
+    named = {finding["rule"] for finding in findings}
+    appends = [finding["append"] for finding in findings if finding["append"]]
+    assert report["exit_code"] in expected["exit"]
+    assert rules(report) == expected.get("errors", rules(report))
+    assert named >= set(expected.get("rules", ()))
+    assert named.isdisjoint(expected.get("absent", ()))
+    for words in expected.get("mentions", ()):
+        assert words in cli("audit", path).output
+    if expected.get("appends_nothing"):
+        assert appends == []
+    if expected.get("no_system_append"):
+        assert all(message["role"] != "system" for message in appends)
+    if expected.get("append_keeps_lines"):
+        assert "\n" in appends[0]["content"]
+    if pattern := expected.get("fix_matches"):
+        assert re.search(pattern, findings[0]["fix"])
 
 
 def test_the_stale_block_that_an_old_account_got_through():

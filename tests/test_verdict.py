@@ -2,6 +2,7 @@
 
 import json
 from copy import deepcopy
+from pathlib import Path
 
 import anthropic
 import pytest
@@ -270,6 +271,24 @@ def test_a_compaction_is_judged_from_request_bodies(emulate, tmp_path, case):
     report = audit(bodies(emulator, tmp_path / "a.jsonl"))
     assert rules(report) == rules(emulator.report())
     assert report["verdict"] == verdict
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize(("system", "verdict", "code"), [("A", "pass", 2), ("B", "fail", 1)])
+def test_a_full_disk_changes_no_answer_and_no_verdict(emulate, system, verdict, code):
+    chat = Chat(emulator := emulate(record="/dev/full", keep_going=True), tools=[])
+    chat.turn("a", system="A")
+    chat.turn("b", system=system)
+    report = emulator.report()
+    assert (report.verdict, report.exit_code) == (verdict, code)
+
+
+def test_a_file_that_outgrows_the_reordering_does_not_pass(emulate, tmp_path, monkeypatch):
+    monkeypatch.setattr("prefixkeep.audit.ordering._WAITING_BYTES", 1)
+    chat = Chat(emulator := emulate(keep_going=True), tools=[])
+    for system in "AAAB":
+        chat.turn("a", system=system)
+    assert audit(write_lines(tmp_path / "a.jsonl", lines(emulator.record)[::-1]))["exit_code"] in (1, 3)
 
 
 def metric(proxy, *parts):

@@ -75,7 +75,9 @@ class Guard(anthropic.Middleware):
 
     def report(self) -> Report:
         with self._lock:
-            return self._auditor.report()
+            report = self._auditor.report()
+        report.not_recorded = self._writer.fault if self._writer else ""
+        return report
 
     def close(self) -> None:
         """Closes the capture. Each line is complete as soon as it is written, so this is optional."""

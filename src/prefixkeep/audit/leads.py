@@ -29,7 +29,7 @@ class Lead(Struct, eq=False):
     model: Model
     conversation: Conversation
     reply: Reply | None  # as recorded, without signatures
-    rivals: list["Lead"] = []  # sent with the same prefix but other thinking, and unanswered at the same time
+    rivals: list["Lead"] = []  # they fitted a turn as well, but bind it otherwise
 
 
 class Unclaimed(Struct):
@@ -119,8 +119,7 @@ class Leads:
             if eligible and (key[0] == "prefix" or len(leads) <= _CONSIDERED):
                 # Retries and side requests can end in the same messages: the latest of the most alike.
                 lead = max(reversed(eligible), key=lambda lead: _likeness(lead, transcript, turn))
-                if key[0] == "prefix":
-                    _note_rivals(eligible)
+                _note_rivals(lead, eligible)
                 self.unclaimed.pop((lead.exchange.source, lead.exchange.index), None)
                 for own in _keys(lead):
                     (self._open.get(own) or {}).pop(lead, None)
@@ -140,9 +139,9 @@ class Leads:
         return self.precedes(lead.exchange.index, exchange.source, exchange.index)
 
 
-def _note_rivals(leads: list[Lead]) -> None:
-    kinds = {(lead.setting.chain, lead.model.checks): lead for lead in leads}
-    for lead in leads if len(kinds) > 1 else ():
+def _note_rivals(taken: Lead, leads: list[Lead]) -> None:
+    kinds = {(lead.setting.chain, lead.model.id): lead for lead in [*leads, taken] if not lead.reply}
+    for lead in kinds.values() if len(kinds) > 1 else ():
         lead.rivals += [rival for rival in kinds.values() if rival is not lead and rival not in lead.rivals]
 
 

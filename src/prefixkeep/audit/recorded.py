@@ -136,8 +136,8 @@ class RecordingAuditor(Auditor):
             for rival in lead.rivals:
                 identify = partial(Slot.id_under, system=rival.setting.system)
                 bound = bind_reply(rival.setting, content, rival.model, self._settings.models.find, identify)
-                for _, binding, _ in bound.blocks:
-                    self._rivals.setdefault(binding.id, []).append(binding)
+                for own, (_, binding, _) in zip(reply.ids, bound.blocks, strict=False):
+                    self._rivals.setdefault(own, []).append(binding)
 
     def _infer_from_appearance(self, exchange: Exchange, judgement: Judgement, unknown: set[Slot]) -> None:
         """We cannot know that these blocks are valid now, but we can know when that stops being possible."""

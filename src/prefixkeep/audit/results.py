@@ -126,6 +126,7 @@ class Report(Struct):
     live: bool = False  # the traffic came from a program that we ran
     program_exit: int = 0
     cut_short: str = ""  # why the rest of the traffic was not seen
+    not_recorded: str = ""  # why the capture that was asked for is not whole
 
     def fails_on(self, finding: Finding) -> bool:
         return finding.severity is Severity.ERROR or (self.strict and finding.severity is Severity.WARNING)
@@ -157,7 +158,7 @@ class Report(Struct):
         verdict = self.verdict
         if verdict is Verdict.FAIL:
             return 1
-        if self.problems:
+        if self.problems or self.not_recorded:
             return 2
         if self.program_exit and not self.cut_short:
             return 4

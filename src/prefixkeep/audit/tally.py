@@ -12,6 +12,7 @@ from prefixkeep.rules.judge import Judgement, State, Verdict
 from prefixkeep.rules.memo import Memo
 from prefixkeep.wire.calls import Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange
+from prefixkeep.wire.safe_errors import safe_error_text
 
 _MAX_OTHER_PLACES = 20
 _MAX_NAMES = 50
@@ -31,6 +32,7 @@ class Tally:
     def __init__(self, settings: Settings, on_finding: Callable[[Finding], None] | None = None) -> None:
         self._settings, self._on_finding = settings, on_finding
         self._report = Report(settings.strict, settings.allow_unchecked)
+        self.own_refusals = False  # a gateway's may quote a key; the emulator's do not
         self.endings = Endings()
         self._alike: Memo[tuple[object, ...], Finding] = Memo(10_000)
         self._losing: Memo[Conversation, Conversation] = Memo(settings.keep or float("inf"))
@@ -70,7 +72,8 @@ class Tally:
             report.passed_over[gap.value] += 1
 
     def note_refusal(self, message: str) -> None:
-        refusals, message = self._report.refusals, message[:300]
+        scrub = not self.own_refusals
+        refusals, message = self._report.refusals, safe_error_text(message[:300]) if scrub else message[:300]
         if len(refusals) < _MAX_NAMES or message in refusals:
             refusals[message] += 1
 

@@ -41,6 +41,11 @@ class CaptureWriter:
             return False
         return True
 
+    @property
+    def fault(self) -> str:
+        """For the report; empty if all went well."""
+        return f"{self._path} lacks {self.failures} of the requests: {self.error}" if self.failures else ""
+
     def close(self) -> None:
         shared, self._shared = self._shared, None
         if shared is None:

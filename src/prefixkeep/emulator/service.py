@@ -20,7 +20,7 @@ class Service:
     def __init__(self, engine: Engine, auditor: Auditor, writer: CaptureWriter | None) -> None:
         self.engine = engine
         self._auditor, self._writer = auditor, writer
-        auditor.ledger = engine.signer
+        auditor.ledger, auditor.tally.own_refusals = engine.signer, True
         self._fetcher = Fetcher(engine.options.fetch_from)
         self._interpreter = Interpreter(auditor.parser, "")
         self._lock = threading.Lock()  # the report is read from another thread
@@ -29,6 +29,7 @@ class Service:
         with self._lock:
             report = self._auditor.report()
         report.live = True
+        report.not_recorded = self._writer.fault if self._writer else ""
         return report
 
     async def handle(self, incoming: Incoming) -> Answer:

@@ -16,7 +16,7 @@ from prefixkeep.captures.compression import decompress_body
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.live.metrics import Metrics
 from prefixkeep.rules.canonical import Malformed
-from prefixkeep.wire.calls import Call, Interpreter, Unchecked, Unread, now
+from prefixkeep.wire.calls import Call, Interpreter, Unchecked, Unread, now, speaks_other_api
 from prefixkeep.wire.exchange import account_label
 from prefixkeep.wire.framing import read_response
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
@@ -83,6 +83,7 @@ class Observer:
     def report(self) -> Report:
         with self._lock:
             report = self._auditor.report()
+        report.not_recorded = self._writer.fault if self._writer else ""
         if self._missed:
             report.note_read("").calls += self._missed
             report.note_unchecked("", Unchecked.MISSED.value, self._missed)
@@ -126,7 +127,8 @@ class Observer:
             headers.get("x-api-key") or headers.get("api-key"), headers.get("authorization")
         )
         call = Call(request, read_response(response), seen.status, seen.url, now(), account)
-        if self._writer and not self._writer.write(call, seen.headers):
+        other_vendor = speaks_other_api(seen.url) and b"claude" not in request.lower()
+        if self._writer and not other_vendor and not self._writer.write(call, seen.headers):
             self.metrics.fault("record")
         if seen.request and not request:
             raise Malformed("", "the body is too large, or cannot be decompressed")

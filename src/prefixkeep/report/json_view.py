@@ -33,6 +33,7 @@ def as_dict(report: Report) -> JSON:
             "not_checked": dict(report.not_checked),
             "passed_over": dict(report.passed_over),
             "cut_short": report.cut_short or None,
+            "not_recorded": report.not_recorded or None,
             "refusals": dict(report.refusals),
             "unlisted_models": sorted(report.unlisted_models),
             "problems": report.problems,

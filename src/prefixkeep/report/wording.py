@@ -29,6 +29,8 @@ def plural(count: int, noun: str) -> str:
 
 
 def label(report: Report) -> str:
+    if report.exit_code == 2 and not report.problems:
+        return "NOT RECORDED"
     return {1: "FAIL", 2: "UNREADABLE", 4: "PROGRAM FAILED"}.get(report.exit_code, report.verdict.upper())
 
 
@@ -105,6 +107,7 @@ def notes(report: Report) -> list[tuple[str, str]]:
     lines += [("not checked", f"{plural(n, 'request')}: {why}") for why, n in report.not_checked.items()]
     lines += [("passed over", f"{plural(n, 'request')}: {why}") for why, n in report.passed_over.items()]
     lines += [("cut short", report.cut_short)] if report.cut_short else []
+    lines += [("not recorded", report.not_recorded)] if report.not_recorded else []
     lines += _source_notes(report)
     lines += [("refused", f"{plural(n, 'request')}: {why}") for why, n in report.refusals.most_common(3)]
     for name, count, text in (

@@ -84,7 +84,6 @@ def bind_reply(
     # Each of these changes what the later thinking stands behind.
     breaks = [index for index, block in enumerate(content) if index and _is_break(block)]
     blocks: list[tuple[Slot, Binding, Link]] = []
-    link = setting.tail
     for start, end in zip([0, *breaks], [*breaks, len(content)], strict=True):
         if content and content[start].get("type") == "fallback":
             model = find_model(_fallback_target(content[start]) or model.id)

@@ -177,15 +177,16 @@ def judge(
         if binding.checked:
             chain = Chain(last, length, last_known, all_known)
             parts, doubt = _differences(transcript, slot, binding, chain, reader)
-            for rival in rivals.get(binding.id, ()) if rivals else ():
-                fails = rival.checked and _differences(transcript, slot, rival, chain, reader)[0]
-                if bool(fails) != bool(parts):
-                    parts, doubt = (), Doubt.AMBIGUOUS
-                    break
+            others = rivals.get(binding.id, ()) if rivals else ()
+            fails = bool(parts) and state is None
+            if any(_would_fail(transcript, slot, rival, chain, reader) != fails for rival in others):
+                parts, state, barrier_doubt = (), State.UNVERIFIABLE, Doubt.AMBIGUOUS
             if not parts and slot.turn == failed_turn:
                 parts = (Part.TURN,)
             if not parts or (reader.lets_through and state not in (State.MODEL, State.ORGANIZATION)):
-                last, length, last_known = binding.id, length + 1, True
+                last, length = binding.id, length + 1
+                last_known = all(rival.checked for rival in others)
+                all_known &= last_known
             else:
                 failed_turn = slot.turn
 
@@ -238,9 +239,15 @@ def _differences(
         return parts, doubt
     if made.last != chain.last:
         return ((Part.CHAIN,), doubt) if chain.last_known and made.last_known else ((), doubt or Doubt.CHAIN)
-    if chain.length > made.length and chain.all_known and made.all_known:
-        return (Part.CHAIN,), doubt
+    if chain.length > made.length:
+        return ((Part.CHAIN,), doubt) if chain.all_known and made.all_known else ((), doubt or Doubt.CHAIN)
     return (), doubt
+
+
+def _would_fail(transcript: Transcript, slot: Slot, binding: Binding, chain: Chain, reader: Reader) -> bool:
+    return _barrier(binding, reader)[0] is None and bool(
+        _differences(transcript, slot, binding, chain, reader)[0]
+    )
 
 
 def _compare(
