@@ -3,11 +3,12 @@
 import os
 import shlex
 import signal
+import socket
 import subprocess
 
 import psutil
 import pytest
-from helpers import PREFIXKEEP, Chat, cli, eventually
+from helpers import PREFIXKEEP, Chat, cli, command, eventually
 
 
 @pytest.fixture
@@ -87,3 +88,24 @@ def test_a_killed_worker(busy_audit):
     workers[0].kill()
     [line] = process.communicate(timeout=60)[1].splitlines()
     assert (process.returncode, b"a worker process was killed" in line) == (2, True)
+
+
+def test_ctrl_c_reaches_the_workers_too(busy_audit):
+    process, workers = busy_audit
+    os.killpg(process.pid, signal.SIGINT)
+    [line] = process.communicate(timeout=60)[1].splitlines()
+    assert (process.returncode, b"SIGINT stopped" in line) == (3, True)
+    assert not any(worker.is_running() for worker in workers)
+
+
+def test_a_recording_that_was_left_alone_is_named(capture, tmp_path):
+    older = tmp_path / "older.jsonl"
+    older.write_bytes(capture.read_bytes())
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        upstream = ("--upstream", f"http://127.0.0.1:{port}")
+        for name, *rest in (("run", "typo"), ("run", *upstream, "typo"), ("serve", "--port", port)):
+            result = command(name, "--record", older, *rest)
+            assert (result.returncode, "prefixkeep: nothing was recorded" in result.stderr) == (2, True)
+        assert command("proxy", *upstream, "--port", port, "--record", tmp_path / "new.jsonl").returncode == 2
+    assert (older.read_bytes(), os.listdir(tmp_path)) == (capture.read_bytes(), ["older.jsonl"])
