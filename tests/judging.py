@@ -3,6 +3,8 @@
 from copy import deepcopy
 from dataclasses import dataclass
 
+import msgspec
+
 from prefixkeep.rules import binding, canonical, content, judge, memo, models, prefix
 from prefixkeep.rules.echo import echo
 
@@ -204,3 +206,8 @@ def _in_words(verdict):
     if state == "prefix":
         return f"prefix: {', '.join(part.name.lower() for part in verdict.parts)}"
     return f"{state}: {verdict.doubt.name.lower()}" if verdict.doubt else state
+
+
+def stored(record):
+    """The fields of a binding or a summary that the first release stored, as plain values."""
+    return msgspec.to_builtins(record)[: 18 if isinstance(record, binding.Binding) else 9]

@@ -267,6 +267,16 @@ def test_a_block_that_is_set_aside_keeps_its_model_and_the_edit_that_this_hides(
     assert history.judge().set_aside["c"] == (NEWER, ["system"])
 
 
+@pytest.mark.parametrize(
+    ("maker", "reason"), [({"model": "claude-opus-5-5"}, "model"), ({"account": "theirs"}, "organization")]
+)
+def test_a_mismatch_that_is_dropped_for_its_model_or_account_never_joins_the_chain(maker, reason):
+    history = History(model=ACCOUNT_BOUND, lets_through=True).turn("a").turn("b", **maker)
+    history.messages[2] = user("Other.")
+    assert history.turn("c").blocks() == {"a": "valid", "b": reason, "c": "valid"}
+    assert history.take_out("b").blocks() == valid("a", "c")
+
+
 def test_only_the_blocks_of_an_account_bound_model_are_dropped_for_another_account():
     history = History().turn("a").turn("b", model=NEWER).turn("c", model=NEWER, account="theirs")
     assert history.blocks(model=NEWER) == {"a": "valid", "b": "valid", "c": "organization"}
@@ -395,6 +405,10 @@ def test_a_changed_url_with_unknown_bytes_is_unverifiable(then, now):
     assert history.blocks(fetched=now) == {"a": "unverifiable: url"}
     history.system = "Other."
     assert history.blocks(fetched=now) == {"a": "prefix: system"}
+
+
+def test_an_unchanged_url_with_unknown_bytes_is_valid():
+    assert History(user(image("same"))).reply(thinking("a"), "Done.").blocks() == valid("a")
 
 
 def test_the_first_url_that_is_known_to_have_changed_is_named():
@@ -566,6 +580,12 @@ def test_a_summary_may_open_the_first_kept_message():
     summary, question = history.messages[:2]
     history.messages[:2] = [user(*summary["content"], *question["content"])]
     assert history.blocks() == valid("b")
+
+
+def test_a_summary_counts_only_in_the_first_place():
+    history = History().turn("a", "b").compact("s", 2)
+    history.messages.insert(1, history.messages[0])
+    assert history.blocks() == {"b": "prefix: messages"}
 
 
 def test_kept_turns_must_follow_the_summarized_range_directly():

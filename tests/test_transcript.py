@@ -26,6 +26,7 @@ def test_a_block_is_kept_as_sent_with_its_place_and_size():
     blocks = [(block.index, block.data, block.size) for block in read.tail.message.blocks]
     assert blocks == [(1, sent[1], 3), (2, sent[2], size(call()))]
     assert [slot.message for slot in read.slots] == [1]
+    assert read.tail.message.data == assistant(*sent)
 
 
 def test_a_system_message_with_only_settings_has_a_block_to_point_at():
@@ -60,3 +61,13 @@ def test_each_block_of_a_reply_is_bound_once(between):
 
 def test_an_empty_reply_binds_nothing():
     assert History(user("Go.")).reply().bound.blocks == []
+
+
+SUMMARY = THRESHOLD | {"signature": "s"}
+
+
+@pytest.mark.parametrize(
+    ("first", "turn"), [(assistant("So."), 0), (assistant(SUMMARY, "So."), 0), (assistant(SUMMARY), 1)]
+)
+def test_a_message_that_is_only_a_summary_is_not_part_of_the_next_turn(first, turn):
+    assert History(first, assistant(thinking("a"))).transcript().slots[0].turn == turn
