@@ -306,7 +306,7 @@ def test_the_proxy_follows_a_conversation_through_batches(emulate):
         params |= {"system": "B", "messages": [user("a"), as_message(line.result.message), user("b")]}
         batches.create(requests=[{"custom_id": "2", "params": params}])
         eventually(lambda: metric(proxy, "findings_total", "system-changed"))
-        assert metric(proxy, "prefixkeep_requests_total") == 2
+        eventually(lambda: metric(proxy, "prefixkeep_requests_total") == 2)
 
 
 def test_the_apis_own_mismatch_raises_the_alert_for_a_block_that_the_proxy_never_saw(emulator, chat):
