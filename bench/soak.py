@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from workloads import HEADERS, MODEL, prose
 
 from prefixkeep import Emulator, Step
-from prefixkeep.audit.settings import Settings
+from prefixkeep.config import Settings
 from prefixkeep.wire.framing import read_response
 
 CONVERSATIONS = 200

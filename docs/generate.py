@@ -3,7 +3,7 @@
 from pathlib import Path
 from textwrap import fill
 
-from prefixkeep.audit.catalog import RULES
+from prefixkeep.findings.catalog import RULES
 from prefixkeep.rules.evidence import FACTS, MODEL_FACTS
 from prefixkeep.rules.models import TABLE
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from prefixkeep.rules import binding, canonical, content, judge, memo, models, prefix
+from prefixkeep.rules import binding, canonical, content, judge, models, prefix
 from prefixkeep.rules.echo import echo
+from prefixkeep.support import memo
 
 Malformed = canonical.Malformed
 MAX_NESTING = canonical.MAX_NESTING

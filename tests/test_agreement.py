@@ -10,11 +10,11 @@ import pytest
 from agents.at_random import SCRIPT, Client
 from helpers import ROOT, audit, command, lines, write_lines
 
-from prefixkeep.audit.settings import Settings
-from prefixkeep.captures.compression import zstd
 from prefixkeep.captures.writer import CaptureWriter
-from prefixkeep.live.observer import Observer
-from prefixkeep.live.proxy import Proxy
+from prefixkeep.config import Settings
+from prefixkeep.proxy.observer import Observer
+from prefixkeep.proxy.server import Proxy
+from prefixkeep.support.compression import zstd
 
 SEEDS = range(int(os.environ.get("AGREEMENT_SEEDS", 60)))
 

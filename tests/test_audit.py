@@ -24,7 +24,7 @@ from helpers import (
 )
 
 from prefixkeep import Emulator
-from prefixkeep.captures.compression import zstd
+from prefixkeep.support.compression import zstd
 
 
 @pytest.fixture(scope="module")

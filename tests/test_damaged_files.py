@@ -17,9 +17,10 @@ import yaml
 from helpers import Chat, audit, cli, failing_requests, lines, rules
 
 from prefixkeep import Emulator
-from prefixkeep.captures.compression import zstd
-from prefixkeep.captures.reader import Problem, read_capture
-from prefixkeep.wire.framing import to_sse
+from prefixkeep.captures.reader import read_capture
+from prefixkeep.findings.results import Problem
+from prefixkeep.support.compression import zstd
+from prefixkeep.wire.dialects.messages import to_sse
 from prefixkeep.wire.request import Parser
 from prefixkeep.wire.stream import to_events
 

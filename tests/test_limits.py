@@ -7,7 +7,7 @@ import resource
 import pytest
 from helpers import MODEL, command, post, user
 
-from prefixkeep.captures.compression import zstd
+from prefixkeep.support.compression import zstd
 
 VALID = {"model": MODEL, "max_tokens": 9, "messages": [user("MARK")], "unknown": "OTHER"}
 DEEP = b"[" * 100_000 + b"]" * 100_000

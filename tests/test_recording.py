@@ -15,11 +15,11 @@ from helpers import MISMATCH, MODEL, ROOT, audit, lines, sdk, user
 from servers import serve
 
 from prefixkeep import Conversation, Emulator, Guard
-from prefixkeep.captures.compression import decompressed, zstd
 from prefixkeep.captures.writer import CaptureWriter
+from prefixkeep.support.compression import decompressed, zstd
 from prefixkeep.wire import errors
-from prefixkeep.wire.calls import Call, speaks_other_api
-from prefixkeep.wire.routes import batch_of_results, find_route
+from prefixkeep.wire.call import Call
+from prefixkeep.wire.routes import batch_of_results, find_route, speaks_other_api
 from prefixkeep.wire.safe_errors import safe_error_text
 
 SECRET = "Zq81hunter"

@@ -16,7 +16,7 @@ import psutil
 import pytest
 from helpers import PREFIXKEEP, ROOT, command, eventually
 
-from prefixkeep.cli.child import Child
+from prefixkeep.runner.child import Child
 
 SOUND_AGENT = shlex.join([sys.executable, str(ROOT / "src/prefixkeep/cli/demo_agent.py"), "--fixed"]) + " >&2"
 # Each prints its process id.

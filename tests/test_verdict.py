@@ -284,7 +284,7 @@ def test_a_full_disk_changes_no_answer_and_no_verdict(emulate, system, verdict, 
 
 
 def test_a_file_that_outgrows_the_reordering_does_not_pass(emulate, tmp_path, monkeypatch):
-    monkeypatch.setattr("prefixkeep.audit.ordering._WAITING_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.audit.recordings.ordering._WAITING_BYTES", 1)
     chat = Chat(emulator := emulate(keep_going=True), tools=[])
     for system in "AAAB":
         chat.turn("a", system=system)

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from prefixkeep.conversation.synchronous import Conversation as Conversation
     from prefixkeep.emulator.script import Step as Step
     from prefixkeep.emulator.server import Emulator as Emulator
-    from prefixkeep.guard import Guard as Guard
-    from prefixkeep.guard import PrefixEditError as PrefixEditError
+    from prefixkeep.middleware.guard import Guard as Guard
+    from prefixkeep.middleware.guard import PrefixEditError as PrefixEditError
 
 # pytest imports this package on every run, so each name is loaded on first use.
 _HOMES = {
@@ -20,8 +20,8 @@ _HOMES = {
     "Conversation": "conversation.synchronous",
     "ConversationError": "conversation.errors",
     "Emulator": "emulator.server",
-    "Guard": "guard",
-    "PrefixEditError": "guard",
+    "Guard": "middleware.guard",
+    "PrefixEditError": "middleware.guard",
     "Step": "emulator.script",
 }
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import pytest
 
 if TYPE_CHECKING:
-    from prefixkeep.audit.results import Finding, Report
     from prefixkeep.emulator.server import Emulator
+    from prefixkeep.findings.results import Finding, Report
 
 _NO_REQUEST = """\
 prefixkeep: no request reached the emulator, so this test shows nothing about edits.
@@ -44,7 +44,7 @@ def prefixkeep(
     request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator["Emulator"]:
     """An emulator of this test's own, which Claude clients reach by default. The test fails on an edit."""
-    from prefixkeep.audit.config import ConfigError, check_rules, find_config, to_settings
+    from prefixkeep.config import ConfigError, check_rules, find_config, to_settings
     from prefixkeep.emulator.server import Emulator
     from prefixkeep.report import render
 
@@ -118,7 +118,8 @@ def _judge(item: pytest.Item, *, warn: bool = False) -> str | None:
 
 
 def _why_inconclusive(report: "Report") -> str:
-    from prefixkeep.report.wording import notes, printable
+    from prefixkeep.report.wording import notes
+    from prefixkeep.support.text import printable
 
     reasons = [f"  {name}: {printable(text)}" for name, text in notes(report)]
     return "\n".join(["prefixkeep: inconclusive", *reasons])

@@ -1,1 +1,1 @@
-"""From exchanges to findings: what was edited, where, and what to send instead."""
+"""Adds traffic up into a report."""

@@ -4,23 +4,25 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from prefixkeep.audit.causes import Cause, find_causes
-from prefixkeep.audit.cautions import Clocks, check_replays, check_switches
-from prefixkeep.audit.crosscheck import disagreements, merged, recorded_causes
-from prefixkeep.audit.excerpts import shared_ends
-from prefixkeep.audit.ledger import Ledger, looks_issued
-from prefixkeep.audit.origins import Conversation, Origins, Reply, turn_marks
-from prefixkeep.audit.results import Excuse, Finding, Report
-from prefixkeep.audit.settings import Settings
 from prefixkeep.audit.tally import Tally
+from prefixkeep.config import Settings
+from prefixkeep.diagnosis.causes import Cause, find_causes
+from prefixkeep.diagnosis.clocks import Clocks
+from prefixkeep.diagnosis.crosscheck import disagreements, merged, recorded_causes
+from prefixkeep.diagnosis.replays import check_replays
+from prefixkeep.diagnosis.switches import check_switches
+from prefixkeep.findings.results import Excuse, Finding, Report
+from prefixkeep.ledger.bindings import Ledger, looks_issued
+from prefixkeep.ledger.originals import Conversation, Origins, Reply, turn_marks
 from prefixkeep.rules.binding import Basis, Binding, BoundReply, Setting, bind_reply, bind_summary
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.judge import Judgement, Reader, judge
-from prefixkeep.rules.memo import Memo
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Slot, Transcript, summary_id
+from prefixkeep.support.memo import Memo
+from prefixkeep.support.text import shared_ends
 from prefixkeep.wire import errors
-from prefixkeep.wire.calls import Unchecked, Unread, as_response
+from prefixkeep.wire.call import Unchecked, Unread, as_response
 from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.request import Parser
 from prefixkeep.wire.threads import Thread, thread_store

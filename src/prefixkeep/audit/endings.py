@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from prefixkeep.audit.ledger import looks_issued
+from prefixkeep.ledger.bindings import looks_issued
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.content import read_message
 from prefixkeep.rules.prefix import ROOT, Link, extend

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from prefixkeep.audit.advice import describe, effect
-from prefixkeep.audit.causes import Cause
 from prefixkeep.audit.endings import Endings
-from prefixkeep.audit.origins import Conversation, Sighting
-from prefixkeep.audit.results import Cell, Disagreement, Excuse, Finding, Report, Row
-from prefixkeep.audit.settings import Settings
+from prefixkeep.config import Settings
+from prefixkeep.diagnosis.advice import describe, effect
+from prefixkeep.diagnosis.causes import Cause
+from prefixkeep.findings.results import Cell, Disagreement, Excuse, Finding, Report, Row
+from prefixkeep.ledger.originals import Conversation, Sighting
 from prefixkeep.rules.judge import Judgement, State, Verdict
-from prefixkeep.rules.memo import Memo
-from prefixkeep.wire.calls import Unchecked, Unread
+from prefixkeep.support.memo import Memo
+from prefixkeep.wire.call import Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.safe_errors import safe_error_text
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from prefixkeep.captures import dialects
+from prefixkeep.captures.formats import recorders
 from prefixkeep.rules.canonical import MAX_NESTING
 
 BROKEN_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -34,7 +34,7 @@ class Fault(NamedTuple):
 
 
 def records_of(document: Any, line: int | None = None) -> Iterator[Record]:
-    for number, entry in enumerate(dialects.entries(document), 1):
+    for number, entry in enumerate(recorders.entries(document), 1):
         yield Record(entry, document, None if entry is document else number, line)
 
 
@@ -84,7 +84,7 @@ def _whole_entries(beginning: bytes) -> Iterator[Record]:
 
 def yaml_records(read: Callable[[int], bytes]) -> Iterator[Record | Fault]:
     """Holds one exchange back, since only the last can be cut without breaking the syntax."""
-    from prefixkeep.captures.safe_yaml import YamlError, YamlStream
+    from prefixkeep.support.safe_yaml import YamlError, YamlStream
 
     stream = YamlStream(read)
     previous: Record | None = None
@@ -147,7 +147,7 @@ def _exchange(request: Record, response: Record | None = None) -> Record:
     )
 
 
-def is_cut(record: Record, entry: dialects.Entry | None) -> bool:
+def is_cut(record: Record, entry: recorders.Entry | None) -> bool:
     if not record.at_end or record.cut or not isinstance(record.value, dict):
         return record.cut
     if record.value.keys() & {"request", "when"} and (entry is None or entry.call.status is None):

@@ -11,8 +11,8 @@ from enum import Enum, auto
 from io import FileIO
 from pathlib import Path
 
-from prefixkeep.captures.compression import DAMAGED, decompressed, zstd
 from prefixkeep.captures.locking import is_at, is_regular, open_locked, try_lock
+from prefixkeep.support.compression import DAMAGED, decompressed, zstd
 
 _END_OF_FRAME = b"\x01\0\0"  # an empty last block
 _CHUNK_BYTES = 2**18

@@ -8,14 +8,16 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 import msgspec
-from msgspec import Struct
 
-from prefixkeep.captures import dialects, documents
-from prefixkeep.captures.compression import decompressed
+from prefixkeep.captures import documents
 from prefixkeep.captures.documents import BROKEN_JSON, Fault, Record
+from prefixkeep.captures.formats import recorders
+from prefixkeep.findings.results import Problem
 from prefixkeep.rules.canonical import Malformed
-from prefixkeep.wire.calls import Call, Interpreter, Unchecked, Unread
+from prefixkeep.support.compression import decompressed
+from prefixkeep.wire.call import Call, Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange
+from prefixkeep.wire.interpreter import Interpreter
 from prefixkeep.wire.request import Body, Parser
 from prefixkeep.wire.routes import batch_of_results, find_route
 from prefixkeep.wire.skipping import Skipper
@@ -30,17 +32,6 @@ _CAPTURE_KEY = re.compile(
 )
 _OPENS_ARRAY = re.compile(rb"\s*\[\s*(?:\{|$)")
 _LFS_POINTER = b"version https://git-lfs"
-
-
-class Problem(Struct):
-    """Input that could not be read."""
-
-    source: str
-    message: str
-    line: int | None = None
-
-    def __str__(self) -> str:
-        return f"{self.source}:{self.line}: {self.message}" if self.line else f"{self.source}: {self.message}"
 
 
 class NotACapture(Exception):
@@ -64,7 +55,7 @@ class _Line(Body):
     path: str | None = None
     time: str | None = None
     account: str | None = None
-    version: int = dialects.CAPTURE_VERSION
+    version: int = recorders.CAPTURE_VERSION
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
@@ -186,7 +177,7 @@ class _Reader:
     def _read_record(self, record: Record) -> Iterator[Item]:
         place = f"entry {record.number}: " if record.number else ""
         try:
-            entry = dialects.read_entry(record.value, record.document)
+            entry = recorders.read_entry(record.value, record.document)
         except (Malformed, RecursionError, TypeError) as error:
             self._recognised = True
             yield Problem(self._source, f"{place}{error}", record.line)
@@ -258,7 +249,7 @@ def _quick_call(data: bytes, skipper: Skipper) -> Call | None:
     except BROKEN_JSON:
         return None
     body = line.request or line
-    if body.messages is None or line.version != dialects.CAPTURE_VERSION:
+    if body.messages is None or line.version != recorders.CAPTURE_VERSION:
         return None
     return Call(body, line.response, line.status, line.path or "", line.time, line.account or "")
 

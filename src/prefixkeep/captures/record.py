@@ -7,15 +7,16 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-from prefixkeep.captures.dialects import CAPTURE_VERSION
+from prefixkeep.captures.formats.recorders import CAPTURE_VERSION
 from prefixkeep.rules.canonical import JSON, Malformed, encode
-from prefixkeep.rules.models import Platform
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.betas import split_betas
-from prefixkeep.wire.calls import Call, speaks_other_api, unwrap_bedrock_count
+from prefixkeep.wire.call import Call
 from prefixkeep.wire.credentials import is_content, without_credentials
+from prefixkeep.wire.decoding import decode_json
+from prefixkeep.wire.dialects.bedrock import unwrap_bedrock_count
 from prefixkeep.wire.exchange import Kind
-from prefixkeep.wire.request import decode_json
-from prefixkeep.wire.routes import Route, batch_of_results, find_route
+from prefixkeep.wire.routes import Route, batch_of_results, find_route, speaks_other_api
 from prefixkeep.wire.safe_errors import safe_error
 
 _KEY_HEADER = re.compile("authorization|key|token")

@@ -10,10 +10,10 @@ from typing import ClassVar
 
 import msgspec
 
-from prefixkeep.captures.compression import DAMAGED
 from prefixkeep.captures.line_file import LineFile
 from prefixkeep.captures.record import record_of
-from prefixkeep.wire.calls import Call
+from prefixkeep.support.compression import DAMAGED
+from prefixkeep.wire.call import Call
 
 log = logging.getLogger("prefixkeep")
 

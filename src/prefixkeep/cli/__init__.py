@@ -6,8 +6,8 @@ import sys
 import click
 
 from prefixkeep.cli.audit import audit, explain
+from prefixkeep.cli.endpoints import check_gateway, probe, proxy
 from prefixkeep.cli.faults import Commands
-from prefixkeep.cli.live import check_gateway, probe, proxy
 from prefixkeep.cli.run import demo, run, serve
 
 

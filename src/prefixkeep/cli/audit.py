@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prefixkeep.cli import options, report_file, signals
+from prefixkeep.cli import options, report_file
 from prefixkeep.cli.common import explained, finish, show, take_reporting
+from prefixkeep.support import signals
 
 if TYPE_CHECKING:
-    from prefixkeep.audit.files import Input
+    from prefixkeep.audit.recordings.inputs import Input
 
 _PROGRESS_FROM_BYTES = 5 * 2**20
 
@@ -34,8 +35,9 @@ _PROGRESS_FROM_BYTES = 5 * 2**20
 def audit(paths: tuple[str, ...], jobs: int, **given: Any) -> None:
     """Report the edits in recorded traffic: files, folders, or - for standard input."""
     signals.handle(signals.STOPPING, signals.interrupt)
-    from prefixkeep.audit.files import audit_files, find_inputs, size_of
-    from prefixkeep.wire.tuning import tune_process
+    from prefixkeep.audit.recordings.files import audit_files, size_of
+    from prefixkeep.audit.recordings.inputs import find_inputs
+    from prefixkeep.support.tuning import tune_process
 
     reporting = take_reporting(given)
     inputs = find_inputs(paths)
@@ -49,7 +51,7 @@ def audit(paths: tuple[str, ...], jobs: int, **given: Any) -> None:
 
 def _without_earlier_report(inputs: list["Input"], output: str) -> list["Input"]:
     """Refuses an `--output` that is any other of the inputs."""
-    from prefixkeep.audit.files import STDIN
+    from prefixkeep.audit.recordings.inputs import STDIN
 
     same = [item for item in inputs if report_file.same_file(output, 0 if item.path == STDIN else item.path)]
     if same:
@@ -76,8 +78,8 @@ def explain(rule: str | None) -> None:
     """Say what a rule means and how to fix it, or list the rules."""
     from textwrap import fill
 
-    from prefixkeep.audit.catalog import RULES
-    from prefixkeep.audit.config import ConfigError, check_rules
+    from prefixkeep.config import ConfigError, check_rules
+    from prefixkeep.findings.catalog import RULES
 
     if rule is None:
         show("".join(f"{each.severity:8} {each.name:23} {each.title}\n" for each in RULES.values()))

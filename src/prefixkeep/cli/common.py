@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import click
 
-from prefixkeep.cli import report_file, signals
+from prefixkeep.cli import report_file
+from prefixkeep.support import signals
 
 if TYPE_CHECKING:
-    from prefixkeep.audit.results import Finding, Report
-    from prefixkeep.audit.settings import Settings
+    from prefixkeep.config import Settings
+    from prefixkeep.findings.results import Finding, Report
 
 REMEMBERED_REQUESTS = 1000  # by the doors that run for ever
 
@@ -42,7 +43,7 @@ def explained(*kinds: type[Exception]) -> Iterator[None]:
 
 
 def describe(error: Exception, name: str | None = None) -> str:
-    from prefixkeep.report.wording import printable
+    from prefixkeep.support.text import printable
 
     name = name or getattr(error, "filename", None)
     message = getattr(error, "strerror", None) or str(error)
@@ -51,7 +52,7 @@ def describe(error: Exception, name: str | None = None) -> str:
 
 def take_reporting(options: dict[str, Any], *, grid: bool = False, keep: int | None = None) -> Reporting:
     """Takes the report's options out of `options`, and fills in the rest from pyproject.toml."""
-    from prefixkeep.audit.config import ConfigError, find_config, to_settings
+    from prefixkeep.config import ConfigError, find_config, to_settings
 
     with explained(ConfigError):
         config = find_config(Path.cwd())
@@ -105,7 +106,7 @@ def finish(report: "Report", reporting: Reporting) -> NoReturn:
     """With `--output`, the text report is printed as well."""
     from prefixkeep.report import render, text_view
     from prefixkeep.report.redact import without_content
-    from prefixkeep.report.wording import printable
+    from prefixkeep.support.text import printable
 
     report = report if reporting.content else without_content(report)
     if reporting.output:
@@ -129,7 +130,7 @@ def log_finding(finding: "Finding", *, content: bool = True) -> None:
 
 def announce_and_wait(line: str) -> None:
     """Until SIGINT or SIGTERM. A second signal then ends the process at once."""
-    from prefixkeep.wire.tuning import tune_process
+    from prefixkeep.support.tuning import tune_process
 
     tune_process()
     stop = threading.Event()

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from prefixkeep.cli import signals
 from prefixkeep.cli.common import BadInput, describe, remark
+from prefixkeep.support import signals
 
 
 class NoVerdict(click.ClickException):
@@ -48,7 +48,7 @@ class _Remarks(logging.Handler):
     """Warnings and faults from the servers' threads, a line each."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from prefixkeep.report.wording import printable
+        from prefixkeep.support.text import printable
 
         error = record.exc_info and record.exc_info[1]
         cause = f": {_fault(error)}" if isinstance(error, Exception) else ""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from prefixkeep.audit.results import Report
+    from prefixkeep.findings.results import Report
 
 _OPEN_DESCRIPTOR = re.compile(r"/dev/(stdout$|stderr$|fd/)|/proc/")
 _CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS)
@@ -43,8 +43,9 @@ def audit_of_existing(path: str) -> "Report | None":
     """What `audit` makes of this file when it finds it in a folder. None if it holds nothing."""
     if not (os.path.isfile(path) and os.path.getsize(path)):
         return None
-    from prefixkeep.audit.files import Input, audit_files
-    from prefixkeep.audit.settings import Settings
+    from prefixkeep.audit.recordings.files import audit_files
+    from prefixkeep.audit.recordings.inputs import Input
+    from prefixkeep.config import Settings
 
     return audit_files([Input(path, os.path.abspath(path), named=False)], Settings())
 

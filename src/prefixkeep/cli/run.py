@@ -23,10 +23,10 @@ from prefixkeep.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from prefixkeep.audit.results import Report
-    from prefixkeep.audit.settings import Settings
-    from prefixkeep.cli.child import Child, Ending
+    from prefixkeep.config import Settings
     from prefixkeep.emulator.server import Emulator
+    from prefixkeep.findings.results import Report
+    from prefixkeep.runner.child import Child, Ending
 
 
 def _start(settings: "Settings", **given: Any) -> "Emulator":
@@ -38,7 +38,7 @@ def _start(settings: "Settings", **given: Any) -> "Emulator":
 
 
 def _prepare(command: list[str], *, keep_stdout_clean: bool = False) -> "Child":
-    from prefixkeep.cli.child import Child
+    from prefixkeep.runner.child import Child
 
     child = Child(command, keep_stdout_clean=keep_stdout_clean)
     child.take_signals()
@@ -54,8 +54,8 @@ def _run_emulated(child: "Child", settings: "Settings", **given: Any) -> "Report
 def _run_proxied(child: "Child", settings: "Settings", upstream: str, record: str | None) -> "Report":
     from prefixkeep.captures.writer import CaptureWriter
     from prefixkeep.emulator.environment import redirect
-    from prefixkeep.live.observer import Observer
-    from prefixkeep.live.proxy import Proxy
+    from prefixkeep.proxy.observer import Observer
+    from prefixkeep.proxy.server import Proxy
 
     with explained():
         observer = Observer(settings, CaptureWriter(record, append=False) if record else None)
@@ -70,7 +70,7 @@ def _run_proxied(child: "Child", settings: "Settings", upstream: str, record: st
 
 
 def _with_ending(report: "Report", ending: "Ending") -> "Report":
-    from prefixkeep.report.wording import printable
+    from prefixkeep.support.text import printable
 
     if ending.left_behind:
         names = printable(", ".join(dict.fromkeys(ending.left_behind)))
@@ -112,7 +112,7 @@ def run(context: click.Context, /, command: tuple[str, ...], upstream: str | Non
 @click.command()
 def demo() -> None:
     """Watch a small agent make an edit, and then pass once it is fixed."""
-    from prefixkeep.audit.settings import Settings
+    from prefixkeep.config import Settings
     from prefixkeep.report.text_view import coloured
 
     agent = [sys.executable, "-I", str(Path(__file__).with_name("demo_agent.py"))]

@@ -15,7 +15,8 @@ from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State, detac
 from prefixkeep.conversation.turns import Compaction, Turn
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import read_message, read_system, read_tools
-from prefixkeep.rules.models import EFFORTS, Model, Models, Platform
+from prefixkeep.rules.models import EFFORTS, Model, Models
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.betas import split_betas
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.state import Head, Pending, State, detached
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import is_deferred
-from prefixkeep.rules.models import Model, Platform
+from prefixkeep.rules.models import Model
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire import betas
 
 _NOT_WITH_COMPACTION = ("context_management", "stop_sequences", "tool_choice", "fallbacks")

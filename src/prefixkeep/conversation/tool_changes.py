@@ -7,7 +7,7 @@ from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.state import Head, State
 from prefixkeep.rules.canonical import JSON, canonical_tool
 from prefixkeep.rules.content import MCP, is_deferred, tool_name, tool_removal
-from prefixkeep.rules.models import Platform
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.betas import has_inline_tools
 
 

@@ -8,13 +8,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixkeep.captures.compression import decompress_body
 from prefixkeep.conversation import history, requests, rewrites
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.state import Drop, Entry, Pending, State, detached
 from prefixkeep.rules.canonical import JSON, digest
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.models import Model, Models
+from prefixkeep.support.compression import decompress_body
 from prefixkeep.wire.errors import DIFFERENT_CONVERSATION, EXTRA_INPUT, error_message
 from prefixkeep.wire.exchange import known_transformations
 from prefixkeep.wire.framing import read_response

@@ -3,30 +3,40 @@
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from prefixkeep.audit.origins import Origins
-from prefixkeep.emulator import compaction, refusals, threads, validation
-from prefixkeep.emulator.context_management import Compact, Strategy, read_strategies
-from prefixkeep.emulator.files import Files
+from prefixkeep.emulator import refusals
+from prefixkeep.emulator.features import compaction, threads
+from prefixkeep.emulator.features.context_management import Compact, Strategy, read_strategies
+from prefixkeep.emulator.features.files import Files
+from prefixkeep.emulator.features.toolbox import available_tools, hidden_tools, list_mcp_tools
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.options import Options
-from prefixkeep.emulator.outline import BYTES_PER_TOKEN, Outline, Outlines, block_tokens, unanswered_calls
-from prefixkeep.emulator.prompt import Prompt
-from prefixkeep.emulator.responder import Responder
+from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.emulator.replies.responder import Responder
+from prefixkeep.emulator.replies.usage import head_tokens, input_tokens, input_transformations, usage
 from prefixkeep.emulator.script import Script, Step
 from prefixkeep.emulator.signer import Signer
-from prefixkeep.emulator.toolbox import available_tools, hidden_tools, list_mcp_tools
-from prefixkeep.emulator.usage import head_tokens, input_tokens, input_transformations, usage
+from prefixkeep.emulator.validation import parameters
+from prefixkeep.emulator.validation.outline import (
+    BYTES_PER_TOKEN,
+    Outline,
+    Outlines,
+    block_tokens,
+    unanswered_calls,
+)
+from prefixkeep.ledger.originals import Origins
 from prefixkeep.rules.binding import BoundReply, Fetched, bind_reply, bind_summary
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.echo import echo
 from prefixkeep.rules.judge import Judgement, Reader, judge
-from prefixkeep.rules.models import Model, Platform
+from prefixkeep.rules.models import Model
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire import betas
+from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind, account_label
-from prefixkeep.wire.request import Parser, Request, decode_json
+from prefixkeep.wire.request import Parser, Request
 from prefixkeep.wire.threads import Thread
 
 _DEFAULT_FALLBACK = "claude-opus-4-8"
@@ -73,7 +83,7 @@ class Engine:
 
     def accept(self, incoming: Incoming) -> Accepted:
         """Raises `ApiError` or `Malformed` for a request that cannot even be judged."""
-        model = validation.find_model(incoming.model, incoming.platform, self.options.models)
+        model = parameters.find_model(incoming.model, incoming.platform, self.options.models)
         request = self.parser.parse(incoming.body)
         thread = self._threads.find(incoming, request)
         transcript = self.parser.transcript(
@@ -88,15 +98,15 @@ class Engine:
 
     def _validate(self, accepted: Accepted) -> None:
         incoming, model, tools = accepted.incoming, accepted.model, accepted.transcript.tools
-        validation.check_parameters(incoming, model)
-        validation.check_fallbacks(incoming, self.options.models)
-        validation.check_tools(tools)
+        parameters.check_parameters(incoming, model)
+        parameters.check_fallbacks(incoming, self.options.models)
+        parameters.check_tools(tools)
         outline = accepted.outline = self._outlines.of(accepted.transcript.tail)
         accepted.strategies = read_strategies(incoming, model, outline)
         threads.check_supported(incoming, accepted.strategies)
         if incoming.body.compaction is not None and incoming.kind is not Kind.COUNT:
             compaction.check_request(incoming, incoming.body.compaction, model, outline)
-        validation.check_history(incoming, model, outline)
+        parameters.check_history(incoming, model, outline)
         self.files.check_exist(outline.files, incoming.account)
         accepted.tools = available_tools(tools, outline)
         scripted = self.script.mcp_servers

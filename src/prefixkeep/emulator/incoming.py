@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from prefixkeep.rules.models import Platform
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.request import Body
 

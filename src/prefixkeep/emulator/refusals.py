@@ -1,7 +1,7 @@
 """Turns a judgement into the API's 400, word for word."""
 
-from prefixkeep.audit.edits import find_edits
-from prefixkeep.audit.origins import Origins
+from prefixkeep.diagnosis.edits import find_edits
+from prefixkeep.ledger.originals import Origins
 from prefixkeep.rules.judge import Flaw, Judgement, Part, Verdict, changed_url
 from prefixkeep.wire import errors
 from prefixkeep.wire.errors import ApiError, error_path

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import read_message
-from prefixkeep.wire.request import malformed
+from prefixkeep.wire.decoding import malformed
 
 McpLists = dict[str, list[JSON]]
 
@@ -74,7 +74,7 @@ class Script:
         self.mcp_servers |= script.mcp_servers
 
     def _load(self, path: Path) -> None:
-        from prefixkeep.captures.safe_yaml import load_documents
+        from prefixkeep.support.safe_yaml import load_documents
 
         try:
             text = path.read_text("utf-8-sig")

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Self
 
 from prefixkeep.audit.auditor import Auditor
-from prefixkeep.audit.results import Finding, Report
-from prefixkeep.audit.settings import Settings
 from prefixkeep.captures.writer import CaptureWriter
-from prefixkeep.emulator.app import create_app
+from prefixkeep.config import Settings
 from prefixkeep.emulator.engine import Engine
 from prefixkeep.emulator.environment import emulated
-from prefixkeep.emulator.hosting import LOOPBACK, Host
+from prefixkeep.emulator.http.app import create_app
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.script import Script, ScriptSource
 from prefixkeep.emulator.service import Service
+from prefixkeep.findings.results import Finding, Report
+from prefixkeep.support.hosting import LOOPBACK, Host
 
 
 class Emulator:

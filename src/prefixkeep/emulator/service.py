@@ -4,15 +4,16 @@ import threading
 from itertools import islice
 
 from prefixkeep.audit.auditor import Auditor
-from prefixkeep.audit.results import Report
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.emulator.engine import Accepted, Answer, Engine
-from prefixkeep.emulator.fetcher import Fetcher
+from prefixkeep.emulator.http.fetcher import Fetcher
 from prefixkeep.emulator.incoming import Incoming
+from prefixkeep.findings.results import Report
 from prefixkeep.rules.canonical import JSON, Malformed
-from prefixkeep.wire.calls import Call, Interpreter, Unread, now
+from prefixkeep.wire.call import Call, Unread, now
 from prefixkeep.wire.errors import INVALID, ApiError
 from prefixkeep.wire.exchange import Exchange
+from prefixkeep.wire.interpreter import Interpreter
 from prefixkeep.wire.stream import assemble, to_events
 
 

@@ -11,10 +11,10 @@ from typing import TypeVar
 
 import msgspec
 
-from prefixkeep.audit.ledger import Ledger
+from prefixkeep.ledger.bindings import Ledger
 from prefixkeep.rules.binding import Binding
-from prefixkeep.rules.memo import Memo
 from prefixkeep.rules.prefix import Summary, Transcript
+from prefixkeep.support.memo import Memo
 
 T = TypeVar("T")
 

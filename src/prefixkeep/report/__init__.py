@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from prefixkeep.audit.results import Report
+    from prefixkeep.findings.results import Report
 
 FORMATS = ("text", "json", "junit", "html")
 

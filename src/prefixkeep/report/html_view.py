@@ -6,10 +6,10 @@ from importlib.resources import files
 
 from jinja2 import Environment
 
-from prefixkeep.audit.results import Report, Row
+from prefixkeep.findings.results import Report, Row
 from prefixkeep.report import wording
-from prefixkeep.report.wording import printable
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.text import printable
 
 
 def render(report: Report) -> str:

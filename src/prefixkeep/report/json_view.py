@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from prefixkeep.audit.results import Report
+from prefixkeep.findings.results import Report
 from prefixkeep.report import wording
 from prefixkeep.rules.canonical import JSON
 

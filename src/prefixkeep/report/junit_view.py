@@ -2,10 +2,10 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from prefixkeep.audit.results import Report
+from prefixkeep.findings.results import Report
 from prefixkeep.report import wording
 from prefixkeep.report.text_view import diagnostic
-from prefixkeep.report.wording import printable
+from prefixkeep.support.text import printable
 
 
 def render(report: Report) -> str:

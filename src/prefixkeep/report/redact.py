@@ -4,8 +4,8 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from prefixkeep.audit.catalog import RULES
-from prefixkeep.audit.results import Finding, Report
+from prefixkeep.findings.catalog import RULES
+from prefixkeep.findings.results import Finding, Report
 
 
 def finding_without_content(finding: Finding) -> Finding:

@@ -2,9 +2,9 @@
 
 from click import style, unstyle
 
-from prefixkeep.audit.results import Finding, Report
+from prefixkeep.findings.results import Finding, Report
 from prefixkeep.report import wording
-from prefixkeep.report.wording import printable
+from prefixkeep.support.text import printable
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 

@@ -1,31 +1,17 @@
 """The sentences that all reports share."""
 
-import re
 from collections import Counter
 from math import ceil
 
-from prefixkeep.audit.catalog import Severity
-from prefixkeep.audit.excerpts import shared_ends
-from prefixkeep.audit.results import Disagreement, Finding, Loss, Report
-from prefixkeep.audit.verdict import Verdict
-from prefixkeep.wire.calls import Unchecked
+from prefixkeep.findings.catalog import Severity
+from prefixkeep.findings.results import Disagreement, Finding, Loss, Report
+from prefixkeep.findings.verdict import Verdict
+from prefixkeep.support.text import plural, printable, shared_ends
+from prefixkeep.wire.call import Unchecked
 
 _NAMED_FILES = 20
 _ONE_DROP = "+2.5, 3.9, 4.5 and 20.1% for one drop"
 _EVERY_TURN = "+4.6, 9.7, 10.3 and 67.1% for a drop on every turn"
-# Controls, line and direction overrides, and what XML cannot hold.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
-)
-
-
-def printable(text: str) -> str:
-    """Users' text on one line, with nothing in it that a terminal would act on."""
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def label(report: Report) -> str:

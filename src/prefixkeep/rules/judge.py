@@ -15,7 +15,8 @@ from prefixkeep.rules.binding import (
     summary_digests,
     url_key,
 )
-from prefixkeep.rules.models import Model, Models, Platform, reads
+from prefixkeep.rules.models import Model, Models, reads
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.rules.prefix import UNSEEN, Slot, Transcript
 
 

@@ -2,20 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from enum import StrEnum
 from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from prefixkeep.rules.platforms import Platform
+
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
-
-
-class Platform(StrEnum):
-    API = "api"
-    BEDROCK = "bedrock"
-    VERTEX = "vertex"
-    FOUNDRY = "foundry"
 
 
 class Model(Struct, frozen=True, forbid_unknown_fields=True):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.models import Platform
+from prefixkeep.rules.platforms import Platform
 
 BINDING_CONTROLS = "thinking-binding-controls-2026-08-01"
 CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"

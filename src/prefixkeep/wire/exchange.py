@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from prefixkeep.rules.canonical import JSON, digest
-from prefixkeep.rules.models import Platform
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire import errors
 from prefixkeep.wire.request import Request
 

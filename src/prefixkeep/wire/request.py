@@ -1,15 +1,15 @@
 """From a request's bytes to its transcript, without reading the same message twice."""
 
-import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-from prefixkeep.rules.canonical import JSON, MAX_NESTING, Malformed
+from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import Message, System, Tools, read_message, read_system, read_tools
 from prefixkeep.rules.prefix import ROOT, Link, Summary, Transcript, extend, resume
+from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.skipping import Skipper
 
 T = TypeVar("T")
@@ -87,27 +87,6 @@ def _decode_body(data: bytes) -> Body:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         decode_json(data)  # an unknown field would be skipped unread, broken or not
         return decode_json(data, Body)
-
-
-def decode_json(data: bytes | str, shape: type[T] | Any = Any) -> T | Any:
-    try:
-        return msgspec.json.decode(data, type=shape)
-    except msgspec.ValidationError as error:
-        raise malformed(error) from None
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise Malformed("", f"The request body is not valid JSON: {error}") from None
-    except RecursionError:
-        raise Malformed("", f"The request body is nested more than {MAX_NESTING} levels deep") from None
-
-
-def malformed(error: msgspec.ValidationError, within: str = "") -> Malformed:
-    """Words a msgspec error as the API would: `messages.0.role: Field required`."""
-    problem, _, place = str(error).partition(" - at `$")
-    steps = [within, *re.findall(r"[^.\[\]`]+", place)]
-    if named := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", problem, re.DOTALL):
-        steps.append(named[2])
-        problem = "Field required" if named[1] == "missing required" else "Extra inputs are not permitted"
-    return Malformed(".".join(step for step in steps if step), problem)
 
 
 class Parser:

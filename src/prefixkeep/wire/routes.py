@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from prefixkeep.rules.models import Platform
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.exchange import Kind
 
 _BEDROCK = re.compile(
@@ -14,6 +14,7 @@ _BEDROCK = re.compile(
 )
 _VERTEX = re.compile(r"/publishers/anthropic/models/([^/]+):(rawPredict|streamRawPredict)$")
 _MESSAGES = re.compile(r"/messages(/count_tokens|/batches)?$")
+_OTHER_APIS = ("/chat/completions", "/responses", "/complete", "/api/chat")
 _BATCHES = re.compile(r"/messages/batches(/[^/]+(/cancel)?)?$")
 _BATCH_RESULTS = re.compile(r"/messages/batches/([^/]+)/results$")
 
@@ -65,3 +66,7 @@ def describes_batches(path: str) -> bool:
 def batch_of_results(url: str) -> str | None:
     match = _BATCH_RESULTS.search(url.partition("?")[0])
     return match[1] if match else None
+
+
+def speaks_other_api(url: str) -> bool:
+    return url.partition("?")[0].rstrip("/").endswith(_OTHER_APIS)

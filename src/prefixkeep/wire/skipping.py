@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Raw
 
-from prefixkeep.rules.memo import Memo
+from prefixkeep.support.memo import Memo
 
 T = TypeVar("T")
 

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from prefixkeep.rules.content import System, Tools
-from prefixkeep.rules.memo import Memo
 from prefixkeep.rules.prefix import Link, Transcript
+from prefixkeep.support.memo import Memo
 
 _THREAD_BYTES = 64 * 2**20
 

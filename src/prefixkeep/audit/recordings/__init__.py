@@ -1,0 +1,1 @@
+"""Files of traffic, which lose responses, scrub signatures and come in any order."""

@@ -1,0 +1,86 @@
+"""The ledger for recordings, whose signatures may be stand-ins that were used more than once."""
+
+from prefixkeep.ledger.bindings import Ledger, looks_issued
+from prefixkeep.ledger.originals import Origins, shares_content, turn_marks
+from prefixkeep.rules.binding import Binding
+from prefixkeep.rules.prefix import Slot, Summary, Transcript
+
+
+class _Index:
+    """Finds a binding by its signature and something more. A key that two bindings share finds none."""
+
+    def __init__(self) -> None:
+        self.genuine: dict[str, Binding | None] = {}
+        self.entries: dict[tuple[object, ...], Binding | None] = {}
+
+    def add(self, signature: str, binding: Binding, marks: list[object]) -> None:
+        if looks_issued(signature) and self.genuine.setdefault(signature, binding) != binding:
+            self.genuine[signature] = None
+        place = (signature, binding.messages)
+        keys = [(signature,), place, (*place, binding.system), (*place, binding.system, binding.tools)]
+        for key in (*keys, *((signature, "turn", mark) for mark in marks)):
+            if self.entries.setdefault(key, binding) != binding:
+                self.entries[key] = None
+
+
+class RecordedLedger(Ledger):
+    """A signature means something only in its own file, unless it is known to link two files."""
+
+    def __init__(self, origins: Origins, linking: frozenset[str]) -> None:
+        self._origins, self._linking = origins, linking
+        self._by_source: dict[str, _Index] = {}
+        self._linked = _Index()
+        self._all_summaries: dict[tuple[str, str], Summary] = {}
+
+    def certain(self, transcript: Transcript, source: str) -> list[Binding | None]:
+        """Only those that cannot be another block's."""
+        own = self._own(source)
+        genuine = own.genuine.get
+        return [genuine(slot.signature) or self._fitting(own, transcript, slot) for slot in transcript.slots]
+
+    def bindings(self, transcript: Transcript, source: str) -> list[Binding | None]:
+        own, found = self._own(source), self.certain(transcript, source)
+        return [b or self._likely(own, transcript, s) for s, b in zip(transcript.slots, found, strict=True)]
+
+    def summary(self, signature: str, source: str) -> Summary | None:
+        return self._all_summaries.get((source, signature)) or self._all_summaries.get(("", signature))
+
+    def add(self, signature: str, source: str, record: Binding | Summary) -> None:
+        links = signature in self._linking
+        if isinstance(record, Summary):
+            self._all_summaries["" if links else source, signature] = record
+            return
+        origin = self._origins.of_block.get(record.id)
+        marks = turn_marks(origin.link) if origin else []
+        for index in (self._own(source), *[self._linked] * links):
+            index.add(signature, record, marks)
+
+    def _own(self, source: str) -> _Index:
+        return self._by_source.get(source) or self._by_source.setdefault(source, _Index())
+
+    def _fitting(self, own: _Index, transcript: Transcript, slot: Slot) -> Binding | None:
+        tools = transcript.tools.digest_with(slot.context.references)
+        if exact := own.entries.get((slot.signature, slot.messages, transcript.system.digest, tools)):
+            return exact
+        return _by_turn(self._linked, transcript, slot) if slot.signature in self._linking else None
+
+    def _likely(self, own: _Index, transcript: Transcript, slot: Slot) -> Binding | None:
+        """A stand-in whose prefix has changed is known by its place or by its turn."""
+        if (slot.signature,) not in own.entries:
+            return None
+        place = (slot.signature, slot.messages)
+        found = own.entries.get((*place, transcript.system.digest)) or _by_turn(own, transcript, slot)
+        if found or (found := own.entries.get(place)):
+            return found
+        only = own.entries[slot.signature,]
+        origin, link = self._origins.of_block.get(only.id) if only else None, transcript.links[slot.message]
+        if origin and (
+            origin.link.turn_start == link.turn_start or shares_content(origin.link.message, link.message)
+        ):
+            return only
+        return None
+
+
+def _by_turn(index: _Index, transcript: Transcript, slot: Slot) -> Binding | None:
+    marks = turn_marks(transcript.links[slot.message])
+    return next(filter(None, (index.entries.get((slot.signature, "turn", mark)) for mark in marks)), None)

@@ -1,0 +1,181 @@
+"""Requests whose reply was not recorded, or lost its signatures. A later turn is bound to one of them."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec import Struct
+
+from prefixkeep.ledger.bindings import looks_issued
+from prefixkeep.ledger.originals import Conversation, Origin, Reply, shares_content, turn_marks
+from prefixkeep.rules.binding import Setting, bind_summary
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.models import Model
+from prefixkeep.rules.prefix import Link, Summary, Transcript
+from prefixkeep.support.memo import Memo
+from prefixkeep.wire.exchange import Exchange
+
+_LEAD_BYTES = 400 * 2**20  # each lead is weighed under about five keys
+_CONSIDERED = 200
+_NEARBY = 2  # exchanges, so that a side request may come between
+_UNIQUE_ID_LENGTH = 12
+
+Key = tuple[object, ...]
+
+
+class Lead(Struct, eq=False):
+    exchange: Exchange
+    setting: Setting
+    model: Model
+    conversation: Conversation
+    reply: Reply | None  # as recorded, without signatures
+    rivals: list["Lead"] = []  # they fitted a turn as well, but bind it otherwise
+
+
+class Unclaimed(Struct):
+    """A lead that no block has been traced to."""
+
+    source: str
+    index: int
+    length: int
+    messages: bytes
+    system: bytes
+    tools: bytes
+
+
+class Leads:
+    def __init__(self) -> None:
+        self.newest_first: set[str] = set()  # sources
+        self.unclaimed: dict[tuple[str, int], Unclaimed] = {}
+        self._compactions: list[Lead] = []
+        self._open: Memo[Key, dict[Lead, None]] = Memo(_LEAD_BYTES)
+        self._taken: Memo[Key, Lead] = Memo(_LEAD_BYTES // 5)
+
+    def add(self, lead: Lead) -> None:
+        exchange, setting = lead.exchange, lead.setting
+        if exchange.request.body.compaction is not None:
+            self._compactions = [*self._compactions[-_CONSIDERED:], lead]
+            return
+        if lead.model.checks and (exchange.request.body.thinking or {}).get("type") != "disabled":
+            place, tail = (exchange.source, exchange.index), setting.tail
+            self.unclaimed[place] = Unclaimed(
+                *place, tail.index + 1, tail.digest, setting.system.digest, setting.tools.digest
+            )
+        for key in _keys(lead):
+            leads = self._open.get(key) or {}
+            leads[lead] = None
+            self._open.put(key, leads, lead.exchange.request.weight + 2000)
+
+    def take_summary(self, exchange: Exchange, block: JSON, kept: list[Origin]) -> Summary | None:
+        """The record of `block`, if just one compaction can have made it. `kept` is the known thinking."""
+        leads = [lead for lead in self._compactions if lead.exchange.source == exchange.source]
+        leads = [
+            lead for lead in leads if self.precedes(lead.exchange.index, exchange.source, exchange.index)
+        ]
+        if kept:
+            history = {link.digest for link in kept[-1].link.chain()}
+            own = kept[-1].reply.conversation
+            leads = [
+                lead for lead in leads if lead.setting.tail.digest in history or lead.conversation is own
+            ]
+        summaries = {
+            bind_summary(
+                Transcript(lead.setting.system, lead.setting.tools, lead.setting.tail), lead.model, block
+            )
+            for lead in leads
+        }
+        if len(summaries) != 1:
+            return None
+        self._compactions.remove(leads[-1])
+        return summaries.pop()
+
+    def precedes(self, index: int, source: str, other: int) -> bool:
+        return (index < other) != (source in self.newest_first)
+
+    def take_exact(self, exchange: Exchange, transcript: Transcript, turn: Link) -> Lead | None:
+        """One that was sent with just what now stands before `turn`."""
+        return self._take([_prefix_key(turn.parent or turn, transcript)], exchange, transcript, turn)
+
+    def take_likely(self, exchange: Exchange, transcript: Transcript, turn: Link) -> Lead | None:
+        """One that led up to `turn`, although something before it has changed since."""
+        prompt = turn.parent or turn
+        keys: list[Key] = [("reply", prompt.digest, mark) for mark in turn_marks(turn)[:1]]
+        if lead := self._take([*keys, ("messages", prompt.digest)], exchange, transcript, turn):
+            return lead
+        # A request has one reply, but a log may hold a request once that was sampled twice.
+        twin = self._taken.get(_prefix_key(prompt, transcript))
+        if twin and self._may_lead(twin, exchange, turn):
+            return twin
+        is_latest = all(link.role != "assistant" for link in transcript.links[turn.index + 1 :])
+        return self._take(list(_traces(prompt)), exchange, transcript, turn) if is_latest else None
+
+    def _take(self, keys: list[Key], exchange: Exchange, transcript: Transcript, turn: Link) -> Lead | None:
+        for key in keys:
+            leads = self._open.get(key) or {}
+            if key[0] == "words":  # many conversations say "go on", so it has to be close by as well
+                latest = list(islice(reversed(leads), _CONSIDERED))[::-1]
+                leads = dict.fromkeys(lead for lead in latest if _is_near(lead, exchange, transcript))
+            eligible = [lead for lead in islice(leads, _CONSIDERED) if self._may_lead(lead, exchange, turn)]
+            if eligible and (key[0] == "prefix" or len(leads) <= _CONSIDERED):
+                # Retries and side requests can end in the same messages: the latest of the most alike.
+                lead = max(reversed(eligible), key=lambda lead: _likeness(lead, transcript, turn))
+                _note_rivals(lead, eligible)
+                self.unclaimed.pop((lead.exchange.source, lead.exchange.index), None)
+                for own in _keys(lead):
+                    (self._open.get(own) or {}).pop(lead, None)
+                self._taken.put(_prefix_key(lead.setting.tail, lead.setting), lead, 2000)
+                return lead
+        return None
+
+    def _may_lead(self, lead: Lead, exchange: Exchange, turn: Link) -> bool:
+        if (
+            lead.reply
+            and turn_marks(turn) != turn_marks(lead.reply.link)
+            and not shares_content(lead.reply.link.message, turn.message)
+        ):
+            return False
+        if lead.exchange.source != exchange.source:
+            return all(looks_issued(slot.signature) for slot in turn.slots)
+        return self.precedes(lead.exchange.index, exchange.source, exchange.index)
+
+
+def _note_rivals(taken: Lead, leads: list[Lead]) -> None:
+    kinds = {(lead.setting.chain, lead.model.id): lead for lead in [*leads, taken] if not lead.reply}
+    for lead in kinds.values() if len(kinds) > 1 else ():
+        lead.rivals += [rival for rival in kinds.values() if rival is not lead and rival not in lead.rivals]
+
+
+def _prefix_key(tail: Link, sent: Setting | Transcript) -> Key:
+    return ("prefix", tail.digest, sent.system.digest, sent.tools.digest)
+
+
+def _keys(lead: Lead) -> list[Key]:
+    tail = lead.setting.tail
+    replies = [("reply", tail.digest, mark) for mark in turn_marks(lead.reply.link)[:1]] if lead.reply else []
+    return [_prefix_key(tail, lead.setting), *replies, ("messages", tail.digest), *_traces(tail)]
+
+
+def _traces(prompt: Link) -> Iterator[Key]:
+    """What still names a request when its last message, or all before that, has been edited."""
+    blocks = prompt.message.blocks
+    if blocks and len(call := str(blocks[0].data.get("tool_use_id"))) >= _UNIQUE_ID_LENGTH:
+        yield ("result", call)
+    if prompt.turn > 0:
+        yield ("history", prompt.turn_start)
+    if blocks:
+        yield ("words", blocks[0].digest)
+
+
+def _is_near(lead: Lead, exchange: Exchange, transcript: Transcript) -> bool:
+    close = lead.exchange.source == exchange.source and abs(lead.exchange.index - exchange.index) <= _NEARBY
+    return close and lead.setting.system.digest == transcript.system.digest
+
+
+def _likeness(lead: Lead, transcript: Transcript, turn: Link) -> tuple[bool, ...]:
+    return (
+        lead.reply is not None and turn_marks(lead.reply.link) == turn_marks(turn),
+        lead.setting.system.digest == transcript.system.digest,
+        lead.setting.tools.digest == transcript.tools.digest,
+        lead.model.checks,
+        lead.setting.chain.length == bisect_left(transcript.slots, turn.index, key=lambda slot: slot.message),
+    )

@@ -1,0 +1,1 @@
+"""Tests of somebody else's endpoint."""

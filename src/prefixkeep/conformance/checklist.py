@@ -1,0 +1,105 @@
+"""A table of named checks, as the gateway test and the probe report them."""
+
+import json
+from enum import StrEnum
+from html import escape
+from textwrap import fill
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement
+
+from click import style
+
+from prefixkeep.report.junit_view import document
+from prefixkeep.support.text import printable
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    UNKNOWN = "unknown"
+    SKIPPED = "skipped"  # known beforehand not to be testable
+
+
+class Check(NamedTuple):
+    name: str
+    outcome: Outcome
+    evidence: str
+    fix: str = ""
+
+
+class Table(NamedTuple):
+    title: str
+    checks: list[Check]
+
+    @property
+    def exit_code(self) -> int:
+        outcomes = {check.outcome for check in self.checks}
+        return 1 if Outcome.FAIL in outcomes else 0 if outcomes - {Outcome.SKIPPED} == {Outcome.PASS} else 3
+
+    @property
+    def verdict(self) -> str:
+        return {0: "pass", 1: "fail", 3: "inconclusive"}[self.exit_code]
+
+    @property
+    def summary(self) -> str:
+        counts = {outcome: sum(check.outcome is outcome for check in self.checks) for outcome in Outcome}
+        return (
+            ", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count)
+            or "nothing to check"
+        )
+
+
+def render(table: Table, format_name: str) -> str:
+    """Text comes coloured."""
+    checks = [Check(printable(c.name), c.outcome, printable(c.evidence), c.fix) for c in table.checks]
+    views = {"text": _text, "json": _json, "junit": _junit, "html": _html}
+    return views[format_name](Table(printable(table.title), checks))
+
+
+def _text(table: Table) -> str:
+    width = max((len(check.name) for check in table.checks), default=0)
+    lines = [table.title, ""]
+    for check in table.checks:
+        colour = {Outcome.PASS: "green", Outcome.FAIL: "red"}.get(check.outcome, "yellow")
+        label = check.outcome.upper() if check.outcome is Outcome.FAIL else check.outcome
+        lines.append(f"{style(label.ljust(7), fg=colour)}  {check.name.ljust(width)}  {check.evidence}")
+        if check.fix and check.outcome is Outcome.FAIL:
+            lines.append(fill(f"fix: {check.fix}", 110, initial_indent=" " * 9, subsequent_indent=" " * 14))
+    return "\n".join([*lines, "", f"{style(table.verdict.upper(), bold=True)}  {table.summary}", ""])
+
+
+def _json(table: Table) -> str:
+    checks = [check._asdict() for check in table.checks]
+    return (
+        json.dumps({"version": 1, "title": table.title, "verdict": table.verdict, "checks": checks}, indent=2)
+        + "\n"
+    )
+
+
+def _junit(table: Table) -> str:
+    suite = Element("testsuite", name=table.title)
+    tags = {Outcome.FAIL: "failure", Outcome.UNKNOWN: "error", Outcome.SKIPPED: "skipped"}
+    for check in table.checks:
+        case = SubElement(suite, "testcase", classname="prefixkeep", name=check.name)
+        if check.outcome in tags:
+            SubElement(case, tags[check.outcome], message=check.evidence).text = check.fix
+    return document(suite)
+
+
+def _html(table: Table) -> str:
+    rows = "".join(
+        "<tr>"
+        + "".join(
+            f"<td>{escape(cell)}</td>"
+            for cell in (c.outcome, c.name, c.evidence, c.fix * (c.outcome == "fail"))
+        )
+        for c in table.checks
+    )
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
+        f"<title>{escape(table.title)}</title>"
+        "<style>body{font:15px system-ui;margin:2rem}td,th{padding:.3rem "
+        ".7rem;text-align:left;vertical-align:top}</style>"
+        f"<h1>{table.verdict.upper()}: {table.summary}</h1><p>{escape(table.title)}</p>"
+        f"<table><tr><th>Result<th>Check<th>Evidence<th>Fix{rows}</table></html>\n"
+    )

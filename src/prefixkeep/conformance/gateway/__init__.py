@@ -1,0 +1,1 @@
+"""Does a gateway keep thinking intact?"""

@@ -1,0 +1,281 @@
+"""Does a gateway keep thinking intact? Each check returns its evidence, or raises it."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from prefixkeep.conformance.checklist import Check, Outcome
+from prefixkeep.conformance.endpoint import EndpointError
+from prefixkeep.conformance.gateway.bench import Arrival, Bench, Trip
+from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
+from prefixkeep.rules.content import THINKING_TYPES, read_message, read_tools
+from prefixkeep.support.text import clip, show
+from prefixkeep.wire.betas import BINDING_CONTROLS
+from prefixkeep.wire.errors import DIFFERENT_CONVERSATION
+
+_UNKNOWN_BETA = "prefixkeep-unknown-2030-01-01"
+_TOOLS = [
+    {"name": "lookup", "description": "Look a word up.", "input_schema": {"type": "object", "properties": {}}}
+]
+_THOUGHT = {"type": "thinking", "thinking": "Some reasoning."}
+_TEXT = {"type": "text", "text": "An answer."}
+_CALL = {"type": "tool_use", "name": "lookup", "input": {}}
+_NEXT = {"role": "user", "content": "Go on."}
+
+
+class _Failed(Exception):
+    pass
+
+
+class _NotShown(Exception):
+    """Something else went wrong first, so this check shows nothing."""
+
+
+def _arrival(trip: Trip, otherwise: type[Exception] = _Failed) -> Arrival:
+    if not trip.arrivals:
+        raise otherwise(
+            f"the request did not arrive; the gateway answered {trip.result.status} {clip(trip.result.error)}"
+        )
+    return trip.arrivals[0]
+
+
+def _continued(trip: Trip) -> list[JSON]:
+    """The history with the reply as the API gave it, whatever the gateway made of that."""
+    answer = _arrival(trip, _NotShown).answer
+    if answer.error:
+        raise _NotShown(f"the API refused what arrived: {clip(answer.error.message)}")
+    content = answer.message["content"]
+    results = [
+        {"type": "tool_result", "tool_use_id": b["id"], "content": "Found."}
+        for b in content
+        if b["type"] == "tool_use"
+    ]
+    return [
+        *trip.sent["messages"],
+        {"role": "assistant", "content": content},
+        {"role": "user", "content": results or "Go on."},
+    ]
+
+
+def _assistant_blocks(arrival: Arrival) -> list[JSON]:
+    messages = arrival.body["messages"]
+    return [
+        block
+        for message in messages
+        if message["role"] == "assistant"
+        for block in as_blocks(message["content"])
+    ]
+
+
+def _both_ways(bench: Bench, reply: list[JSON], view: Callable[[list[JSON]], Any], what: str) -> str:
+    trip = bench.send(bench.opening(), reply=reply, tools=_TOOLS)
+    for _ in range(2):  # some gateways keep only the last turn whole
+        history = _continued(trip)
+        originals = [block for message in history[1::2] for block in message["content"]]
+        received, trip = trip.result.content, bench.send(history, reply=reply, tools=_TOOLS)
+        directions = {
+            "the client": (history[-2]["content"], received),
+            "the API": (originals, _assistant_blocks(_arrival(trip))),
+        }
+        for direction, (sent, got) in directions.items():
+            if view(sent) != view(got):
+                before, after = ([block.get("type") for block in blocks] for blocks in (sent, got))
+                how = f": {before} became {after}" if before != after else ""
+                raise _Failed(f"{what} changed on the way to {direction}{how}")
+        if _arrival(trip).answer.error:  # for another check's fault
+            break
+    return f"{what} unchanged both ways"
+
+
+def _of_type(kind: str, field: str) -> Callable[[list[JSON]], Any]:
+    return lambda blocks: [block.get(field) for block in blocks if block.get("type") == kind]
+
+
+def _digests(blocks: list[JSON]) -> list[tuple[str, bytes]]:
+    return [
+        (block.type, block.digest) for block in read_message({"role": "assistant", "content": blocks}).blocks
+    ]
+
+
+def beta_header(bench: Bench) -> str:
+    sent = (BINDING_CONTROLS, _UNKNOWN_BETA)
+    if missing := set(sent) - _arrival(bench.send(bench.opening(), betas=sent)).betas:
+        raise _Failed(f"did not arrive: {', '.join(sorted(missing))}")
+    return "a known and an unknown value arrived"
+
+
+def block_binding(bench: Bench) -> str:
+    binding = {"prefix_mismatch_behavior": "drop_block"}
+    thinking = {"type": "adaptive", "block_binding": binding}
+    arrived = _arrival(bench.send(bench.opening(), betas=(BINDING_CONTROLS,), thinking=thinking)).body.get(
+        "thinking"
+    )
+    if (arrived or {}).get("block_binding") != binding:
+        raise _Failed(f"`thinking` arrived as {clip(show(arrived))}")
+    return "`thinking.block_binding` arrived"
+
+
+def unknown_fields(bench: Bench) -> str:
+    block = {"type": "text", "text": bench.opening()[0]["content"], "future_block": 1}
+    message, tool = {"role": "user", "content": [block], "future_message": 1}, _TOOLS[0] | {"future_tool": 1}
+    arrived = show(_arrival(bench.send([message], tools=[tool], future_request=1)).body)
+    if lost := [
+        place for place in ("request", "message", "block", "tool") if f'"future_{place}"' not in arrived
+    ]:
+        raise _Failed(f"an unknown field did not arrive on: {', '.join(lost)}")
+    return "unknown fields of the request, a message, a block and a tool arrived"
+
+
+def unknown_blocks(bench: Bench) -> str:
+    reply = [_TEXT, {"type": "future_block", "payload": "kept"}]
+    return _both_ways(bench, reply, _of_type("future_block", "payload"), "a block of an unknown type")
+
+
+def input_transformations(bench: Bench) -> str:
+    history = _continued(bench.send(bench.opening()))
+    thinking = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+    trip = bench.send(history, betas=(BINDING_CONTROLS,), system="Changed.", thinking=thinking)
+    if _arrival(trip, _NotShown).answer.error:  # the setting was lost, which another check reports
+        trip = bench.send(history, betas=(BINDING_CONTROLS,))
+    sent = _arrival(trip, _NotShown).answer.message.get("input_transformations")
+    if sent is None:
+        raise _NotShown("the API refused what arrived")
+    if trip.result.body.get("input_transformations") != sent:
+        raise _Failed(
+            f"the API sent {len(sent)} entries; the client got "
+            f"{clip(show(trip.result.body.get('input_transformations')))}"
+        )
+    return "the API's entries came back"
+
+
+def empty_thinking(bench: Bench) -> str:
+    reply = [_THOUGHT | {"thinking": ""}, _TEXT]
+    return _both_ways(bench, reply, _of_type("thinking", "thinking"), "thinking with empty text")
+
+
+def redacted_thinking(bench: Bench) -> str:
+    reply = [{"type": "redacted_thinking"}, _TEXT]
+    return _both_ways(bench, reply, _of_type("redacted_thinking", "data"), "redacted thinking")
+
+
+def signatures(bench: Bench) -> str:
+    return _both_ways(bench, [_THOUGHT, _TEXT], _of_type("thinking", "signature"), "the signature")
+
+
+def block_order(bench: Bench) -> str:
+    reply: list[JSON] = [
+        _THOUGHT,
+        _TEXT,
+        _TEXT | {"text": "More."},
+        _CALL,
+        _THOUGHT | {"thinking": "Again."},
+        _CALL,
+    ]
+    return _both_ways(bench, reply, _digests, "a turn of six blocks")
+
+
+def system_message(bench: Bench) -> str:
+    instruction = {"role": "system", "content": "Answer in verse."}
+    arrived = _arrival(
+        bench.send([*bench.opening(), instruction, {"role": "assistant", "content": "Yes."}, _NEXT])
+    )
+    messages = [read_message(message) for message in arrived.body["messages"]]
+    wanted = read_message(instruction).blocks[0].digest
+    places = [
+        index for index, message in enumerate(messages) if any(b.digest == wanted for b in message.blocks)
+    ]
+    roles = [message.role for message in messages]
+    if not places or not places[0] or roles[places[0] + 1 : places[0] + 2] != ["assistant"]:
+        hoisted = "; its text is in `system`" if "in verse" in show(arrived.body.get("system")) else ""
+        raise _Failed(f"the roles arrived as {roles}{hoisted}")
+    return "it stayed in place"
+
+
+def tools_kept(bench: Bench) -> str:
+    usual, forbidden = (
+        _arrival(bench.send(bench.opening(), tools=_TOOLS, tool_choice={"type": choice})).body.get("tools")
+        for choice in ("auto", "none")
+    )
+    if not forbidden or read_tools(usual).digest != read_tools(forbidden).digest:
+        raise _Failed(f"under `tool_choice: none`, `tools` arrived as {clip(show(forbidden))}")
+    return "`tools` stayed under `tool_choice: none`"
+
+
+def stable_additions(bench: Bench) -> str:
+    trip, checked = bench.send(bench.opening()), 0
+    for pause in (1.1, 0):  # long enough for a timestamp to move
+        time.sleep(pause)
+        trip = bench.send(_continued(trip))
+        judgement = _arrival(trip, _NotShown).answer.judgement
+        if judgement and judgement.failing:
+            raise _Failed(
+                f"an append-only conversation arrived with its {' and '.join(judgement.failing[0].parts)} "
+                "changed"
+            )
+        checked += judgement.checked if judgement else 0
+    if not checked:
+        raise _NotShown("no thinking block reached the check")
+    return "three append-only requests passed the check"
+
+
+def error_visible(bench: Bench) -> str:
+    trip = bench.send(_continued(bench.send(bench.opening())), system="Changed.")
+    first = _arrival(trip, _NotShown).answer
+    if not (first.judgement and first.judgement.failing):
+        raise _NotShown("the edited request arrived without a block that fails")
+    if trip.result.status == 200 and not trip.result.error:
+        how = f"sent the request {len(trip.arrivals)} times" if first.error else "set `drop_block` by itself"
+        raise _Failed(f"the gateway {how}, and the client got a 200")
+    if trip.result.status != 400 or DIFFERENT_CONVERSATION not in show(trip.result.body):
+        raise _Failed(f"the client got {trip.result.status} {clip(trip.result.error)}")
+    return "the client got the 400 and its text"
+
+
+def model_switch(bench: Bench) -> str:
+    trip = bench.send(_continued(bench.send(bench.opening())), model=bench.other_model)
+    if not trip.arrivals:
+        raise _NotShown(f"a request for {bench.other_model} did not arrive; name another with --other-model")
+    if not any(block["type"] in THINKING_TYPES for block in _assistant_blocks(trip.arrivals[0])):
+        raise _Failed(f"the request for {bench.other_model} arrived without its thinking")
+    return "thinking was left for the API to drop"
+
+
+CHECKS: dict[Callable[[Bench], str], str] = {
+    beta_header: "forward every `anthropic-beta` value, known or not",
+    block_binding: "forward `thinking` whole",
+    unknown_fields: "forward the fields that you do not know",
+    unknown_blocks: "pass on blocks of any type, in both directions",
+    input_transformations: "return the API's response whole; in a stream this field is on `message_start`",
+    empty_thinking: "keep thinking blocks whose text is empty: the signature holds the reasoning",
+    redacted_thinking: "keep `redacted_thinking` blocks",
+    signatures: "pass on `signature` and `signature_delta` untouched",
+    block_order: "do not merge, sort or rebuild a turn's blocks",
+    system_message: 'leave `role: "system"` messages where they are',
+    tools_kept: "forward `tools` whatever `tool_choice` says",
+    stable_additions: "add the same to every request of a conversation, at the same place, or add nothing",
+    error_visible: "pass the 400 on unchanged; a retry without thinking hides the caller's edit",
+    model_switch: "send thinking to every model: the API drops what the model cannot read",
+}
+
+
+def check_gateway(bench: Bench) -> list[Check]:
+    """Raises `EndpointError` if the gateway does not carry even a plain request."""
+    try:
+        _continued(bench.send(bench.opening()))
+    except _NotShown as problem:
+        raise EndpointError(
+            f"{problem}. Point the gateway's upstream at --port, and check --model and its key."
+        ) from None
+    results = []
+    for check, fix in CHECKS.items():
+        for bench.stream in (False, True):
+            name = f"{check.__name__.replace('_', '-')} ({'stream' if bench.stream else 'json'})"
+            try:
+                results.append(Check(name, Outcome.PASS, check(bench), fix))
+            except _NotShown as why:
+                results.append(Check(name, Outcome.UNKNOWN, str(why), fix))
+            except (_Failed, EndpointError) as why:
+                results.append(Check(name, Outcome.FAIL, str(why), fix))
+            except (Malformed, KeyError, TypeError) as why:
+                results.append(Check(name, Outcome.FAIL, f"what came through is malformed: {why}", fix))
+    return results

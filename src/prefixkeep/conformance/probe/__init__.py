@@ -1,0 +1,1 @@
+"""Asks a live endpoint how it behaves."""

@@ -1,0 +1,93 @@
+"""Asks a live endpoint how it behaves. It sends only signatures that the endpoint issued, unaltered."""
+
+from prefixkeep.conformance.checklist import Check, Outcome
+from prefixkeep.conformance.endpoint import Endpoint, EndpointError, Result
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.models import Model
+from prefixkeep.rules.platforms import Platform
+from prefixkeep.support.text import clip
+from prefixkeep.wire.betas import BINDING_CONTROLS, betas_for
+from prefixkeep.wire.errors import DIFFERENT_CONVERSATION
+from prefixkeep.wire.exchange import known_transformations
+
+TRIES = 3
+MAX_TOKENS = 4096
+QUESTIONS = (
+    "How many integers from 1 to 400 are divisible by 6 or 15 but not by 4? Work it out, then give only "
+    "the number.",
+    "How many of those have a digit sum that is prime? Work it out, then give only the number.",
+    "What is the sum of the five largest of them? Work it out, then give only the number.",
+)
+
+
+class NoThinking(Exception):
+    def __str__(self) -> str:
+        return f"the model did not think in {TRIES} tries, so this shows nothing"
+
+
+class Prober:
+    def __init__(self, endpoint: Endpoint, model: str) -> None:
+        self._endpoint, self._model = endpoint, model
+
+    def send(self, request: JSON, behavior: str | None, *, count: bool = False) -> Result:
+        thinking: JSON = {"type": "adaptive", "display": "summarized"}
+        thinking |= {"block_binding": {"prefix_mismatch_behavior": behavior}} if behavior else {}
+        body = {"model": self._model, "thinking": thinking, **request} | (
+            {} if count else {"max_tokens": MAX_TOKENS}
+        )
+        result = self._endpoint.post(body, {BINDING_CONTROLS, *betas_for(body, Platform.API)}, count=count)
+        if result.status not in (200, 400) and not (count and result.status in (404, 405)):
+            raise _unexpected(result)
+        return result
+
+    def turn(self, request: JSON, behavior: str | None = None) -> JSON:
+        """The request with a reply that holds thinking appended."""
+        for attempt in range(TRIES):
+            effort = {"output_config": {"effort": "max"}} if attempt else {}
+            result = self.send(request | effort, behavior)
+            if result.error:
+                raise _unexpected(result)
+            if any(block.get("type") in THINKING_TYPES for block in result.content):
+                return with_messages(request, {"role": "assistant", "content": result.content})
+        raise NoThinking
+
+
+def _unexpected(result: Result) -> EndpointError:
+    return EndpointError(f"the endpoint answered {result.status}: {clip(result.error, 300)}")
+
+
+def with_messages(request: JSON, *messages: JSON) -> JSON:
+    return request | {"messages": [*request["messages"], *messages]}
+
+
+def asking(request: JSON, question: int) -> JSON:
+    return with_messages(request, {"role": "user", "content": QUESTIONS[question]})
+
+
+def find_case(prober: Prober, model: Model) -> Check:
+    """The documented test: change the system prompt behind a block, and leave the behaviour unset."""
+    try:
+        history = prober.turn(asking({"messages": []}, 0))
+    except NoThinking as why:
+        return Check("case", Outcome.UNKNOWN, str(why))
+    result = prober.send(asking(history, 1) | {"system": "Answer briefly."}, None)
+    if DIFFERENT_CONVERSATION in result.error:
+        return Check("case", Outcome.PASS, "400: an edited request is refused")
+    if result.error:
+        raise _unexpected(result)
+    entries = known_transformations(result.body)
+    kinds = {entry["type"] for entry in entries or [] if entry["reason"] == "prefix_binding_mismatch"}
+    if "thinking_dropped" in kinds:
+        return Check(
+            "case", Outcome.PASS, "dropped: an edited request succeeds, and the model loses that thinking"
+        )
+    if kinds:
+        return Check(
+            "case",
+            Outcome.PASS,
+            "let through: an edited request succeeds, and the model reads stale thinking",
+        )
+    reason = "no block failed" if entries is not None else "`input_transformations` did not come back"
+    hint = "" if model.checks else f"; {model.id} does not run the check"
+    return Check("case", Outcome.UNKNOWN, f"this shows nothing: {reason}{hint}")

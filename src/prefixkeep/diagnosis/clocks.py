@@ -1,0 +1,60 @@
+"""A date or a time in the prefix, which becomes an edit when the clock moves on."""
+
+import re
+from datetime import date
+
+from prefixkeep.diagnosis.causes import Cause
+from prefixkeep.rules.canonical import encode
+from prefixkeep.rules.prefix import Transcript
+from prefixkeep.support.memo import Memo
+from prefixkeep.support.text import clip
+
+_MINUTES = re.compile(r":\d\d")
+_TIME = r"-\d\d[T ]\d\d:\d\d|\b\d\d?:\d\d:\d\d\b|\b[Tt]ime(?: is|:) (?:now )?\d\d?:\d\d"
+
+
+class Clocks:
+    """Finds today's date or a time in the parts of a prefix that every block is bound to."""
+
+    def __init__(self) -> None:
+        self._searched: Memo[bytes, bool] = Memo(10_000)
+
+    def check(self, transcript: Transcript, time: str | None) -> list[Cause]:
+        if not transcript.links:
+            return []
+        first = transcript.links[0]
+        parts = {
+            "system": transcript.system.digest,
+            "tools": transcript.tools.digest,
+            "messages.0": first.digest,
+        }
+        for path, digest in parts.items():
+            if self._searched.get(digest):
+                continue
+            self._searched.put(digest, True)
+            if path == "messages.0":
+                text = "\n".join(block.data["text"] for block in first.message.blocks if block.type == "text")
+            else:
+                text = (
+                    transcript.system.text if path == "system" else encode(transcript.tools.by_name).decode()
+                )
+            today = _day_of(time)
+            likely = str(today.year) in text or _MINUTES.search(text)  # far quicker than the pattern
+            if likely and (match := re.search(f"{_TIME}|{_spellings(today)}", text)):
+                start = max(match.start() - 40, 0)
+                shown = ("…" if start else "") + clip(text[start:], match.end() - start + 30)
+                return [Cause("volatile-prefix", path, diff=("", shown))]
+        return []
+
+
+def _day_of(time: str | None) -> date:
+    try:
+        return date.fromisoformat((time or "")[:10])
+    except ValueError:
+        return date.today()
+
+
+def _spellings(day: date) -> str:
+    d, m, y, name = f"0?{day.day}", f"0?{day.month}", day.year, f"{day:%b}[a-z]*\\.?"
+    numeric = f"{y}[-/]{m}[-/]{d}|{m}/{d}/{y}|{d}[./]{m}[./]{y}"
+    return rf"\b(?:{numeric}|{name} {d}\w*,? {y}|{d}\w* {name},? {y})(?!\d)"

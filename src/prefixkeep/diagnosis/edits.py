@@ -1,0 +1,237 @@
+"""Names the differences between the messages that a block was made behind and those before it now.
+
+The judge has already found that they differ. This only explains it.
+"""
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from prefixkeep.ledger.originals import Origin, shares_content
+from prefixkeep.rules.content import THINKING_TYPES, Block
+from prefixkeep.rules.prefix import Link, Slot, Transcript
+
+_MEDIA = ("image", "document")
+_MAX_ALIGNED = 3000  # aligning costs the square of this at worst
+
+
+class Unit(NamedTuple):
+    """One block of content, in its place."""
+
+    link: Link
+    block: Block
+
+    @property
+    def path(self) -> str:
+        return f"messages.{self.link.index}.content.{self.block.index}"
+
+    @property
+    def role(self) -> str:
+        return self.link.message.role
+
+
+class Edit(Struct):
+    rule: str
+    path: str
+    old: list[Unit]
+    new: list[Unit]
+    hoisted: bool = False  # into the top-level system prompt
+
+    @property
+    def touched(self) -> set[bytes]:
+        return {unit.block.digest for unit in (*self.old, *self.new)}
+
+
+def find_edits(origin: Origin, transcript: Transcript, slot: Slot, opens_another: bool = False) -> list[Edit]:
+    """`opens_another`: what stands before the block now was seen as another conversation."""
+    link = transcript.links[slot.message]
+    old, new = _units(origin.link, origin.slot), _units(link, slot)
+    summary = slot.context.summary
+    if summary and origin.slot.context.behind != slot.context.behind:
+        covered = [i for i, unit in enumerate(old) if unit.link.digest == summary.messages]
+        if not covered:
+            return [Edit("history-summarized", "messages.0.content.0", old, new)]
+        old, new = old[covered[-1] + 1 :], new[1:]
+    hunks = list(_hunks(old, new))
+    if (
+        len(hunks) == 1
+        and hunks[0] == (0, len(old), 0, len(new))
+        and _is_foreign(origin, link, new, opens_another)
+    ):
+        return [Edit("foreign-block", slot.path, old[:1], new[:1])]
+
+    edits = []
+    for i, i_end, j, j_end in hunks:
+        gone, added = old[i:i_end], new[j:j_end]
+        place = _place(gone, added, new, j, slot)
+        if len(gone) == len(added) > 1 and all(_same_kind(*pair) for pair in zip(gone, added, strict=True)):
+            edits += [Edit(_changed(a, b), b.path, [a], [b]) for a, b in zip(gone, added, strict=True)]
+        else:
+            rule = _name(
+                gone, added, _is_partial(old, i, i_end, origin.link), _is_partial(new, j, j_end, link)
+            )
+            edits.append(Edit(rule, place, gone, added))
+    return _with_moves(edits, origin, transcript)
+
+
+def _units(link: Link, slot: Slot) -> list[Unit]:
+    units: list[Unit] = []
+    for each in link.chain():
+        for block in each.message.blocks:
+            if each is link and block.index >= slot.block.index:
+                break
+            if block.index == each.restart:
+                units = []
+            if block.type not in THINKING_TYPES and block.type != "fallback":
+                units.append(Unit(each, block))
+    return units
+
+
+def _hunks(old: list[Unit], new: list[Unit]) -> Iterator[tuple[int, int, int, int]]:
+    a, b = [unit.block.digest for unit in old], [unit.block.digest for unit in new]
+    # The end is matched first, so that a repeated "continue" does not hide a trimmed beginning.
+    while a and b and a[-1] == b[-1]:
+        a.pop()
+        b.pop()
+    start = 0
+    while start < len(a) and start < len(b) and a[start] == b[start]:
+        start += 1
+    a, b = a[start : start + _MAX_ALIGNED], b[start : start + _MAX_ALIGNED]
+    opcodes = SequenceMatcher(None, a, b).get_opcodes()
+    truncated = _MAX_ALIGNED in (len(a), len(b)) and len(opcodes) > 1
+    for tag, i, i_end, j, j_end in opcodes[:-1] if truncated else opcodes:
+        if tag != "equal":
+            yield start + i, start + i_end, start + j, start + j_end
+
+
+def _is_foreign(origin: Origin, link: Link, new: list[Unit], opens_another: bool) -> bool:
+    """Nothing before the block is as it was. That is also true of a new first message or a summary."""
+    had_content = any(block.type not in THINKING_TYPES for block in origin.link.message.blocks)
+    moved_alone = had_content and not shares_content(origin.link.message, link.message)
+    after_other_turns = any(unit.role == "assistant" and unit.link.turn != link.turn for unit in new)
+    return moved_alone or after_other_turns or opens_another
+
+
+def _is_partial(units: list[Unit], start: int, end: int, own: Link) -> bool:
+    """Whether these lie inside one turn that has other content too."""
+    if start == end:
+        return False
+    turn = units[start].link.turn
+    neighbours = units[max(start - 1, 0) : start] + units[end : end + 1]
+    inside = turn == own.turn or any(unit.link.turn == turn for unit in neighbours)
+    return inside and units[end - 1].link.turn == turn
+
+
+def _name(gone: list[Unit], added: list[Unit], gone_partial: bool, added_partial: bool) -> str:
+    if not gone:
+        inside_reply = added_partial and added[0].role == "assistant"
+        return "assistant-turn-changed" if inside_reply else "content-inserted"
+    first = gone[0]
+    whole_turns = not gone_partial and len({unit.role for unit in gone} - {"system"}) > 1
+    oldest = whole_turns and first.link.index <= 1
+    if not added:
+        if oldest or (first.link.index == 0 and not gone_partial):
+            return "history-trimmed"
+        if all(unit.block.type in _MEDIA for unit in gone):
+            return "media-changed"
+        return "assistant-turn-changed" if gone_partial and first.role == "assistant" else "content-removed"
+    if (
+        whole_turns
+        and len(added) < len(gone)
+        and all(unit.block.type in ("text", "compaction") for unit in added)
+    ):
+        return "history-summarized"
+    return "history-trimmed" if oldest and len(added) < len(gone) else _changed(first, added[0])
+
+
+def _changed(old: Unit, new: Unit) -> str:
+    if old.block.type == "compaction":
+        return "history-summarized"
+    if old.role == "assistant":
+        return "assistant-turn-changed"
+    if old.block.type in _MEDIA:
+        return "media-changed"
+    if old.block.type == "tool_result":
+        before, after = old.block.data.get("content"), new.block.data.get("content")
+        media_only = _media(before) != _media(after) and _media(before) and _texts(before) == _texts(after)
+        return "media-changed" if media_only else "tool-result-changed"
+    if old.role == new.role and vanished_part(
+        str(old.block.data.get("text")), str(new.block.data.get("text"))
+    ):
+        return "content-removed"
+    return "first-message-changed" if old.link.index == 0 else "message-changed"
+
+
+def vanished_part(before: str, after: str) -> str | None:
+    """The paragraph or the tagged passage that was joined to one end of `after` and is now gone."""
+    before, after = before.strip(), after.strip()
+    if after and before.startswith(after) and before[len(after) :].lstrip(" ").startswith(("\n", "<")):
+        return before[len(after) :].strip()
+    lead = before.removesuffix(after) if after and before.endswith(after) else ""
+    if "\n" in lead or lead.rstrip().endswith(">"):
+        return lead.strip()
+    return None
+
+
+def _media(content: Any) -> list[Any]:
+    return [block.get("source") for block in _nested(content) if block.get("type") in _MEDIA]
+
+
+def _texts(content: Any) -> list[Any]:
+    return [content] if isinstance(content, str) else [b["text"] for b in _nested(content) if "text" in b]
+
+
+def _nested(content: Any) -> list[dict[str, Any]]:
+    return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+
+
+def _same_kind(old: Unit, new: Unit) -> bool:
+    return (old.role, old.block.type) == (new.role, new.block.type)
+
+
+def _place(gone: list[Unit], added: list[Unit], new: list[Unit], position: int, slot: Slot) -> str:
+    """Where to look in the present request."""
+    if added:
+        return added[0].path
+    if position and new[position - 1].role == gone[0].role and gone[0].block.index:
+        return f"messages.{new[position - 1].link.index}.content.{gone[0].block.index}"
+    return f"messages.{new[position].link.index if position < len(new) else slot.message}"
+
+
+def _with_moves(edits: list[Edit], origin: Origin, transcript: Transcript) -> list[Edit]:
+    """What vanished in one place and appeared in another is one edit."""
+    appeared = {unit.block.digest: edit for edit in edits if not edit.old for unit in edit.new}
+    prompt, old_prompt = transcript.system.text, origin.system.text
+    absorbed = set()
+    for edit in edits:
+        if not edit.old or edit.new:
+            continue
+        first = edit.old[0]
+        text = str(first.block.data.get("text", "")).strip()
+        only_system = all(unit.role == "system" for unit in edit.old)
+        if only_system and text and prompt.count(text) > old_prompt.count(text):
+            edit.rule, edit.hoisted = "system-message-moved", True
+        elif target := appeared.get(first.block.digest):
+            rules = {"system": "system-message-moved", "assistant": "assistant-turn-changed"}
+            one_role = all(unit.role == first.role for unit in edit.old)
+            edit.rule = rules.get(first.role, "message-changed") if one_role else "message-changed"
+            edit.new = target.new
+            absorbed.add(id(target))
+    edits = [edit for edit in edits if id(edit) not in absorbed]
+    return _without_id_echoes(edits)
+
+
+def _without_id_echoes(edits: list[Edit]) -> list[Edit]:
+    """A result that only follows its call's new id is no edit of its own."""
+    renamed = any(edit.rule == "assistant-turn-changed" for edit in edits)
+    return [
+        edit
+        for edit in edits
+        if not (
+            renamed
+            and edit.rule == "tool-result-changed"
+            and edit.old[0].block.data.get("content") == edit.new[0].block.data.get("content")
+        )
+    ]

@@ -1,0 +1,146 @@
+"""Context editing and threshold compaction. They change what the model reads, never what was sent."""
+
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from prefixkeep.emulator.incoming import Incoming
+from prefixkeep.emulator.validation.outline import Feature, Outline, block_tokens
+from prefixkeep.emulator.validation.parameters import need_beta
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.models import Model
+from prefixkeep.rules.prefix import Slot, Transcript
+from prefixkeep.wire import betas
+from prefixkeep.wire.decoding import malformed
+from prefixkeep.wire.errors import ApiError
+
+T = TypeVar("T")
+
+_MIN_COMPACTION_TRIGGER = 50_000
+
+
+_Count = Annotated[int, Meta(ge=0)]
+
+
+class _InputTokens(Struct, tag="input_tokens", frozen=True):
+    value: _Count
+
+
+class _ToolUses(Struct, tag="tool_uses", frozen=True):
+    value: _Count
+
+
+class _ThinkingTurns(Struct, tag="thinking_turns", frozen=True):
+    value: _Count
+
+
+class _All(Struct, tag="all", frozen=True):
+    pass
+
+
+class ClearToolUses(Struct, tag="clear_tool_uses_20250919", forbid_unknown_fields=True):
+    trigger: _InputTokens | _ToolUses = _InputTokens(100_000)
+    keep: _ToolUses = _ToolUses(3)
+    clear_at_least: _InputTokens | None = None
+    exclude_tools: list[str] | None = None
+    clear_tool_inputs: bool | list[str] | None = None
+
+
+class ClearThinking(Struct, tag="clear_thinking_20251015", forbid_unknown_fields=True):
+    keep: _ThinkingTurns | _All | Literal["all"] = _ThinkingTurns(1)
+
+    @property
+    def turns(self) -> int | None:
+        return self.keep.value if isinstance(self.keep, _ThinkingTurns) else None
+
+
+class Compact(Struct, tag="compact_20260112", forbid_unknown_fields=True):
+    trigger: _InputTokens | None = None
+    pause_after_compaction: bool = False
+    instructions: str | None = None
+
+    @property
+    def threshold(self) -> int:
+        return self.trigger.value if self.trigger else 150_000
+
+
+Strategy = ClearToolUses | ClearThinking | Compact
+
+
+class _Config(Struct, forbid_unknown_fields=True):
+    edits: list[Strategy] = []
+
+
+def read_strategies(incoming: Incoming, model: Model, outline: Outline) -> list[Strategy]:
+    config = incoming.body.context_management
+    try:
+        strategies = msgspec.convert(config, _Config).edits if config else []
+    except msgspec.ValidationError as error:
+        raise malformed(error, "context_management") from None
+    for index, strategy in enumerate(strategies):
+        at = f"context_management.edits.{index}"
+        if not isinstance(strategy, Compact):
+            need_beta(incoming, at, betas.CONTEXT_EDITING)
+        elif betas.COMPACT_THRESHOLD not in incoming.betas:
+            raise ApiError(f"{at} requires anthropic-beta: {betas.COMPACT_THRESHOLD}")
+        elif strategy.threshold < _MIN_COMPACTION_TRIGGER:
+            raise ApiError(f"{at}.compact_20260112: trigger.value must be at least {_MIN_COMPACTION_TRIGGER}")
+        elif not model.compaction:
+            raise ApiError(f"{at}: this model does not support compaction")
+        elif Feature.SUMMARY in outline.features:
+            raise ApiError(f"{at}: `compact_20260112` cannot be used with a signed `compaction` block")
+    if Feature.THRESHOLD in outline.features and not any(isinstance(each, Compact) for each in strategies):
+        raise ApiError(
+            "`compaction` blocks require a `compact_20260112` strategy in `context_management.edits`."
+        )
+    return strategies
+
+
+def apply_edits(
+    strategies: list[Strategy], transcript: Transcript, dropped: list[Slot], tokens: int, scale: float
+) -> list[JSON]:
+    """The `applied_edits` of a request that has this many input tokens."""
+    applied = []
+    for strategy in strategies:
+        if isinstance(strategy, ClearThinking):
+            counter, costs = "cleared_thinking_turns", _thinking_costs(strategy, transcript, set(dropped))
+        elif isinstance(strategy, ClearToolUses):
+            counter, costs = "cleared_tool_uses", _tool_use_costs(strategy, transcript, tokens)
+        else:
+            continue
+        cleared = round(sum(costs) * scale)
+        least = strategy.clear_at_least if isinstance(strategy, ClearToolUses) else None
+        if costs and cleared >= (least.value if least else 0):
+            kind = strategy.__struct_config__.tag
+            applied.append({"type": kind, counter: len(costs), "cleared_input_tokens": cleared})
+            tokens -= cleared
+    return applied
+
+
+def _thinking_costs(strategy: ClearThinking, transcript: Transcript, dropped: set[Slot]) -> list[int]:
+    by_turn: dict[int, int] = {}
+    for slot in transcript.slots:
+        if slot not in dropped:
+            by_turn[slot.turn] = by_turn.get(slot.turn, 0) + block_tokens(slot.block)
+    return [] if strategy.turns is None else _all_but_last(list(by_turn.values()), strategy.turns)
+
+
+def _tool_use_costs(strategy: ClearToolUses, transcript: Transcript, tokens: int) -> list[int]:
+    blocks = [block for link in transcript.links[transcript.start :] for block in link.message.blocks]
+    calls = [block for block in blocks if block.type == "tool_use"]
+    if (len(calls) if isinstance(strategy.trigger, _ToolUses) else tokens) <= strategy.trigger.value:
+        return []
+    results = {
+        block.data["tool_use_id"]: block_tokens(block) for block in blocks if block.type == "tool_result"
+    }
+    inputs = strategy.clear_tool_inputs or []
+    return [
+        results.get(call.data["id"], 0) + block_tokens(call) * (inputs is True or call.data["name"] in inputs)
+        for call in _all_but_last(calls, strategy.keep.value)
+        if call.data["name"] not in (strategy.exclude_tools or [])
+    ]
+
+
+def _all_but_last(items: list[T], count: int) -> list[T]:
+    return items[: max(len(items) - count, 0)]

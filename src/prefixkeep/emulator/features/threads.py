@@ -1,0 +1,69 @@
+"""The emulator's side of message threads."""
+
+from prefixkeep.emulator.features.context_management import ClearThinking, Strategy
+from prefixkeep.emulator.incoming import Incoming
+from prefixkeep.emulator.validation.parameters import need_beta, refuse_on
+from prefixkeep.rules.content import require
+from prefixkeep.rules.platforms import Platform
+from prefixkeep.rules.prefix import Link, Transcript
+from prefixkeep.wire import betas
+from prefixkeep.wire.errors import ApiError
+from prefixkeep.wire.exchange import Kind
+from prefixkeep.wire.request import Request
+from prefixkeep.wire.threads import Thread, thread_store
+
+_FROZEN = ("thinking", "tool_choice", "output_config", "context_management", "mcp_servers", "cache_control")
+
+
+class Threads:
+    def __init__(self) -> None:
+        self._by_reply = thread_store()
+
+    def find(self, incoming: Incoming, request: Request) -> Thread | None:
+        """The thread that the request continues, if it may."""
+        config = incoming.body.thread
+        if config is None:
+            return None
+        refuse_on(incoming, "`thread`", Platform.BEDROCK, Platform.VERTEX)
+        need_beta(incoming, "`thread`", betas.THREADS)
+        if incoming.kind is not Kind.MESSAGE:
+            raise ApiError("`thread` cannot be used in batches or in token counting")
+        if config.get("type") == "create":
+            return None
+        if config.get("type") != "continue":
+            raise ApiError("thread.type: Input should be 'create' or 'continue'")
+        previous = require(config, "previous_message_id", "thread")
+        if request.restates_prefix:
+            raise ApiError(
+                "`system` and `tools` are stored with the thread, and cannot be sent when continuing it"
+            )
+        thread = self._by_reply.get(previous)
+        if thread is None or thread.account != incoming.account:
+            raise ApiError(f"No thread was found for {previous}", 404, "thread_not_found")
+        if thread.continued:
+            raise ApiError(f"{previous} has already been continued", code="thread_already_continued")
+        if differing := [name for name, value in _frozen(incoming).items() if thread.frozen[name] != value]:
+            message = f"These must stay the same throughout a thread: {', '.join(differing)}"
+            raise ApiError(message, code="thread_fingerprint_mismatch")
+        return thread
+
+    def store(
+        self, reply_id: str, incoming: Incoming, transcript: Transcript, reply: Link, weight: int
+    ) -> None:
+        thread = Thread(transcript.system, transcript.tools, reply, incoming.account, _frozen(incoming))
+        self._by_reply.put(reply_id, thread, weight + 4000)
+
+
+def check_supported(incoming: Incoming, strategies: list[Strategy]) -> None:
+    edits = any(not (isinstance(each, ClearThinking) and each.turns is None) for each in strategies)
+    if incoming.body.thread is not None and (edits or incoming.body.compaction is not None):
+        message = (
+            "Threads do not support compaction or context editing; send the whole conversation without "
+            "`thread`"
+        )
+        raise ApiError(message, code="thread_unsupported_request")
+
+
+def _frozen(incoming: Incoming) -> dict[str, object]:
+    fields = {name: getattr(incoming.body, name) for name in _FROZEN}
+    return {"model": incoming.model, **fields, "anthropic-beta": incoming.betas}

@@ -1,0 +1,1 @@
+"""The emulator's routes, and its own requests for URLs."""

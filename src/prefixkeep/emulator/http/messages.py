@@ -1,0 +1,150 @@
+"""Messages and token counting over HTTP, on every platform's route."""
+
+import asyncio
+import re
+from itertools import islice
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from prefixkeep.emulator.engine import Answer, scripted_error
+from prefixkeep.emulator.incoming import Incoming
+from prefixkeep.emulator.service import Service
+from prefixkeep.emulator.validation.parameters import unsupported
+from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.platforms import Platform
+from prefixkeep.wire.betas import split_betas
+from prefixkeep.wire.dialects.bedrock import to_aws_frame, unwrap_bedrock_count
+from prefixkeep.wire.dialects.messages import to_sse
+from prefixkeep.wire.errors import ApiError
+from prefixkeep.wire.exchange import Kind, account_label
+from prefixkeep.wire.request import MAX_REQUEST_BYTES, Parser
+from prefixkeep.wire.routes import Route, platform_of
+from prefixkeep.wire.stream import to_events
+
+BODY = "prefixkeep.body"  # where a body that has been read stays, in the scope
+_PROJECT = re.compile(r"/projects/([^/]+)/")
+_AWS_ERRORS = {
+    404: "ResourceNotFoundException",
+    429: "ThrottlingException",
+    529: "ServiceUnavailableException",
+}
+
+
+async def read_body(request: Request) -> bytes:
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        size += len(chunk)
+        if size > 4 * MAX_REQUEST_BYTES:
+            break
+        # Reading on for a while lets a client that is still sending see the answer.
+        chunks += [chunk] if size <= MAX_REQUEST_BYTES else []
+    if size > MAX_REQUEST_BYTES:
+        raise ApiError(f"Request exceeds the maximum allowed size of {MAX_REQUEST_BYTES >> 20} MB", 413)
+    body = request.scope[BODY] = b"".join(chunks)
+    return body
+
+
+def account_of(request: Request) -> str:
+    if project := _PROJECT.search(request.scope["path"]):
+        return account_label(project[1])
+    headers = request.headers
+    return account_label(headers.get("x-api-key") or headers.get("api-key"), headers.get("authorization"))
+
+
+def json_response(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(content), status, headers, "application/json")
+
+
+async def handle_messages(service: Service, request: Request, route: Route) -> Response:
+    request_id = f"req_pk{service.engine.responder.unique().hex()}"
+    headers = {"request-id": request_id, "server": "prefixkeep-emulator"}
+    raw = b""
+    try:
+        raw = await read_body(request)
+        if route.converse:
+            raise unsupported("Bedrock Converse; use InvokeModel or the Messages API")
+        incoming = _read(service.engine.parser, request, route, raw)
+    except (ApiError, Malformed) as fault:
+        error = ApiError.of(fault)
+        service.note_refusal(error, raw, request.scope["path"], account_of(request))
+        return _error_response(error, route, headers)
+
+    answer = await service.handle(incoming)
+    if answer.error:
+        if answer.step and answer.step.status:
+            wait = answer.step.retry_after
+            headers |= {"retry-after": f"{wait:.0f}", "retry-after-ms": f"{wait * 1000:.0f}"}
+        return _error_response(answer.error, route, headers)
+    if incoming.kind is Kind.COUNT and route.bedrock_runtime:
+        return json_response({"inputTokens": answer.message["input_tokens"]}, 200, headers)
+    return _message_response(answer, incoming, route, headers)
+
+
+def _read(parser: Parser, request: Request, route: Route, raw: bytes) -> Incoming:
+    path, headers = request.scope["path"], request.headers
+    if route.bedrock_runtime and route.kind is Kind.COUNT:
+        raw = unwrap_bedrock_count(raw)
+    body = parser.decode(raw)
+    model = route.model or body.model or ""
+    platform, lines = route.platform, headers.getlist("anthropic-beta")
+    if platform is Platform.API and path.startswith("/anthropic/"):  # Bedrock Mantle and Foundry share this
+        platform = Platform.BEDROCK if platform_of(route, model) is Platform.BEDROCK else Platform.FOUNDRY
+    in_body = route.bedrock_runtime or platform is Platform.VERTEX
+    version = body.anthropic_version if in_body else headers.get("anthropic-version", "")
+    if version is None:
+        raise ApiError("anthropic_version: Field required")
+    if route.bedrock_runtime:
+        lines = body.anthropic_beta or []
+    betas = split_betas(lines[:1] if platform is Platform.VERTEX else lines)
+    stream = route.kind is Kind.MESSAGE and bool(body.stream if route.stream is None else route.stream)
+    return Incoming(raw, body, route.kind, platform, model, betas, account_of(request), version, path, stream)
+
+
+def _error_response(error: ApiError, route: Route, headers: dict[str, str]) -> Response:
+    if not route.bedrock_runtime:
+        return json_response(error.body(headers["request-id"]), error.status, headers)
+    headers["x-amzn-errortype"] = _AWS_ERRORS.get(error.status, "ValidationException")
+    return json_response(
+        {"message": f"The model returned the following errors: {error.message}"}, error.status, headers
+    )
+
+
+def _message_response(answer: Answer, incoming: Incoming, route: Route, headers: dict[str, str]) -> Response:
+    step = answer.step
+    cut_after, delay = (step.cut_after, step.delay) if step else (None, 0)
+    if incoming.stream:
+        events: list[JSON] = list(islice(to_events(answer.message, answer.opening), cut_after))
+        if step and step.status:
+            events, cut_after = [*events, scripted_error(step).body(headers["request-id"])], None
+        frame = to_aws_frame if route.bedrock_runtime else to_sse
+        chunks = [frame(event) for event in events if not (route.bedrock_runtime and event["type"] == "ping")]
+        media_type = "application/vnd.amazon.eventstream" if route.bedrock_runtime else "text/event-stream"
+    elif cut_after is None and not delay:
+        return json_response(answer.message, 200, headers)
+    else:
+        whole = msgspec.json.encode(answer.message)
+        chunks, media_type = [whole if cut_after is None else whole[: len(whole) // 2]], "application/json"
+    return _Paced(chunks if delay else [b"".join(chunks)], delay, cut_after is not None, headers, media_type)
+
+
+class _Paced(Response):
+    """Sends its chunks one by one, and can drop the connection before the end."""
+
+    def __init__(
+        self, chunks: list[bytes], delay: float, cut: bool, headers: dict[str, str], media_type: str
+    ) -> None:
+        self._chunks, self._delay, self._cut = chunks, delay, cut
+        self.media_type = media_type
+        self.init_headers(headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        for chunk in self._chunks:
+            if self._delay:
+                await asyncio.sleep(self._delay)
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        if not self._cut:  # the server closes the connection of a response that is left unfinished
+            await send({"type": "http.response.body", "body": b""})

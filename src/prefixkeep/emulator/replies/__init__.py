@@ -1,0 +1,1 @@
+"""Made-up replies that keep an agent going."""

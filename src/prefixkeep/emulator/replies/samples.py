@@ -1,0 +1,188 @@
+"""Values that satisfy a JSON schema, so that agents really run their tools."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from fractions import Fraction
+from random import Random
+from typing import Any
+from uuid import UUID
+
+from prefixkeep.rules.canonical import JSON
+
+_OPTIONAL_DEPTH = 3  # deeper than this only what is required, so that recursive schemas end
+_MAX_DEPTH = 40
+_MAX_VALUES = 5000
+_MAX_LENGTH = 10_000
+_CONSTRAINT = re.compile(r", ([a-zA-Z]+): ")
+_WORDS = ("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "heron")
+_FORMATS: dict[str, Callable[[Random], str]] = {
+    "date": lambda r: f"2030-01-{r.randint(10, 28)}",
+    "date-time": lambda r: f"2030-01-{r.randint(10, 28)}T09:30:00Z",
+    "time": lambda r: f"09:{r.randint(10, 59)}:00Z",
+    "duration": lambda r: f"P{r.randint(1, 9)}D",
+    "email": lambda r: f"{r.choice(_WORDS)}@example.com",
+    # Tools are real and may connect to these, so none leads to another machine.
+    "hostname": lambda r: "localhost",
+    "uri": lambda r: f"https://{r.choice(_WORDS)}.invalid/",
+    "ipv4": lambda r: "127.0.0.1",
+    "ipv6": lambda r: "::1",
+    "uuid": lambda r: str(UUID(int=r.getrandbits(128), version=4)),
+}
+_FORMATS |= {"url": _FORMATS["uri"], "uri-reference": _FORMATS["uri"], "uuid4": _FORMATS["uuid"]}
+
+
+class UnusableSchema(ValueError):
+    pass
+
+
+def sample(schema: Any, random: Random) -> Any:
+    try:
+        return _Sampler(schema, random).value(schema, 0)
+    except UnusableSchema:
+        raise
+    except Exception as error:  # a schema is the client's input, and any keyword may hold anything
+        raise UnusableSchema(f"JSON schema is invalid ({error})") from None
+
+
+def _described_constraints(schema: JSON) -> JSON:
+    """In a strict schema the SDK moves constraints to the description's end: `{minimum: 0, maximum: 1}`."""
+    note = str(schema.get("description", "")).rpartition("\n\n")[2]
+    if not (note.startswith("{") and note.endswith("}")):
+        return {}
+    parts = _CONSTRAINT.split(f", {note[1:-1]}")[1:]
+    constraints: JSON = {}
+    for name, value in zip(parts[::2], parts[1::2], strict=True):
+        if name in ("pattern", "format"):
+            constraints[name] = value
+        elif name.startswith(("min", "max", "exclusive", "multipleOf", "uniqueItems")):
+            with suppress(ValueError):
+                constraints[name] = json.loads(value.lower())
+    return constraints
+
+
+class _Sampler:
+    def __init__(self, root: Any, random: Random) -> None:
+        self._root, self._random = root, random
+        self._budget = _MAX_VALUES
+
+    def value(self, schema: Any, depth: int) -> Any:
+        self._budget -= 1
+        if depth > _MAX_DEPTH or self._budget < 0:
+            raise UnusableSchema("the emulator cannot make a value this large or this deep")
+        if not isinstance(schema, dict):
+            return self._string({})
+        if "$ref" in schema or "allOf" in schema:
+            parts = [self._resolve(schema["$ref"])] if "$ref" in schema else []
+            return self.value(
+                self._merged(schema, parts + schema.get("allOf", []), "$ref", "allOf"), depth + 1
+            )
+        schema = _described_constraints(schema) | schema
+        if "const" in schema:
+            return schema["const"]
+        if schema.get("enum"):
+            return self._random.choice(schema["enum"])
+        for keyword in ("anyOf", "oneOf"):
+            if options := schema.get(keyword):
+                return self.value(self._merged(schema, [self._pick(options, depth)], keyword), depth + 1)
+        kind = schema.get("type") or (
+            "object" if "properties" in schema else "array" if "items" in schema else "string"
+        )
+        if isinstance(kind, list):
+            kind = self._pick([{"type": name} for name in kind], depth)["type"]
+        match kind:
+            case "object":
+                return self._object(schema, depth)
+            case "array":
+                return self._array(schema, depth)
+            case "integer" | "number":
+                return self._number(schema, whole=kind == "integer")
+            case "boolean":
+                return self._random.random() < 0.5
+            case "null":
+                return None
+        return self._string(schema)
+
+    def _resolve(self, pointer: str) -> Any:
+        target = self._root
+        for step in pointer.removeprefix("#").split("/")[1:]:
+            target = target[
+                int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")
+            ]
+        return target
+
+    def _merged(self, schema: JSON, parts: list[Any], *spent: str) -> JSON:
+        merged = {key: value for key, value in schema.items() if key not in spent}
+        for part in filter(lambda part: isinstance(part, dict), parts):
+            if "$ref" in part and len(parts) > 1:
+                part = self._merged(part, [self._resolve(part["$ref"])], "$ref")
+            properties = merged.get("properties", {}) | part.get("properties", {})
+            required = merged.get("required", []) + part.get("required", [])
+            merged = (
+                part | merged | ({"properties": properties} if properties else {}) | {"required": required}
+            )
+        return merged
+
+    def _pick(self, options: list[Any], depth: int) -> Any:
+        real = [option for option in options if option != {"type": "null"}]
+        if depth > 2 * _OPTIONAL_DEPTH:
+            return min(options, key=lambda option: (option != {"type": "null"}, "$ref" in str(option)))
+        # Where a string may stand for a number, as for a decimal, not every string will do.
+        numbers = [option for option in real if isinstance(option, dict) and option.get("type") == "number"]
+        return self._random.choice(numbers or real or options)
+
+    def _object(self, schema: JSON, depth: int) -> JSON:
+        properties = schema.get("properties") or {}
+        names = list(dict.fromkeys(schema.get("required") or []))
+        spare = [name for name in properties if name not in names]
+        if not names and depth < _OPTIONAL_DEPTH:
+            names, spare = spare[:1], spare[1:]
+        missing = min(schema.get("minProperties", 0), _MAX_VALUES) - len(names)
+        names += (spare + [f"key{number}" for number in range(missing)])[: max(missing, 0)]
+        other = schema.get("additionalProperties")
+        return {str(name): self.value(properties.get(name, other), depth + 1) for name in names}
+
+    def _array(self, schema: JSON, depth: int) -> list[Any]:
+        items, fixed = schema.get("items"), schema.get("prefixItems", [])
+        fixed, items = (items, None) if isinstance(items, list) else (fixed, items)
+        values = [self.value(item, depth + 1) for item in fixed]
+        wanted: int = max(schema.get("minItems", 0), int(depth < 2 * _OPTIONAL_DEPTH and not fixed))
+        while len(values) < min(wanted, int(schema.get("maxItems", wanted))):
+            value = self.value(items, depth + 1)
+            if not (schema.get("uniqueItems") and value in values):
+                values.append(value)
+        return values
+
+    def _number(self, schema: JSON, whole: bool) -> float:
+        def bound(name: str) -> Fraction | None:
+            value = schema.get(name)
+            return None if value is None or isinstance(value, bool) else Fraction(str(value))
+
+        step = bound("multipleOf")
+        steps = (
+            [Fraction(step.numerator) if whole else step] if step else [Fraction(1, 10**n) for n in range(12)]
+        )
+        for step in steps[: 1 if whole else None]:
+            lows = [math.ceil(v / step) for v in [bound("minimum")] if v is not None]
+            lows += [math.floor(v / step) + 1 for v in [bound("exclusiveMinimum")] if v is not None]
+            highs = [math.floor(v / step) for v in [bound("maximum")] if v is not None]
+            highs += [math.ceil(v / step) - 1 for v in [bound("exclusiveMaximum")] if v is not None]
+            low = max(lows, default=min([1, *highs]))
+            high = min([low + 8, *highs])
+            if low <= high:
+                value = self._random.randint(low, high) * step
+                return int(value) if value.denominator == 1 else float(value)
+        raise UnusableSchema("no number lies within the bounds")
+
+    def _string(self, schema: JSON) -> str:
+        shortest, longest = min(schema.get("minLength", 0), _MAX_LENGTH), schema.get("maxLength", _MAX_LENGTH)
+        if make := _FORMATS.get(schema.get("format", "")):
+            return make(self._random)
+        if pattern := schema.get("pattern"):
+            from prefixkeep.emulator.replies.patterns import matching
+
+            if (text := matching(pattern, shortest, longest, self._random)) is not None:
+                return text
+        return f"{self._random.choice(_WORDS)}-{self._random.randint(1, 999)}".ljust(shortest, "x")[:longest]

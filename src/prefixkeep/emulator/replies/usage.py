@@ -1,0 +1,49 @@
+"""What a request costs, and what the response says about the blocks that it dropped."""
+
+from prefixkeep.emulator.features.context_management import Strategy, apply_edits
+from prefixkeep.emulator.validation.outline import BYTES_PER_TOKEN, Outline, block_tokens
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.judge import Judgement, State
+from prefixkeep.rules.prefix import Slot
+
+
+def usage(input_tokens: int, output_tokens: int) -> JSON:
+    return {
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": 0,
+    }
+
+
+def head_tokens(judgement: Judgement) -> int:
+    return (judgement.transcript.system.size + judgement.transcript.tools.size) // BYTES_PER_TOKEN
+
+
+def input_tokens(
+    judgement: Judgement, outline: Outline, strategies: list[Strategy], scale: float
+) -> tuple[int, list[JSON]]:
+    """What the model reads, and the context edits that made it less."""
+    dropped = _dropped(judgement)
+    tokens = head_tokens(judgement) + outline.tokens - sum(block_tokens(slot.block) for slot in dropped)
+    tokens = round(tokens * scale)
+    edits = apply_edits(strategies, judgement.transcript, dropped, tokens, scale)
+    return max(tokens - sum(edit["cleared_input_tokens"] for edit in edits), 1), edits
+
+
+def input_transformations(judgement: Judgement) -> list[JSON]:
+    dropped = set(_dropped(judgement))
+    return [
+        {
+            "type": "thinking_dropped" if verdict.slot in dropped else "thinking_mismatch_allowed",
+            "path": verdict.slot.path,
+            "reason": verdict.state.value,
+        }
+        for verdict in judgement.exceptions
+        if verdict.state is not State.UNVERIFIABLE
+    ]
+
+
+def _dropped(judgement: Judgement) -> list[Slot]:
+    kept = (State.UNVERIFIABLE, State.PREFIX) if judgement.reader.lets_through else (State.UNVERIFIABLE,)
+    return [verdict.slot for verdict in judgement.exceptions if verdict.state not in kept]

@@ -1,0 +1,198 @@
+"""What the emulator needs to know of a history beside its prefix, worked out once for each message."""
+
+from enum import StrEnum
+from weakref import WeakKeyDictionary
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from prefixkeep.emulator.validation.messages import check_message, refuse_empty, refuse_placement
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import MCP, THINKING_TYPES, TOOL_CHANGE_TYPES, Block
+from prefixkeep.rules.prefix import Link
+from prefixkeep.wire.errors import ApiError
+
+BYTES_PER_TOKEN = 4
+_HIDDEN_THINKING_TOKENS = 60
+_MAX_MEDIA_TOKENS = 1600
+
+
+class Feature(StrEnum):
+    """Something in `messages` that not every request may hold."""
+
+    SYSTEM_MESSAGE = "system message"
+    CLEAR_AT = "clear_at"
+    EFFORT = "output_config"
+    TOOL_CHANGE = "tool change"
+    INLINE_TOOL = "inline tool"
+    MCP_LISTING = "MCP listing"
+    SUMMARY = "signed compaction block"
+    THRESHOLD = "compaction block"
+    FILE = "file source"
+    URL = "URL source"
+
+
+class Outline(Struct, gc=False):
+    tokens: int = 0
+    transient_tokens: int = 0  # of turn-scoped messages that are not cleared yet
+    features: dict[Feature, str] = {}  # where each first appears
+    tool_changes: tuple[tuple[str, JSON], ...] = ()
+    listings: dict[str, list[JSON]] = {}
+    files: tuple[str, ...] = ()
+    spoke: str = ""  # the role of the last message that is not a system message
+    last_block: str = ""  # and the type of its last block
+    instruction: int | None = None  # a system message with content since then
+    open_calls: tuple[str, ...] = ()
+    running_calls: frozenset[str] = frozenset()  # answered for now, and open to later results
+    caller: int = 0
+    unpaired: str | None = None  # the first error in the pairing of calls and results
+
+
+def block_tokens(block: Block) -> int:
+    tokens = block.size // BYTES_PER_TOKEN
+    if block.type in THINKING_TYPES:
+        return _HIDDEN_THINKING_TOKENS + tokens
+    return (
+        0 if block.type == "fallback" else min(tokens, _MAX_MEDIA_TOKENS) if block.type == "image" else tokens
+    )
+
+
+class Outlines:
+    def __init__(self) -> None:
+        self._known: WeakKeyDictionary[Link, Outline] = WeakKeyDictionary()
+
+    def of(self, tail: Link) -> Outline:
+        """Raises `ApiError` for a message that no request may hold."""
+        new: list[Link] = []
+        link, outline = tail, self._known.get(tail)
+        while outline is None and link.parent is not None:
+            new.append(link)
+            link = link.parent
+            outline = self._known.get(link)
+        outline = outline or Outline()
+        for link in reversed(new):
+            outline = self._known[link] = _advance(outline, link)
+        return outline
+
+
+def _advance(before: Outline, link: Link) -> Outline:
+    message, at = link.message, f"messages.{link.index}"
+    if link.parent and link.parent.role == "assistant" and not link.parent.message.data["content"]:
+        refuse_empty(f"messages.{link.parent.index}")
+    check_message(message, at)
+    outline = replace(before)
+    for block in message.blocks:
+        if block.index == link.restart:
+            outline.tokens, outline.transient_tokens, outline.open_calls = 0, 0, ()
+        outline.tokens += block_tokens(block)
+        if block.type not in ("text", "thinking", "tool_use"):
+            _note_block(outline, block, link)
+    if message.role == "system":
+        _note_system_message(outline, before, link)
+        return outline
+    if message.role == "user":
+        if before.instruction is not None:
+            refuse_placement(before.instruction, "user")
+        outline.tokens -= outline.transient_tokens
+        outline.transient_tokens = 0
+    _pair_calls(outline, link)
+    outline.spoke, outline.instruction = link.role or "summary", None
+    outline.last_block = message.blocks[-1].type if message.blocks else ""
+    return outline
+
+
+def _use(outline: Outline, feature: Feature, path: str) -> None:
+    if feature not in outline.features:
+        outline.features = outline.features | {feature: path}
+
+
+def _note_system_message(outline: Outline, before: Outline, link: Link) -> None:
+    data, at = link.message.data, f"messages.{link.index}"
+    _use(outline, Feature.SYSTEM_MESSAGE, at)
+    for feature in (Feature.CLEAR_AT, Feature.EFFORT):
+        if data.get(feature.value) is not None:
+            _use(outline, feature, at)
+    if data.get("clear_at") == "next_user_message":
+        outline.transient_tokens += outline.tokens - before.tokens
+    if data.get("content"):
+        after_result = before.spoke == "assistant" and before.last_block.endswith("_tool_result")
+        if before.spoke not in ("user", "summary") and not after_result:
+            refuse_placement(link.index, before.spoke or "nothing")
+        if after_result and any(block.type != "text" for block in link.message.blocks):
+            raise ApiError(f"{at}: role 'system' supports only text blocks after a server tool result")
+        outline.instruction = link.index if before.instruction is None else before.instruction
+
+
+def _note_block(outline: Outline, block: Block, link: Link) -> None:
+    at, data = f"messages.{link.index}.content.{block.index}", block.data
+    if block.type in TOOL_CHANGE_TYPES:
+        inline = data["tool"].get("type") == "tool_definition"
+        _use(outline, Feature.INLINE_TOOL if inline else Feature.TOOL_CHANGE, at)
+        outline.tool_changes += ((at, data),)
+    elif block.is_summary:
+        if link.index or block.index:
+            twice = Feature.SUMMARY in outline.features
+            problem = "only one signed block may be sent" if twice else "it must come first in `messages`"
+            code = "compaction_block_ambiguous" if twice else "compaction_block_misplaced"
+            raise ApiError(f"{at}: misplaced `compaction` block: {problem}", code=code)
+        _use(outline, Feature.SUMMARY, at)
+        if changes := data.get("tool_changes"):
+            _use(outline, Feature.INLINE_TOOL, at)
+            outline.tool_changes += tuple((at, change) for change in changes)
+    elif block.type == "compaction":
+        _use(outline, Feature.THRESHOLD, at)
+    elif block.type == "mcp_tool_listing":
+        _use(outline, Feature.MCP_LISTING, at)
+        outline.listings = outline.listings | {f"{MCP}{data.get('mcp_server_name')}": data["tools"]}
+    else:
+        _note_sources(outline, block, at)
+
+
+def _note_sources(outline: Outline, block: Block, at: str) -> None:
+    nested = block.data.get("content")
+    for item in (block.data, *(nested if isinstance(nested, list) else ())):
+        source = item.get("source") if isinstance(item, dict) else None
+        if isinstance(source, dict) and source.get("type") == "file":
+            _use(outline, Feature.FILE, at)
+            outline.files += (str(source.get("file_id")),)
+    if block.mentions and block.mentions.urls:
+        _use(outline, Feature.URL, at)
+    for name in block.mentions.references if block.mentions else ():  # what a tool search found
+        found = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": name}}
+        outline.tool_changes += ((at, found),)
+
+
+def _pair_calls(outline: Outline, link: Link) -> None:
+    blocks = link.message.blocks
+    if link.message.role == "assistant":
+        if outline.open_calls and outline.spoke == "user":
+            outline.unpaired = outline.unpaired or unanswered_calls(outline)
+        if calls := [block.data["id"] for block in blocks if block.type == "tool_use"]:
+            outline.open_calls, outline.caller = (*outline.open_calls, *calls), link.index
+        return
+    waiting = dict.fromkeys(outline.open_calls, True)
+    for block in (block for block in blocks if block.type == "tool_result"):
+        call = block.data["tool_use_id"]
+        expected = waiting.pop(call, False) or call in outline.running_calls
+        if block.data.get("status") == "running":
+            outline.running_calls |= {call}
+        elif outline.running_calls:
+            outline.running_calls -= {call}
+        if not expected:
+            outline.unpaired = outline.unpaired or (
+                f"messages.{link.index}.content.{block.index}: unexpected `tool_use_id` found in "
+                "`tool_result` "
+                f"blocks: {block.data['tool_use_id']}. Each `tool_result` block must have a corresponding "
+                "`tool_use` block in the previous message."
+            )
+    outline.open_calls = tuple(waiting)
+
+
+def unanswered_calls(outline: Outline) -> str:
+    return (
+        f"messages.{outline.caller}: `tool_use` ids were found without `tool_result` blocks immediately "
+        "after: "
+        f"{', '.join(outline.open_calls)}. Each `tool_use` block must have a corresponding `tool_result` "
+        "block "
+        "in the next message."
+    )

@@ -1,0 +1,215 @@
+"""The refusals that depend on the request's parameters, its betas, the model and the platform."""
+
+from prefixkeep.emulator.incoming import Incoming
+from prefixkeep.emulator.validation.outline import Feature, Outline
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import Tools, require
+from prefixkeep.rules.models import EFFORTS, Model, Models
+from prefixkeep.rules.platforms import Platform
+from prefixkeep.wire import betas
+from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
+from prefixkeep.wire.exchange import Kind
+
+_NO_SAMPLING_SINCE = "2026-10-21"
+_CLOUDS = (Platform.BEDROCK, Platform.VERTEX)
+_PLATFORM_NAMES = {
+    Platform.BEDROCK: "Amazon Bedrock",
+    Platform.VERTEX: "Vertex AI",
+    Platform.FOUNDRY: "Foundry",
+}
+_DISPLAY_BETAS = {
+    "updates": "thinking-display-updates-2026-08-18",
+    "titles": "thinking-display-titles-2026-12-01",
+}
+_MAY_END_A_REQUEST = ("compaction", "server_tool_use", "mcp_tool_use", "_tool_result")  # a paused turn
+_FALLBACK_FIELDS = {"model", "max_tokens", "thinking", "output_config", "speed"}
+_USE_BETWEEN_TOOLS = (
+    'To turn thinking off on this model, send "thinking": {"type": "between_tools"} instead of '
+    '{"type": "disabled"}. The model does not think before responding. The short updates it writes '
+    "between tool calls come back as thinking blocks."
+)
+
+
+def unsupported(what: str, status: int = 400) -> ApiError:
+    return ApiError(f"prefixkeep's emulator does not support {what}", status)
+
+
+def need_beta(incoming: Incoming, what: str, beta: str) -> None:
+    if not betas.has_beta_since(incoming.betas, beta):
+        raise ApiError(f"{what} requires anthropic-beta: {beta}")
+
+
+def refuse_on(incoming: Incoming, what: str, *platforms: Platform) -> None:
+    if incoming.platform in platforms:
+        raise ApiError(f"{what} is not available on {_PLATFORM_NAMES[incoming.platform]}")
+
+
+def find_model(name: str, platform: Platform, models: Models) -> Model:
+    if not name:
+        raise ApiError("model: Field required")
+    model = models.find(name)
+    if platform is Platform.BEDROCK:
+        if "anthropic.claude" not in name and not name.startswith("arn:"):
+            raise ApiError("The provided model identifier is invalid.")
+    elif platform is not Platform.FOUNDRY:  # there the name is that of a deployment, freely chosen
+        foreign = "anthropic.claude" in name or ("@" in name and platform is Platform.API)
+        if foreign or not (model.listed or name.startswith("claude-")):
+            raise ApiError(f"model: {name}", 404)
+    return model
+
+
+def check_parameters(incoming: Incoming, model: Model) -> None:
+    body = incoming.body
+    if incoming.kind is not Kind.COUNT and (body.max_tokens is None or body.max_tokens < 0):
+        raise ApiError(
+            f"max_tokens: {'Field required' if body.max_tokens is None else 'Input should be at least 0'}"
+        )
+    if incoming.version[-10:] >= _NO_SAMPLING_SINCE:
+        for name in ("temperature", "top_p", "top_k"):
+            if getattr(body, name) is not None:
+                raise ApiError(f"{name}: {EXTRA_INPUT}")
+    effort = (body.output_config or {}).get("effort")
+    if effort is not None and effort not in EFFORTS:
+        raise ApiError("output_config.effort: Input should be 'low', 'medium', 'high', 'xhigh' or 'max'")
+    if body.thinking is not None:
+        _check_thinking(incoming, body.thinking, model, effort)
+    if body.tool_choice is not None:
+        choice = require(body.tool_choice, "type", "tool_choice")
+        if choice not in ("auto", "any", "tool", "none"):
+            raise ApiError("tool_choice.type: Input should be 'auto', 'any', 'tool' or 'none'")
+        if choice in ("any", "tool") and not model.forced_tool_choice:
+            raise ApiError('tool_choice: type "tool" and "any" are not supported for this model.')
+    if body.resumption is not None:
+        raise unsupported("`resumption`")
+    if body.mcp_servers:
+        refuse_on(incoming, "The MCP connector", *_CLOUDS)
+        need_beta(incoming, "`mcp_servers`", "mcp-client-2025-04-04")
+
+
+def check_tools(tools: Tools) -> None:
+    if len(tools.by_name) < len(tools.declared):
+        raise ApiError("tools: Tool names must be unique.")
+    for index, tool in enumerate(tools.by_name.values()):
+        check_tool(tool, f"tools.{index}")
+
+
+def check_tool(tool: JSON, at: str) -> None:
+    if "type" not in tool and not isinstance(tool.get("input_schema"), dict):
+        raise ApiError(f"{at}.custom.input_schema: Field required")
+
+
+def check_fallbacks(incoming: Incoming, models: Models) -> None:
+    fallbacks = incoming.body.fallbacks
+    if fallbacks is None:
+        return
+    need_beta(incoming, "`fallbacks`", betas.FALLBACK)
+    if isinstance(fallbacks, str) and fallbacks != "default":
+        raise ApiError("fallbacks: Input should be 'default' or a list")
+    for index, fallback in enumerate(fallbacks if isinstance(fallbacks, list) else []):
+        at = f"fallbacks.{index}"
+        if extra := sorted(fallback.keys() - _FALLBACK_FIELDS):
+            raise ApiError(f"{at}.{extra[0]}: {EXTRA_INPUT}")
+        model = find_model(require(fallback, "model", at), incoming.platform, models)
+        thinking = fallback.get("thinking") or incoming.body.thinking
+        if thinking is not None:
+            if not isinstance(thinking, dict):
+                raise ApiError(f"{at}.thinking: Input should be a valid dictionary")
+            _check_thinking(incoming, thinking, model, None)
+
+
+def _check_thinking(incoming: Incoming, thinking: JSON, model: Model, effort: str | None) -> None:
+    kind = require(thinking, "type", "thinking")
+    if kind not in ("adaptive", "enabled", "disabled", "between_tools"):
+        raise ApiError("thinking.type: Input should be 'adaptive', 'enabled', 'disabled' or 'between_tools'")
+    is_off = kind in ("disabled", "between_tools")
+    if "block_binding" in thinking:
+        if is_off or betas.BINDING_CONTROLS not in incoming.betas:
+            raise ApiError(f"thinking.{kind}.block_binding: {EXTRA_INPUT}")
+        _check_block_binding(thinking["block_binding"], f"thinking.{kind}.block_binding")
+    if kind not in model.thinking:
+        raise ApiError(_unsupported_thinking(kind, model))
+    if is_off and effort in ("xhigh", "max") and (model.checks or model.id == "claude-opus-5"):
+        raise ApiError(
+            f"output_config.effort '{effort}' is not supported when thinking is disabled on this model. "
+            "Use effort 'high' or below, or enable thinking."
+        )
+    if kind == "enabled" and not (
+        isinstance(budget := thinking.get("budget_tokens"), int) and budget >= 1024
+    ):
+        raise ApiError("thinking.enabled.budget_tokens: Input should be an integer of at least 1024")
+    display = thinking.get("display")
+    if display not in (None, "summarized", "omitted", *_DISPLAY_BETAS):
+        raise ApiError(
+            f"thinking.{kind}.display: Input should be 'summarized', 'omitted', 'updates' or 'titles'"
+        )
+    if display in _DISPLAY_BETAS:
+        need_beta(incoming, f"thinking.display '{display}'", _DISPLAY_BETAS[display])
+
+
+def _check_block_binding(binding: object, at: str) -> None:
+    if binding is None:
+        return
+    if not isinstance(binding, dict):
+        raise ApiError(f"{at}: Input should be a valid dictionary")
+    for key, value in binding.items():
+        if key not in ("prefix_mismatch_behavior", "mismatch_behavior"):
+            raise ApiError(f"{at}.{key}: {EXTRA_INPUT}")
+        if value not in (None, "error", "drop_block"):
+            raise ApiError(f"{at}.{key}: Input should be 'error' or 'drop_block'")
+    if len(binding) == 2 and all(binding.values()):
+        raise ApiError(
+            "cannot set both block_binding.prefix_mismatch_behavior and block_binding.mismatch_behavior; "
+            "send only prefix_mismatch_behavior"
+        )
+
+
+def _unsupported_thinking(kind: str, model: Model) -> str:
+    if kind == "adaptive":
+        return "adaptive thinking is not supported on this model"
+    if kind == "disabled" and "between_tools" in model.thinking:
+        return _USE_BETWEEN_TOOLS
+    instead = ' Use "thinking.type.adaptive" and "output_config.effort" to control thinking behavior.'
+    return (
+        f'"thinking.type.{kind}" is not supported for this model.{"" if kind == "between_tools" else instead}'
+    )
+
+
+def check_history(incoming: Incoming, model: Model, outline: Outline) -> None:
+    for feature, at in outline.features.items():
+        _check_feature(incoming, model, feature, at)
+    if not outline.spoke:
+        raise ApiError("messages: at least one message is required")
+    answers = incoming.kind is not Kind.COUNT and incoming.body.compaction is None
+    prefilled = outline.spoke == "assistant" and not outline.last_block.endswith(_MAY_END_A_REQUEST)
+    if answers and prefilled and not model.prefill:
+        raise ApiError(
+            "This model does not support assistant message prefill. The conversation must end with a user "
+            "message."
+        )
+
+
+def _check_feature(incoming: Incoming, model: Model, feature: Feature, at: str) -> None:
+    match feature:
+        case Feature.SYSTEM_MESSAGE if not model.system_messages:
+            raise ApiError("role 'system' is not supported on this model")
+        case Feature.CLEAR_AT if betas.CLEAR_AT not in incoming.betas:
+            raise ApiError(f"{at}.clear_at: {EXTRA_INPUT}")
+        case Feature.EFFORT:
+            if betas.MESSAGE_EFFORT not in incoming.betas:
+                raise ApiError(f"{at}.output_config: {EXTRA_INPUT}")
+            if not model.takes_message_effort(incoming.platform, (incoming.body.thinking or {}).get("type")):
+                raise ApiError(
+                    "output_config.effort requires a model that supports per-turn effort; this model does not"
+                )
+        case Feature.TOOL_CHANGE if incoming.platform in _CLOUDS or betas.INLINE_TOOLS not in incoming.betas:
+            need_beta(incoming, f"{at}: a tool change", betas.TOOL_CHANGES)
+        case Feature.INLINE_TOOL:
+            refuse_on(incoming, f"{at}: defining a tool in `messages`", *_CLOUDS)
+            need_beta(incoming, f"{at}: defining a tool in `messages`", betas.INLINE_TOOLS)
+        case Feature.MCP_LISTING:
+            need_beta(incoming, f"{at}: an `mcp_tool_listing` block", betas.MCP_LISTING)
+        case Feature.SUMMARY:
+            refuse_on(incoming, f"{at}: on-demand compaction", Platform.BEDROCK)
+            need_beta(incoming, f"{at}: a signed `compaction` block", betas.COMPACT_ON_DEMAND)
+        case Feature.FILE | Feature.URL:
+            refuse_on(incoming, f"{at}: a {feature}", *_CLOUDS)

@@ -1,0 +1,1 @@
+"""What an audit finds, and the one verdict on it."""

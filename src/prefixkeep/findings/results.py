@@ -1,0 +1,231 @@
+"""What an audit produces. Every report is a view of these."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from prefixkeep.findings.catalog import RULES, Severity
+from prefixkeep.findings.verdict import Standing, Verdict, decide
+from prefixkeep.rules.canonical import JSON
+
+
+class Finding(Struct, eq=False):
+    rule: str
+    severity: Severity
+    source: str
+    requests: list[int]
+    path: str
+    before: str | None = None
+    after: str | None = None
+    fix: str = ""
+    title: str = ""
+    detail: str | None = None
+    effect: str = ""
+    blocks: int = 0
+    inferred: bool = False
+    append: JSON | None = None  # the message to send instead of the edit
+    betas: list[str] = []  # what that message needs
+    other_paths: list[str] = []
+    other_sources: list[str] = []
+    model: str = ""
+    recorded: str | None = None  # what the API itself answered
+
+
+class Cell(StrEnum):
+    VALID = "valid"
+    INVALID = "invalid"
+    DROPPED = "dropped"
+    LOST = "lost"
+    UNVERIFIABLE = "unverifiable"
+    UNCHECKED = "unchecked"
+
+
+class Row(Struct):
+    """One request."""
+
+    source: str
+    index: int
+    failing: list[str]
+    model: str
+    status: int | None
+    conversation: int
+    findings: list[Finding]
+    cells: list[tuple[int, int, Cell]]  # first column, how many, state
+
+
+class Disagreement(Struct):
+    source: str
+    index: int
+    api: list[str]
+    ours: list[str]
+    about: str
+
+
+class Problem(Struct):
+    """Input that could not be read."""
+
+    source: str
+    message: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}: {self.message}" if self.line else f"{self.source}: {self.message}"
+
+
+class Totals(Struct):
+    requests: int = 0
+    blocks_checked: int = 0
+    blocks_unverifiable: int = 0
+    blocks_replayed: int = 0
+    blocks_inferred: int = 0
+    blocks_lost: int = 0
+    requests_checked: int = 0
+    requests_not_checked: int = 0
+    files_skipped: int = 0
+    findings_ignored: int = 0
+
+
+class Loss(StrEnum):
+    """How often a conversation lost thinking, mildest first."""
+
+    NONE = "none"
+    ONCE = "once"
+    REPEATEDLY = "repeatedly"
+    EVERY_TURN = "every turn"
+
+    def worse(self, other: "Loss") -> "Loss":
+        return max(self, other, key=list(Loss).index)
+
+
+class Excuse(StrEnum):
+    """Why a request that was not checked, or not wholly, leaves room for a pass."""
+
+    BEGAN_EARLIER = "the first seen of a conversation that began before the capture"
+    NO_CHECK = "the model does not run the check"
+    SAME_URL = "a URL was not fetched; it is unchanged, so its bytes are taken to be"
+
+
+class Source(Struct):
+    """One file, or the traffic of one run."""
+
+    calls: int = 0
+    checked: int = 0
+    unchecked: int = 0
+    findings: set[Finding] = set()
+    skipped: str | None = None  # why a file that is no capture was not read
+
+
+class Report(Struct):
+    strict: bool = False
+    allow_unchecked: float = 0
+    totals: Totals = field(default_factory=Totals)
+    sources: dict[str, Source] = {}
+    findings: list[Finding] = []
+    requests: list[Row] = []
+    disagreements: list[Disagreement] = []
+    unverifiable: Counter[str] = field(default_factory=Counter)  # blocks, by reason
+    not_checked: Counter[str] = field(default_factory=Counter)  # requests that could hide an edit
+    passed_over: Counter[str] = field(default_factory=Counter)  # requests that leave room for a pass
+    refusals: Counter[str] = field(default_factory=Counter)
+    models_without_check: set[str] = set()
+    unlisted_models: set[str] = set()
+    problems: list[Problem] = []
+    loss: Loss = Loss.NONE
+    live: bool = False  # the traffic came from a program that we ran
+    program_exit: int = 0
+    cut_short: str = ""  # why the rest of the traffic was not seen
+    not_recorded: str = ""  # why the capture that was asked for is not whole
+
+    def fails_on(self, finding: Finding) -> bool:
+        return finding.severity is Severity.ERROR or (self.strict and finding.severity is Severity.WARNING)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._decide(self.sources.values(), self.findings, bool(self.problems))
+
+    def verdict_of(self, name: str) -> Verdict | None:
+        """None for a file of which nothing was read."""
+        source = self.sources.get(name)
+        damaged = any(problem.source == name for problem in self.problems)
+        if source is None or source.skipped or (damaged and not source.calls):
+            return None
+        return self._decide([source], source.findings, damaged)
+
+    def _decide(self, sources: Collection[Source], findings: Iterable[Finding], damaged: bool) -> Verdict:
+        standing = Standing(
+            calls=sum(source.calls for source in sources),
+            checked=sum(source.checked for source in sources),
+            unchecked=sum(source.unchecked for source in sources),
+            failed=any(map(self.fails_on, findings)),
+            incomplete=damaged or bool(self.cut_short),
+        )
+        return decide(standing, self.allow_unchecked)
+
+    @property
+    def exit_code(self) -> int:
+        verdict = self.verdict
+        if verdict is Verdict.FAIL:
+            return 1
+        if self.problems or self.not_recorded:
+            return 2
+        if self.program_exit and not self.cut_short:
+            return 4
+        return 0 if verdict is Verdict.PASS else 3
+
+    def note_read(self, name: str) -> Source:
+        return self.sources.setdefault(name, Source())
+
+    def note_skipped(self, name: str, reason: str) -> None:
+        self.sources[name] = Source(skipped=reason)
+        self.totals.files_skipped += 1
+
+    def note_unchecked(self, name: str, reason: str, count: int = 1) -> None:
+        """For requests that have been counted among the source's calls."""
+        self.note_read(name).unchecked += count
+        self.totals.requests_not_checked += count
+        self.not_checked[reason] += count
+
+    def note_doubted(self, name: str, doubt: str, reason: str) -> None:
+        """Takes back the check of a request's newest block."""
+        self.note_unchecked(name, reason)
+        self.sources[name].checked -= 1
+        self.unverifiable[doubt] += 1
+        self.totals.requests_checked -= 1
+        self.totals.blocks_checked -= 1
+        self.totals.blocks_inferred -= 1
+        self.totals.blocks_unverifiable += 1
+
+    def absorb(self, other: "Report") -> None:
+        for name in Totals.__struct_fields__:
+            setattr(self.totals, name, getattr(self.totals, name) + getattr(other.totals, name))
+        for name, theirs in other.sources.items():
+            source = self.note_read(name)
+            source.calls += theirs.calls
+            source.checked += theirs.checked
+            source.unchecked += theirs.unchecked
+            source.findings |= theirs.findings
+            source.skipped = theirs.skipped
+        self.cut_short = self.cut_short or other.cut_short
+        self.passed_over += other.passed_over
+        self.findings += other.findings
+        self.requests += other.requests
+        self.disagreements += other.disagreements
+        self.problems += other.problems
+        self.unverifiable += other.unverifiable
+        self.not_checked += other.not_checked
+        self.refusals += other.refusals
+        self.models_without_check |= other.models_without_check
+        self.unlisted_models |= other.unlisted_models
+        self.loss = self.loss.worse(other.loss)
+
+    def sort(self) -> None:
+        severities, rules = list(Severity), list(RULES)
+        for finding in self.findings:
+            finding.requests = sorted(set(finding.requests))
+        self.findings.sort(
+            key=lambda f: (severities.index(f.severity), f.source, f.requests[0], rules.index(f.rule))
+        )
+        self.requests.sort(key=lambda row: (row.source, row.index))
+        self.disagreements.sort(key=lambda item: (item.source, item.index))

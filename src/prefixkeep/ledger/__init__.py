@@ -1,0 +1,1 @@
+"""From an exchange to a judgement, by what earlier responses have shown."""

@@ -1,0 +1,42 @@
+"""Where an observer looks bindings up. A signature is only ever a key here, never read."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from string import hexdigits
+
+from prefixkeep.rules.binding import Binding
+from prefixkeep.rules.prefix import Summary, Transcript
+from prefixkeep.support.memo import Memo
+
+LEDGER_BLOCKS = 100_000
+
+
+@lru_cache(maxsize=1024)
+def looks_issued(signature: str) -> bool:
+    """Whether it is long and varied enough to be unique, as a scrubber's stand-in is not."""
+    characters = set(signature[:200])
+    if len(signature) >= 32 and characters <= set(hexdigits):
+        return len(characters) >= 10
+    return len(characters) >= 16 and all(any(map(kind, characters)) for kind in (str.islower, str.isupper))
+
+
+class Ledger:
+    """The most recently used bindings, in memory."""
+
+    def __init__(self, capacity: int = LEDGER_BLOCKS) -> None:
+        # Keyed by the string's hash: a real signature can be many kilobytes long.
+        self._bindings: Memo[int, Binding] = Memo(capacity)
+        self._summaries: Memo[int, Summary] = Memo(capacity // 10)
+
+    def bindings(self, transcript: Transcript, source: str) -> Sequence[Binding | None]:
+        find = self._bindings.get
+        return [find(hash(slot.signature)) for slot in transcript.slots]
+
+    def summary(self, signature: str, source: str) -> Summary | None:
+        return self._summaries.get(hash(signature))
+
+    def add(self, signature: str, source: str, record: Binding | Summary) -> None:
+        if isinstance(record, Summary):
+            self._summaries.put(hash(signature), record)
+        else:
+            self._bindings.put(hash(signature), record)

@@ -1,0 +1,117 @@
+"""A bounded memory of what each reply was made behind. Digests say that something changed; this says what."""
+
+from msgspec import Struct
+
+from prefixkeep.findings.results import Finding, Loss
+from prefixkeep.rules.binding import BoundReply
+from prefixkeep.rules.content import THINKING_TYPES, Message, System, Tools
+from prefixkeep.rules.prefix import Link, Slot
+from prefixkeep.support.memo import Memo
+
+_CONTENT_BYTES = 96 * 2**20
+_REPLY_BYTES = 3000
+_SAMPLES_PER_PROMPT = 8
+
+
+class Sighting(Struct):
+    """A finding as it concerns one conversation."""
+
+    finding: Finding
+    subjects: frozenset[object]
+    blocks: set[bytes] = set()
+
+
+class Conversation(Struct, eq=False):
+    """What the requests that share thinking blocks have in common. It has no part in any verdict."""
+
+    number: int
+    findings: dict[str, list[Sighting]] = {}  # by rule
+    columns: dict[bytes, int] = {}
+    invalid: set[bytes] = set()
+    lost: set[bytes] = set()
+    requests_that_lost: int = 0
+    requests_since_loss: int = 0
+    opening: tuple[object, ...] = ()  # the prefix of the first request seen
+
+    @property
+    def loss(self) -> Loss:
+        if self.requests_that_lost < 2:
+            return Loss.ONCE if self.lost else Loss.NONE
+        return Loss.EVERY_TURN if self.requests_that_lost == self.requests_since_loss else Loss.REPEATEDLY
+
+
+class Reply(Struct, eq=False):
+    link: Link
+    ids: list[bytes]
+    signatures: list[str]
+    checked: bool
+    conversation: Conversation | None
+
+
+class Origin(Struct, eq=False):
+    system: System
+    tools: Tools
+    link: Link
+    slot: Slot
+    reply: Reply
+
+    @property
+    def was_voided(self) -> bool:
+        """A fallback came after this block, so it was not to be sent back."""
+        return self.link is not self.reply.link
+
+
+class Origins:
+    def __init__(self, capacity: int = _CONTENT_BYTES) -> None:
+        self.of_block: Memo[bytes, Origin] = Memo(capacity)
+        self.ending_in: Memo[bytes, Reply] = Memo(capacity)
+        self.answering: Memo[bytes, list[Reply]] = Memo(capacity)
+
+    def remember(
+        self,
+        system: System,
+        tools: Tools,
+        bound: BoundReply,
+        weight: int,
+        conversation: Conversation | None = None,
+    ) -> Reply:
+        kept = [(slot, binding) for slot, binding, link in bound.blocks if link is bound.link]
+        ids, signatures = [binding.id for _, binding in kept], [slot.signature for slot, _ in kept]
+        reply = Reply(bound.link, ids, signatures, any(binding.checked for _, binding in kept), conversation)
+        weight = _with_reply(weight, reply)
+        for slot, binding, link in bound.blocks:
+            self.of_block.put(binding.id, Origin(system, tools, link, slot, reply), weight)
+            weight = _REPLY_BYTES
+        return reply
+
+    def index(self, reply: Reply, weight: int) -> None:
+        """Makes a complete reply findable by its place, for when it comes back without its thinking."""
+        link, weight = reply.link, _with_reply(weight, reply)
+        twin = self.ending_in.get(link.digest)
+        if twin is None or twin.link.turn_thinking >= link.turn_thinking:
+            self.ending_in.put(link.digest, reply, weight)
+        samples = self.answering.get(link.turn_start) or []
+        self.answering.put(link.turn_start, [reply, *samples[: _SAMPLES_PER_PROMPT - 1]], weight)
+
+
+def _with_reply(weight: int, reply: Reply) -> int:
+    return weight + _REPLY_BYTES + sum(block.size for block in reply.link.message.blocks)
+
+
+def turn_marks(link: Link) -> list[object]:
+    """What tells a turn from others wherever it stands: all of its content, and each of its calls' ids."""
+    blocks = [block for block in link.message.blocks if block.type not in THINKING_TYPES]
+    whole = b"".join(block.digest for block in blocks) or link.digest
+    return [whole, *(str(block.data["id"]) for block in blocks if "id" in block.data)]
+
+
+def shares_content(one: Message, other: Message) -> bool:
+    """Whether these look like two versions of the same turn."""
+    return bool(_marks(one) & _marks(other))
+
+
+def _marks(message: Message) -> set[bytes | str]:
+    blocks = [block for block in message.blocks if block.type not in THINKING_TYPES]
+    return {block.digest for block in blocks} | {
+        str(block.data["id"]) for block in blocks if "id" in block.data
+    }

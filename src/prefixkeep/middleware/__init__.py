@@ -1,0 +1,1 @@
+"""Middleware for the official SDK's clients."""

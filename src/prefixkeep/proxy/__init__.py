@@ -1,0 +1,1 @@
+"""Forwards live traffic, and watches it."""

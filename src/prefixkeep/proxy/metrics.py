@@ -1,0 +1,99 @@
+"""The proxy's Prometheus metrics. No label holds anything of a conversation."""
+
+import re
+from collections import Counter as Tally
+
+from prometheus_client import CollectorRegistry, Counter, generate_latest
+
+from prefixkeep.audit.auditor import Observation
+from prefixkeep.findings.results import Finding
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.judge import State
+from prefixkeep.rules.models import TABLE
+from prefixkeep.wire.call import Unread
+from prefixkeep.wire.errors import Complaint, Fault
+from prefixkeep.wire.exchange import Exchange
+
+_MAX_MODELS = 50
+_MODEL_NAME = re.compile(r"claude-[a-z0-9-]{1,56}")
+FAULTS = ("backlog", "too_large", "unreadable", "not_checked", "record", "ledger", "internal")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._models: set[str] = set()
+        self._requests = self._counter("requests", "Messages requests judged", "model")
+        self._blocks = self._counter("blocks", "Replayed thinking blocks", "state", "model")
+        self._findings = self._counter("findings", "Distinct findings", "rule", "model")
+        self._affected = self._counter("affected_requests", "Requests that show a finding", "rule", "model")
+        self._entries = self._counter(
+            "api_transformations", "The API's input_transformations", "type", "reason", "model"
+        )
+        self._refusals = self._counter("api_prefix_errors", "The API's prefix 400s", "model")
+        self._faults = self._counter(
+            "observer_faults", "Traffic that was forwarded but not fully observed", "kind"
+        )
+        for kind in FAULTS:
+            self._faults.labels(kind)
+        for name in ("other", *(model.id for model in TABLE if model.checks)):
+            self._add_model(name)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def fault(self, kind: str) -> None:
+        self._faults.labels(kind).inc()
+
+    def finding(self, finding: Finding) -> None:
+        self._findings.labels(finding.rule, self._label(finding.model)).inc()
+
+    def exchange(self, exchange: Exchange, model_id: str, observation: Observation | None) -> None:
+        model = self._label(model_id)
+        named = self._count_answer(exchange.complaint, exchange.transformations, model)
+        verdicts = observation.judgement.verdicts if observation else []
+        states = Tally(verdict.state for verdict in verdicts)
+        # The API's word counts too, since it knows the blocks that the ledger lacks.
+        beyond_ours = max(named - states[State.PREFIX], 0)
+        if exchange.seen_before:
+            states.clear()
+        states[State.PREFIX] += beyond_ours
+        states[State.UNVERIFIABLE] -= beyond_ours
+        for state, count in (+states).items():
+            self._blocks.labels(state.value, model).inc(count)
+        if observation is None:
+            self.fault("not_checked")
+        elif not exchange.seen_before:
+            self._requests.labels(model).inc()
+            for finding in observation.findings:
+                self._affected.labels(finding.rule, model).inc()
+
+    def unread(self, unread: Unread, model_id: str) -> None:
+        self.fault("not_checked")
+        model = self._label(model_id)
+        named = self._count_answer(unread.complaint, unread.transformations, model)
+        self._blocks.labels(State.PREFIX.value, model).inc(named)
+
+    def _count_answer(self, complaint: Complaint | None, entries: list[JSON] | None, model: str) -> int:
+        """Returns how many blocks the API names for their prefix."""
+        for entry in entries or ():
+            self._entries.labels(entry["type"], entry["reason"], model).inc()
+        if complaint and complaint.fault is Fault.PREFIX:
+            self._refusals.labels(model).inc()
+            return 1
+        return sum(entry["reason"] == State.PREFIX for entry in entries or ())
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"prefixkeep_{name}", meaning, labels, registry=self._registry)
+
+    def _label(self, model: str) -> str:
+        """Clients choose the name, so its characters and the number of series need a limit."""
+        if model not in self._models and _MODEL_NAME.fullmatch(model) and len(self._models) < _MAX_MODELS:
+            self._add_model(model)
+        return model if model in self._models else "other"
+
+    def _add_model(self, model: str) -> None:
+        # A series that first appears with the first edit would show no increase to alert on.
+        self._models.add(model)
+        self._blocks.labels(State.PREFIX.value, model)
+        self._refusals.labels(model)

@@ -1,0 +1,150 @@
+"""Judges and records the proxy's traffic in a thread of its own, where nothing can hold a request up."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from prefixkeep.audit.auditor import Auditor
+from prefixkeep.captures.writer import CaptureWriter
+from prefixkeep.config import Settings
+from prefixkeep.findings.results import Finding, Report
+from prefixkeep.ledger.bindings import Ledger
+from prefixkeep.proxy.metrics import Metrics
+from prefixkeep.rules.canonical import Malformed
+from prefixkeep.support.compression import decompress_body
+from prefixkeep.wire.call import Call, Unchecked, Unread, now
+from prefixkeep.wire.exchange import account_label
+from prefixkeep.wire.framing import read_response
+from prefixkeep.wire.interpreter import Interpreter
+from prefixkeep.wire.request import MAX_REQUEST_BYTES
+from prefixkeep.wire.routes import speaks_other_api
+
+MAX_BACKLOG_BYTES = 128 * 2**20
+# With a shared ledger a request waits this long, since another replica may still be storing its blocks.
+_REPLICA_LAG_SECONDS = 0.25
+log = logging.getLogger("prefixkeep")
+
+
+class Seen(Struct):
+    """A call as it passed through, still in pieces."""
+
+    url: str
+    headers: list[tuple[str, str]]
+    request: list[bytes] = []
+    response: list[bytes] = []
+    status: int | None = None
+    response_encoding: str = ""
+    size: int = 2000
+    ended: float = 0
+
+    def keep(self, pieces: list[bytes], piece: bytes) -> None:
+        self.size += len(piece)
+        if self.size <= 2 * MAX_REQUEST_BYTES:
+            pieces.append(piece)
+
+
+class Observer:
+    def __init__(
+        self,
+        settings: Settings,
+        writer: CaptureWriter | None = None,
+        ledger_url: str | None = None,
+        ledger_expiry: int = 0,
+        on_finding: Callable[[Finding], None] | None = None,
+    ) -> None:
+        self.metrics = Metrics()
+        self._settings, self._writer, self._on_finding = settings, writer, on_finding
+        ledger = Ledger()
+        if ledger_url:
+            from prefixkeep.ledger.redis import RedisLedger
+
+            ledger = RedisLedger(ledger_url, ledger_expiry, lambda: self.metrics.fault("ledger"))
+        self._lag = _REPLICA_LAG_SECONDS if ledger_url else 0
+        self._auditor = Auditor(settings, ledger, self._found)
+        self._interpreter = Interpreter(self._auditor.parser, "", live=True)
+        self._queue: queue.SimpleQueue[Seen | None] = queue.SimpleQueue()
+        self._submitted = self._finished = self._missed = 0  # each is written by one thread only
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._work, name="prefixkeep-observer", daemon=True)
+        self._thread.start()
+
+    def submit(self, seen: Seen) -> None:
+        too_large = seen.size > 2 * MAX_REQUEST_BYTES
+        if too_large or self._submitted - self._finished + seen.size > MAX_BACKLOG_BYTES:
+            self.metrics.fault("too_large" if too_large else "backlog")
+            self._missed += 1
+            return
+        self._submitted += seen.size
+        seen.ended = time.monotonic()
+        self._queue.put(seen)
+
+    def report(self) -> Report:
+        with self._lock:
+            report = self._auditor.report()
+        report.not_recorded = self._writer.fault if self._writer else ""
+        if self._missed:
+            report.note_read("").calls += self._missed
+            report.note_unchecked("", Unchecked.MISSED.value, self._missed)
+        return report
+
+    def close(self) -> None:
+        """Works off the backlog first."""
+        self._queue.put(None)
+        self._thread.join()
+        for exchange in self._interpreter.finish():
+            self._auditor.observe(exchange)
+        if self._writer:
+            self._writer.close()
+
+    def _found(self, finding: Finding) -> None:
+        self.metrics.finding(finding)
+        if self._on_finding:
+            self._on_finding(finding)
+
+    def _work(self) -> None:
+        while seen := self._queue.get():
+            try:
+                self._observe(seen)
+            except Exception as error:  # its text could quote a conversation
+                self._skip("unreadable" if isinstance(error, Malformed) else "internal", Unchecked.MISSED)
+                log.warning("a request was forwarded but not judged: %s", type(error).__name__)
+            self._finished += seen.size
+
+    def _skip(self, fault: str, reason: Unchecked) -> None:
+        self.metrics.fault(fault)
+        with self._lock:
+            self._auditor.tally.skip(reason)
+
+    def _observe(self, seen: Seen) -> None:
+        headers = dict(seen.headers)
+        request = decompress_body(
+            b"".join(seen.request), MAX_REQUEST_BYTES, headers.get("content-encoding", "")
+        )
+        response = decompress_body(b"".join(seen.response), 2 * MAX_REQUEST_BYTES, seen.response_encoding)
+        account = account_label(
+            headers.get("x-api-key") or headers.get("api-key"), headers.get("authorization")
+        )
+        call = Call(request, read_response(response), seen.status, seen.url, now(), account)
+        other_vendor = speaks_other_api(seen.url) and b"claude" not in request.lower()
+        if self._writer and not other_vendor and not self._writer.write(call, seen.headers):
+            self.metrics.fault("record")
+        if seen.request and not request:
+            raise Malformed("", "the body is too large, or cannot be decompressed")
+        if self._lag and b'"assistant"' in request:
+            time.sleep(max(seen.ended + self._lag - time.monotonic(), 0))
+        for item in self._interpreter.feed(call):
+            if isinstance(item, Unread):
+                with self._lock:
+                    self._auditor.observe_unread(item)
+                self.metrics.unread(item, self._settings.models.find(item.model).id)
+                continue
+            with self._lock:
+                observation = self._auditor.observe(item)
+            model = (
+                observation.judgement.reader.model if observation else self._settings.models.find(item.model)
+            )
+            self.metrics.exchange(item, model.id, observation)

@@ -1,0 +1,69 @@
+"""The proxy: a relay, its observer, and three routes of its own."""
+
+import asyncio
+from ipaddress import ip_address
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from prefixkeep.proxy.observer import Observer
+from prefixkeep.proxy.relay import Relay
+from prefixkeep.report import render
+from prefixkeep.support.hosting import LOOPBACK, Host
+
+OWN_ROUTES = "/_prefixkeep/"
+
+
+class Proxy:
+    """Listens from its creation until `close`."""
+
+    def __init__(
+        self,
+        upstream: str,
+        observer: Observer,
+        *,
+        host: str = LOOPBACK,
+        port: int = 0,
+        add_beta: bool = False,
+        show_content: bool = False,
+    ) -> None:
+        self._observer, self._show_content = observer, show_content
+        self._local_only = _is_loopback(host)
+        self._relay = Relay(upstream, add_beta, observer.submit)
+        self._host = Host(self._app, host, port, self._relay.close)
+        self.url = self._host.url
+
+    def close(self, grace: float = 0) -> None:
+        self._host.stop(grace)
+        self._observer.close()
+
+    async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].startswith(OWN_ROUTES):
+            response = await self._own_route(scope["path"].removeprefix(OWN_ROUTES), Request(scope))
+            await response(scope, receive, send)
+        else:
+            await self._relay(scope, receive, send)
+
+    async def _own_route(self, name: str, request: Request) -> Response:
+        if name == "health":
+            return PlainTextResponse("ok\n")
+        if name == "metrics":
+            return Response(self._observer.metrics.render(), media_type=CONTENT_TYPE_LATEST)
+        if name != "report":
+            return PlainTextResponse(f"{OWN_ROUTES} has health, metrics and report\n", 404)
+        # A web page can point its own host name at 127.0.0.1 to read this.
+        if self._local_only and not _is_loopback(request.url.hostname or ""):
+            return PlainTextResponse("the report is served only under a loopback address\n", 403)
+        page = await asyncio.to_thread(
+            lambda: render(self._observer.report(), "html", content=self._show_content)
+        )
+        return HTMLResponse(page, headers={"cache-control": "no-store"})
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

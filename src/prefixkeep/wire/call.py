@@ -1,0 +1,80 @@
+"""An HTTP call as it was seen or recorded, before it is known to be a Messages exchange."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.wire.decoding import decode_json
+from prefixkeep.wire.errors import Complaint, about_thinking, status_of
+from prefixkeep.wire.exchange import Kind, known_transformations
+from prefixkeep.wire.request import Body
+
+
+class Call(Struct):
+    """An HTTP call as it was seen or recorded. Its URL may be missing or redacted."""
+
+    request: Body | bytes
+    response: Any = None
+    status: int | None = None
+    url: str = ""
+    time: str | None = None
+    account: str = ""
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class Unchecked(StrEnum):
+    """Why a request could hide an edit."""
+
+    CONVERSE = "Bedrock Converse is not supported"
+    OTHER_API = "they reach Claude through another API's format"
+    NO_BODY = "their body was not recorded"
+    MALFORMED = "they are malformed"
+    THREAD = "they continue a thread whose start was not seen"
+    MISSED = "they were forwarded, but the observer could not read them or was behind"
+    UNVERIFIABLE = "their newest thinking block is unverifiable"
+    REFUSED = "they were refused as invalid, and their conversation never went on"
+
+
+class Unread(Struct):
+    """A call to Claude whose request we cannot make out."""
+
+    reason: Unchecked
+    call: Call
+    model: str = ""
+    kind: Kind = Kind.MESSAGE
+    source: str = ""
+    index: int = 0
+
+    @property
+    def status(self) -> int | None:
+        return status_of(self.call.status, self.call.response)
+
+    @property
+    def complaint(self) -> Complaint | None:
+        return about_thinking(self.call.response) if (self.status or 0) >= 400 else None
+
+    @property
+    def transformations(self) -> list[JSON] | None:
+        return known_transformations(as_response(self.call.response))
+
+    def body(self) -> Any:
+        """As plain JSON, or None if it is not even that."""
+        request = self.call.request
+        with suppress(Malformed):
+            return decode_json(request if isinstance(request, bytes) else msgspec.json.encode(request))
+        return None
+
+
+def as_response(response: Any) -> JSON | None:
+    """Google wraps an error in a list, and some gateways answer with bare text."""
+    if isinstance(response, dict):
+        return response
+    return {"error": response} if response and isinstance(response, list | str) else None

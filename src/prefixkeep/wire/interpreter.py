@@ -1,0 +1,183 @@
+"""From HTTP calls of any kind to the Messages exchanges among them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.wire.call import Call, Unchecked, Unread, as_response
+from prefixkeep.wire.decoding import decode_json
+from prefixkeep.wire.dialects.bedrock import unwrap_bedrock_count
+from prefixkeep.wire.errors import INVALID, status_of
+from prefixkeep.wire.exchange import Exchange, Kind
+from prefixkeep.wire.request import Body, Parser
+from prefixkeep.wire.routes import Route, batch_of_results, find_route, platform_of, speaks_other_api
+
+_MAX_OPEN_BATCH_BYTES = 128 * 2**20
+
+
+class Interpreter:
+    """Numbers one source's exchanges, and holds batch items until their results appear."""
+
+    def __init__(self, parser: Parser, source: str, *, live: bool = False) -> None:
+        """`live`: results may take a day, so a batch item is given at once, and again with its result."""
+        self._parser, self._source, self._live = parser, source, live
+        self._count = 0
+        self._batches: dict[str, dict[str, Exchange]] = {}
+        self._held = 0
+
+    def feed(self, call: Call) -> Iterator[Exchange | Unread]:
+        """Raises `Malformed` for a Messages request that cannot be read, unless the API refused it too."""
+        route = find_route(call.url)
+        if batch := batch_of_results(call.url):
+            yield from self._join_results(batch, call.response)
+        elif route and route.converse:
+            if "claude" in (route.model or "") or "arn:" in (route.model or ""):
+                yield self.unread(Unchecked.CONVERSE, call)
+        elif route and _lacks_body(call, route):
+            yield self.unread(Unchecked.NO_BODY, call)
+        elif call.request:
+            try:
+                yield from self._read(call, route)
+            except Malformed:
+                if not _meant_for_claude(call, route):
+                    return
+                other_api = _answers_other_api(call)
+                unread = self.unread(Unchecked.OTHER_API if other_api else Unchecked.MALFORMED, call)
+                if not other_api and (unread.status or 0) < 400:
+                    raise
+                yield unread
+
+    def next_index(self) -> int:
+        self._count += 1
+        return self._count
+
+    def unread(self, reason: Unchecked, call: Call) -> Unread:
+        route = find_route(call.url)
+        self._count += reason not in (Unchecked.CONVERSE, Unchecked.OTHER_API)
+        unread = Unread(reason, call, "", route.kind if route else Kind.MESSAGE, self._source, self._count)
+        named = [route.model if route else None]
+        named += [part.get("model") for part in (unread.body(), call.response) if isinstance(part, dict)]
+        unread.model = next((name for name in named if name and isinstance(name, str)), "")
+        return unread
+
+    def finish(self) -> Iterator[Exchange]:
+        batches, self._batches, self._held = self._batches, {}, 0
+        for items in batches.values():
+            yield from (item for item in items.values() if not item.seen_before)
+
+    def _read(self, call: Call, route: Route | None) -> Iterator[Exchange | Unread]:
+        data = call.request
+        if isinstance(data, bytes) and route and route.bedrock_runtime and route.kind is Kind.COUNT:
+            data = unwrap_bedrock_count(data)
+        body = data if isinstance(data, Body) else self._parser.decode(data)
+        if body.messages is None and speaks_other_api(call.url):
+            if "claude" in (body.model or "").lower():
+                yield self.unread(Unchecked.OTHER_API, call)
+            return
+        if body.messages is None:
+            if isinstance(data, bytes) and b'"custom_id"' in data and (call.status or 0) < 400:
+                yield from self._hold_batch(call, decode_json(data))
+            elif route and (call.status or 0) >= 400:
+                raise Malformed("messages", "Field required")
+            return
+        response = call.response if isinstance(call.response, dict) else {}
+        model = (route.model if route else None) or body.model or str(response.get("model") or "")
+        named = "claude" in model.lower()
+        if _answers_other_api(call):
+            if named:
+                yield self.unread(Unchecked.OTHER_API, call)
+        elif body.inference_config is not None or body.additional_fields is not None:
+            if named or not model:
+                yield self.unread(Unchecked.CONVERSE, call)
+        elif (
+            named
+            or not model
+            or body.anthropic_version
+            or response.get("type") == "message"
+            or (route and not route.model)
+            or any(
+                b'"signature"' in bytes(message) for message in body.messages
+            )  # a gateway's own name for it
+        ):
+            yield self._exchange(call, body, route, model)
+
+    def _exchange(self, call: Call, body: Body, route: Route | None, model: str) -> Exchange:
+        status = status_of(call.status, call.response)
+        response = as_response(call.response)
+        kind = route.kind if route else Kind.MESSAGE
+        if response and "input_tokens" in response:
+            kind = Kind.COUNT
+        request, platform = self._parser.parse(body), platform_of(route, model)
+        self._count += 1
+        return Exchange(
+            request,
+            model,
+            response,
+            status,
+            kind,
+            platform,
+            call.account,
+            call.time,
+            self._source,
+            self._count,
+        )
+
+    def _hold_batch(self, call: Call, batch: JSON) -> Iterator[Exchange]:
+        items = batch.get("requests")
+        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            return
+        if self._held > _MAX_OPEN_BATCH_BYTES:
+            yield from self.finish()
+        batch_id = call.response.get("id") if isinstance(call.response, dict) else None
+        held = self._batches.setdefault(str(batch_id or self._count), {})
+        for item in items:
+            body = self._parser.decode(encode(item.get("params")))
+            unanswered = Call(body, time=call.time, account=call.account)
+            exchange = self._exchange(unanswered, body, None, body.model or "")
+            exchange.kind = Kind.BATCH
+            if self._live:
+                yield exchange
+                exchange = msgspec.structs.replace(exchange, seen_before=True)
+            elif displaced := held.get(str(item.get("custom_id"))):
+                yield displaced
+            held[str(item.get("custom_id"))] = exchange
+            self._held += exchange.request.weight + 1000
+
+    def _join_results(self, batch: str, results: Any) -> Iterator[Exchange]:
+        if not results or batch not in self._batches:
+            return
+        held = self._batches[batch]
+        for line in results if isinstance(results, list) else [results]:
+            result = line.get("result") if isinstance(line, dict) else None
+            if isinstance(result, dict) and (exchange := held.pop(str(line.get("custom_id")), None)):
+                if isinstance(answer := result.get("message") or result.get("error"), dict):
+                    exchange.response, exchange.status = answer, status_of(None, answer)
+                self._held -= exchange.request.weight + 1000
+                yield exchange
+        if not held:
+            del self._batches[batch]
+
+
+def _lacks_body(call: Call, route: Route) -> bool:
+    answer = call.response.get("type") if isinstance(call.response, dict) else None
+    if route.kind is Kind.BATCH:  # the same path lists the batches
+        return call.request in (b"", b"{}") and (answer == "message_batch" or call.status in INVALID)
+    answered = answer in ("message", "error")
+    return call.request in (b"", b"{}") and (
+        answered or "claude" in (route.model or "") or "anthropic" in call.url
+    )
+
+
+def _meant_for_claude(call: Call, route: Route | None) -> bool:
+    """For a body that we cannot read: uploads and other providers' calls are none of our business."""
+    if isinstance(call.request, Body):
+        return True
+    if route:
+        return route.model is None or "claude" in route.model
+    return b'"messages"' in call.request and b"claude" in call.request
+
+
+def _answers_other_api(call: Call) -> bool:
+    return speaks_other_api(call.url) or (isinstance(call.response, dict) and "choices" in call.response)
