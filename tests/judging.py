@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from prefixkeep.rules import binding, canonical, content, judge, models, prefix
+from prefixkeep.rules import binding, canonical, content, judge, models, prefix, tools
 from prefixkeep.rules.echo import echo
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.support import memo
 
 Malformed = canonical.Malformed
@@ -15,8 +16,8 @@ Memo = memo.Memo
 Model = models.Model
 Models = models.Models
 plain_id = models.plain_id
-tool_addition = content.tool_addition
-tool_removal = content.tool_removal
+tool_addition = tools.tool_addition
+tool_removal = tools.tool_removal
 
 CHECKING = "claude-fable-5-1"
 
@@ -63,11 +64,11 @@ def _blocks(blocks):
 
 def reads(reader, producer, platform="api"):
     find = Models().find
-    return models.reads(find(f"claude-{reader}"), find(f"claude-{producer}"), models.Platform(platform))
+    return models.reads(find(f"claude-{reader}"), find(f"claude-{producer}"), Platform(platform))
 
 
 def takes_message_effort(name, platform="api", thinking="adaptive"):
-    return Models().find(f"claude-{name}").takes_message_effort(models.Platform(platform), thinking)
+    return Models().find(f"claude-{name}").takes_message_effort(Platform(platform), thinking)
 
 
 @dataclass
@@ -114,13 +115,13 @@ class History:
     def reply(self, *blocks, basis="response", **reading):
         """Binds this reply to the request as it stands, and appends it."""
         judgement, blocks = self._judge(reading), _blocks(blocks)
-        setting, reader = judgement.setting, judgement.reader
+        before, recipient = judgement.prefix, judgement.recipient
         self.bound = bound = binding.bind_reply(
-            setting,
+            before,
             blocks,
-            reader.model,
-            reader.models.find,
-            lambda slot: slot.id_under(setting.system),
+            recipient.model,
+            recipient.models.find,
+            lambda slot: slot.id_under(before.system),
             binding.Basis[basis.upper()],
         )
         self.known |= {slot.signature: made for slot, made, _ in bound.blocks}
@@ -141,26 +142,26 @@ class History:
 
     def judge(self, **reading):
         judgement = self._judge(reading)
-        fetched = judgement.reader.fetched
+        fetched = judgement.recipient.fetched
         return Outcome(
-            blocks={verdict.slot.signature: _in_words(verdict) for verdict in judgement.verdicts},
-            failing=[verdict.slot.path for verdict in judgement.failing],
+            blocks={ruling.slot.signature: _in_words(ruling) for ruling in judgement.rulings},
+            failing=[ruling.slot.path for ruling in judgement.failing],
             flaws=[(flaw.name.lower(), slot.signature) for flaw, slot in judgement.flaws],
             checked=judgement.checked,
             inferred=judgement.inferred,
             unsure=judgement.unsure,
             altered_summary=judgement.altered_summary,
             changed_urls=[
-                judge.changed_url(verdict.slot, verdict.binding, fetched)
-                for verdict in judgement.failing
-                if judge.Part.MEDIA in verdict.parts
+                judge.changed_url(ruling.slot, ruling.binding, fetched)
+                for ruling in judgement.failing
+                if judge.Part.MEDIA in ruling.parts
             ],
             set_aside={
                 v.slot.signature: (v.binding and v.binding.model, [part.name.lower() for part in v.parts])
-                for v in judgement.exceptions
+                for v in judgement.flagged
             },
-            ids={verdict.slot.signature: judgement.id_of(verdict) for verdict in judgement.verdicts},
-            chains={v.slot.signature: (v.chain.last, v.chain.length) for v in judgement.verdicts if v.chain},
+            ids={ruling.slot.signature: judgement.id_of(ruling) for ruling in judgement.rulings},
+            chains={v.slot.signature: (v.chain.last, v.chain.length) for v in judgement.rulings if v.chain},
         )
 
     def blocks(self, **reading):
@@ -184,17 +185,17 @@ class History:
         transcript = self._transcript(self.messages)
         bindings = [self.known.get(slot.signature) for slot in transcript.slots]
         forged = [slot for slot in transcript.slots if not slot.signature]
-        return judge.judge(transcript, bindings, _reader(**self._reading | reading), forged)
+        return judge.judge(transcript, bindings, _recipient(**self._reading | reading), forged)
 
 
-def _reader(
+def _recipient(
     model=CHECKING, platform="api", account="ours", lets_through=False, knows_accounts=True, **options
 ):
     table = Models()
-    return judge.Reader(
+    return judge.Recipient(
         model=table.find(model),
         models=table,
-        platform=models.Platform(platform),
+        platform=Platform(platform),
         account=account,
         lets_through=lets_through,
         same_account=(lambda one, other: one == other) if knows_accounts else None,
@@ -202,11 +203,11 @@ def _reader(
     )
 
 
-def _in_words(verdict):
-    state = verdict.state.name.lower()
+def _in_words(ruling):
+    state = ruling.validity.name.lower()
     if state == "prefix":
-        return f"prefix: {', '.join(part.name.lower() for part in verdict.parts)}"
-    return f"{state}: {verdict.doubt.name.lower()}" if verdict.doubt else state
+        return f"prefix: {', '.join(part.name.lower() for part in ruling.parts)}"
+    return f"{state}: {ruling.doubt.name.lower()}" if ruling.doubt else state
 
 
 def stored(record):

@@ -6,10 +6,12 @@ import os
 import random
 import sys
 
+import anthropic
 import pytest
 from agents.at_random import SCRIPT, Client
-from helpers import ROOT, audit, command, lines, write_lines
+from helpers import BY_REFERENCE, ROOT, Chat, audit, command, lines, sdk, tool, write_lines
 
+from prefixkeep import Guard, PrefixEditError
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import Settings
 from prefixkeep.proxy.observer import Observer
@@ -82,3 +84,34 @@ def test_no_failing_capture_passes_once_compressed_reordered_or_cut(emulate, tmp
     for name, (data, right) in forms.items():
         (tmp_path / name).write_bytes(data)
         assert audit(tmp_path / name)["exit_code"] in right, name
+
+
+def test_a_model_switch_on_the_path_that_two_clouds_share(emulator):
+    chat = Chat(emulator, sdk(emulator, base_url=f"{emulator.url}/anthropic"), tools=[])
+    for model in ("claude-opus-5-5", "claude-opus-5-5", "claude-fable-5-1"):
+        chat.turn("Go.", model=model)
+    assert emulator.report().verdict == audit(emulator.record)["verdict"] == "inconclusive"
+
+
+def vertex(url, **options):
+    return anthropic.AnthropicVertex(region="global", project_id="p", base_url=f"{url}/v1", **options)
+
+
+def test_a_renewed_vertex_token_is_the_same_account(emulator, tmp_path):
+    observer, guard = Observer(Settings(), CaptureWriter(tmp_path / "a.jsonl", append=False)), Guard()
+    proxy, chat = Proxy(emulator.url, observer), Chat(emulator, tools=[], model="claude-sonnet-5-5")
+    for token in ("first-token", "second-token"):
+        chat.client = vertex(proxy.url, access_token=token, middleware=[guard])
+        chat.turn("Go.")
+    proxy.close(grace=5)
+    assert [each.report().findings for each in (emulator, observer, guard)] == [[], [], []]
+    assert audit(tmp_path / "a.jsonl")["findings"] == []
+
+
+def test_the_guard_advises_what_vertex_takes(emulator):
+    client = vertex(emulator.url, access_token="token", middleware=[Guard(raise_on_edit=True)])
+    chat = Chat(emulator, client, tools=[tool("weather")])
+    chat.turn("Go.")
+    with pytest.raises(PrefixEditError) as caught:
+        chat.turn("More.", tools=[tool("weather"), tool("trains")])
+    assert caught.value.findings[0].betas == [BY_REFERENCE]

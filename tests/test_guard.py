@@ -116,11 +116,12 @@ def test_a_compressed_stream(emulate):
 
 
 def test_a_fault_of_its_own_never_breaks_the_call(emulator, caplog):
-    client = sdk(emulator, middleware=[Guard(record="/dev/full", raise_on_edit=True)])
+    client = sdk(emulator, middleware=[guard := Guard(record="/dev/full", raise_on_edit=True)])
     assert client.messages.create(**REQUEST, messages=[user("Go.")]).stop_reason == "end_turn"
     with pytest.raises(anthropic.BadRequestError):
         client.messages.create(**REQUEST, messages=[{"role": "nobody"}])
-    assert "could not check" in caplog.text
+    assert "could not be recorded" in caplog.text
+    assert guard.report().totals.requests_not_checked == 1
 
 
 def test_a_reply_is_known_by_its_last_event(emulator):

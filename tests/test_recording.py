@@ -28,10 +28,10 @@ NAMES = ["a.jsonl", "a.jsonl.zst"]
 WRITER = """
 import json, os, sys
 from prefixkeep.captures.writer import CaptureWriter
-from prefixkeep.wire.calls import Call, speaks_other_api
+from prefixkeep.wire.call import Call
 writer = CaptureWriter(sys.argv[1], append=True)
 def write(text):
-    return writer.write(Call(json.dumps({"messages": [{"role": "user", "content": text}]}).encode()), [])
+    return writer.write(Call(json.dumps({"messages": [{"role": "user", "content": text}]}).encode()))
 """
 
 
@@ -41,7 +41,7 @@ def call(text):
 
 def record(path, *texts, append=True):
     writer = CaptureWriter(path, append=append)
-    assert all(writer.write(call(text), []) for text in texts)
+    assert all(writer.write(call(text)) for text in texts)
     writer.close()
 
 
@@ -64,7 +64,7 @@ def stored(tmp_path):
     def store(request=REQUEST, response=None, status=200, url="/v1/messages", headers=()):
         writer = CaptureWriter(tmp_path / "a.jsonl", append=False)
         body = request if isinstance(request, bytes) else json.dumps(request).encode()
-        assert writer.write(Call(body, response, status, url), headers)
+        assert writer.write(Call(body, response, status, url, headers=headers))
         writer.close()
         assert SECRET not in (tmp_path / "a.jsonl").read_text()
         [line] = lines(tmp_path / "a.jsonl")
@@ -103,7 +103,7 @@ def test_a_file_is_not_replaced_under_a_writer(tmp_path, name, first, second):
     writer = CaptureWriter(tmp_path / name, append=first)
     with pytest.raises(OSError, match="another writer"):
         CaptureWriter(tmp_path / name, append=second)
-    writer.write(call("one"), [])
+    writer.write(call("one"))
     writer.close()
     assert texts_in(tmp_path / name) == ["one"]
 
@@ -111,9 +111,9 @@ def test_a_file_is_not_replaced_under_a_writer(tmp_path, name, first, second):
 @pytest.mark.parametrize(("name", "expected"), [("a.jsonl", ["1", "2", "3"]), ("a.jsonl.zst", ["1", "3"])])
 def test_processes_share_a_plain_file_but_not_a_compressed_one(tmp_path, name, expected):
     writer = CaptureWriter(tmp_path / name, append=True)
-    writer.write(call("1"), [])
+    writer.write(call("1"))
     other = in_another_process(tmp_path / name, "write('2')")
-    writer.write(call("3"), [])
+    writer.write(call("3"))
     writer.close()
     assert (texts_in(tmp_path / name), "another writer" in other.stderr) == (expected, "2" not in expected)
 
@@ -198,9 +198,9 @@ print(write(big), writer.failures, writer.error)
 @pytest.mark.parametrize("name", NAMES)
 def test_a_file_that_log_rotation_empties_starts_afresh(tmp_path, name):
     writer = CaptureWriter(tmp_path / name, append=True)
-    writer.write(call("one"), [])
+    writer.write(call("one"))
     os.truncate(tmp_path / name, 0)
-    writer.write(call("two"), [])
+    writer.write(call("two"))
     writer.close()
     assert texts_in(tmp_path / name) == ["two"]
 

@@ -14,6 +14,8 @@ from prefixkeep.wire.decoding import malformed
 
 T = TypeVar("T")
 
+REMEMBERED_REQUESTS = 1000  # by the doors that run for ever
+
 
 class ConfigError(ValueError):
     pass
@@ -79,7 +81,7 @@ def check_rules(names: Iterable[str], place: str = "") -> None:
         if name not in RULES:
             from difflib import get_close_matches
 
-            similar = "".join(f" Did you mean {match!r}?" for match in get_close_matches(name, RULES, 1))
+            similar = "".join(f" Did you mean '{match}'?" for match in get_close_matches(name, RULES, 1))
             raise ConfigError(f"{place}there is no rule {name!r}.{similar} `prefixkeep explain` lists them.")
 
 

@@ -1,96 +1,144 @@
 """Adds requests up into a report: one finding a cause, however many requests repeat it."""
 
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
-from prefixkeep.audit.endings import Endings
+from msgspec import Struct
+
+from prefixkeep.audit.accounting import Entry
 from prefixkeep.config import Settings
 from prefixkeep.diagnosis.advice import describe, effect
 from prefixkeep.diagnosis.causes import Cause
-from prefixkeep.findings.results import Cell, Disagreement, Excuse, Finding, Report, Row
-from prefixkeep.ledger.originals import Conversation, Sighting
-from prefixkeep.rules.judge import Judgement, State, Verdict
+from prefixkeep.diagnosis.diagnose import Past
+from prefixkeep.findings.catalog import Rule
+from prefixkeep.findings.results import Cell, Disagreement, Finding, Loss, Report, Row
+from prefixkeep.ledger.originals import Lineage
+from prefixkeep.rules.judge import Judgement, Ruling, Validity
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.call import Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange
-from prefixkeep.wire.safe_errors import safe_error_text
 
 _MAX_OTHER_PLACES = 20
 _MAX_NAMES = 50
 _FINDINGS_PER_RULE = 4  # in one conversation
 _CELLS = {
-    State.VALID: Cell.VALID,
-    State.UNCHECKED: Cell.UNCHECKED,
-    State.UNVERIFIABLE: Cell.UNVERIFIABLE,
-    State.ORGANIZATION: Cell.DROPPED,
-    State.MODEL: Cell.DROPPED,
-    State.PREFIX: Cell.INVALID,
+    Validity.VALID: Cell.VALID,
+    Validity.UNCHECKED: Cell.UNCHECKED,
+    Validity.UNVERIFIABLE: Cell.UNVERIFIABLE,
+    Validity.ORGANIZATION: Cell.DROPPED,
+    Validity.MODEL: Cell.DROPPED,
+    Validity.PREFIX: Cell.INVALID,
 }
-_SHOWN_BY = {"system": "system-changed", "tools": "tools-changed", "messages.0": "first-message-changed"}
+_SHOWN_BY = {
+    "system": Rule.SYSTEM_CHANGED,
+    "tools": Rule.TOOLS_CHANGED,
+    "messages.0": Rule.FIRST_MESSAGE_CHANGED,
+}
+
+
+class _Sighting(Struct):
+    """A finding as it concerns one conversation."""
+
+    finding: Finding
+    subjects: frozenset[object]
+    blocks: set[bytes] = set()
+
+
+class _History(Struct, eq=False):
+    """What has been found in one conversation."""
+
+    findings: dict[Rule, list[_Sighting]] = {}
+    columns: dict[bytes, int] = {}
+    invalid: set[bytes] = set()
+    lost: set[bytes] = set()
+    requests_that_lost: int = 0
+    requests_since_loss: int = 0
+
+    @property
+    def loss(self) -> Loss:
+        if self.requests_that_lost < 2:
+            return Loss.ONCE if self.lost else Loss.NONE
+        return Loss.EVERY_TURN if self.requests_that_lost == self.requests_since_loss else Loss.REPEATEDLY
 
 
 class Tally:
     def __init__(self, settings: Settings, on_finding: Callable[[Finding], None] | None = None) -> None:
         self._settings, self._on_finding = settings, on_finding
         self._report = Report(settings.strict, settings.allow_unchecked)
-        self.own_refusals = False  # a gateway's may quote a key; the emulator's do not
-        self.endings = Endings()
+        self._histories: WeakKeyDictionary[Lineage, _History] = WeakKeyDictionary()
         self._alike: Memo[tuple[object, ...], Finding] = Memo(10_000)
-        self._losing: Memo[Conversation, Conversation] = Memo(settings.keep or float("inf"))
+        self._losing: Memo[_History, _History] = Memo(settings.keep or float("inf"))
 
     def report(self) -> Report:
         """A snapshot, which later requests do not add to."""
         report = Report(self._report.strict, self._report.allow_unchecked)
         report.absorb(self._report)
-        for source, count in self.endings.counts().items():
-            report.note_unchecked(source, Unchecked.REFUSED.value, count)
         edited = {(finding.source, finding.rule) for finding in report.findings}
         report.findings = [
             finding
             for finding in report.findings
-            if finding.rule != "volatile-prefix" or (finding.source, _SHOWN_BY[finding.path]) not in edited
+            if finding.rule != Rule.VOLATILE_PREFIX or (finding.source, _SHOWN_BY[finding.path]) not in edited
         ]
-        for conversation in self._losing.values():
-            report.loss = report.loss.worse(conversation.loss)
+        for history in self._losing.values():
+            report.loss = report.loss.worse(history.loss)
         report.sort()
         return report
 
-    def skip(self, reason: Unchecked, source: str = "") -> None:
-        self.count_call(source, reason)
+    def past(self, lineage: Lineage) -> Past:
+        history = self._history(lineage)
+        return Past(history.findings.keys(), history.invalid)
 
     def cut_short(self, reason: str) -> None:
         self._report.cut_short = reason
 
-    def count_call(self, name: str, gap: Unchecked | Excuse | None = None, *, checked: bool = False) -> None:
+    def count_call(self, name: str, entry: Entry) -> None:
         report = self._report
         source = report.note_read(name)
         source.calls += 1
-        source.checked += checked
-        report.totals.requests_checked += checked
-        if isinstance(gap, Unchecked):
-            report.note_unchecked(name, gap.value)
-        elif gap:
-            report.passed_over[gap.value] += 1
+        source.checked += entry.checked
+        report.totals.requests_checked += entry.checked
+        if isinstance(entry.gap, Unchecked):
+            report.note_unchecked(name, entry.gap.value)
+        elif entry.gap:
+            report.passed_over[entry.gap.value] += 1
+
+    def count_missed(self) -> None:
+        self.count_call("", Entry(gap=Unchecked.MISSED))
 
     def note_refusal(self, message: str) -> None:
-        scrub = not self.own_refusals
-        refusals, message = self._report.refusals, safe_error_text(message[:300]) if scrub else message[:300]
+        refusals, message = self._report.refusals, message[:300]
         if len(refusals) < _MAX_NAMES or message in refusals:
             refusals[message] += 1
+
+    def preview(
+        self, exchange: Exchange, judgement: Judgement, lineage: Lineage, causes: list[Cause]
+    ) -> list[tuple[Finding, bool]]:
+        previews = []
+        for cause in (cause for cause in causes if cause.rule not in self._settings.ignore):
+            finding = describe(cause, judgement, exchange.source, exchange.index)
+            finding.blocks = len(cause.blocks)
+            finding.effect = effect(finding, judgement, exchange.request.behavior)
+            seen = _same_matter(self._history(lineage).findings.get(cause.rule, []), cause)
+            previews.append((finding, seen is None and self._alike.get(_likeness(finding)) is None))
+        return previews
+
+    def _history(self, lineage: Lineage) -> _History:
+        return self._histories.get(lineage) or self._histories.setdefault(lineage, _History())
 
     def add_causes(
         self,
         exchange: Exchange | Unread,
         judgement: Judgement | None,
-        conversation: Conversation,
+        lineage: Lineage,
         causes: list[Cause],
     ) -> list[Finding]:
         findings: list[Finding] = []
         for cause in causes:
-            seen = conversation.findings.setdefault(cause.rule, [])
+            seen = self._history(lineage).findings.setdefault(cause.rule, [])
             sighting, is_new = _same_matter(seen, cause), False
             if sighting is None:
                 finding, is_new = self._open(cause, exchange, judgement)
-                seen.append(sighting := Sighting(finding, cause.subjects))
+                seen.append(sighting := _Sighting(finding, cause.subjects))
             finding, affected = sighting.finding, sighting.blocks
             if exchange.source != finding.source:
                 _note(finding.other_sources, exchange.source)
@@ -118,41 +166,43 @@ class Tally:
         self,
         exchange: Exchange,
         judgement: Judgement,
-        conversation: Conversation,
+        lineage: Lineage,
         findings: list[Finding],
         removed: list[bytes],
         disagreements: list[Disagreement],
     ) -> None:
         """`removed` are the blocks that the client left out of turns that it sent."""
-        report, totals, model = self._report, self._report.totals, judgement.reader.model
+        report, totals, model = self._report, self._report.totals, judgement.recipient.model
         failing = judgement.failing
         totals.requests += 1
-        totals.blocks_replayed += len(judgement.verdicts)
-        totals.blocks_checked += judgement.checked
-        for verdict in judgement.exceptions:
-            if verdict.doubt:
+        totals.blocks_replayed += len(judgement.rulings)
+        checked = judgement.checked_bindings()
+        totals.blocks_checked += len(checked)
+        for ruling in judgement.flagged:
+            if ruling.doubt:
                 totals.blocks_unverifiable += 1
-                report.unverifiable[verdict.doubt.value] += 1
-        totals.blocks_inferred += judgement.inferred
+                report.unverifiable[ruling.doubt.value] += 1
+        totals.blocks_inferred += len([binding for binding in checked if binding.basis])
         for names, applies in (
             (report.models_without_check, not model.checks),
             (report.unlisted_models, not model.listed),
         ):
             if applies and len(names) < _MAX_NAMES:
                 names.add(model.id)
-        self._count_loss(conversation, failing, removed)
-        cells = _cells(exchange, judgement, conversation, removed) if self._settings.grid else []
-        paths = [verdict.slot.path for verdict in failing]
+        history = self._history(lineage)
+        self._count_loss(history, failing, removed)
+        cells = _cells(exchange, judgement, history, removed) if self._settings.grid else []
+        paths = [ruling.slot.path for ruling in failing]
         report.requests.append(
             Row(
-                exchange.source,
-                exchange.index,
-                paths,
-                model.id,
-                exchange.status,
-                conversation.number,
-                findings,
-                cells,
+                source=exchange.source,
+                index=exchange.index,
+                failing=paths,
+                model=model.id,
+                status=exchange.status,
+                conversation=lineage.number,
+                findings=findings,
+                cells=cells,
             )
         )
         report.disagreements += disagreements
@@ -164,7 +214,7 @@ class Tally:
     ) -> tuple[Finding, bool]:
         finding = describe(cause, judgement, exchange.source, exchange.index)
         # The same edit in another conversation is the same bug. Without a diff we cannot tell.
-        key = (finding.source, finding.rule, finding.path, finding.before, finding.after, finding.detail)
+        key = _likeness(finding)
         comparable = finding.before or finding.after or finding.severity != "error"
         if comparable and (alike := self._alike.get(key)):
             return alike, False
@@ -178,17 +228,17 @@ class Tally:
                 self._report.note_read(forgotten.source).findings.discard(forgotten)
         return finding, True
 
-    def _count_loss(self, conversation: Conversation, failing: list[Verdict], removed: list[bytes]) -> None:
-        if not (failing or removed or conversation.lost):
+    def _count_loss(self, history: _History, failing: list[Ruling], removed: list[bytes]) -> None:
+        if not (failing or removed or history.lost):
             return
-        known = len(conversation.lost)
-        conversation.invalid.update(verdict.binding.id for verdict in failing if verdict.binding)
-        conversation.lost.update(conversation.invalid, removed)
-        self._report.totals.blocks_lost += len(conversation.lost) - known
-        conversation.requests_since_loss += 1
-        conversation.requests_that_lost += len(conversation.lost) > known
-        if self._losing.get(conversation) is None:
-            self._losing.put(conversation, conversation)
+        known = len(history.lost)
+        history.invalid.update(ruling.binding.id for ruling in failing if ruling.binding)
+        history.lost.update(history.invalid, removed)
+        self._report.totals.blocks_lost += len(history.lost) - known
+        history.requests_since_loss += 1
+        history.requests_that_lost += len(history.lost) > known
+        if self._losing.get(history) is None:
+            self._losing.put(history, history)
 
     def _trim(self, items: list[Row] | list[int] | list[Disagreement], keep_first: int = 0) -> None:
         keep = self._settings.keep
@@ -196,7 +246,11 @@ class Tally:
             del items[keep_first]
 
 
-def _same_matter(seen: list[Sighting], cause: Cause) -> Sighting | None:
+def _likeness(finding: Finding) -> tuple[object, ...]:
+    return (finding.source, finding.rule, finding.path, finding.before, finding.after, finding.detail)
+
+
+def _same_matter(seen: list[_Sighting], cause: Cause) -> _Sighting | None:
     for sighting in seen:
         if not (sighting.subjects and cause.subjects) or sighting.subjects & cause.subjects:
             return sighting
@@ -209,15 +263,15 @@ def _note(places: list[str], place: str) -> None:
 
 
 def _cells(
-    exchange: Exchange, judgement: Judgement, conversation: Conversation, removed: list[bytes]
+    exchange: Exchange, judgement: Judgement, history: _History, removed: list[bytes]
 ) -> list[tuple[int, int, Cell]]:
-    columns = conversation.columns
-    dropping = not (exchange.refused or judgement.reader.lets_through) and (
+    columns = history.columns
+    dropping = not (exchange.refused or judgement.recipient.lets_through) and (
         exchange.response is not None or exchange.request.behavior == "drop_block"
     )
-    states = _CELLS | {State.PREFIX: Cell.DROPPED} if dropping else _CELLS
+    states = _CELLS | {Validity.PREFIX: Cell.DROPPED} if dropping else _CELLS
     blocks = [(block, Cell.LOST) for block in removed]
-    blocks += [(judgement.id_of(v), states[v.state]) for v in judgement.verdicts]
+    blocks += [(judgement.id_of(v), states[v.validity]) for v in judgement.rulings]
     runs: list[tuple[int, int, Cell]] = []
     start, count, state = 0, 0, Cell.VALID
     for block, cell in blocks:

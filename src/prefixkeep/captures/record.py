@@ -2,7 +2,6 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -27,9 +26,9 @@ _BASES = {Platform.BEDROCK: "/bedrock-mantle/anthropic", Platform.FOUNDRY: "/fou
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+]*://)(?:[^/?#]*@)?([^/?#]*)")
 
 
-def record_of(call: Call, headers: Sequence[tuple[str, str]]) -> JSON:
-    betas = ",".join(sorted(split_betas(value for name, value in headers if name == "anthropic-beta")))
-    keys = {value.rpartition(" ")[2] for name, value in headers if _KEY_HEADER.search(name)}
+def record_of(call: Call) -> JSON:
+    betas = ",".join(sorted(split_betas(call.header_lines("anthropic-beta"))))
+    keys = {value.rpartition(" ")[2] for name, value in call.headers if _KEY_HEADER.search(name)}
     request = _stored_request(call)
     record = {
         "version": CAPTURE_VERSION,

@@ -4,7 +4,6 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -27,12 +26,12 @@ class CaptureWriter:
         self._path = Path(path)
         self._shared: _SharedFile | None = _SharedFile.join(self._path, append)
 
-    def write(self, call: Call, headers: Sequence[tuple[str, str]]) -> bool:
+    def write(self, call: Call) -> bool:
         """Whether the call was recorded. If not, `failures` counts it and `error` says why."""
         try:
             if (shared := self._shared) is None:
                 raise OSError("the capture is closed")
-            shared.write(msgspec.json.encode(record_of(call, headers)) + b"\n")
+            shared.write(msgspec.json.encode(record_of(call)) + b"\n")
         except (*DAMAGED, RecursionError, UnicodeError) as error:
             self.failures += 1
             self.error = getattr(error, "strerror", None) or str(error)

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from prefixkeep.config import Settings
     from prefixkeep.findings.results import Finding, Report
 
-REMEMBERED_REQUESTS = 1000  # by the doors that run for ever
-
 
 class BadInput(click.ClickException):
     exit_code = 2
@@ -50,9 +48,9 @@ def describe(error: Exception, name: str | None = None) -> str:
     return printable(f"{name}: {message}" if name else message)
 
 
-def take_reporting(options: dict[str, Any], *, grid: bool = False, keep: int | None = None) -> Reporting:
+def take_reporting(options: dict[str, Any], *, grid: bool = False, for_ever: bool = False) -> Reporting:
     """Takes the report's options out of `options`, and fills in the rest from pyproject.toml."""
-    from prefixkeep.config import ConfigError, find_config, to_settings
+    from prefixkeep.config import REMEMBERED_REQUESTS, ConfigError, find_config, to_settings
 
     with explained(ConfigError):
         config = find_config(Path.cwd())
@@ -63,7 +61,9 @@ def take_reporting(options: dict[str, Any], *, grid: bool = False, keep: int | N
             if (value := options.pop(name, None)) is not None:
                 setattr(config, name, value)
         format_name = options.pop("format_name", None) or config.format
-        settings = to_settings(config, grid=grid or format_name == "html", keep=keep)
+        settings = to_settings(
+            config, grid=grid or format_name == "html", keep=REMEMBERED_REQUESTS if for_ever else None
+        )
     output, record = options.pop("output", None), options.get("record")
     inputs = {"--models": config.models, "--script": options.get("script"), "--replay": options.get("replay")}
     report_file.refuse_overlap("--record", record, inputs)

@@ -10,7 +10,6 @@ import click
 
 from prefixkeep.cli import options, report_file
 from prefixkeep.cli.common import (
-    REMEMBERED_REQUESTS,
     BadInput,
     announce_and_wait,
     explained,
@@ -71,7 +70,7 @@ def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, *
     from prefixkeep.proxy.observer import Observer
     from prefixkeep.proxy.server import OWN_ROUTES, Proxy
 
-    settings = take_reporting(given, grid=True, keep=REMEMBERED_REQUESTS).settings
+    settings = take_reporting(given, grid=True, for_ever=True).settings
     record = given.pop("record")
     if ledger and not ledger.startswith(("redis://", "rediss://", "unix://")):
         raise click.BadParameter("should begin with redis://, rediss:// or unix://", param_hint="--ledger")

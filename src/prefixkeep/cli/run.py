@@ -12,7 +12,6 @@ from click.core import ParameterSource
 
 from prefixkeep.cli import options
 from prefixkeep.cli.common import (
-    REMEMBERED_REQUESTS,
     announce_and_wait,
     explained,
     finish,
@@ -139,7 +138,7 @@ def demo() -> None:
 @options.emulating
 def serve(**given: Any) -> None:
     """Run the emulator on its own, and print each finding as it occurs."""
-    reporting = take_reporting(given, keep=REMEMBERED_REQUESTS)
+    reporting = take_reporting(given, for_ever=True)
     with _start(
         reporting.settings, on_finding=partial(log_finding, content=reporting.content), **given
     ) as emulator:

@@ -16,7 +16,7 @@ from prefixkeep.conversation.turns import Compaction, Turn
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import read_message, read_system, read_tools
 from prefixkeep.rules.models import EFFORTS, Model, Models
-from prefixkeep.rules.platforms import Platform
+from prefixkeep.rules.platforms import OFFERS, platform_of_client
 from prefixkeep.wire.betas import split_betas
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("prefixkeep")
 _MODELS = Models()
-_PLATFORMS = {"Bedrock": Platform.BEDROCK, "Vertex": Platform.VERTEX, "Foundry": Platform.FOUNDRY}
 
 
 class BaseConversation:
@@ -179,9 +178,7 @@ class BaseConversation:
         self.id = id
         self._client, self._store, self._state, self._options = client, store, state, options
         names = " ".join(kind.__name__ for kind in type(client).__mro__)
-        self._platform = next(
-            (platform for name, platform in _PLATFORMS.items() if name in names), Platform.API
-        )
+        self._platform = platform_of_client(names)
         self._lock = threading.RLock()
         self._in_flight = False
         self._rewrites = 0
@@ -268,7 +265,7 @@ class BaseConversation:
     def _plan_compaction(self, keep_turns: int, own: bool, instructions: str | None) -> Compaction | None:
         if keep_turns < 0:
             raise ConversationError("keep_turns cannot be negative")
-        if not own and (self._platform is Platform.BEDROCK or not self._model.compaction):
+        if not own and not (OFFERS[self._platform].on_demand_compaction and self._model.compaction):
             raise ConversationError(
                 f"{self.model} has no on-demand compaction on this platform; pass a summarizer"
             )

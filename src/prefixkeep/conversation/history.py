@@ -1,18 +1,16 @@
 """Questions about a history, and the few rewrites of one that leave no stale thinking behind."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from prefixkeep.conversation.state import Entry, State
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import (
     THINKING_TYPES,
-    TOOL_CHANGE_TYPES,
-    is_deferred,
     referenced_name,
-    tool_addition,
     tool_name,
 )
 from prefixkeep.rules.echo import echo
+from prefixkeep.rules.tools import Toolbox, tool_addition
 
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 
@@ -74,32 +72,12 @@ def last_effort(messages: Sequence[JSON]) -> str | None:
     return next(efforts, None)
 
 
-def tool_changes(messages: Iterable[JSON]) -> Iterator[JSON]:
-    for message in messages:
-        for block in blocks_of(message):
-            if block["type"] in TOOL_CHANGE_TYPES:
-                yield block
-            elif block["type"] == "compaction":
-                yield from block.get("tool_changes") or ()
-
-
 def declared_tools(state: State) -> dict[str, JSON]:
     return {tool_name(tool): tool for tool in (*state.setup.tools, *state.head.late_tools)}
 
 
 def offered_tools(state: State, changes: Iterable[JSON]) -> dict[str, JSON]:
-    known = declared_tools(state)
-    offered = {name: tool for name, tool in known.items() if not is_deferred(tool)}
-    for change in changes:
-        definition = change["tool"].get("definition")
-        name = tool_name(definition) if definition else referenced_name(change["tool"]) or ""
-        if definition:
-            known[name] = definition
-        if change["type"] == "tool_addition" and name in known:
-            offered[name] = known[name]
-        elif change["tool"]["type"] != "mcp_tool_reference":
-            offered.pop(name, None)
-    return offered
+    return Toolbox(declared_tools(state), changes).offered
 
 
 def withdrawn_tools(state: State, changes: Sequence[JSON]) -> list[str]:

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from prefixkeep.conversation import history, parameters
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.state import Head, Pending, State, detached
+from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import is_deferred
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.rules.tools import changes_in
 from prefixkeep.wire import betas
 
 _NOT_WITH_COMPACTION = ("context_management", "stop_sequences", "tool_choice", "fallbacks")
@@ -40,12 +42,10 @@ def new_messages(state: State, content: Any, model: Model, platform: Platform) -
     added: list[JSON] = [] if content is None else [{"role": "user", "content": content}]
 
     if head.effort and _takes_effort(head, model, platform) and head.effort != history.last_effort(messages):
-        added.append({"role": "system", "content": [], "output_config": {"effort": head.effort}})
+        added.append(appends.effort(head.effort))
     if lasting := [*pending.tool_changes, *({"type": "text", "text": text} for text in pending.instructions)]:
-        added.append({"role": "system", "content": lasting})
-    added += [
-        {"role": "system", "clear_at": "next_user_message", "content": text} for text in pending.reminders
-    ]
+        added.append(appends.instruction(lasting))
+    added += [appends.reminder(text) for text in pending.reminders]
     return added, pending
 
 
@@ -128,7 +128,7 @@ def _flatten(body: JSON, state: State) -> None:
             *as_blocks(body.get("system", [])),
             *({"type": "text", "text": text} for text in texts),
         ]
-    if changes := list(history.tool_changes(messages)):
+    if changes := list(changes_in(messages)):
         offered, withdrawn = history.offered_tools(state, changes), history.withdrawn_tools(state, changes)
         searchable = [
             tool

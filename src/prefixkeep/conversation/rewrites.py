@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from prefixkeep.conversation import history
 from prefixkeep.conversation.state import Entry, Pending, Setup, State
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.content import tool_removal
+from prefixkeep.rules.tools import changes_in, tool_removal
 
 # Replacing a part of these would break the request, and they hold nothing of the user's.
 _STRUCTURAL = (
@@ -48,9 +48,9 @@ def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) ->
     restated = said if said != history.instructions(new.messages) else []
     instructions = history.without_repeats([*restated, *pending.instructions])
 
-    made = [*history.tool_changes(state.messages), *pending.tool_changes]
+    made = [*changes_in(state.messages), *pending.tool_changes]
     wanted = history.offered_tools(state, made)
-    carried = list(history.tool_changes(new.messages))
+    carried = list(changes_in(new.messages))
     offered = history.offered_tools(new, carried)
     gone = dict.fromkeys([*offered, *history.withdrawn_tools(state, made)])
     still_gone = history.withdrawn_tools(new, carried)

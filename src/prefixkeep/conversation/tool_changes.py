@@ -5,19 +5,19 @@ from msgspec.structs import replace
 from prefixkeep.conversation import history, parameters
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.state import Head, State
-from prefixkeep.rules.canonical import JSON, canonical_tool
-from prefixkeep.rules.content import MCP, is_deferred, tool_name, tool_removal
-from prefixkeep.rules.platforms import Platform
-from prefixkeep.wire.betas import has_inline_tools
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import MCP, is_deferred, tool_name
+from prefixkeep.rules.platforms import OFFERS, Platform
+from prefixkeep.rules.tools import changes_in, same_tool, tool_removal
 
 
 def adding(state: State, tool: JSON, server: JSON | None, platform: Platform) -> tuple[JSON, Head]:
     """The `tool_addition` block, and the head with whatever that block needs beside it."""
     head, name = state.head, tool_name(tool)
     declared = history.declared_tools(state).get(name)
-    if declared and _comparable(declared) == _comparable(tool):
+    if declared and same_tool(declared, tool):
         tool = declared
-    elif not has_inline_tools(platform):
+    elif not OFFERS[platform].inline_tools:
         if declared or name.startswith(MCP):
             raise ConversationError(
                 f"{name!r} cannot be defined anew on this platform; add it under a new name"
@@ -39,11 +39,7 @@ def removing(state: State, name: str) -> JSON:
 
 
 def _so_far(state: State) -> list[JSON]:
-    return [*history.tool_changes(state.messages), *state.head.pending.tool_changes]
-
-
-def _comparable(tool: JSON) -> JSON:
-    return canonical_tool(tool | {"defer_loading": False})
+    return [*changes_in(state.messages), *state.head.pending.tool_changes]
 
 
 def _with_server(head: Head, name: str, server: JSON | None) -> Head:

@@ -3,14 +3,16 @@
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.edits import Edit, Unit, vanished_part
 from prefixkeep.diagnosis.excerpts import block_difference
-from prefixkeep.findings.catalog import RULES
+from prefixkeep.findings.catalog import RULES, Rule
 from prefixkeep.findings.results import Finding
 from prefixkeep.ledger.originals import Origin
+from prefixkeep.rules import appends, tools
 from prefixkeep.rules.canonical import JSON, encode
-from prefixkeep.rules.content import MCP, tool_addition, tool_name, tool_removal
+from prefixkeep.rules.content import MCP, tool_name
 from prefixkeep.rules.judge import Judgement, Part
-from prefixkeep.rules.platforms import Platform
+from prefixkeep.rules.platforms import OFFERS, Platform
 from prefixkeep.rules.prefix import Transcript
+from prefixkeep.rules.tools import tool_addition, tool_removal
 from prefixkeep.support.text import clip, difference, sentences, show
 from prefixkeep.wire import betas
 
@@ -35,8 +37,8 @@ def describe(cause: Cause, judgement: Judgement | None, source: str, index: int)
     finding.detail, finding.inferred = cause.detail, cause.inferred
     if judgement is None:
         return finding
-    reader, transcript = judgement.reader, judgement.transcript
-    finding.model = reader.model.id
+    recipient, transcript = judgement.recipient, judgement.transcript
+    finding.model = recipient.model.id
     if cause.diff:
         finding.before, finding.after = (side or None for side in cause.diff)
     if cause.edit:
@@ -46,7 +48,7 @@ def describe(cause: Cause, judgement: Judgement | None, source: str, index: int)
     elif cause.part is Part.SYSTEM and cause.origin:
         _describe_system(finding, cause.origin, transcript)
     elif cause.part is Part.TOOLS and cause.origin:
-        _describe_tools(finding, cause.origin, transcript, reader.platform)
+        _describe_tools(finding, cause.origin, transcript, recipient.platform)
     elif cause.part is Part.LISTING:
         finding.fix = (
             f"send the beta {betas.MCP_LISTING} and send back the `mcp_tool_listing` block, which pins the "
@@ -54,9 +56,9 @@ def describe(cause: Cause, judgement: Judgement | None, source: str, index: int)
         )
     elif cause.part is Part.SUMMARY:
         finding.fix = _SUMMARY_FIX
-    elif cause.part is Part.CHAIN and cause.rule == "assistant-turn-changed":
+    elif cause.part is Part.CHAIN and cause.rule == Rule.ASSISTANT_TURN_CHANGED:
         finding.fix = _FALLBACK_FIX
-    if cause.rule.startswith("history-") and reader.platform is Platform.BEDROCK:
+    if cause.rule.startswith("history-") and not OFFERS[recipient.platform].on_demand_compaction:
         finding.fix = _STRIP_FIX
     return finding
 
@@ -80,7 +82,7 @@ def _news(before: str, after: str) -> str:
 def _describe_system(finding: Finding, origin: Origin, transcript: Transcript) -> None:
     before, after = origin.system.text, transcript.system.text
     if news := _news(before, after):
-        _suggest(finding, "keep `system` as first sent", {"role": "system", "content": news})
+        _suggest(finding, "keep `system` as first sent", appends.instruction(news))
     else:
         finding.fix = "keep `system` as first sent: the same blocks, in the same order, with the same spacing"
     if before == after:
@@ -91,9 +93,7 @@ def _describe_system(finding: Finding, origin: Origin, transcript: Transcript) -
 def _describe_tools(finding: Finding, origin: Origin, transcript: Transcript, platform: Platform) -> None:
     references = origin.slot.context.references
     old, new = origin.tools.bound(references), transcript.tools.bound(references)
-    removed = [name for name in old if name not in new]
-    added = [name for name in new if name not in old]
-    changed = [name for name in new if name in old and encode(old[name]) != encode(new[name])]
+    added, removed, changed = tools.difference(old, new)
     groups = {"added": added, "removed": removed, "changed": changed}
     finding.detail = (
         "; ".join(f"{verb} {clip(', '.join(names))}" for verb, names in groups.items() if names) or None
@@ -104,7 +104,7 @@ def _describe_tools(finding: Finding, origin: Origin, transcript: Transcript, pl
         )
     elif changed:
         finding.before, finding.after = difference(
-            *(encode(tools[changed[0]]).decode() for tools in (old, new))
+            *(encode(each[changed[0]]).decode() for each in (old, new))
         )
     else:
         return
@@ -115,7 +115,7 @@ def _describe_tools(finding: Finding, origin: Origin, transcript: Transcript, pl
         return
 
     declared = {tool_name(tool): tool for tool in transcript.tools.declared}
-    inline = betas.has_inline_tools(platform)
+    inline = OFFERS[platform].inline_tools
     if changed and not inline:
         finding.fix = (
             "keep each tool as first sent; declare the new version under a new name, with `defer_loading: "
@@ -131,7 +131,7 @@ def _describe_tools(finding: Finding, origin: Origin, transcript: Transcript, pl
     )
     needed = [betas.INLINE_TOOLS if inline else betas.TOOL_CHANGES]
     needed += [betas.MCP_LISTING] if any(name.startswith(MCP) for name in added + changed) else []
-    _suggest(finding, keep, {"role": "system", "content": blocks}, *needed)
+    _suggest(finding, keep, appends.instruction(blocks), *needed)
 
 
 def _describe_edit(finding: Finding, edit: Edit, origin: Origin | None) -> None:
@@ -146,24 +146,26 @@ def _describe_edit(finding: Finding, edit: Edit, origin: Origin | None) -> None:
         first, last = edit.old[0].link.index, edit.old[-1].link.index
         finding.detail = f"{last - first + 1} earlier messages are gone" if last > first else None
     elif (
-        edit.rule in ("first-message-changed", "message-changed") and after and (news := _news(before, after))
+        edit.rule in (Rule.FIRST_MESSAGE_CHANGED, Rule.MESSAGE_CHANGED)
+        and after
+        and (news := _news(before, after))
     ):
         role = edit.new[0].role
         _suggest(finding, "leave that message as first sent", {"role": role, "content": news})
-    elif edit.rule == "content-inserted" and after:
+    elif edit.rule == Rule.CONTENT_INSERTED and after:
         _suggest(finding, "leave the history as it was", {"role": edit.new[0].role, "content": after})
-    elif edit.rule == "content-removed" and not before:
+    elif edit.rule == Rule.CONTENT_REMOVED and not before:
         finding.fix = "leave sent content in place, and say what no longer holds in a message at the end"
-    elif edit.rule == "content-removed":
+    elif edit.rule == Rule.CONTENT_REMOVED:
         gone = vanished_part(before, after) or before
-        reminder = {"role": "system", "clear_at": "next_user_message", "content": gone}
+        reminder = appends.reminder(gone)
         _suggest(
             finding,
             "leave sent content in place; for a one-turn reminder, keep each copy",
             reminder,
             betas.CLEAR_AT,
         )
-    elif edit.rule == "assistant-turn-changed" and origin:
+    elif edit.rule == Rule.ASSISTANT_TURN_CHANGED and origin:
         turn = (edit.new or edit.old)[0].link.message.blocks
         if edit.new and any(
             block.type == "fallback" and block.index > edit.new[0].block.index for block in turn
@@ -182,12 +184,12 @@ def effect(finding: Finding, judgement: Judgement | None, behavior: str | None) 
     if judgement is None:
         return ""
     blocks = f"{finding.blocks} thinking block{'' if finding.blocks == 1 else 's'}"
-    if finding.rule in ("bad-signature", "thinking-run-broken"):
+    if finding.rule in (Rule.BAD_SIGNATURE, Rule.THINKING_RUN_BROKEN):
         return "a 400 on every account, also under `drop_block`"
-    if finding.rule == "thinking-lost":
+    if finding.rule == Rule.THINKING_LOST:
         return f"{blocks} lost; no error, but the model has to work its reasoning out again"
-    if finding.rule in ("model-switch", "account-switch") and finding.blocks:
-        certain = finding.rule == "model-switch" or judgement.reader.same_account or finding.recorded
+    if finding.rule in (Rule.MODEL_SWITCH, Rule.ACCOUNT_SWITCH) and finding.blocks:
+        certain = finding.rule == Rule.MODEL_SWITCH or judgement.recipient.same_account or finding.recorded
         return f"{blocks} dropped without an error" + (
             "" if certain else ", unless both keys are one account"
         )
@@ -197,6 +199,6 @@ def effect(finding: Finding, judgement: Judgement | None, behavior: str | None) 
         return f"{blocks} invalid; the API refused the request"
     if behavior == "drop_block":
         return f"{blocks} invalid; dropped, so the model loses that reasoning"
-    if behavior == "error" or judgement.reader.model.always_enforces:
+    if behavior == "error" or judgement.recipient.model.always_enforces:
         return f"{blocks} invalid; a 400 on every account"
     return f"{blocks} invalid; a 400 on new accounts, stale reasoning on old ones"

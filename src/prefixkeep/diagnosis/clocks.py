@@ -4,6 +4,7 @@ import re
 from datetime import date
 
 from prefixkeep.diagnosis.causes import Cause
+from prefixkeep.findings.catalog import Rule
 from prefixkeep.rules.canonical import encode
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.memo import Memo
@@ -43,7 +44,7 @@ class Clocks:
             if likely and (match := re.search(f"{_TIME}|{_spellings(today)}", text)):
                 start = max(match.start() - 40, 0)
                 shown = ("…" if start else "") + clip(text[start:], match.end() - start + 30)
-                return [Cause("volatile-prefix", path, diff=("", shown))]
+                return [Cause(Rule.VOLATILE_PREFIX, path, diff=("", shown))]
         return []
 
 

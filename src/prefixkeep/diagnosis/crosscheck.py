@@ -1,31 +1,31 @@
 """What a response says about thinking: as findings, and beside our own verdict."""
 
 from prefixkeep.diagnosis.causes import Cause
-from prefixkeep.findings.catalog import RULES, Severity
+from prefixkeep.findings.catalog import RULES, Rule, Severity
 from prefixkeep.findings.results import Disagreement
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.judge import Judgement, State
+from prefixkeep.rules.judge import Judgement, Validity
 from prefixkeep.wire import errors
 from prefixkeep.wire.errors import Complaint, Fault
 from prefixkeep.wire.exchange import Exchange
 
-_DECIDED = (State.VALID, State.UNCHECKED, State.PREFIX, State.MODEL)
+_DECIDED = (Validity.VALID, Validity.UNCHECKED, Validity.PREFIX, Validity.MODEL)
 _RULE_OF_DROP = {
-    "organization_binding_mismatch": "account-switch",
-    "end_user_binding_mismatch": "account-switch",
-    "model_binding_mismatch": "model-switch",
-    "prefix_binding_mismatch": "unexplained-mismatch",
+    "organization_binding_mismatch": Rule.ACCOUNT_SWITCH,
+    "end_user_binding_mismatch": Rule.ACCOUNT_SWITCH,
+    "model_binding_mismatch": Rule.MODEL_SWITCH,
+    "prefix_binding_mismatch": Rule.UNEXPLAINED_MISMATCH,
 }
 _RULE_OF_FAULT = {
-    Fault.PREFIX: "unexplained-mismatch",
-    Fault.SIGNATURE: "bad-signature",
-    Fault.MODIFIED: "thinking-run-broken",
+    Fault.PREFIX: Rule.UNEXPLAINED_MISMATCH,
+    Fault.SIGNATURE: Rule.BAD_SIGNATURE,
+    Fault.MODIFIED: Rule.THINKING_RUN_BROKEN,
 }
 # The findings that account for a refusal. Any edit accounts for a prefix mismatch.
-_EXPLAINED_BY = {
-    "thinking-run-broken": {"thinking-run-broken", "assistant-turn-changed"},
-    "unexplained-mismatch": {name for name, rule in RULES.items() if rule.severity is Severity.ERROR}
-    - {"bad-signature", "thinking-run-broken"},
+_EXPLAINED_BY: dict[Rule, set[Rule]] = {
+    Rule.THINKING_RUN_BROKEN: {Rule.THINKING_RUN_BROKEN, Rule.ASSISTANT_TURN_CHANGED},
+    Rule.UNEXPLAINED_MISMATCH: {rule for rule in Rule if RULES[rule].severity is Severity.ERROR}
+    - {Rule.BAD_SIGNATURE, Rule.THINKING_RUN_BROKEN},
 }
 
 
@@ -33,13 +33,13 @@ def recorded_causes(
     complaint: Complaint | None, transformations: list[JSON] | None, judgement: Judgement | None
 ) -> list[Cause]:
     """One for the refusal, or one for each reason for which blocks were dropped or let through."""
-    paths: dict[tuple[str, str], list[str]] = {}
+    paths: dict[tuple[Rule, str], list[str]] = {}
     if complaint:
         paths[_RULE_OF_FAULT[complaint.fault], f'400, "{complaint.phrase}"'] = [complaint.path]
     for entry in transformations or ():
         said = (_RULE_OF_DROP[entry["reason"]], f"{entry['type']}, {entry['reason']}")
         paths.setdefault(said, []).append(errors.path_in(f"{entry.get('path')}:"))
-    ids = {v.slot.path: judgement.id_of(v) for v in judgement.verdicts} if judgement and paths else {}
+    ids = {v.slot.path: judgement.id_of(v) for v in judgement.rulings} if judgement and paths else {}
     return [
         Cause(rule, named[0], [ids.get(path, path.encode()) for path in named], recorded=words)
         for (rule, words), named in paths.items()
@@ -52,10 +52,10 @@ def merged(own: list[Cause], recorded: list[Cause], quote: bool) -> list[Cause]:
     for theirs in recorded:
         explaining = _EXPLAINED_BY.get(theirs.rule, {theirs.rule})
         cause = next((cause for cause in causes if cause.rule in explaining), None)
-        if cause is None and theirs.rule == "thinking-run-broken":
-            cause = next((cause for cause in causes if cause.rule == "replay-altered"), None)
+        if cause is None and theirs.rule == Rule.THINKING_RUN_BROKEN:
+            cause = next((cause for cause in causes if cause.rule == Rule.REPLAY_ALTERED), None)
             if cause:  # what the API has refused is no longer a mere warning
-                cause.rule, cause.blocks = "assistant-turn-changed", cause.blocks or theirs.blocks
+                cause.rule, cause.blocks = Rule.ASSISTANT_TURN_CHANGED, cause.blocks or theirs.blocks
         if cause is None:
             causes.append(theirs)
         elif quote:
@@ -67,12 +67,12 @@ def disagreements(exchange: Exchange, judgement: Judgement) -> list[Disagreement
     if exchange.refused:
         return _on_refusal(exchange, judgement)
     entries = exchange.transformations
-    if entries is None or not (entries or judgement.exceptions) or _fell_back(exchange):
+    if entries is None or not (entries or judgement.flagged) or _fell_back(exchange):
         return []
     reasons = {str(entry.get("path")): entry["reason"] for entry in entries}
-    states = {verdict.slot.path: verdict.state for verdict in judgement.verdicts}
+    states = {ruling.slot.path: ruling.validity for ruling in judgement.rulings}
     found = []
-    for state in (State.PREFIX, State.MODEL):
+    for state in (Validity.PREFIX, Validity.MODEL):
         api = [path for path, reason in reasons.items() if reason == state]
         ours = [path for path, own in states.items() if own is state]
         # A block that the API dropped for another reason never reached this check.
@@ -89,7 +89,7 @@ def _on_refusal(exchange: Exchange, judgement: Judgement) -> list[Disagreement]:
     ours = [own] if (own := errors.mismatch_path(judgement)) else []
     if ours == [complaint.path] or (ours and complaint.path == "messages"):
         return []
-    return [Disagreement(exchange.source, exchange.index, [complaint.path], ours, State.PREFIX.value)]
+    return [Disagreement(exchange.source, exchange.index, [complaint.path], ours, Validity.PREFIX.value)]
 
 
 def _fell_back(exchange: Exchange) -> bool:

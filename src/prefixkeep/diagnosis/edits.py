@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from prefixkeep.findings.catalog import Rule
 from prefixkeep.ledger.originals import Origin, shares_content
 from prefixkeep.rules.content import THINKING_TYPES, Block
 from prefixkeep.rules.prefix import Link, Slot, Transcript
@@ -33,7 +34,7 @@ class Unit(NamedTuple):
 
 
 class Edit(Struct):
-    rule: str
+    rule: Rule
     path: str
     old: list[Unit]
     new: list[Unit]
@@ -52,7 +53,7 @@ def find_edits(origin: Origin, transcript: Transcript, slot: Slot, opens_another
     if summary and origin.slot.context.behind != slot.context.behind:
         covered = [i for i, unit in enumerate(old) if unit.link.digest == summary.messages]
         if not covered:
-            return [Edit("history-summarized", "messages.0.content.0", old, new)]
+            return [Edit(Rule.HISTORY_SUMMARIZED, "messages.0.content.0", old, new)]
         old, new = old[covered[-1] + 1 :], new[1:]
     hunks = list(_hunks(old, new))
     if (
@@ -60,7 +61,7 @@ def find_edits(origin: Origin, transcript: Transcript, slot: Slot, opens_another
         and hunks[0] == (0, len(old), 0, len(new))
         and _is_foreign(origin, link, new, opens_another)
     ):
-        return [Edit("foreign-block", slot.path, old[:1], new[:1])]
+        return [Edit(Rule.FOREIGN_BLOCK, slot.path, old[:1], new[:1])]
 
     edits = []
     for i, i_end, j, j_end in hunks:
@@ -124,44 +125,48 @@ def _is_partial(units: list[Unit], start: int, end: int, own: Link) -> bool:
     return inside and units[end - 1].link.turn == turn
 
 
-def _name(gone: list[Unit], added: list[Unit], gone_partial: bool, added_partial: bool) -> str:
+def _name(gone: list[Unit], added: list[Unit], gone_partial: bool, added_partial: bool) -> Rule:
     if not gone:
         inside_reply = added_partial and added[0].role == "assistant"
-        return "assistant-turn-changed" if inside_reply else "content-inserted"
+        return Rule.ASSISTANT_TURN_CHANGED if inside_reply else Rule.CONTENT_INSERTED
     first = gone[0]
     whole_turns = not gone_partial and len({unit.role for unit in gone} - {"system"}) > 1
     oldest = whole_turns and first.link.index <= 1
     if not added:
         if oldest or (first.link.index == 0 and not gone_partial):
-            return "history-trimmed"
+            return Rule.HISTORY_TRIMMED
         if all(unit.block.type in _MEDIA for unit in gone):
-            return "media-changed"
-        return "assistant-turn-changed" if gone_partial and first.role == "assistant" else "content-removed"
+            return Rule.MEDIA_CHANGED
+        return (
+            Rule.ASSISTANT_TURN_CHANGED
+            if gone_partial and first.role == "assistant"
+            else Rule.CONTENT_REMOVED
+        )
     if (
         whole_turns
         and len(added) < len(gone)
         and all(unit.block.type in ("text", "compaction") for unit in added)
     ):
-        return "history-summarized"
-    return "history-trimmed" if oldest and len(added) < len(gone) else _changed(first, added[0])
+        return Rule.HISTORY_SUMMARIZED
+    return Rule.HISTORY_TRIMMED if oldest and len(added) < len(gone) else _changed(first, added[0])
 
 
-def _changed(old: Unit, new: Unit) -> str:
+def _changed(old: Unit, new: Unit) -> Rule:
     if old.block.type == "compaction":
-        return "history-summarized"
+        return Rule.HISTORY_SUMMARIZED
     if old.role == "assistant":
-        return "assistant-turn-changed"
+        return Rule.ASSISTANT_TURN_CHANGED
     if old.block.type in _MEDIA:
-        return "media-changed"
+        return Rule.MEDIA_CHANGED
     if old.block.type == "tool_result":
         before, after = old.block.data.get("content"), new.block.data.get("content")
         media_only = _media(before) != _media(after) and _media(before) and _texts(before) == _texts(after)
-        return "media-changed" if media_only else "tool-result-changed"
+        return Rule.MEDIA_CHANGED if media_only else Rule.TOOL_RESULT_CHANGED
     if old.role == new.role and vanished_part(
         str(old.block.data.get("text")), str(new.block.data.get("text"))
     ):
-        return "content-removed"
-    return "first-message-changed" if old.link.index == 0 else "message-changed"
+        return Rule.CONTENT_REMOVED
+    return Rule.FIRST_MESSAGE_CHANGED if old.link.index == 0 else Rule.MESSAGE_CHANGED
 
 
 def vanished_part(before: str, after: str) -> str | None:
@@ -212,11 +217,11 @@ def _with_moves(edits: list[Edit], origin: Origin, transcript: Transcript) -> li
         text = str(first.block.data.get("text", "")).strip()
         only_system = all(unit.role == "system" for unit in edit.old)
         if only_system and text and prompt.count(text) > old_prompt.count(text):
-            edit.rule, edit.hoisted = "system-message-moved", True
+            edit.rule, edit.hoisted = Rule.SYSTEM_MESSAGE_MOVED, True
         elif target := appeared.get(first.block.digest):
-            rules = {"system": "system-message-moved", "assistant": "assistant-turn-changed"}
+            rules = {"system": Rule.SYSTEM_MESSAGE_MOVED, "assistant": Rule.ASSISTANT_TURN_CHANGED}
             one_role = all(unit.role == first.role for unit in edit.old)
-            edit.rule = rules.get(first.role, "message-changed") if one_role else "message-changed"
+            edit.rule = rules.get(first.role, Rule.MESSAGE_CHANGED) if one_role else Rule.MESSAGE_CHANGED
             edit.new = target.new
             absorbed.add(id(target))
     edits = [edit for edit in edits if id(edit) not in absorbed]
@@ -225,13 +230,13 @@ def _with_moves(edits: list[Edit], origin: Origin, transcript: Transcript) -> li
 
 def _without_id_echoes(edits: list[Edit]) -> list[Edit]:
     """A result that only follows its call's new id is no edit of its own."""
-    renamed = any(edit.rule == "assistant-turn-changed" for edit in edits)
+    renamed = any(edit.rule == Rule.ASSISTANT_TURN_CHANGED for edit in edits)
     return [
         edit
         for edit in edits
         if not (
             renamed
-            and edit.rule == "tool-result-changed"
+            and edit.rule == Rule.TOOL_RESULT_CHANGED
             and edit.old[0].block.data.get("content") == edit.new[0].block.data.get("content")
         )
     ]

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from prefixkeep.diagnosis.edits import Edit
 from prefixkeep.rules.content import System, Tools
+from prefixkeep.rules.tools import difference
 from prefixkeep.support.text import sentences, shared_ends
 
 Subjects = frozenset[object]
@@ -28,11 +29,8 @@ def of_system(old: System, new: System) -> Subjects:
 @lru_cache(maxsize=16)
 def of_tools(old: Tools, new: Tools) -> Subjects:
     """Which tools are on offer is one matter, and their wording another."""
-    names = old.by_name.keys() & new.by_name.keys()
-    differences = {
-        "membership": old.by_name.keys() != new.by_name.keys(),
-        "wording": any(old.by_name[name] != new.by_name[name] for name in names),
-    }
+    added, removed, redefined = difference(old.by_name, new.by_name)
+    differences = {"membership": added or removed, "wording": redefined}
     return frozenset(kind for kind, differs in differences.items() if differs)
 
 

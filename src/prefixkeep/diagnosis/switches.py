@@ -1,48 +1,43 @@
 """Blocks that meet another model or another account."""
 
 from prefixkeep.diagnosis.causes import Cause
-from prefixkeep.rules.judge import Doubt, Judgement, State
+from prefixkeep.findings.catalog import Rule
+from prefixkeep.rules.judge import Doubt, Judgement, Ruling, Validity
 
 
 def check_switches(judgement: Judgement) -> list[Cause]:
-    reader = judgement.reader
-    causes: dict[str, Cause] = {}
+    reader, flagged = judgement.recipient.model.id, judgement.flagged
+    unread = [ruling for ruling in flagged if ruling.validity is Validity.MODEL]
+    unjudged = [ruling for ruling in flagged if ruling.parts and ruling.doubt is Doubt.PAIR]
+    causes = []
+    if unread:
+        causes.append(_cause(Rule.MODEL_SWITCH, unread, f"{reader} does not read {_maker(unread)}"))
+    if moved := _from_other_accounts(judgement):
+        causes.append(_cause(Rule.ACCOUNT_SWITCH, moved, f"{_maker(moved)} binds thinking to the account"))
+    if unjudged:
+        detail = f"the prefix has changed, but it is not known whether {reader} checks these blocks"
+        causes.append(Cause(Rule.MODEL_SWITCH, unjudged[0].slot.path, detail=detail))
+    return causes
 
-    def add(rule: str, path: str, block: bytes, detail: str) -> None:
-        causes.setdefault(rule, Cause(rule, path, detail=detail)).blocks.append(block)
 
-    for verdict in judgement.exceptions:
-        if (binding := verdict.binding) and verdict.state is State.MODEL:
-            add(
-                "model-switch",
-                verdict.slot.path,
-                binding.id,
-                f"{reader.model.id} does not read {binding.model}",
-            )
-        elif binding and verdict.state is State.ORGANIZATION:
-            add(
-                "account-switch",
-                verdict.slot.path,
-                binding.id,
-                f"{binding.model} binds thinking to the account",
-            )
-        elif binding and verdict.parts and verdict.doubt is Doubt.PAIR:
-            detail = (
-                f"the prefix has changed, but it is not known whether {reader.model.id} checks these blocks"
-            )
-            causes.setdefault("unjudged", Cause("model-switch", verdict.slot.path, detail=detail))
-    if reader.account and not reader.same_account:
-        for verdict in judgement.verdicts:
-            binding = verdict.binding
-            if (
-                binding
-                and binding.account not in ("", reader.account)
-                and reader.models.find(binding.model).account_bound
-            ):
-                add(
-                    "account-switch",
-                    verdict.slot.path,
-                    binding.id,
-                    f"{binding.model} binds thinking to the account",
-                )
-    return list(causes.values())
+def _from_other_accounts(judgement: Judgement) -> list[Ruling]:
+    recipient = judgement.recipient
+    if recipient.same_account or not recipient.account:
+        return [ruling for ruling in judgement.flagged if ruling.validity is Validity.ORGANIZATION]
+    # An observer sees only that the key has changed.
+    return [
+        ruling
+        for ruling in judgement.rulings
+        if (binding := ruling.binding)
+        and binding.account not in ("", recipient.account)
+        and recipient.models.find(binding.model).account_bound
+    ]
+
+
+def _cause(rule: Rule, rulings: list[Ruling], detail: str) -> Cause:
+    blocks = [ruling.binding.id for ruling in rulings if ruling.binding]
+    return Cause(rule, rulings[0].slot.path, blocks, detail=detail)
+
+
+def _maker(rulings: list[Ruling]) -> str:
+    return next(ruling.binding.model for ruling in rulings if ruling.binding)

@@ -23,19 +23,20 @@ from prefixkeep.emulator.validation.outline import (
     block_tokens,
     unanswered_calls,
 )
-from prefixkeep.ledger.originals import Origins
+from prefixkeep.ledger.originals import Originals
 from prefixkeep.rules.binding import BoundReply, Fetched, bind_reply, bind_summary
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.echo import echo
-from prefixkeep.rules.judge import Judgement, Reader, judge
+from prefixkeep.rules.judge import Judgement, Recipient, judge
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire import betas
+from prefixkeep.wire.accounts import account_label
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.errors import ApiError
-from prefixkeep.wire.exchange import Kind, account_label
+from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.request import Parser, Request
 from prefixkeep.wire.threads import Thread
 
@@ -77,7 +78,7 @@ class Engine:
         self.files = Files()
         self.parser = Parser()
         self.signer, self._outlines = Signer(), Outlines()
-        self._origins = Origins(_ORIGIN_BYTES)
+        self._originals = Originals(_ORIGIN_BYTES)
         self._threads = threads.Threads()
         self._links = [{*map(account_label, keys)} for keys in options.linked_keys]
 
@@ -139,7 +140,7 @@ class Engine:
         behavior = accepted.request.behavior
         lenient = behavior is None and options.old_account and not model.always_enforces
         lets_through = lenient or (options.keep_going and behavior != "drop_block")
-        reader = Reader(
+        recipient = Recipient(
             model,
             options.models,
             incoming.platform,
@@ -152,7 +153,7 @@ class Engine:
         )
         bindings = self.signer.bindings(transcript)
         forged = [slot for slot, binding in zip(transcript.slots, bindings, strict=True) if binding is None]
-        return judge(transcript, bindings, reader, forged)
+        return judge(transcript, bindings, recipient, forged)
 
     def _same_account(self, one: str, other: str) -> bool:
         return one == other or any(one in linked and other in linked for linked in self._links)
@@ -163,8 +164,10 @@ class Engine:
         if error := error or refusals.refuse_flaws(judgement, self.options.keep_going):
             raise error
         drops = behavior == "drop_block" or (behavior is None and incoming.kind is Kind.BATCH)
-        if judgement.failing and not (drops or judgement.reader.lets_through):
-            raise refusals.refuse_mismatch(judgement, self._origins, betas.BINDING_CONTROLS in incoming.betas)
+        if judgement.failing and not (drops or judgement.recipient.lets_through):
+            raise refusals.refuse_mismatch(
+                judgement, self._originals, betas.BINDING_CONTROLS in incoming.betas
+            )
         # Checked last, so that a window which also cuts a tool round is still reported as the edit it is.
         if outline.unpaired:
             raise ApiError(outline.unpaired)
@@ -252,7 +255,7 @@ class Engine:
             iterations += (
                 [usage(tokens, 0) | {"type": "message", "model": incoming.model}] if declined else []
             )
-            iterations.append(spent | {"type": "fallback_message", "model": serving.reader.model.id})
+            iterations.append(spent | {"type": "fallback_message", "model": serving.recipient.model.id})
         elif iterations and not paused:
             iterations.append(spent | {"type": "message"})
         spent |= {"iterations": iterations} if iterations else {}
@@ -279,7 +282,7 @@ class Engine:
         fallback = {"model": _DEFAULT_FALLBACK} if isinstance(fallbacks, str) else fallbacks[0]
         target = prompt.model = self.options.models.find(fallback["model"])
         prompt.body = replace(prompt.body, thinking=fallback.get("thinking") or prompt.body.thinking)
-        serving = self._judge(accepted, target, judgement.reader.fetched)
+        serving = self._judge(accepted, target, judgement.recipient.fetched)
         if step.fallback == "sticky":
             return serving, []
         if step.fallback == "mid_stream":
@@ -291,22 +294,22 @@ class Engine:
         ]
 
     def _sign(self, judgement: Judgement, content: list[JSON], weight: int) -> BoundReply:
-        setting, find = judgement.setting, self.options.models.find
+        prefix, find = judgement.prefix, self.options.models.find
         bound = bind_reply(
-            setting,
+            prefix,
             content,
-            judgement.reader.model,
+            judgement.recipient.model,
             find,
             lambda slot: self.responder.unique(slot.messages)[:8],
         )
         thinking = [block for block in content if block["type"] in THINKING_TYPES]
         for block, (slot, binding, _) in zip(thinking, bound.blocks, strict=True):
             slot.signature = block["data" if binding.redacted else "signature"] = self.signer.sign(binding)
-        self._origins.remember(setting.system, setting.tools, bound, weight)
+        self._originals.remember(prefix.system, prefix.tools, bound, weight)
         return bound
 
     def _attribution(self, accepted: Accepted, judgement: Judgement) -> JSON:
-        incoming, model = accepted.incoming, judgement.reader.model
+        incoming, model = accepted.incoming, judgement.recipient.model
         as_asked = model is accepted.model and incoming.platform is Platform.API
         fields: JSON = {"model": incoming.model if as_asked else model.id}
         if betas.BINDING_CONTROLS in incoming.betas:

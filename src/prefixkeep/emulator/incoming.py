@@ -3,18 +3,22 @@
 from msgspec import Struct
 
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.wire.call import Call
 from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.request import Body
 
 
 class Incoming(Struct):
-    raw: bytes
+    call: Call
+    raw: bytes  # the Messages body, out of any envelope
     body: Body
     kind: Kind
     platform: Platform
     model: str
     betas: frozenset[str]
-    account: str
     version: str
-    path: str
     stream: bool = False
+
+    @property
+    def account(self) -> str:
+        return self.call.account

@@ -1,8 +1,9 @@
 """Turns a judgement into the API's 400, word for word."""
 
 from prefixkeep.diagnosis.edits import find_edits
-from prefixkeep.ledger.originals import Origins
-from prefixkeep.rules.judge import Flaw, Judgement, Part, Verdict, changed_url
+from prefixkeep.findings.catalog import Rule
+from prefixkeep.ledger.originals import Originals
+from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
 from prefixkeep.wire import errors
 from prefixkeep.wire.errors import ApiError, error_path
 
@@ -15,22 +16,22 @@ def refuse_flaws(judgement: Judgement, keep_going: bool) -> ApiError | None:
             if field not in slot.block.data:
                 return ApiError(f"{slot.path}.{slot.block.type}.{field}: Field required")
             return ApiError(f"{path}: {errors.BAD_SIGNATURE}")
-        if not keep_going and (flaw is Flaw.RUN or judgement.reader.strict):
+        if not keep_going and (flaw is Flaw.RUN or judgement.recipient.strict):
             return ApiError(f"{path}: {errors.CANNOT_BE_MODIFIED}")
     return None
 
 
-def refuse_mismatch(judgement: Judgement, origins: Origins, has_controls: bool) -> ApiError:
+def refuse_mismatch(judgement: Judgement, originals: Originals, has_controls: bool) -> ApiError:
     sentences = (
         f"{errors.mismatch_path(judgement)}: {errors.PREFIX_MISMATCH}",
         None if has_controls else errors.NEEDS_HEADER,
-        _closing_sentence(judgement, judgement.failing[0], origins),
+        _closing_sentence(judgement, judgement.failing[0], originals),
     )
     return ApiError(" ".join(filter(None, sentences)))
 
 
-def _closing_sentence(judgement: Judgement, verdict: Verdict, origins: Origins) -> str | None:
-    parts, binding = verdict.parts, verdict.binding
+def _closing_sentence(judgement: Judgement, ruling: Ruling, originals: Originals) -> str | None:
+    parts, binding = ruling.parts, ruling.binding
     assert binding is not None
     system, messages = Part.SYSTEM in parts, Part.MESSAGES in parts
     if Part.TOOLS in parts or Part.LISTING in parts:
@@ -40,14 +41,14 @@ def _closing_sentence(judgement: Judgement, verdict: Verdict, origins: Origins) 
     if system:
         return errors.SYSTEM_DIFFERS
     if Part.MEDIA in parts:
-        return errors.CONTENT_DIFFERS.format(changed_url(verdict.slot, binding, judgement.reader.fetched))
+        return errors.CONTENT_DIFFERS.format(changed_url(ruling.slot, binding, judgement.recipient.fetched))
     if Part.CHAIN in parts:
         if not binding.chain.last:
             return errors.NO_LONGER_FIRST
-        sent = any(other.binding and other.binding.id == binding.chain.last for other in judgement.verdicts)
+        sent = any(other.binding and other.binding.id == binding.chain.last for other in judgement.rulings)
         return None if sent else errors.PREDECESSOR_MISSING
-    origin = origins.of_block.get(binding.id) if messages else None
-    edits = find_edits(origin, judgement.transcript, verdict.slot) if origin else []
+    origin = originals.of_block.get(binding.id) if messages else None
+    edits = find_edits(origin, judgement.transcript, ruling.slot) if origin else []
     if not edits:
         return None
     edit = edits[0]
@@ -60,7 +61,7 @@ def _closing_sentence(judgement: Judgement, verdict: Verdict, origins: Origins) 
         )
         return errors.CONTENT_MISSING.format(f"messages.{gone.link.index}" if whole else gone.path)
     moved = bool(edit.old) and edit.old[0].block.digest == edit.new[0].block.digest
-    if moved or edit.rule == "history-summarized":
+    if moved or edit.rule == Rule.HISTORY_SUMMARIZED:
         first = min(edit.old[0], edit.new[0], key=lambda unit: (unit.link.index, unit.block.index))
         return errors.CONTENT_REWRITTEN.format(first.path)
     return errors.CONTENT_DIFFERS.format(edit.new[0].path)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self
 
-from prefixkeep.audit.auditor import Auditor
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import Settings
 from prefixkeep.emulator.engine import Engine
@@ -58,9 +57,7 @@ class Emulator:
         )
         self.script, self.record = Script(script), record
         self._writer = CaptureWriter(record, append=False) if record else None
-        self._service = Service(
-            Engine(options, self.script), Auditor(settings, on_finding=on_finding), self._writer
-        )
+        self._service = Service(Engine(options, self.script), settings, self._writer, on_finding)
         try:
             self._host = Host(create_app(self._service), host, port)
         except BaseException:

@@ -1,16 +1,18 @@
 """The engine together with what watches it: the auditor and the capture."""
 
 import threading
+from collections.abc import Callable
 from itertools import islice
 
 from prefixkeep.audit.auditor import Auditor
 from prefixkeep.captures.writer import CaptureWriter
+from prefixkeep.config import Settings
 from prefixkeep.emulator.engine import Accepted, Answer, Engine
 from prefixkeep.emulator.http.fetcher import Fetcher
 from prefixkeep.emulator.incoming import Incoming
-from prefixkeep.findings.results import Report
+from prefixkeep.findings.results import Finding, Report
 from prefixkeep.rules.canonical import JSON, Malformed
-from prefixkeep.wire.call import Call, Unread, now
+from prefixkeep.wire.call import Call
 from prefixkeep.wire.errors import INVALID, ApiError
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
@@ -18,12 +20,17 @@ from prefixkeep.wire.stream import assemble, to_events
 
 
 class Service:
-    def __init__(self, engine: Engine, auditor: Auditor, writer: CaptureWriter | None) -> None:
-        self.engine = engine
-        self._auditor, self._writer = auditor, writer
-        auditor.ledger, auditor.tally.own_refusals = engine.signer, True
+    def __init__(
+        self,
+        engine: Engine,
+        settings: Settings,
+        writer: CaptureWriter | None = None,
+        on_finding: Callable[[Finding], None] | None = None,
+    ) -> None:
+        self.engine, self._writer = engine, writer
+        self._auditor = Auditor(settings, engine.signer, on_finding=on_finding, emulated=True)
         self._fetcher = Fetcher(engine.options.fetch_from)
-        self._interpreter = Interpreter(auditor.parser, "")
+        self._interpreter = Interpreter(self._auditor.parser, "")
         self._lock = threading.Lock()  # the report is read from another thread
 
     def report(self) -> Report:
@@ -46,48 +53,44 @@ class Service:
         self._observe(incoming, accepted, answer)
         return answer
 
-    def note_refusal(self, error: ApiError, raw: bytes, path: str, account: str) -> None:
+    def note_refusal(self, error: ApiError, call: Call) -> None:
         """A call that the engine did not judge is audited just as its recording would be."""
-        call = Call(raw, error.body(), error.status, path, now(), account)
+        call.status, call.response = error.status, error.body()
         with self._lock:
             items = list(self._interpreter.feed(call))
             for item in items:
-                if isinstance(item, Unread):
-                    self._auditor.observe_unread(item)
-                else:
-                    self._auditor.observe(item)
+                self._auditor.observe(item)
             if error.status not in INVALID:  # the auditor quotes those itself
                 self._auditor.tally.note_refusal(error.message)
         if self._writer and items:
-            self._writer.write(call, [])
+            self._writer.write(call)
 
     def _observe(self, incoming: Incoming, accepted: Accepted | None, answer: Answer) -> None:
-        time, error = now(), answer.error
+        call, error = incoming.call, answer.error
         if accepted is None or answer.judgement is None:
             assert error is not None
-            self.note_refusal(error, incoming.raw, incoming.path, incoming.account)
+            self.note_refusal(error, call)
             return
-        status, response = (error.status, error.body()) if error else (200, _as_delivered(incoming, answer))
-        exchange = Exchange(
-            accepted.request,
-            incoming.model,
-            response,
-            status,
-            incoming.kind,
-            incoming.platform,
-            incoming.account,
-            time,
+        call.status, call.response = (
+            (error.status, error.body()) if error else (200, _as_delivered(incoming, answer))
         )
         with self._lock:
-            exchange.index = self._interpreter.next_index()
+            exchange = Exchange(
+                accepted.request,
+                incoming.model,
+                response=call.response,
+                status=call.status,
+                kind=incoming.kind,
+                platform=incoming.platform,
+                account=call.account,
+                time=call.time,
+                index=self._interpreter.next_index(),
+            )
             self._auditor.adopt(
-                exchange, answer.judgement, answer.bound if response is answer.message else None
+                exchange, answer.judgement, answer.bound if call.response is answer.message else None
             )
         if self._writer:
-            self._writer.write(
-                Call(incoming.raw, response, status, incoming.path, time, incoming.account),
-                [("anthropic-beta", name) for name in incoming.betas],
-            )
+            self._writer.write(call)
 
 
 def _as_delivered(incoming: Incoming, answer: Answer) -> JSON | None:

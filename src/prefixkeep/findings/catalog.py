@@ -10,8 +10,35 @@ class Severity(StrEnum):
     NOTE = "note"
 
 
-class Rule(NamedTuple):
-    name: str
+class Rule(StrEnum):
+    SYSTEM_CHANGED = "system-changed"
+    TOOLS_CHANGED = "tools-changed"
+    FIRST_MESSAGE_CHANGED = "first-message-changed"
+    TOOL_RESULT_CHANGED = "tool-result-changed"
+    ASSISTANT_TURN_CHANGED = "assistant-turn-changed"
+    MESSAGE_CHANGED = "message-changed"
+    CONTENT_REMOVED = "content-removed"
+    CONTENT_INSERTED = "content-inserted"
+    HISTORY_TRIMMED = "history-trimmed"
+    HISTORY_SUMMARIZED = "history-summarized"
+    MEDIA_CHANGED = "media-changed"
+    SYSTEM_MESSAGE_MOVED = "system-message-moved"
+    THINKING_GAP = "thinking-gap"
+    THINKING_RESTORED = "thinking-restored"
+    THINKING_RUN_BROKEN = "thinking-run-broken"
+    FOREIGN_BLOCK = "foreign-block"
+    BAD_SIGNATURE = "bad-signature"
+    UNEXPLAINED_MISMATCH = "unexplained-mismatch"
+    THINKING_LOST = "thinking-lost"
+    REPLAY_ALTERED = "replay-altered"
+    ERROR_HIDDEN = "error-hidden"
+    ACCOUNT_SWITCH = "account-switch"
+    MODEL_SWITCH = "model-switch"
+    VOLATILE_PREFIX = "volatile-prefix"
+
+
+class Entry(NamedTuple):
+    name: Rule
     severity: Severity
     title: str
     meaning: str
@@ -26,9 +53,9 @@ _COMPACT = (
     "its block in place of the old turns; or remove the thinking from the turns that you keep"
 )
 
-_RULES = (
-    Rule(
-        "system-changed",
+_ENTRIES = (
+    Entry(
+        Rule.SYSTEM_CHANGED,
         _ERROR,
         "the system prompt changed mid-conversation",
         "Every thinking block is bound to the top-level `system` that it was made under.",
@@ -39,8 +66,8 @@ _RULES = (
             "a date, a mode or a re-read instruction file in the prompt's template",
         ),
     ),
-    Rule(
-        "tools-changed",
+    Entry(
+        Rule.TOOLS_CHANGED,
         _ERROR,
         "the tool list changed mid-conversation",
         "Every block is bound to the set of tools, down to one word of a description. Their order does not "
@@ -53,16 +80,16 @@ _RULES = (
             "an MCP server that connects late, or whose unpinned list changes",
         ),
     ),
-    Rule(
-        "first-message-changed",
+    Entry(
+        Rule.FIRST_MESSAGE_CHANGED,
         _ERROR,
         "the first message was rendered anew",
         "The first message comes before every block, so one changed value invalidates them all.",
         "keep the first message as first sent, and put new values in the newest user message",
         ("a block of context (directory, branch, date, memory) that is rebuilt for each request",),
     ),
-    Rule(
-        "tool-result-changed",
+    Entry(
+        Rule.TOOL_RESULT_CHANGED,
         _ERROR,
         "an earlier tool result was changed",
         "Clearing or shortening a result that was already sent invalidates all later thinking.",
@@ -71,8 +98,8 @@ _RULES = (
         "(beta context-management-2025-06-27)",
         ("LangChain: `ContextEditingMiddleware`",),
     ),
-    Rule(
-        "assistant-turn-changed",
+    Entry(
+        Rule.ASSISTANT_TURN_CHANGED,
         _ERROR,
         "an assistant turn did not come back as it was returned",
         "Blocks were merged, reordered, left out or rebuilt, and thinking comes after the change.",
@@ -82,16 +109,16 @@ _RULES = (
             "a history kept in another provider's format, which loses citations and server-tool blocks",
         ),
     ),
-    Rule(
-        "message-changed",
+    Entry(
+        Rule.MESSAGE_CHANGED,
         _ERROR,
         "an earlier message was changed",
         "A user or system message differs from what a later block was made behind. If you must take a secret "
         "out, remove all later thinking with it.",
         "leave sent messages as they are, and say what is new in a message at the end",
     ),
-    Rule(
-        "content-removed",
+    Entry(
+        Rule.CONTENT_REMOVED,
         _ERROR,
         "content that was sent earlier is gone",
         "A reminder, a block or a turn was taken out from before later thinking.",
@@ -100,23 +127,23 @@ _RULES = (
         "(beta mid-conversation-system-clear-at-2026-08-21)",
         ("context that is added to the request but not to the stored history",),
     ),
-    Rule(
-        "content-inserted",
+    Entry(
+        Rule.CONTENT_INSERTED,
         _ERROR,
         "content was inserted into the history",
         "Something now stands before a block that was not there when the block was made.",
         "add new content at the end, in the newest message",
     ),
-    Rule(
-        "history-trimmed",
+    Entry(
+        Rule.HISTORY_TRIMMED,
         _ERROR,
         "the oldest turns were cut off",
         "The thinking in the turns that remain was made behind the turns that are gone.",
         _COMPACT,
         ("pydantic-ai: history processors", "LangChain: `trim_messages`"),
     ),
-    Rule(
-        "history-summarized",
+    Entry(
+        Rule.HISTORY_SUMMARIZED,
         _ERROR,
         "older turns were replaced by a summary",
         "The thinking in the kept turns was made behind the original turns. Only the API's signed summary "
@@ -125,24 +152,24 @@ _RULES = (
         _COMPACT,
         ("LangChain: `SummarizationMiddleware`",),
     ),
-    Rule(
-        "media-changed",
+    Entry(
+        Rule.MEDIA_CHANGED,
         _ERROR,
         "an image or a document changed",
         "Media counts by its bytes: re-encoding or removing it is an edit, and so is a URL that now answers "
         "with other bytes.",
         "resize before you first send it; upload what may change to the Files API and send its `file_id`",
     ),
-    Rule(
-        "system-message-moved",
+    Entry(
+        Rule.SYSTEM_MESSAGE_MOVED,
         _ERROR,
         "a system message was moved",
         'A `role: "system"` message is part of the prefix at the place where it was first sent.',
         "leave each system message where it was first sent; never merge it into `system`",
         ("a library or gateway that gathers system messages into the top-level prompt",),
     ),
-    Rule(
-        "thinking-gap",
+    Entry(
+        Rule.THINKING_GAP,
         _ERROR,
         "a thinking block is missing between others",
         "Each block records the one before it. You may leave out the oldest, the newest or all, but none "
@@ -150,15 +177,15 @@ _RULES = (
         "send every thinking block back; if one is lost, remove all thinking before it as well",
         ("keeping thinking only on turns that call a tool", "a serialiser that skips `redacted_thinking`"),
     ),
-    Rule(
-        "thinking-restored",
+    Entry(
+        Rule.THINKING_RESTORED,
         _ERROR,
         "a thinking block that had been left out is back",
         "Blocks that were made while it was absent are not bound to it.",
         "once you have left a thinking block out, keep leaving it out",
     ),
-    Rule(
-        "thinking-run-broken",
+    Entry(
+        Rule.THINKING_RUN_BROKEN,
         _ERROR,
         "adjacent thinking blocks were split up",
         "Thinking blocks that stand next to each other are a unit. The API refuses a part of one with "
@@ -166,23 +193,23 @@ _RULES = (
         "send all of the adjacent blocks, together and in order, or none of them",
         ("a message type with room for only one thinking block",),
     ),
-    Rule(
-        "foreign-block",
+    Entry(
+        Rule.FOREIGN_BLOCK,
         _ERROR,
         "a thinking block belongs to another conversation",
         "A block is valid only behind the history that it was made from.",
         "remove its thinking when you carry a turn into another conversation, or pass on a summary",
     ),
-    Rule(
-        "bad-signature",
+    Entry(
+        Rule.BAD_SIGNATURE,
         _ERROR,
         "a signature is missing or damaged",
         "The API refuses an empty, cut or altered signature, also under `drop_block`. The emulator knows "
         "only its own signatures, so it refuses real ones too.",
         "send the signed block back untouched; in a stream, the signature arrives in `signature_delta`",
     ),
-    Rule(
-        "unexplained-mismatch",
+    Entry(
+        Rule.UNEXPLAINED_MISMATCH,
         _ERROR,
         "the API found a prefix mismatch that these requests do not explain",
         "The recorded response names a block whose origin was not seen, or something changed the request "
@@ -190,8 +217,8 @@ _RULES = (
         "record the conversation from its first request, as close to the API as you can; "
         "test a gateway with `prefixkeep check-gateway`",
     ),
-    Rule(
-        "thinking-lost",
+    Entry(
+        Rule.THINKING_LOST,
         _WARNING,
         "a turn came back without its thinking",
         "The API accepts this, and the model works without its earlier reasoning. It also hides other edits. "
@@ -199,40 +226,40 @@ _RULES = (
         "send `thinking` and `redacted_thinking` blocks back, also when their text is empty",
         ("a serialiser that skips empty blocks", "LiteLLM: keeping only the OpenAI fields of a message"),
     ),
-    Rule(
-        "replay-altered",
+    Entry(
+        Rule.REPLAY_ALTERED,
         _WARNING,
         "a turn came back altered",
         "No block is invalid yet, because no thinking was made behind the original. A reply with thinking "
         "after its text or tool call would be.",
         _AS_RETURNED,
     ),
-    Rule(
-        "error-hidden",
+    Entry(
+        Rule.ERROR_HIDDEN,
         _WARNING,
         "an edit is masked by a retry or by `drop_block`",
         "The program carries on, so nobody sees the edit, and the model loses its reasoning each time.",
         "log every such recovery, and remove the edit that causes it",
         ("pydantic-ai, Strands and the LiteLLM proxy catch the 400 and retry",),
     ),
-    Rule(
-        "account-switch",
+    Entry(
+        Rule.ACCOUNT_SWITCH,
         _WARNING,
         "thinking was sent from another account",
         "Some models' blocks work only in the account that made them, or a linked one. Elsewhere they are "
         "dropped without an error.",
         "keep a conversation on one account, or on linked accounts",
     ),
-    Rule(
-        "model-switch",
+    Entry(
+        Rule.MODEL_SWITCH,
         _NOTE,
         "this model may not read the earlier thinking",
         "The API drops such blocks for this request only. They count again when you switch back. While they "
         "are dropped, an edit before them goes unnoticed.",
         "keep sending the whole history, thinking included",
     ),
-    Rule(
-        "volatile-prefix",
+    Entry(
+        Rule.VOLATILE_PREFIX,
         _NOTE,
         "the prefix holds today's date or a time",
         "If this text is rendered anew for each request, it becomes an edit when the clock moves on.",
@@ -240,4 +267,4 @@ _RULES = (
     ),
 )
 
-RULES = {rule.name: rule for rule in _RULES}
+RULES: dict[str, Entry] = {entry.name: entry for entry in _ENTRIES}

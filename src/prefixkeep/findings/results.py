@@ -6,13 +6,13 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from prefixkeep.findings.catalog import RULES, Severity
+from prefixkeep.findings.catalog import RULES, Rule, Severity
 from prefixkeep.findings.verdict import Standing, Verdict, decide
 from prefixkeep.rules.canonical import JSON
 
 
 class Finding(Struct, eq=False):
-    rule: str
+    rule: Rule
     severity: Severity
     source: str
     requests: list[int]

@@ -1,6 +1,6 @@
 """Where an observer looks bindings up. A signature is only ever a key here, never read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from string import hexdigits
 
@@ -22,6 +22,8 @@ def looks_issued(signature: str) -> bool:
 
 class Ledger:
     """The most recently used bindings, in memory."""
+
+    rivals: Mapping[bytes, Sequence[Binding]] | None = None  # by id, what else an inferred binding might be
 
     def __init__(self, capacity: int = LEDGER_BLOCKS) -> None:
         # Keyed by the string's hash: a real signature can be many kilobytes long.

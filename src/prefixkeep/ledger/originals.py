@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from prefixkeep.findings.results import Finding, Loss
 from prefixkeep.rules.binding import BoundReply
 from prefixkeep.rules.content import THINKING_TYPES, Message, System, Tools
 from prefixkeep.rules.prefix import Link, Slot
@@ -13,31 +12,10 @@ _REPLY_BYTES = 3000
 _SAMPLES_PER_PROMPT = 8
 
 
-class Sighting(Struct):
-    """A finding as it concerns one conversation."""
-
-    finding: Finding
-    subjects: frozenset[object]
-    blocks: set[bytes] = set()
-
-
-class Conversation(Struct, eq=False):
-    """What the requests that share thinking blocks have in common. It has no part in any verdict."""
+class Lineage(Struct, eq=False, weakref=True):
+    """The requests that share thinking blocks: a conversation, with its forks and retries."""
 
     number: int
-    findings: dict[str, list[Sighting]] = {}  # by rule
-    columns: dict[bytes, int] = {}
-    invalid: set[bytes] = set()
-    lost: set[bytes] = set()
-    requests_that_lost: int = 0
-    requests_since_loss: int = 0
-    opening: tuple[object, ...] = ()  # the prefix of the first request seen
-
-    @property
-    def loss(self) -> Loss:
-        if self.requests_that_lost < 2:
-            return Loss.ONCE if self.lost else Loss.NONE
-        return Loss.EVERY_TURN if self.requests_that_lost == self.requests_since_loss else Loss.REPEATEDLY
 
 
 class Reply(Struct, eq=False):
@@ -45,7 +23,7 @@ class Reply(Struct, eq=False):
     ids: list[bytes]
     signatures: list[str]
     checked: bool
-    conversation: Conversation | None
+    lineage: Lineage | None
 
 
 class Origin(Struct, eq=False):
@@ -61,7 +39,7 @@ class Origin(Struct, eq=False):
         return self.link is not self.reply.link
 
 
-class Origins:
+class Originals:
     def __init__(self, capacity: int = _CONTENT_BYTES) -> None:
         self.of_block: Memo[bytes, Origin] = Memo(capacity)
         self.ending_in: Memo[bytes, Reply] = Memo(capacity)
@@ -73,16 +51,23 @@ class Origins:
         tools: Tools,
         bound: BoundReply,
         weight: int,
-        conversation: Conversation | None = None,
+        lineage: Lineage | None = None,
     ) -> Reply:
         kept = [(slot, binding) for slot, binding, link in bound.blocks if link is bound.link]
         ids, signatures = [binding.id for _, binding in kept], [slot.signature for slot, _ in kept]
-        reply = Reply(bound.link, ids, signatures, any(binding.checked for _, binding in kept), conversation)
+        reply = Reply(bound.link, ids, signatures, any(binding.checked for _, binding in kept), lineage)
         weight = _with_reply(weight, reply)
         for slot, binding, link in bound.blocks:
             self.of_block.put(binding.id, Origin(system, tools, link, slot, reply), weight)
             weight = _REPLY_BYTES
         return reply
+
+    def rebuilt_from(self, link: Link) -> Reply | None:
+        """The reply behind a turn that has no thinking, where every reply at its place had some."""
+        replies = self.answering.get(link.turn_start) or []
+        if replies and not link.turn_thinking and all(reply.ids for reply in replies):
+            return replies[0]
+        return None
 
     def index(self, reply: Reply, weight: int) -> None:
         """Makes a complete reply findable by its place, for when it comes back without its thinking."""

@@ -6,7 +6,7 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -17,21 +17,19 @@ import msgspec
 
 from prefixkeep.audit.auditor import Auditor
 from prefixkeep.captures.writer import CaptureWriter
-from prefixkeep.config import Settings, check_rules
+from prefixkeep.config import REMEMBERED_REQUESTS, Settings, check_rules
+from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.results import Finding, Report
+from prefixkeep.middleware.calls import Calls
 from prefixkeep.report.redact import finding_without_content
 from prefixkeep.report.text_view import diagnostic
-from prefixkeep.support.compression import decompress_body
-from prefixkeep.wire.call import Call, Unchecked, now
-from prefixkeep.wire.exchange import Exchange, Kind, account_label
-from prefixkeep.wire.framing import read_response
+from prefixkeep.rules.canonical import Malformed
+from prefixkeep.wire.call import Call
+from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
-from prefixkeep.wire.request import MAX_REQUEST_BYTES
-from prefixkeep.wire.routes import batch_of_results, find_route
 from prefixkeep.wire.tee import copy_body
 
 log = logging.getLogger("prefixkeep")
-_REMEMBERED_REQUESTS = 1000
 _LEVELS = {"error": logging.ERROR, "warning": logging.WARNING, "note": logging.INFO}
 _NEVER_THE_CALLER = tuple(
     os.path.dirname(file) + os.sep for file in (os.path.dirname(__file__), anthropic.__file__)
@@ -49,8 +47,8 @@ class PrefixEditError(Exception):
 
 class _Outgoing(msgspec.Struct):
     call: Call
-    headers: list[tuple[str, str]]
-    exchange: Exchange | None = None
+    caller: str
+    logged: set[Rule] = set()
 
 
 class Guard(anthropic.Middleware):
@@ -66,11 +64,13 @@ class Guard(anthropic.Middleware):
         content: bool = True,
     ) -> None:
         settings = Settings(
-            strict, frozenset([ignore] if isinstance(ignore, str) else ignore), keep=_REMEMBERED_REQUESTS
+            strict, frozenset([ignore] if isinstance(ignore, str) else ignore), keep=REMEMBERED_REQUESTS
         )
         check_rules(settings.ignore)
         self._raises, self._content, self._fails_on = raise_on_edit, content, Report(strict).fails_on
-        self._auditor = Auditor(settings, on_finding=self._log)
+        self._opened: list[Finding] = []  # by the call that is being audited
+        self._auditor = Auditor(settings, on_finding=self._opened.append)
+        self._calls = Calls()
         self._interpreter = Interpreter(self._auditor.parser, "")
         self._writer = CaptureWriter(record, append=True) if record else None
         self._lock = threading.RLock()
@@ -88,13 +88,15 @@ class Guard(anthropic.Middleware):
 
     def handle(self, request: anthropic.APIRequest, call_next: Any) -> Any:
         outgoing = self._before(request)
-        response = call_next(request)
+        with self._sending(outgoing):
+            response = call_next(request)
         self._watch(outgoing, response.http_response)
         return response
 
     async def handle_async(self, request: anthropic.APIRequest, call_next: Any) -> Any:
         outgoing = self._before(request)
-        response = await call_next(request)
+        with self._sending(outgoing):
+            response = await call_next(request)
         self._watch(outgoing, response.http_response)
         return response
 
@@ -104,67 +106,69 @@ class Guard(anthropic.Middleware):
             with self._lock:
                 yield
         except Exception as error:
-            self._auditor.tally.skip(Unchecked.MISSED)
+            self._auditor.tally.count_missed()
             log.warning("prefixkeep's guard could not check a request: %s", type(error).__name__)
 
     def _before(self, request: anthropic.APIRequest) -> _Outgoing | None:
-        outgoing, findings = None, []
+        outgoing, previews = None, []
         with self._contained():
-            route = find_route(request.path) if request.method.upper() == "POST" else None
-            if route is None and not batch_of_results(request.path):
-                return None
-            headers = {
-                name.lower(): value for name, value in request.headers.items() if isinstance(value, str)
-            }
-            account = account_label(headers.get("x-api-key"), headers.get("authorization"))
-            body = msgspec.json.encode(request.json) if route else b""
-            call = Call(body, url=request.path, time=now(), account=account)
-            outgoing = _Outgoing(call, list(headers.items()))
-            if route and route.kind is not Kind.BATCH:
-                for item in self._interpreter.feed(call):
-                    if isinstance(item, Exchange):
-                        outgoing.exchange, findings = item, self._auditor.preview(item)
-        if outgoing and self._raises and (failing := list(filter(self._fails_on, findings))):
+            if call := self._calls.before(request):
+                outgoing = _Outgoing(call, _caller())
+                previews = self._preview(call)
+        if outgoing is None:
+            return None
+        failing = [finding for finding, _ in previews if self._raises and self._fails_on(finding)]
+        for finding, is_new in previews:
+            outgoing.logged.add(finding.rule)
+            if is_new and finding not in failing:
+                self._log(finding, outgoing.caller)
+        if failing:
             self._after(outgoing, None, b"")
-            raise PrefixEditError("\n\n".join(map(self._describe, failing)), failing)
+            raise PrefixEditError(
+                "\n\n".join(self._describe(each, outgoing.caller) for each in failing), failing
+            )
         return outgoing
+
+    def _preview(self, call: Call) -> list[tuple[Finding, bool]]:
+        previews = []
+        with suppress(Malformed):  # the API will refuse it, and it is counted then
+            for item in Interpreter(self._auditor.parser, "", count=self._interpreter.count).feed(call):
+                previews += self._auditor.preview(item) if isinstance(item, Exchange) else []
+        return previews
+
+    @contextmanager
+    def _sending(self, outgoing: _Outgoing | None) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            if outgoing:  # a request that got no answer is still reported
+                self._after(outgoing, None, b"")
+            raise
 
     def _watch(self, outgoing: _Outgoing | None, response: httpx2.Response) -> None:
         if outgoing is None:
             return
         with self._contained():
+            outgoing.call = self._calls.as_sent(outgoing.call, response)
             copy_body(response, partial(self._after, outgoing, response.status_code))
 
     def _after(self, outgoing: _Outgoing, status: int | None, body: bytes, encoding: str = "") -> None:
-        call, exchange = outgoing.call, outgoing.exchange
         with self._contained():
-            call.status, call.response = (
-                status,
-                read_response(decompress_body(body, MAX_REQUEST_BYTES, encoding)),
-            )
-            if exchange:
-                exchange.status, exchange.response = (
-                    status,
-                    call.response if isinstance(call.response, dict) else None,
-                )
-            for item in [exchange] if exchange else self._interpreter.feed(call):
-                if isinstance(item, Exchange):
-                    self._auditor.observe(item)
-                else:
-                    self._auditor.observe_unread(item)
-        with self._contained():
-            if self._writer:
-                self._writer.write(call, outgoing.headers)
+            self._opened.clear()
+            outgoing.call.answered(status, body, encoding)
+            for item in self._interpreter.feed(outgoing.call):
+                self._auditor.observe(item)
+            for finding in self._opened:
+                if finding.rule not in outgoing.logged:
+                    self._log(finding, outgoing.caller)
+        if self._writer:
+            self._writer.write(outgoing.call)
 
-    def _log(self, finding: Finding) -> None:
-        if not (self._raises and self._fails_on(finding)) or finding.rule in (
-            "unexplained-mismatch",
-            "error-hidden",
-        ):
-            log.log(_LEVELS[finding.severity], "%s", self._describe(finding))
+    def _log(self, finding: Finding, caller: str) -> None:
+        log.log(_LEVELS[finding.severity], "%s", self._describe(finding, caller))
 
-    def _describe(self, finding: Finding) -> str:
-        return f"{_caller()}: {diagnostic(finding if self._content else finding_without_content(finding))}"
+    def _describe(self, finding: Finding, caller: str) -> str:
+        return f"{caller}: {diagnostic(finding if self._content else finding_without_content(finding))}"
 
 
 def _caller() -> str:

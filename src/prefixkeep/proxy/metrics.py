@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, generate_latest
 from prefixkeep.audit.auditor import Observation
 from prefixkeep.findings.results import Finding
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.judge import State
+from prefixkeep.rules.judge import Validity
 from prefixkeep.rules.models import TABLE
 from prefixkeep.wire.call import Unread
 from prefixkeep.wire.errors import Complaint, Fault
@@ -48,31 +48,26 @@ class Metrics:
     def finding(self, finding: Finding) -> None:
         self._findings.labels(finding.rule, self._label(finding.model)).inc()
 
-    def exchange(self, exchange: Exchange, model_id: str, observation: Observation | None) -> None:
+    def count(self, exchange: Exchange | Unread, model_id: str, observation: Observation | None) -> None:
         model = self._label(model_id)
         named = self._count_answer(exchange.complaint, exchange.transformations, model)
-        verdicts = observation.judgement.verdicts if observation else []
-        states = Tally(verdict.state for verdict in verdicts)
+        rulings = observation.judgement.rulings if observation else []
+        states = Tally(ruling.validity for ruling in rulings)
         # The API's word counts too, since it knows the blocks that the ledger lacks.
-        beyond_ours = max(named - states[State.PREFIX], 0)
-        if exchange.seen_before:
+        beyond_ours = max(named - states[Validity.PREFIX], 0)
+        seen_before = isinstance(exchange, Exchange) and exchange.seen_before
+        if seen_before:
             states.clear()
-        states[State.PREFIX] += beyond_ours
-        states[State.UNVERIFIABLE] -= beyond_ours
+        states[Validity.PREFIX] += beyond_ours
+        states[Validity.UNVERIFIABLE] -= beyond_ours
         for state, count in (+states).items():
             self._blocks.labels(state.value, model).inc(count)
         if observation is None:
             self.fault("not_checked")
-        elif not exchange.seen_before:
+        elif not seen_before:
             self._requests.labels(model).inc()
             for finding in observation.findings:
                 self._affected.labels(finding.rule, model).inc()
-
-    def unread(self, unread: Unread, model_id: str) -> None:
-        self.fault("not_checked")
-        model = self._label(model_id)
-        named = self._count_answer(unread.complaint, unread.transformations, model)
-        self._blocks.labels(State.PREFIX.value, model).inc(named)
 
     def _count_answer(self, complaint: Complaint | None, entries: list[JSON] | None, model: str) -> int:
         """Returns how many blocks the API names for their prefix."""
@@ -81,7 +76,7 @@ class Metrics:
         if complaint and complaint.fault is Fault.PREFIX:
             self._refusals.labels(model).inc()
             return 1
-        return sum(entry["reason"] == State.PREFIX for entry in entries or ())
+        return sum(entry["reason"] == Validity.PREFIX for entry in entries or ())
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"prefixkeep_{name}", meaning, labels, registry=self._registry)
@@ -95,5 +90,5 @@ class Metrics:
     def _add_model(self, model: str) -> None:
         # A series that first appears with the first edit would show no increase to alert on.
         self._models.add(model)
-        self._blocks.labels(State.PREFIX.value, model)
+        self._blocks.labels(Validity.PREFIX.value, model)
         self._refusals.labels(model)

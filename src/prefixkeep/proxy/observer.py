@@ -16,9 +16,7 @@ from prefixkeep.ledger.bindings import Ledger
 from prefixkeep.proxy.metrics import Metrics
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompress_body
-from prefixkeep.wire.call import Call, Unchecked, Unread, now
-from prefixkeep.wire.exchange import account_label
-from prefixkeep.wire.framing import read_response
+from prefixkeep.wire.call import Call, Unchecked
 from prefixkeep.wire.interpreter import Interpreter
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
 from prefixkeep.wire.routes import speaks_other_api
@@ -57,14 +55,14 @@ class Observer:
         on_finding: Callable[[Finding], None] | None = None,
     ) -> None:
         self.metrics = Metrics()
-        self._settings, self._writer, self._on_finding = settings, writer, on_finding
+        self._writer, self._on_finding = writer, on_finding
         ledger = Ledger()
         if ledger_url:
             from prefixkeep.ledger.redis import RedisLedger
 
             ledger = RedisLedger(ledger_url, ledger_expiry, lambda: self.metrics.fault("ledger"))
         self._lag = _REPLICA_LAG_SECONDS if ledger_url else 0
-        self._auditor = Auditor(settings, ledger, self._found)
+        self._auditor = Auditor(settings, ledger, on_finding=self._found)
         self._interpreter = Interpreter(self._auditor.parser, "", live=True)
         self._queue: queue.SimpleQueue[Seen | None] = queue.SimpleQueue()
         self._submitted = self._finished = self._missed = 0  # each is written by one thread only
@@ -110,41 +108,33 @@ class Observer:
             try:
                 self._observe(seen)
             except Exception as error:  # its text could quote a conversation
-                self._skip("unreadable" if isinstance(error, Malformed) else "internal", Unchecked.MISSED)
+                self._skip("unreadable" if isinstance(error, Malformed) else "internal")
                 log.warning("a request was forwarded but not judged: %s", type(error).__name__)
             self._finished += seen.size
 
-    def _skip(self, fault: str, reason: Unchecked) -> None:
+    def _skip(self, fault: str) -> None:
         self.metrics.fault(fault)
         with self._lock:
-            self._auditor.tally.skip(reason)
+            self._auditor.tally.count_missed()
 
     def _observe(self, seen: Seen) -> None:
-        headers = dict(seen.headers)
-        request = decompress_body(
-            b"".join(seen.request), MAX_REQUEST_BYTES, headers.get("content-encoding", "")
-        )
-        response = decompress_body(b"".join(seen.response), 2 * MAX_REQUEST_BYTES, seen.response_encoding)
-        account = account_label(
-            headers.get("x-api-key") or headers.get("api-key"), headers.get("authorization")
-        )
-        call = Call(request, read_response(response), seen.status, seen.url, now(), account)
+        encoding = dict(seen.headers).get("content-encoding", "")
+        request = decompress_body(b"".join(seen.request), MAX_REQUEST_BYTES, encoding)
+        call = Call.sent(seen.url, seen.headers, request)
+        call.answered(seen.status, b"".join(seen.response), seen.response_encoding)
         other_vendor = speaks_other_api(seen.url) and b"claude" not in request.lower()
-        if self._writer and not other_vendor and not self._writer.write(call, seen.headers):
+        if self._writer and not other_vendor and not self._writer.write(call):
             self.metrics.fault("record")
         if seen.request and not request:
             raise Malformed("", "the body is too large, or cannot be decompressed")
         if self._lag and b'"assistant"' in request:
             time.sleep(max(seen.ended + self._lag - time.monotonic(), 0))
         for item in self._interpreter.feed(call):
-            if isinstance(item, Unread):
-                with self._lock:
-                    self._auditor.observe_unread(item)
-                self.metrics.unread(item, self._settings.models.find(item.model).id)
-                continue
             with self._lock:
                 observation = self._auditor.observe(item)
             model = (
-                observation.judgement.reader.model if observation else self._settings.models.find(item.model)
+                observation.judgement.recipient.model
+                if observation
+                else self._auditor.tracker.model(item.model)
             )
-            self.metrics.exchange(item, model.id, observation)
+            self.metrics.count(item, model.id, observation)

@@ -4,13 +4,13 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from prefixkeep.findings.catalog import RULES
+from prefixkeep.findings.catalog import RULES, Rule
 from prefixkeep.findings.results import Finding, Report
 
 
 def finding_without_content(finding: Finding) -> Finding:
     # Of the details, only that of a changed tool list holds the user's words: the tools' names.
-    detail = None if finding.rule == "tools-changed" else finding.detail
+    detail = None if finding.rule == Rule.TOOLS_CHANGED else finding.detail
     fix = RULES[finding.rule].fix if finding.append else finding.fix
     return replace(finding, before=None, after=None, append=None, detail=detail, fix=fix)
 

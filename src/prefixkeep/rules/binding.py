@@ -56,7 +56,7 @@ class Binding(Struct, frozen=True, array_like=True, gc=False):
     urls: tuple[bytes, ...] = ()  # the digest of each URL in `media`
 
 
-class Setting(Struct, frozen=True):
+class Prefix(Struct, frozen=True):
     """The request that a reply answers, as far as its blocks are bound to it."""
 
     system: System
@@ -73,7 +73,7 @@ class BoundReply(Struct):
 
 
 def bind_reply(
-    setting: Setting,
+    prefix: Prefix,
     content: list[JSON],
     model: Model,
     find_model: Callable[[str], Model],
@@ -87,28 +87,28 @@ def bind_reply(
     for start, end in zip([0, *breaks], [*breaks, len(content)], strict=True):
         if content and content[start].get("type") == "fallback":
             model = find_model(_fallback_target(content[start]) or model.id)
-        link = extend(setting.tail, read_message({"role": "assistant", "content": echo(content[:end])}))
-        chain = setting.chain if link.restart is None else Chain()
+        link = extend(prefix.tail, read_message({"role": "assistant", "content": echo(content[:end])}))
+        chain = prefix.chain if link.restart is None else Chain()
         for run in _runs(link.slots):
             ids = [identify(slot) for slot in run]
             for place, slot in enumerate(run):
-                blocks.append((slot, bind(setting, slot, model, chain, ids, place, basis), link))
+                blocks.append((slot, bind(prefix, slot, model, chain, ids, place, basis), link))
                 chain = Chain(ids[place], chain.length + 1, True, chain.all_known)
     return BoundReply(link, blocks)
 
 
 def bind(
-    setting: Setting, slot: Slot, model: Model, chain: Chain, run: list[bytes], place: int, basis: Basis
+    prefix: Prefix, slot: Slot, model: Model, chain: Chain, run: list[bytes], place: int, basis: Basis
 ) -> Binding:
-    context, fetched = slot.context, setting.fetched
-    servers = unpinned_servers(setting.tools, context) if setting.tools.unpinned or context.toolsets else ()
+    context, fetched = slot.context, prefix.fetched
+    servers = unpinned_servers(prefix.tools, context) if prefix.tools.unpinned or context.toolsets else ()
     return Binding(
         id=run[place],
         model=model.id,
-        account=setting.account,
+        account=prefix.account,
         checked=model.checks,
-        system=setting.system.digest,
-        tools=setting.tools.digest_with(context.references),
+        system=prefix.system.digest,
+        tools=prefix.tools.digest_with(context.references),
         messages=slot.messages,
         exact=slot.exact,
         behind=context.behind,

@@ -183,22 +183,6 @@ def referenced_name(reference: JSON) -> str | None:
     return None
 
 
-def reference_to(name: str) -> JSON:
-    if name.startswith(MCP):
-        return {"type": "mcp_toolset_reference", "server_name": name.removeprefix(MCP)}
-    return {"type": "tool_reference", "name": name}
-
-
-def tool_addition(name: str, definition: JSON | None = None) -> JSON:
-    """By reference, unless the definition is given."""
-    tool = reference_to(name) if definition is None else {"type": "tool_definition", "definition": definition}
-    return {"type": "tool_addition", "tool": tool}
-
-
-def tool_removal(name: str) -> JSON:
-    return {"type": "tool_removal", "tool": reference_to(name)}
-
-
 def require(data: JSON, key: str, within: str = "") -> str:
     value = data.get(key)
     if not isinstance(value, str):

@@ -1,4 +1,12 @@
-"""The one judge. It compares each block with its own binding and does not know who is asking."""
+"""The one judge. It does not know who is asking.
+
+A thinking block is bound to the prefix that it was made behind, and to the thinking block before it.
+Each block is compared with its own binding and never with the previous request, so forks, retries and
+interleaved conversations need no ids.
+
+The blocks that hold form a chain. One that fails stays out of it, so that those made behind it fail too,
+while those made after it was dropped still hold. Where mismatches are let through it joins all the same.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
@@ -10,7 +18,7 @@ from prefixkeep.rules.binding import (
     Binding,
     Chain,
     Fetched,
-    Setting,
+    Prefix,
     keeps_thinking,
     summary_digests,
     url_key,
@@ -20,7 +28,7 @@ from prefixkeep.rules.platforms import Platform
 from prefixkeep.rules.prefix import UNSEEN, Slot, Transcript
 
 
-class State(StrEnum):
+class Validity(StrEnum):
     VALID = "valid"
     UNCHECKED = "unchecked"  # the block's model or the reading one runs no check
     UNVERIFIABLE = "unverifiable"
@@ -63,7 +71,7 @@ class Flaw(StrEnum):
     TEXT = "text"
 
 
-class Reader(Struct, frozen=True):
+class Recipient(Struct, frozen=True):
     """Who receives the request."""
 
     model: Model
@@ -78,65 +86,98 @@ class Reader(Struct, frozen=True):
     assumes_unlisted: bool = False  # an unlisted model runs the check and reads only its own blocks
 
 
-class Verdict(Struct, gc=False):
+class Ruling(Struct, gc=False):
+    """On one block."""
+
     slot: Slot
     binding: Binding | None
-    state: State
+    validity: Validity
     parts: tuple[Part, ...] = ()
     doubt: Doubt | None = None
     chain: Chain | None = None  # what stood before a block that has no binding
-    trusts_url: bool = False
 
 
 class Judgement(Struct):
     transcript: Transcript
-    reader: Reader
-    verdicts: list[Verdict]
-    exceptions: list[Verdict]  # those that are neither valid nor unchecked
+    recipient: Recipient
+    rulings: list[Ruling]
+    flagged: list[Ruling]  # those that are neither valid nor unchecked
     flaws: list[tuple[Flaw, Slot]]
     altered_summary: str | None  # the field of a signed summary that its signature does not cover
     chain: Chain
-    checked: int
-    inferred: int  # how many of those rest on an inferred binding
+
+    def checked_bindings(self) -> list[Binding]:
+        """Those of the blocks that went through the prefix check."""
+        decided = (_VALID, Validity.PREFIX)
+        return [each.binding for each in self.rulings if each.validity in decided and each.binding]
 
     @property
-    def failing(self) -> list[Verdict]:
-        return [verdict for verdict in self.exceptions if verdict.state is State.PREFIX]
+    def checked(self) -> int:
+        return len(self.checked_bindings())
+
+    @property
+    def inferred(self) -> int:
+        return sum([binding.basis is not _RESPONSE for binding in self.checked_bindings()])
+
+    def trusts_urls(self, ruling: Ruling) -> bool:
+        """Whether a URL before this block was compared by its address, for want of its bytes."""
+        urls = _bound_urls(ruling.slot, ruling.binding) if ruling.binding and ruling.binding.media else []
+        return not all(then and url in self.recipient.fetched for _, url, then, _ in urls)
+
+    @property
+    def failing(self) -> list[Ruling]:
+        return [ruling for ruling in self.flagged if ruling.validity is Validity.PREFIX]
 
     @property
     def unsure(self) -> bool:
-        return any(verdict.state is State.UNVERIFIABLE for verdict in self.exceptions)
+        return any(ruling.validity is Validity.UNVERIFIABLE for ruling in self.flagged)
 
     @property
-    def newest_checkable(self) -> Verdict | None:
+    def newest_checkable(self) -> Ruling | None:
         """Any edit shows at this block. Those that the API would not prefix-check are passed over."""
-        for verdict in reversed(self.verdicts):
-            made_unchecked = verdict.binding is not None and not verdict.binding.checked
-            if verdict.state in (State.VALID, State.PREFIX, State.UNVERIFIABLE) and not made_unchecked:
-                return verdict
+        for ruling in reversed(self.rulings):
+            made_unchecked = ruling.binding is not None and not ruling.binding.checked
+            if (
+                ruling.validity in (Validity.VALID, Validity.PREFIX, Validity.UNVERIFIABLE)
+                and not made_unchecked
+            ):
+                return ruling
         return None
 
     @property
     def all_unknown(self) -> bool:
         """No block was seen being made."""
-        return all(v.binding is None or v.binding.basis is Basis.FIRST_APPEARANCE for v in self.verdicts)
+        return all(v.binding is None or v.binding.basis is Basis.FIRST_APPEARANCE for v in self.rulings)
 
-    def id_of(self, verdict: Verdict) -> bytes:
-        return verdict.binding.id if verdict.binding else verdict.slot.id_under(self.transcript.system)
+    def id_of(self, ruling: Ruling) -> bytes:
+        return ruling.binding.id if ruling.binding else ruling.slot.id_under(self.transcript.system)
 
     @property
-    def setting(self) -> Setting:
+    def prefix(self) -> Prefix:
         """What the blocks of the reply to this request are bound to."""
-        transcript, reader = self.transcript, self.reader
-        return Setting(
-            transcript.system, transcript.tools, transcript.tail, self.chain, reader.account, reader.fetched
+        transcript, recipient = self.transcript, self.recipient
+        return Prefix(
+            transcript.system,
+            transcript.tools,
+            transcript.tail,
+            self.chain,
+            recipient.account,
+            recipient.fetched,
         )
+
+
+# Looking up an enum's member is slow for a loop over every block of every request.
+_VALID, _UNCHECKED, _UNVERIFIABLE = Validity.VALID, Validity.UNCHECKED, Validity.UNVERIFIABLE
+_DROPPED = (Validity.ORGANIZATION, Validity.MODEL)
+_RESPONSE, _FIRST_APPEARANCE = Basis.RESPONSE, Basis.FIRST_APPEARANCE
+
+_Barrier = tuple[Validity | None, Doubt | None]
 
 
 def judge(
     transcript: Transcript,
     bindings: Sequence[Binding | None],
-    reader: Reader,
+    recipient: Recipient,
     forged: Sequence[Slot] = (),
     rivals: Mapping[bytes, Sequence[Binding]] | None = None,
 ) -> Judgement:
@@ -144,97 +185,108 @@ def judge(
 
     `rivals` holds, by id, what else an inferred binding might be.
     """
-    verdicts: list[Verdict] = []
-    exceptions: list[Verdict] = []
-    flaws = [(Flaw.SIGNATURE, slot) for slot in forged]
-    last, length, last_known, all_known = b"", 0, True, True
-    failed_turn, checked, inferred = -1, 0, 0
-    barriers: dict[tuple[str, str], tuple[State | None, Doubt | None]] = {}
-    # Looking an enum member up is slow for this loop.
-    valid, response, first_appearance = State.VALID, Basis.RESPONSE, Basis.FIRST_APPEARANCE
+    rulings: list[Ruling] = []
+    chain, failed_turn = Chain(), -1
+    barriers: dict[tuple[str, str], _Barrier] = {}
 
-    for position, (slot, binding) in enumerate(zip(transcript.slots, bindings, strict=True)):
+    for slot, binding in zip(transcript.slots, bindings, strict=True):
         if binding is None:
-            verdict = Verdict(slot, None, State.UNCHECKED, chain=Chain(last, length))
-            if reader.model.checks:
-                verdict.state, verdict.doubt = State.UNVERIFIABLE, Doubt.SIGNATURE
-                exceptions.append(verdict)
-            verdicts.append(verdict)
-            last, length, last_known, all_known = slot.id_under(transcript.system), length + 1, False, False
+            rulings.append(_on_unknown(slot, chain, recipient))
+            chain = Chain(slot.id_under(transcript.system), chain.length + 1, False, False)
+            continue
+        maker = (binding.model, binding.account)
+        barrier, barrier_doubt = barriers.get(maker) or barriers.setdefault(
+            maker, _barrier(binding, recipient)
+        )
+
+        # 1. A block from a model without the check records no prefix, and is not in the chain.
+        if not binding.checked:
+            rulings.append(Ruling(slot, binding, barrier or _UNCHECKED, (), barrier_doubt))
             continue
 
-        block = slot.block
-        if binding.redacted != (block.type == "redacted_thinking"):
-            flaws.append((Flaw.SIGNATURE, slot))
-        elif binding.run_length > 1 and not _run_is_whole(transcript.slots, bindings, position, binding):
-            flaws.append((Flaw.RUN, slot))
-        elif binding.text and binding.text != block.digest:
-            flaws.append((Flaw.TEXT, slot))
+        # 2. Any other holds if its prefix matches and it follows its predecessor.
+        parts, doubt = _differences(transcript, slot, binding, chain, recipient)
+        surely_chained = True
+        if rivals and binding.id in rivals:
+            surely_chained = all(rival.checked for rival in rivals[binding.id])
+            outcomes = {
+                _fails(transcript, slot, each, chain, recipient) for each in (binding, *rivals[binding.id])
+            }
+            if len(outcomes) > 1:
+                parts, barrier, barrier_doubt = (), _UNVERIFIABLE, Doubt.AMBIGUOUS
+        if slot.turn == failed_turn and not parts:
+            parts = (Part.TURN,)
 
-        maker = (binding.model, binding.account)
-        state, barrier_doubt = barriers.get(maker) or barriers.setdefault(maker, _barrier(binding, reader))
-        parts: tuple[Part, ...] = ()
-        doubt = None
-        if binding.checked:
-            chain = Chain(last, length, last_known, all_known)
-            parts, doubt = _differences(transcript, slot, binding, chain, reader)
-            others = rivals.get(binding.id, ()) if rivals else ()
-            fails = bool(parts) and state is None
-            if any(_would_fail(transcript, slot, rival, chain, reader) != fails for rival in others):
-                parts, state, barrier_doubt = (), State.UNVERIFIABLE, Doubt.AMBIGUOUS
-            if not parts and slot.turn == failed_turn:
-                parts = (Part.TURN,)
-            if not parts or (reader.lets_through and state not in (State.MODEL, State.ORGANIZATION)):
-                last, length = binding.id, length + 1
-                last_known = all(rival.checked for rival in others)
-                all_known &= last_known
-            else:
-                failed_turn = slot.turn
-
-        if state is not None:
-            verdict = Verdict(slot, binding, state, parts, barrier_doubt)
-        elif not parts and (doubt or binding.basis is first_appearance):
-            verdict = Verdict(slot, binding, State.UNVERIFIABLE, (), doubt or Doubt.EARLIER)
+        # 3. It joins the chain if it holds or is let through. If not, it takes the rest of its turn along.
+        if not parts or (recipient.lets_through and barrier not in _DROPPED):
+            chain = Chain(binding.id, chain.length + 1, surely_chained, surely_chained and chain.all_known)
         else:
-            verdict = Verdict(slot, binding, State.PREFIX if parts else valid, parts)
-            verdict.trusts_url = bool(binding.media) and not (all(binding.media) and reader.fetched)
-            checked += 1
-            inferred += binding.basis is not response
-        verdicts.append(verdict)
-        if verdict.state is not valid and verdict.state is not State.UNCHECKED:
-            exceptions.append(verdict)
+            failed_turn = slot.turn
 
-    chain = Chain(last, length, last_known, all_known)
-    altered = _altered_summary(transcript)
-    return Judgement(transcript, reader, verdicts, exceptions, flaws, altered, chain, checked, inferred)
+        # 4. It gets one reason: the account, the model or the prefix, in that order.
+        if barrier is not None:
+            rulings.append(Ruling(slot, binding, barrier, parts, barrier_doubt))
+        elif parts:
+            rulings.append(Ruling(slot, binding, Validity.PREFIX, parts))
+        elif doubt or binding.basis is _FIRST_APPEARANCE:
+            rulings.append(Ruling(slot, binding, _UNVERIFIABLE, (), doubt or Doubt.EARLIER))
+        else:
+            rulings.append(Ruling(slot, binding, _VALID))
+
+    # 5. The reply's blocks are bound behind the chain that the walk ends with.
+    flaws = [(Flaw.SIGNATURE, slot) for slot in forged] + _flaws(transcript.slots, bindings)
+    flagged = [each for each in rulings if each.validity is not _VALID and each.validity is not _UNCHECKED]
+    return Judgement(transcript, recipient, rulings, flagged, flaws, _altered_summary(transcript), chain)
 
 
-def _barrier(binding: Binding, reader: Reader) -> tuple[State | None, Doubt | None]:
+def _on_unknown(slot: Slot, chain: Chain, recipient: Recipient) -> Ruling:
+    before = Chain(chain.last, chain.length)
+    if recipient.model.checks:
+        return Ruling(slot, None, _UNVERIFIABLE, doubt=Doubt.SIGNATURE, chain=before)
+    return Ruling(slot, None, _UNCHECKED, chain=before)
+
+
+def _flaws(slots: list[Slot], bindings: Sequence[Binding | None]) -> list[tuple[Flaw, Slot]]:
+    flaws = []
+    for position, binding in enumerate(bindings):
+        if binding is None:
+            continue
+        block = slots[position].block
+        if binding.redacted != (block.type == "redacted_thinking"):
+            flaws.append((Flaw.SIGNATURE, slots[position]))
+        elif binding.run_length > 1 and not _run_is_whole(slots, bindings, position, binding):
+            flaws.append((Flaw.RUN, slots[position]))
+        elif binding.text and binding.text != block.digest:
+            flaws.append((Flaw.TEXT, slots[position]))
+    return flaws
+
+
+def _barrier(binding: Binding, recipient: Recipient) -> _Barrier:
     """What keeps a block from the prefix check, in the API's order of reasons."""
-    producer = reader.models.find(binding.model)
+    producer = recipient.models.find(binding.model)
     if (
         producer.account_bound
-        and reader.same_account
-        and not reader.same_account(binding.account, reader.account)
+        and recipient.same_account
+        and not recipient.same_account(binding.account, recipient.account)
     ):
-        return State.ORGANIZATION, None
-    if not (producer.listed and reader.model.listed):
-        if not reader.assumes_unlisted:
-            return State.UNVERIFIABLE, Doubt.MODEL
-        readable: bool | None = producer.id == reader.model.id
+        return Validity.ORGANIZATION, None
+    if not (producer.listed and recipient.model.listed):
+        if not recipient.assumes_unlisted:
+            return Validity.UNVERIFIABLE, Doubt.MODEL
+        readable: bool | None = producer.id == recipient.model.id
     else:
-        readable = reads(reader.model, producer, reader.platform)
+        readable = reads(recipient.model, producer, recipient.platform)
     if readable is False:
-        return State.MODEL, None
-    if not (binding.checked and reader.model.checks):
-        return State.UNCHECKED, None
-    return (None, None) if readable else (State.UNVERIFIABLE, Doubt.PAIR)
+        return Validity.MODEL, None
+    if not (binding.checked and recipient.model.checks):
+        return Validity.UNCHECKED, None
+    return (None, None) if readable else (Validity.UNVERIFIABLE, Doubt.PAIR)
 
 
 def _differences(
-    transcript: Transcript, slot: Slot, binding: Binding, chain: Chain, reader: Reader
+    transcript: Transcript, slot: Slot, binding: Binding, chain: Chain, recipient: Recipient
 ) -> tuple[tuple[Part, ...], Doubt | None]:
-    parts, doubt = _compare(transcript, slot, binding, reader)
+    parts, doubt = _compare(transcript, slot, binding, recipient)
     made = binding.chain
     if parts or not chain.length:
         return parts, doubt
@@ -245,14 +297,14 @@ def _differences(
     return (), doubt
 
 
-def _would_fail(transcript: Transcript, slot: Slot, binding: Binding, chain: Chain, reader: Reader) -> bool:
-    return _barrier(binding, reader)[0] is None and bool(
-        _differences(transcript, slot, binding, chain, reader)[0]
+def _fails(transcript: Transcript, slot: Slot, binding: Binding, chain: Chain, recipient: Recipient) -> bool:
+    return _barrier(binding, recipient)[0] is None and bool(
+        _differences(transcript, slot, binding, chain, recipient)[0]
     )
 
 
 def _compare(
-    transcript: Transcript, slot: Slot, binding: Binding, reader: Reader
+    transcript: Transcript, slot: Slot, binding: Binding, recipient: Recipient
 ) -> tuple[tuple[Part, ...], Doubt | None]:
     context, tools = slot.context, transcript.tools
     parts: tuple[Part, ...] = ()
@@ -275,19 +327,19 @@ def _compare(
             and keeps_thinking(transcript, summary, context.first_kept_role)
         ):
             return (Part.SUMMARY,), None
-    if reader.strict and binding.exact != slot.exact:
+    if recipient.strict and binding.exact != slot.exact:
         parts += (Part.NUANCE,)
     if not (binding.media or binding.listings):
         return parts, None
 
     doubt = None
-    listings = [(then, reader.fetched.get(server)) for server, then in binding.listings]
+    listings = [(then, recipient.fetched.get(server)) for server, then in binding.listings]
     if any(then and now and then != now for then, now in listings):
         parts += (Part.LISTING,)
     elif not all(then and now for then, now in listings):
         doubt = Doubt.LISTING
     for _, url, then, address in _bound_urls(slot, binding):
-        now = reader.fetched.get(url)
+        now = recipient.fetched.get(url)
         if then and now and then != now:
             return (*parts, Part.MEDIA), doubt
         if not (then and now) and address != url_key(url):

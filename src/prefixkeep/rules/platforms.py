@@ -1,6 +1,7 @@
-"""Where Claude is served."""
+"""Where Claude is served, and what each place takes."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class Platform(StrEnum):
@@ -8,3 +9,28 @@ class Platform(StrEnum):
     BEDROCK = "bedrock"
     VERTEX = "vertex"
     FOUNDRY = "foundry"
+
+
+class Offer(NamedTuple):
+    name: str
+    client: str  # a part of the names of the SDK's clients for it
+    inline_tools: bool = True  # otherwise a tool change can only refer to a declared tool
+    on_demand_compaction: bool = True
+    threads: bool = True
+    mcp_connector: bool = True
+    remote_media: bool = True  # by URL or by file id
+
+
+_MANAGED = Offer("", "", inline_tools=False, threads=False, mcp_connector=False, remote_media=False)
+OFFERS = {
+    Platform.API: Offer("the Claude API", ""),
+    Platform.BEDROCK: _MANAGED._replace(name="Amazon Bedrock", client="Bedrock", on_demand_compaction=False),
+    Platform.VERTEX: _MANAGED._replace(name="Vertex AI", client="Vertex"),
+    Platform.FOUNDRY: Offer("Foundry", "Foundry"),
+}
+
+
+def platform_of_client(name: str) -> Platform:
+    """By the name of an SDK client's class, which is also in its `User-Agent`."""
+    named = (platform for platform, offer in OFFERS.items() if offer.client and offer.client in name)
+    return next(named, Platform.API)

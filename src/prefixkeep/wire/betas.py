@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.platforms import Platform
+from prefixkeep.rules.platforms import OFFERS, Platform
 
 BINDING_CONTROLS = "thinking-binding-controls-2026-08-01"
 CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
@@ -22,14 +22,10 @@ def split_betas(values: Iterable[str]) -> frozenset[str]:
     return frozenset(name.strip() for value in values for name in value.split(",")) - {""}
 
 
-def has_inline_tools(platform: Platform) -> bool:
-    return platform not in (Platform.BEDROCK, Platform.VERTEX)
-
-
 def betas_for(body: JSON, platform: Platform) -> set[str]:
     """The betas without which the API would refuse this request."""
     needed = set()
-    tool_changes = INLINE_TOOLS if has_inline_tools(platform) else TOOL_CHANGES
+    tool_changes = INLINE_TOOLS if OFFERS[platform].inline_tools else TOOL_CHANGES
     by_block = {"tool_addition": tool_changes, "tool_removal": tool_changes, "mcp_tool_listing": MCP_LISTING}
     for message in body["messages"]:
         needed |= {

@@ -1,5 +1,6 @@
 """An HTTP call as it was seen or recorded, before it is known to be a Messages exchange."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -9,10 +10,14 @@ import msgspec
 from msgspec import Struct
 
 from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.platforms import Platform
+from prefixkeep.support.compression import decompress_body
+from prefixkeep.wire.accounts import account_of
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.errors import Complaint, about_thinking, status_of
 from prefixkeep.wire.exchange import Kind, known_transformations
-from prefixkeep.wire.request import Body
+from prefixkeep.wire.framing import read_response
+from prefixkeep.wire.request import MAX_REQUEST_BYTES, Body
 
 
 class Call(Struct):
@@ -24,6 +29,20 @@ class Call(Struct):
     url: str = ""
     time: str | None = None
     account: str = ""
+    headers: Sequence[tuple[str, str]] = ()  # of the request, with names in lower case
+    platform: Platform | None = None  # where it is known although the URL does not show it
+
+    @classmethod
+    def sent(cls, url: str, headers: Sequence[tuple[str, str]], body: bytes) -> "Call":
+        """A call that is being made now."""
+        return cls(body, url=url, time=now(), account=account_of(url, headers), headers=headers)
+
+    def answered(self, status: int | None, body: bytes, content_encoding: str = "") -> None:
+        self.status = status
+        self.response = read_response(decompress_body(body, 2 * MAX_REQUEST_BYTES, content_encoding))
+
+    def header_lines(self, name: str) -> list[str]:
+        return [value for own, value in self.headers if own == name]
 
 
 def now() -> str:

@@ -1,18 +1,16 @@
 """One request and its answer. Everything that sees traffic yields these."""
 
-import re
 from enum import StrEnum
 
 from msgspec import Struct
 
-from prefixkeep.rules.canonical import JSON, digest
+from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire import errors
 from prefixkeep.wire.request import Request
 
 _KNOWN_TYPES = ("thinking_dropped", "thinking_mismatch_allowed")
 _KNOWN_REASONS = tuple(f"{name}_binding_mismatch" for name in ("organization", "end_user", "model", "prefix"))
-_SIGV4_KEY = re.compile(r"Credential=([^/]+)/")
 
 
 class Kind(StrEnum):
@@ -71,11 +69,3 @@ def known_transformations(response: JSON | None) -> list[JSON] | None:
         and entry.get("type") in _KNOWN_TYPES
         and entry.get("reason") in _KNOWN_REASONS
     ]
-
-
-def account_label(api_key: str | None, authorization: str | None = None) -> str:
-    """An opaque name for a credential, from which the credential cannot be had back."""
-    secret = api_key or (authorization or "").removeprefix("Bearer ")
-    if signed := _SIGV4_KEY.search(secret):
-        secret = signed[1]
-    return digest(b"prefixkeep account " + secret.encode(errors="replace"))[:6].hex() if secret else ""

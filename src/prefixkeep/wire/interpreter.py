@@ -20,10 +20,10 @@ _MAX_OPEN_BATCH_BYTES = 128 * 2**20
 class Interpreter:
     """Numbers one source's exchanges, and holds batch items until their results appear."""
 
-    def __init__(self, parser: Parser, source: str, *, live: bool = False) -> None:
+    def __init__(self, parser: Parser, source: str, *, live: bool = False, count: int = 0) -> None:
         """`live`: results may take a day, so a batch item is given at once, and again with its result."""
         self._parser, self._source, self._live = parser, source, live
-        self._count = 0
+        self.count = count
         self._batches: dict[str, dict[str, Exchange]] = {}
         self._held = 0
 
@@ -50,13 +50,13 @@ class Interpreter:
                 yield unread
 
     def next_index(self) -> int:
-        self._count += 1
-        return self._count
+        self.count += 1
+        return self.count
 
     def unread(self, reason: Unchecked, call: Call) -> Unread:
         route = find_route(call.url)
-        self._count += reason not in (Unchecked.CONVERSE, Unchecked.OTHER_API)
-        unread = Unread(reason, call, "", route.kind if route else Kind.MESSAGE, self._source, self._count)
+        self.count += reason not in (Unchecked.CONVERSE, Unchecked.OTHER_API)
+        unread = Unread(reason, call, "", route.kind if route else Kind.MESSAGE, self._source, self.count)
         named = [route.model if route else None]
         named += [part.get("model") for part in (unread.body(), call.response) if isinstance(part, dict)]
         unread.model = next((name for name in named if name and isinstance(name, str)), "")
@@ -109,19 +109,18 @@ class Interpreter:
         kind = route.kind if route else Kind.MESSAGE
         if response and "input_tokens" in response:
             kind = Kind.COUNT
-        request, platform = self._parser.parse(body), platform_of(route, model)
-        self._count += 1
+        request = self._parser.parse(body)
         return Exchange(
             request,
             model,
-            response,
-            status,
-            kind,
-            platform,
-            call.account,
-            call.time,
-            self._source,
-            self._count,
+            response=response,
+            status=status,
+            kind=kind,
+            platform=call.platform or platform_of(route, model),
+            account=call.account,
+            time=call.time,
+            source=self._source,
+            index=self.next_index(),
         )
 
     def _hold_batch(self, call: Call, batch: JSON) -> Iterator[Exchange]:
@@ -131,7 +130,7 @@ class Interpreter:
         if self._held > _MAX_OPEN_BATCH_BYTES:
             yield from self.finish()
         batch_id = call.response.get("id") if isinstance(call.response, dict) else None
-        held = self._batches.setdefault(str(batch_id or self._count), {})
+        held = self._batches.setdefault(str(batch_id or self.count), {})
         for item in items:
             body = self._parser.decode(encode(item.get("params")))
             unanswered = Call(body, time=call.time, account=call.account)

@@ -15,6 +15,7 @@ _BEDROCK = re.compile(
 _VERTEX = re.compile(r"/publishers/anthropic/models/([^/]+):(rawPredict|streamRawPredict)$")
 _MESSAGES = re.compile(r"/messages(/count_tokens|/batches)?$")
 _OTHER_APIS = ("/chat/completions", "/responses", "/complete", "/api/chat")
+_FOUNDRY = re.compile(r"\.azure\.com/|/foundry/|/anthropic(/v1)?/messages")
 _BATCHES = re.compile(r"/messages/batches(/[^/]+(/cancel)?)?$")
 _BATCH_RESULTS = re.compile(r"/messages/batches/([^/]+)/results$")
 
@@ -30,7 +31,7 @@ class Route(Struct, frozen=True):
 
 @lru_cache(maxsize=256)
 def find_route(url: str) -> Route | None:
-    """`url` may be whole or just a path. Bedrock Mantle and Foundry share a path, and differ by host."""
+    """`url` may be whole or just a path."""
     url = unquote(url[:2048].partition("?")[0]).rstrip("/")
     if match := _BEDROCK.search(url):
         model, action = match.groups()
@@ -46,17 +47,18 @@ def find_route(url: str) -> Route | None:
         kind = {None: Kind.MESSAGE, "/count_tokens": Kind.COUNT, "/batches": Kind.BATCH}[match[1]]
         if "bedrock-mantle" in url:
             return Route(kind, Platform.BEDROCK)
-        return Route(kind, Platform.FOUNDRY if ".azure.com/" in url or "/foundry/" in url else Platform.API)
+        return Route(kind, Platform.FOUNDRY if _FOUNDRY.search(url) else Platform.API)
     return None
 
 
 def platform_of(route: Route | None, model: str) -> Platform:
-    """The route's platform, or the one that the model's id gives away."""
-    if route and route.platform is not Platform.API:
-        return route.platform
+    """Bedrock Mantle and Foundry share a path, and a gateway's says nothing. Then the model's id decides."""
+    platform = route.platform if route else Platform.API
+    if platform in (Platform.BEDROCK, Platform.VERTEX):
+        return platform
     if "anthropic.claude" in model:
         return Platform.BEDROCK
-    return Platform.VERTEX if "@" in model else Platform.API
+    return Platform.VERTEX if "@" in model and platform is Platform.API else platform
 
 
 def describes_batches(path: str) -> bool:

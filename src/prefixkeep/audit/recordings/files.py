@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from prefixkeep.audit.recordings.inference import UNANSWERED, RecordingAuditor
+from prefixkeep.audit.recordings.inference import UNANSWERED
 from prefixkeep.audit.recordings.inputs import STDIN, Input
 from prefixkeep.audit.recordings.ordering import Sequencer
 from prefixkeep.captures.formats.recorders import FORMATS
@@ -48,11 +48,10 @@ def audit_files(
         )
     grouped = {index for members, _ in groups for index in members}
     report = Report(settings.strict, settings.allow_unchecked)
-    for number, outcome in enumerate(
-        [own for index, own in enumerate(alone) if index not in grouped] + joint
-    ):
+    numbers: dict[tuple[int, int], int] = {}  # each job has numbered its conversations from 1
+    for job, outcome in enumerate([own for index, own in enumerate(alone) if index not in grouped] + joint):
         for row in outcome.report.requests:
-            row.conversation = row.conversation * 2 * len(inputs) + number  # unique across files
+            row.conversation = numbers.setdefault((job, row.conversation), len(numbers))
         report.absorb(outcome.report)
     report.sort()
     return report
@@ -114,8 +113,8 @@ def size_of(item: Input) -> int:
 
 
 def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _Outcome:
-    auditor = RecordingAuditor(settings, job.linking)
-    sequencer = Sequencer(auditor)
+    sequencer = Sequencer(settings, job.linking)
+    auditor = sequencer.auditor
     problems, read, skipped = [], [], {}
     for source in job.inputs:
         if source.passed_over:
@@ -130,7 +129,7 @@ def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _
                     if isinstance(item, Problem):
                         problems.append(item)
                     elif isinstance(item, Unread):
-                        auditor.observe_unread(item)
+                        auditor.observe(item)
                     else:
                         sequencer.feed(item)
                     next(advance)
@@ -145,14 +144,13 @@ def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _
                 problems.append(Problem(source.name, error.obstacle))
             else:
                 skipped[source.name] = source.obstacle or "not in a known capture format"
-    sequencer.flush()
-    report = auditor.report()
+    report = sequencer.finish()
     report.problems = problems
     for name in read:
         report.note_read(name)
     for name, reason in skipped.items():
         report.note_skipped(name, reason)
-    return _Outcome(report, auditor.offers, auditor.wants)
+    return _Outcome(report, sequencer.inference.offers, sequencer.inference.wants)
 
 
 def _advancing(file: io.BufferedReader, progress: Progress | None) -> Iterator[None]:

@@ -1,122 +1,109 @@
-"""Auditing recordings, which lose responses, scrub signatures and begin in mid-conversation."""
+"""Infers the bindings that a recording does not show, and hands them to the tracker in its ledger."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 
-from prefixkeep.audit.auditor import Auditor, Observation
+from prefixkeep.audit.auditor import Observation
 from prefixkeep.audit.recordings.stand_ins import RecordedLedger
 from prefixkeep.audit.recordings.suspicions import Suspicions
 from prefixkeep.audit.recordings.unanswered import Lead, Leads
-from prefixkeep.config import Settings
-from prefixkeep.findings.results import Excuse, Report
+from prefixkeep.findings.results import Excuse
 from prefixkeep.ledger.bindings import looks_issued
-from prefixkeep.ledger.originals import Conversation, Reply
-from prefixkeep.rules.binding import Basis, Binding, BoundReply, Chain, bind, bind_reply
+from prefixkeep.ledger.tracker import Tracker
+from prefixkeep.rules.binding import Basis, Binding, BoundReply, Chain, bind
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.judge import Judgement, Reader, State, judge
+from prefixkeep.rules.judge import Judgement, Validity
 from prefixkeep.rules.prefix import Link, Slot, Transcript
 from prefixkeep.wire.exchange import Exchange, Kind
 
 UNANSWERED = "unanswered "  # marks the digest of a lead among the signatures that link files
 
 
-class RecordingAuditor(Auditor):
-    """Also infers the bindings that a recording does not show."""
-
-    def __init__(self, settings: Settings, linking: frozenset[str] = frozenset()) -> None:
-        super().__init__(settings)
-        self._recorded = self.ledger = RecordedLedger(self._origins, linking)
+class Inference:
+    def __init__(self, tracker: Tracker, ledger: RecordedLedger) -> None:
+        self._tracker, self._ledger = tracker, ledger
         self.leads = Leads()
-        self._suspicions = Suspicions(self.leads)
-        self._traced: list[Link] = []  # the turns of the present request that fit a lead
+        self.suspicions = Suspicions(self.leads)
         self.offers: set[str] = set()  # what another file's requests could build on
         self.wants: set[str] = set()  # what this one lacked
-
-    def report(self) -> Report:
-        report = super().report()
-        self._suspicions.settle(report)
-        return report
 
     def awaited(self, exchange: Exchange) -> list[str]:
         """What the request refers to that no response has shown yet, oldest first."""
         request = exchange.request
-        if request.continues and self._threads.get(request.continues) is None:
+        if request.continues and self._tracker.transcript(exchange) is None:
             return [request.continues]
-        sent = self.parser.as_sent(request)
+        sent = self._tracker.parser.as_sent(request)
         missing = [
             _reference(slot.signature, sent.links[slot.message].turn_start)
-            for slot, binding in zip(sent.slots, self._recorded.certain(sent, exchange.source), strict=True)
+            for slot, binding in zip(sent.slots, self._ledger.certain(sent, exchange.source), strict=True)
             if binding is None and slot.signature
         ]
         block = sent.summary_block
-        if block and block.signature and not self._recorded.summary(block.signature, exchange.source):
+        if block and block.signature and not self._ledger.summary(block.signature, exchange.source):
             missing.insert(0, block.signature)
         return missing
 
-    def observe(self, exchange: Exchange) -> Observation | None:
-        self.offers.update(filter(looks_issued, provided(exchange)))
-        self._traced = []
+    def prepare(self, exchange: Exchange) -> list[Link]:
+        """Fills the ledger for this request. Returns the turns that it has traced to a bare request."""
         self._infer_summary(exchange)
-        observation = super().observe(exchange)
-        if observation and _holds(observation.judgement):
-            for turn in self._traced:
-                self._suspicions.note_traced(exchange, observation.judgement.transcript, turn)
-        transcript = observation.judgement.transcript if observation else None
-        if transcript is None:
-            self.wants.update(filter(looks_issued, self.awaited(exchange)))
-        elif transcript.summary_block and not transcript.links[0].context.summary:
-            self.wants.update(filter(looks_issued, [transcript.summary_block.signature or ""]))
-        return observation
-
-    def _began_earlier(self, exchange: Exchange, transcript: Transcript) -> Excuse | None:
-        self._suspicions.note_opening(exchange, transcript)
-        return None
-
-    def _infer_summary(self, exchange: Exchange) -> None:
-        sent = self.parser.as_sent(exchange.request)
-        block = sent.summary_block
-        if not (block and block.signature) or self._recorded.summary(block.signature, exchange.source):
-            return
-        known = filter(None, self._recorded.bindings(sent, exchange.source))
-        kept = [origin for binding in known if (origin := self._origins.of_block.get(binding.id))]
-        if summary := self.leads.take_summary(exchange, block.data, kept):
-            self._recorded.add(block.signature, exchange.source, summary)
-
-    def _learn(self, exchange: Exchange, judgement: Judgement, conversation: Conversation) -> Reply | None:
-        reply = super()._learn(exchange, judgement, conversation)
-        unsigned = "" in reply.signatures if reply else exchange.content is None
-        if unsigned and not exchange.refused and exchange.kind is not Kind.COUNT:
-            self.leads.add(Lead(exchange, judgement.setting, judgement.reader.model, conversation, reply))
-            self.offers.add(UNANSWERED + judgement.transcript.tail.digest.hex())
-        return reply
-
-    def _bindings(
-        self, exchange: Exchange, transcript: Transcript, reader: Reader
-    ) -> Sequence[Binding | None]:
-        ledger, source = self._recorded, exchange.source
-        bindings = ledger.certain(transcript, source)
-        if all(bindings):
-            return bindings
+        transcript, ledger = self._tracker.transcript(exchange), self._ledger
+        if transcript is None or all(bindings := ledger.certain(transcript, exchange.source)):
+            return []
+        traced = []
         # A stand-in may fit another conversation's block loosely, so a request that fits exactly comes first.
         for take in (self.leads.take_exact, self.leads.take_likely):
             unknown = self._unknown(exchange, transcript, bindings)
             for turn in (transcript.links[index] for index in sorted({slot.message for slot in unknown})):
                 if lead := take(exchange, transcript, turn):
                     self._infer_from_lead(exchange, lead, turn)
-                    self._traced += [] if lead.reply else [turn]
-            bindings = ledger.bindings(transcript, source)
-        if not all(bindings) and reader.model.checks:
-            unknown = self._unknown(exchange, transcript, bindings)
-            self._infer_from_appearance(exchange, judge(transcript, bindings, reader), set(unknown))
-            bindings = ledger.bindings(transcript, source)
-        return bindings
+                    traced += [] if lead.reply else [turn]
+            bindings = ledger.bindings(transcript, exchange.source)
+        if (
+            not all(bindings)
+            and (judgement := self._tracker.judge(exchange))
+            and judgement.recipient.model.checks
+        ):
+            self._infer_from_appearance(
+                exchange, judgement, set(self._unknown(exchange, transcript, bindings))
+            )
+        return traced
+
+    def note(self, exchange: Exchange, observation: Observation | None, traced: list[Link]) -> None:
+        """Keeps what later requests, and other files, may need of an exchange that has been audited."""
+        self.offers.update(filter(looks_issued, provided(exchange)))
+        if observation is None:
+            self.wants.update(filter(looks_issued, self.awaited(exchange)))
+            return
+        judgement, reply = observation.judgement, observation.reply
+        transcript = judgement.transcript
+        if transcript.summary_block and not transcript.links[0].context.summary:
+            self.wants.update(filter(looks_issued, [transcript.summary_block.signature or ""]))
+        if observation.entry.gap is Excuse.BEGAN_EARLIER:
+            self.suspicions.note_opening(exchange, transcript)
+        for turn in traced if observation.entry.checked and not judgement.failing else ():
+            self.suspicions.note_traced(exchange, transcript, turn)
+        unsigned = "" in reply.signatures if reply else exchange.content is None
+        if unsigned and not exchange.refused and exchange.kind is not Kind.COUNT:
+            self.leads.add(
+                Lead(exchange, judgement.prefix, judgement.recipient.model, observation.lineage, reply)
+            )
+            self.offers.add(UNANSWERED + transcript.tail.digest.hex())
+
+    def _infer_summary(self, exchange: Exchange) -> None:
+        sent = self._tracker.parser.as_sent(exchange.request)
+        block = sent.summary_block
+        if not (block and block.signature) or self._ledger.summary(block.signature, exchange.source):
+            return
+        known = filter(None, self._ledger.bindings(sent, exchange.source))
+        kept = [origin for binding in known if (origin := self._tracker.originals.of_block.get(binding.id))]
+        if summary := self.leads.take_summary(exchange, block.data, kept):
+            self._ledger.add(block.signature, exchange.source, summary)
 
     def _unknown(
         self, exchange: Exchange, transcript: Transcript, bindings: Sequence[Binding | None]
     ) -> list[Slot]:
-        forged = set(self._forged(exchange, transcript, bindings))
+        forged = set(self._tracker.forged(exchange, transcript, bindings))
         pairs = zip(transcript.slots, bindings, strict=True)
         unknown = [
             slot for slot, binding in pairs if binding is None and slot.signature and slot not in forged
@@ -127,51 +114,37 @@ class RecordingAuditor(Auditor):
         return unknown
 
     def _infer_from_lead(self, exchange: Exchange, lead: Lead, turn: Link) -> None:
+        tracker = self._tracker
         content = _with_signatures(lead.exchange.content, turn) or as_blocks(turn.message.data["content"])
         with suppress(Malformed):  # the recorded reply is damaged, so its blocks stay unknown
-            reply = self._bind(
-                exchange, lead.setting, content, lead.model, lead.conversation, Basis.EARLIER_REQUEST
-            )
-            self._origins.index(reply, 0)
+            bound = tracker.bind(lead.prefix, content, lead.model, Basis.EARLIER_REQUEST)
+            tracker.originals.index(tracker.remember(exchange, lead.prefix, bound, lead.lineage), 0)
             for rival in lead.rivals:
-                identify = partial(Slot.id_under, system=rival.setting.system)
-                bound = bind_reply(rival.setting, content, rival.model, self._settings.models.find, identify)
-                for own, (_, binding, _) in zip(reply.ids, bound.blocks, strict=False):
-                    self._rivals.setdefault(own, []).append(binding)
+                otherwise = tracker.bind(rival.prefix, content, rival.model, Basis.EARLIER_REQUEST)
+                for (_, own, _), (_, other, _) in zip(bound.blocks, otherwise.blocks, strict=True):
+                    self._ledger.rivals.setdefault(own.id, []).append(other)
 
     def _infer_from_appearance(self, exchange: Exchange, judgement: Judgement, unknown: set[Slot]) -> None:
         """We cannot know that these blocks are valid now, but we can know when that stops being possible."""
-        transcript, setting = judgement.transcript, judgement.setting
-        stale = {
-            e.get("path")
-            for e in exchange.transformations or []
-            if e["reason"] == State.PREFIX and isinstance(e.get("path"), str)
-        }
-        conversation = self._conversation(judgement, None)
-        for verdict in judgement.verdicts:
-            slot = verdict.slot
-            if verdict.binding or slot not in unknown:
+        prefix, model, lineage = (
+            judgement.prefix,
+            judgement.recipient.model,
+            self._tracker.lineage_of(judgement),
+        )
+        stale = [
+            entry.get("path")
+            for entry in exchange.transformations or []
+            if entry["reason"] == Validity.PREFIX
+        ]
+        for ruling in judgement.rulings:
+            slot = ruling.slot
+            if ruling.binding or slot not in unknown:
                 continue
             if exchange.refused or slot.path in stale or judgement.failing:
                 return  # this request may be the edited one
-            link, chain = transcript.links[slot.message], verdict.chain or Chain()
-            binding = bind(
-                setting,
-                slot,
-                judgement.reader.model,
-                chain,
-                [slot.id_under(setting.system)],
-                0,
-                Basis.FIRST_APPEARANCE,
-            )
-            bound = BoundReply(link, [(slot, binding, link)])
-            self._origins.remember(setting.system, setting.tools, bound, 0, conversation)
-            self._recorded.add(slot.signature, exchange.source, binding)
-
-
-def _holds(judgement: Judgement) -> bool:
-    newest = judgement.newest_checkable
-    return newest is not None and newest.state is State.VALID
+            link, run = judgement.transcript.links[slot.message], [slot.id_under(prefix.system)]
+            binding = bind(prefix, slot, model, ruling.chain or Chain(), run, 0, Basis.FIRST_APPEARANCE)
+            self._tracker.remember(exchange, prefix, BoundReply(link, [(slot, binding, link)]), lineage)
 
 
 def provided(exchange: Exchange) -> list[str]:

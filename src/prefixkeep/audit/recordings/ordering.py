@@ -1,9 +1,15 @@
 """Feeds recorded exchanges to the auditor so that each comes after the one that made its blocks."""
 
+from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count
 
-from prefixkeep.audit.recordings.inference import RecordingAuditor, provided
+from prefixkeep.audit.auditor import Auditor, Observation
+from prefixkeep.audit.recordings.inference import Inference, provided
+from prefixkeep.audit.recordings.stand_ins import RecordedLedger
+from prefixkeep.config import Settings
+from prefixkeep.findings.results import Report
+from prefixkeep.ledger.originals import Originals
 from prefixkeep.wire.exchange import Exchange
 
 _WAITING_BYTES = 96 * 2**20
@@ -13,8 +19,17 @@ _OUTGROWN = "too many requests came before the responses that made their thinkin
 class Sequencer:
     """An exchange waits for a signature that it replays, since some recorders write newest first."""
 
-    def __init__(self, auditor: RecordingAuditor) -> None:
-        self._auditor = auditor
+    def __init__(
+        self,
+        settings: Settings,
+        linking: frozenset[str] = frozenset(),
+        on_observed: Callable[[Exchange, Observation], None] | None = None,
+    ) -> None:
+        originals = Originals()
+        ledger = RecordedLedger(originals, linking)
+        self.auditor = Auditor(settings, ledger, originals)
+        self.inference = Inference(self.auditor.tracker, ledger)
+        self._on_observed = on_observed
         self._arrivals = count()
         self._waiting: dict[int, Exchange] = {}
         self._by_key: dict[str, list[int]] = {}
@@ -32,13 +47,19 @@ class Sequencer:
         if not self._waiting:
             self._weight = 0
         elif self._weight > _WAITING_BYTES:
-            self._auditor.tally.cut_short(_OUTGROWN)
-            self.flush()
+            self.auditor.tally.cut_short(_OUTGROWN)
+            self._flush()
 
-    def flush(self) -> None:
+    def finish(self) -> Report:
+        self._flush()
+        report = self.auditor.report()
+        self.inference.suspicions.settle(report)
+        return report
+
+    def _flush(self) -> None:
         """Audits those that still wait, now that what they wait for will not come from outside."""
         backwards = {source for source, steps in self._steps.items() if steps < (0, 0)}
-        self._auditor.leads.newest_first = backwards
+        self.inference.leads.newest_first = backwards
         by_source: dict[str, list[int]] = {}
         for number, exchange in self._waiting.items():
             by_source.setdefault(exchange.source, []).append(number)
@@ -47,7 +68,8 @@ class Sequencer:
         order = [number for numbers in files for number in numbers]
         self._by_key = {}
         promised = {key: number for number in order for key in provided(self._waiting[number])}
-        for self._promised in (promised, {}):
+        for expected in (promised, {}):
+            self._promised = expected
             for number in order:
                 self._try(number)
         self._promised, self._by_key, self._weight = None, {}, 0
@@ -69,14 +91,18 @@ class Sequencer:
             *_, number = heappop(ready)
             if (exchange := self._waiting.get(number)) is None:
                 continue
-            awaited = self._auditor.awaited(exchange)
+            awaited = self.inference.awaited(exchange)
             if self._promised is not None:
                 awaited = [key for key in awaited if self._promised.get(key, number) != number]
             if awaited:
                 self._by_key.setdefault(awaited[-1], []).append(number)
                 continue
             del self._waiting[number]
-            self._auditor.observe(exchange)
+            traced = self.inference.prepare(exchange)
+            observation = self.auditor.observe(exchange)
+            self.inference.note(exchange, observation, traced)
+            if observation and self._on_observed:
+                self._on_observed(exchange, observation)
             for key in provided(exchange):
                 if self._promised:
                     self._promised.pop(key, None)

@@ -1,7 +1,7 @@
 """The ledger for recordings, whose signatures may be stand-ins that were used more than once."""
 
 from prefixkeep.ledger.bindings import Ledger, looks_issued
-from prefixkeep.ledger.originals import Origins, shares_content, turn_marks
+from prefixkeep.ledger.originals import Originals, shares_content, turn_marks
 from prefixkeep.rules.binding import Binding
 from prefixkeep.rules.prefix import Slot, Summary, Transcript
 
@@ -26,34 +26,44 @@ class _Index:
 class RecordedLedger(Ledger):
     """A signature means something only in its own file, unless it is known to link two files."""
 
-    def __init__(self, origins: Origins, linking: frozenset[str]) -> None:
-        self._origins, self._linking = origins, linking
+    def __init__(self, originals: Originals, linking: frozenset[str]) -> None:
+        self._originals, self._linking = originals, linking
+        self.rivals: dict[bytes, list[Binding]] = {}
+        self._latest: tuple[Transcript, list[Binding | None]] | None = None  # each is asked for in turn
         self._by_source: dict[str, _Index] = {}
         self._linked = _Index()
         self._all_summaries: dict[tuple[str, str], Summary] = {}
 
     def certain(self, transcript: Transcript, source: str) -> list[Binding | None]:
         """Only those that cannot be another block's."""
-        own = self._own(source)
-        genuine = own.genuine.get
-        return [genuine(slot.signature) or self._fitting(own, transcript, slot) for slot in transcript.slots]
+        if self._latest is None or self._latest[0] is not transcript:
+            own = self._own(source)
+            genuine = own.genuine.get
+            found = [
+                genuine(slot.signature) or self._fitting(own, transcript, slot) for slot in transcript.slots
+            ]
+            self._latest = (transcript, found)
+        return self._latest[1]
 
     def bindings(self, transcript: Transcript, source: str) -> list[Binding | None]:
         own, found = self._own(source), self.certain(transcript, source)
+        if all(found):
+            return found
         return [b or self._likely(own, transcript, s) for s, b in zip(transcript.slots, found, strict=True)]
 
     def summary(self, signature: str, source: str) -> Summary | None:
         return self._all_summaries.get((source, signature)) or self._all_summaries.get(("", signature))
 
     def add(self, signature: str, source: str, record: Binding | Summary) -> None:
-        links = signature in self._linking
+        self._latest, links = None, signature in self._linking
         if isinstance(record, Summary):
             self._all_summaries["" if links else source, signature] = record
             return
-        origin = self._origins.of_block.get(record.id)
+        origin = self._originals.of_block.get(record.id)
         marks = turn_marks(origin.link) if origin else []
-        for index in (self._own(source), *[self._linked] * links):
-            index.add(signature, record, marks)
+        self._own(source).add(signature, record, marks)
+        if links:
+            self._linked.add(signature, record, marks)
 
     def _own(self, source: str) -> _Index:
         return self._by_source.get(source) or self._by_source.setdefault(source, _Index())
@@ -73,7 +83,7 @@ class RecordedLedger(Ledger):
         if found or (found := own.entries.get(place)):
             return found
         only = own.entries[slot.signature,]
-        origin, link = self._origins.of_block.get(only.id) if only else None, transcript.links[slot.message]
+        origin, link = self._originals.of_block.get(only.id) if only else None, transcript.links[slot.message]
         if origin and (
             origin.link.turn_start == link.turn_start or shares_content(origin.link.message, link.message)
         ):

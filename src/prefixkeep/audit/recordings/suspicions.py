@@ -3,7 +3,7 @@
 That is known only at the end of a recording.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from prefixkeep.audit.recordings.unanswered import Leads, Unclaimed
 from prefixkeep.findings.results import Excuse, Report
@@ -46,8 +46,7 @@ class Suspicions:
         for own, places in self._openings:
             if any(self._could_have_led(lead, own, places) for lead in by_source[own.source]):
                 report.note_unchecked(own.source, Unchecked.UNVERIFIABLE.value)
-            else:
-                report.passed_over[Excuse.BEGAN_EARLIER.value] += 1
+                report.passed_over -= Counter([Excuse.BEGAN_EARLIER.value])
 
     def _precedes(self, lead: Unclaimed, own: Unclaimed) -> bool:
         return lead.index != own.index and self._leads.precedes(lead.index, own.source, own.index)

@@ -7,8 +7,8 @@ from itertools import islice
 from msgspec import Struct
 
 from prefixkeep.ledger.bindings import looks_issued
-from prefixkeep.ledger.originals import Conversation, Origin, Reply, shares_content, turn_marks
-from prefixkeep.rules.binding import Setting, bind_summary
+from prefixkeep.ledger.originals import Lineage, Origin, Reply, shares_content, turn_marks
+from prefixkeep.rules.binding import Prefix, bind_summary
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Link, Summary, Transcript
@@ -25,9 +25,9 @@ Key = tuple[object, ...]
 
 class Lead(Struct, eq=False):
     exchange: Exchange
-    setting: Setting
+    prefix: Prefix
     model: Model
-    conversation: Conversation
+    lineage: Lineage
     reply: Reply | None  # as recorded, without signatures
     rivals: list["Lead"] = []  # they fitted a turn as well, but bind it otherwise
 
@@ -52,14 +52,14 @@ class Leads:
         self._taken: Memo[Key, Lead] = Memo(_LEAD_BYTES // 5)
 
     def add(self, lead: Lead) -> None:
-        exchange, setting = lead.exchange, lead.setting
+        exchange, prefix = lead.exchange, lead.prefix
         if exchange.request.body.compaction is not None:
             self._compactions = [*self._compactions[-_CONSIDERED:], lead]
             return
         if lead.model.checks and (exchange.request.body.thinking or {}).get("type") != "disabled":
-            place, tail = (exchange.source, exchange.index), setting.tail
+            place, tail = (exchange.source, exchange.index), prefix.tail
             self.unclaimed[place] = Unclaimed(
-                *place, tail.index + 1, tail.digest, setting.system.digest, setting.tools.digest
+                *place, tail.index + 1, tail.digest, prefix.system.digest, prefix.tools.digest
             )
         for key in _keys(lead):
             leads = self._open.get(key) or {}
@@ -74,13 +74,11 @@ class Leads:
         ]
         if kept:
             history = {link.digest for link in kept[-1].link.chain()}
-            own = kept[-1].reply.conversation
-            leads = [
-                lead for lead in leads if lead.setting.tail.digest in history or lead.conversation is own
-            ]
+            own = kept[-1].reply.lineage
+            leads = [lead for lead in leads if lead.prefix.tail.digest in history or lead.lineage is own]
         summaries = {
             bind_summary(
-                Transcript(lead.setting.system, lead.setting.tools, lead.setting.tail), lead.model, block
+                Transcript(lead.prefix.system, lead.prefix.tools, lead.prefix.tail), lead.model, block
             )
             for lead in leads
         }
@@ -123,7 +121,7 @@ class Leads:
                 self.unclaimed.pop((lead.exchange.source, lead.exchange.index), None)
                 for own in _keys(lead):
                     (self._open.get(own) or {}).pop(lead, None)
-                self._taken.put(_prefix_key(lead.setting.tail, lead.setting), lead, 2000)
+                self._taken.put(_prefix_key(lead.prefix.tail, lead.prefix), lead, 2000)
                 return lead
         return None
 
@@ -140,19 +138,19 @@ class Leads:
 
 
 def _note_rivals(taken: Lead, leads: list[Lead]) -> None:
-    kinds = {(lead.setting.chain, lead.model.id): lead for lead in [*leads, taken] if not lead.reply}
+    kinds = {(lead.prefix.chain, lead.model.id): lead for lead in [*leads, taken] if not lead.reply}
     for lead in kinds.values() if len(kinds) > 1 else ():
         lead.rivals += [rival for rival in kinds.values() if rival is not lead and rival not in lead.rivals]
 
 
-def _prefix_key(tail: Link, sent: Setting | Transcript) -> Key:
+def _prefix_key(tail: Link, sent: Prefix | Transcript) -> Key:
     return ("prefix", tail.digest, sent.system.digest, sent.tools.digest)
 
 
 def _keys(lead: Lead) -> list[Key]:
-    tail = lead.setting.tail
+    tail = lead.prefix.tail
     replies = [("reply", tail.digest, mark) for mark in turn_marks(lead.reply.link)[:1]] if lead.reply else []
-    return [_prefix_key(tail, lead.setting), *replies, ("messages", tail.digest), *_traces(tail)]
+    return [_prefix_key(tail, lead.prefix), *replies, ("messages", tail.digest), *_traces(tail)]
 
 
 def _traces(prompt: Link) -> Iterator[Key]:
@@ -168,14 +166,14 @@ def _traces(prompt: Link) -> Iterator[Key]:
 
 def _is_near(lead: Lead, exchange: Exchange, transcript: Transcript) -> bool:
     close = lead.exchange.source == exchange.source and abs(lead.exchange.index - exchange.index) <= _NEARBY
-    return close and lead.setting.system.digest == transcript.system.digest
+    return close and lead.prefix.system.digest == transcript.system.digest
 
 
 def _likeness(lead: Lead, transcript: Transcript, turn: Link) -> tuple[bool, ...]:
     return (
         lead.reply is not None and turn_marks(lead.reply.link) == turn_marks(turn),
-        lead.setting.system.digest == transcript.system.digest,
-        lead.setting.tools.digest == transcript.tools.digest,
+        lead.prefix.system.digest == transcript.system.digest,
+        lead.prefix.tools.digest == transcript.tools.digest,
         lead.model.checks,
-        lead.setting.chain.length == bisect_left(transcript.slots, turn.index, key=lambda slot: slot.message),
+        lead.prefix.chain.length == bisect_left(transcript.slots, turn.index, key=lambda slot: slot.message),
     )

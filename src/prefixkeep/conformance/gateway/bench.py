@@ -5,7 +5,6 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from prefixkeep.audit.auditor import Auditor
 from prefixkeep.config import Settings
 from prefixkeep.conformance.endpoint import Endpoint, Result
 from prefixkeep.emulator.engine import Answer, Engine
@@ -37,7 +36,7 @@ class Trip(NamedTuple):
 
 class _Recording(Service):
     def __init__(self, engine: Engine) -> None:
-        super().__init__(engine, Auditor(Settings()), None)
+        super().__init__(engine, Settings())
         self.arrivals: list[Arrival] = []
 
     async def handle(self, incoming: Incoming) -> Answer:

@@ -9,8 +9,9 @@ from prefixkeep.conformance.checklist import Check, Outcome
 from prefixkeep.conformance.endpoint import EndpointError, Result
 from prefixkeep.conformance.probe.prober import QUESTIONS, NoThinking, Prober, asking, with_messages
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.content import THINKING_TYPES, tool_addition, tool_removal
+from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.evidence import FACTS, MODEL_FACTS, Label
+from prefixkeep.rules.tools import tool_addition, tool_removal
 from prefixkeep.support.text import clip
 from prefixkeep.wire import errors
 

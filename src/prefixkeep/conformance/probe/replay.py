@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from prefixkeep.audit.auditor import Observation
-from prefixkeep.audit.recordings.inference import RecordingAuditor
 from prefixkeep.audit.recordings.ordering import Sequencer
 from prefixkeep.captures.formats.recorders import FORMATS
 from prefixkeep.captures.reader import NotACapture, read_capture
@@ -28,34 +27,28 @@ class Recorded(NamedTuple):
     unsure: bool
 
 
-class _Collecting(RecordingAuditor):
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.recorded: list[Recorded] = []
-
-    def observe(self, exchange: Exchange) -> Observation | None:
-        observation = super().observe(exchange)
-        if observation and (judgement := observation.judgement).verdicts and judgement.reader.model.checks:
-            model, failing = judgement.reader.model.id, errors.mismatch_path(judgement)
-            self.recorded.append(Recorded(exchange, model, judgement.transcript, failing, judgement.unsure))
-        return observation
-
-
 def read_recorded(path: str, settings: Settings) -> list[Recorded]:
     """The requests that send thinking back to a model that runs the check."""
-    auditor = _Collecting(settings)
-    sequencer = Sequencer(auditor)
+    recorded: list[Recorded] = []
+
+    def collect(exchange: Exchange, observation: Observation) -> None:
+        judgement, model = observation.judgement, observation.judgement.recipient.model
+        if judgement.rulings and model.checks:
+            failing = errors.mismatch_path(judgement)
+            recorded.append(Recorded(exchange, model.id, judgement.transcript, failing, judgement.unsure))
+
+    sequencer = Sequencer(settings, on_observed=collect)
     try:
         with open(path, "rb") as file:
-            for item in read_capture(file, path, auditor.parser):
+            for item in read_capture(file, path, sequencer.auditor.parser):
                 if isinstance(item, Problem):
                     raise EndpointError(str(item))
                 if isinstance(item, Exchange):
                     sequencer.feed(item)
     except NotACapture:
         raise EndpointError(f"{path}: not a capture in a known format ({FORMATS})") from None
-    sequencer.flush()
-    return sorted(auditor.recorded, key=lambda recorded: recorded.exchange.index)
+    sequencer.finish()
+    return sorted(recorded, key=lambda each: each.exchange.index)
 
 
 def replay(prober: Prober, requests: list[Recorded]) -> Iterator[Check]:

@@ -3,11 +3,10 @@
 from prefixkeep.emulator.features.toolbox import net_changes
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation.outline import Outline
-from prefixkeep.emulator.validation.parameters import need_beta, refuse_on
+from prefixkeep.emulator.validation.parameters import need_beta, need_offer
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.rules.models import Model
-from prefixkeep.rules.platforms import Platform
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
@@ -17,7 +16,7 @@ _MAX_INSTRUCTIONS = 16_384
 
 def check_request(incoming: Incoming, config: JSON, model: Model, outline: Outline) -> None:
     body, output = incoming.body, incoming.body.output_config or {}
-    refuse_on(incoming, "On-demand compaction", Platform.BEDROCK)
+    need_offer(incoming, "On-demand compaction", lambda offer: offer.on_demand_compaction)
     need_beta(incoming, "`compaction`", betas.COMPACT_ON_DEMAND)
     if config.get("type") != "summarize":
         raise ApiError("compaction.type: Input should be 'summarize'")

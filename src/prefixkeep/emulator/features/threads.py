@@ -2,9 +2,8 @@
 
 from prefixkeep.emulator.features.context_management import ClearThinking, Strategy
 from prefixkeep.emulator.incoming import Incoming
-from prefixkeep.emulator.validation.parameters import need_beta, refuse_on
+from prefixkeep.emulator.validation.parameters import need_beta, need_offer
 from prefixkeep.rules.content import require
-from prefixkeep.rules.platforms import Platform
 from prefixkeep.rules.prefix import Link, Transcript
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
@@ -24,7 +23,7 @@ class Threads:
         config = incoming.body.thread
         if config is None:
             return None
-        refuse_on(incoming, "`thread`", Platform.BEDROCK, Platform.VERTEX)
+        need_offer(incoming, "`thread`", lambda offer: offer.threads)
         need_beta(incoming, "`thread`", betas.THREADS)
         if incoming.kind is not Kind.MESSAGE:
             raise ApiError("`thread` cannot be used in batches or in token counting")

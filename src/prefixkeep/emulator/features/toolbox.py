@@ -5,39 +5,25 @@ from prefixkeep.emulator.script import McpLists
 from prefixkeep.emulator.validation.outline import Outline
 from prefixkeep.emulator.validation.parameters import check_tool, need_beta, unsupported
 from prefixkeep.rules.canonical import JSON, Malformed, canonical_tool, digest, encode
-from prefixkeep.rules.content import (
-    MCP,
-    Tools,
-    referenced_name,
-    tool_addition,
-    tool_name,
-    tool_removal,
-)
+from prefixkeep.rules.content import MCP, Tools, referenced_name, tool_name
+from prefixkeep.rules.tools import Toolbox, difference, tool_addition, tool_removal
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
 
 
 def available_tools(tools: Tools, outline: Outline) -> dict[str, JSON]:
-    available = {name: tool for name, tool in tools.by_name.items() if name not in tools.deferred}
-    known = dict(tools.by_name) if outline.tool_changes else {}
+    toolbox = Toolbox(tools.by_name)
     for at, change in outline.tool_changes:
-        target, adding = change["tool"], change.get("type") == "tool_addition"
-        if adding and target.get("type") == "tool_definition":
-            name = _define(known, available, target.get("definition"), at)
-        else:
-            name = referenced_name(target) or ""
-            if not name:
-                raise ApiError(f"{at}.tool: Input should be a reference to a tool")
-            if name not in known:
-                raise ApiError(
-                    f"{at}: no tool is declared as '{name.removeprefix(MCP)}'",
-                    code="tool_reference_unresolved",
-                )
-        if adding:
-            available[name] = known[name]
-        elif target.get("type") != "mcp_tool_reference":  # one tool of a server leaves its toolset in place
-            available.pop(name, None)
-    return available
+        target = change["tool"]
+        if change.get("type") == "tool_addition" and target.get("type") == "tool_definition":
+            change = tool_addition("", _checked_definition(toolbox, target.get("definition"), at))
+        elif not (name := referenced_name(target)):
+            raise ApiError(f"{at}.tool: Input should be a reference to a tool")
+        elif name not in toolbox.known:
+            message = f"{at}: no tool is declared as '{name.removeprefix(MCP)}'"
+            raise ApiError(message, code="tool_reference_unresolved")
+        toolbox.apply(change)
+    return toolbox.offered
 
 
 def hidden_tools(tools: Tools, outline: Outline) -> list[str]:
@@ -48,7 +34,7 @@ def hidden_tools(tools: Tools, outline: Outline) -> list[str]:
     return [name for name in tools.deferred if name not in mentioned and not name.startswith(MCP)]
 
 
-def _define(known: dict[str, JSON], available: dict[str, JSON], definition: object, at: str) -> str:
+def _checked_definition(toolbox: Toolbox, definition: object, at: str) -> JSON:
     try:
         name = tool_name(definition)
     except Malformed as error:
@@ -56,22 +42,19 @@ def _define(known: dict[str, JSON], available: dict[str, JSON], definition: obje
     assert isinstance(definition, dict)
     tool = canonical_tool(definition)
     check_tool(tool, f"{at}.tool.definition")
-    if name in available and available[name].get("type") != tool.get("type"):
+    if name in toolbox.offered and toolbox.offered[name].get("type") != tool.get("type"):
         raise ApiError(f"{at}: a tool of another type is already named '{name}'", code="tool_name_conflict")
-    known[name] = tool
-    return name
+    return tool
 
 
 def net_changes(tools: Tools, available: dict[str, JSON]) -> list[JSON]:
     """The changes that take the request's `tools` to `available`."""
-    changes = [
-        tool_removal(name) for name in tools.by_name if name not in available and name not in tools.deferred
-    ]
-    for name, tool in available.items():
-        if tools.by_name.get(name) != tool:
-            changes.append(tool_addition(name, tool))
-        elif name in tools.deferred:
-            changes.append(tool_addition(name))
+    added, removed, redefined = difference(Toolbox(tools.by_name).offered, available)
+    changes = [tool_removal(name) for name in removed]
+    for name in (name for name in available if name in added or name in redefined):
+        changes.append(
+            tool_addition(name, None if tools.by_name.get(name) == available[name] else available[name])
+        )
     return changes
 
 

@@ -10,7 +10,7 @@ from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from prefixkeep.emulator.environment import DUMMY_KEY, TOKEN_PATH
-from prefixkeep.emulator.http.messages import BODY, account_of, handle_messages, json_response, read_body
+from prefixkeep.emulator.http.messages import BODY, call_of, handle_messages, json_response, read_body
 from prefixkeep.emulator.http.resources import Resources
 from prefixkeep.emulator.service import Service
 from prefixkeep.emulator.validation.parameters import unsupported
@@ -30,9 +30,7 @@ def create_app(service: Service) -> ASGIApp:
             if BODY not in request.scope:
                 with suppress(ApiError, RuntimeError):  # too large, or read in part
                     await read_body(request)
-            service.note_refusal(
-                error, request.scope.get(BODY, b""), request.scope["path"], account_of(request)
-            )
+            service.note_refusal(error, call_of(request))
         return json_response(error.body(), error.status)
 
     async def issue_token(request: Request) -> Response:

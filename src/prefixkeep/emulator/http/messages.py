@@ -1,7 +1,6 @@
 """Messages and token counting over HTTP, on every platform's route."""
 
 import asyncio
-import re
 from itertools import islice
 
 import msgspec
@@ -16,16 +15,16 @@ from prefixkeep.emulator.validation.parameters import unsupported
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.betas import split_betas
+from prefixkeep.wire.call import Call
 from prefixkeep.wire.dialects.bedrock import to_aws_frame, unwrap_bedrock_count
 from prefixkeep.wire.dialects.messages import to_sse
 from prefixkeep.wire.errors import ApiError
-from prefixkeep.wire.exchange import Kind, account_label
+from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.request import MAX_REQUEST_BYTES, Parser
 from prefixkeep.wire.routes import Route, platform_of
 from prefixkeep.wire.stream import to_events
 
 BODY = "prefixkeep.body"  # where a body that has been read stays, in the scope
-_PROJECT = re.compile(r"/projects/([^/]+)/")
 _AWS_ERRORS = {
     404: "ResourceNotFoundException",
     429: "ThrottlingException",
@@ -47,11 +46,9 @@ async def read_body(request: Request) -> bytes:
     return body
 
 
-def account_of(request: Request) -> str:
-    if project := _PROJECT.search(request.scope["path"]):
-        return account_label(project[1])
-    headers = request.headers
-    return account_label(headers.get("x-api-key") or headers.get("api-key"), headers.get("authorization"))
+def call_of(request: Request) -> Call:
+    """With as much of the body as has been read."""
+    return Call.sent(request.scope["path"], request.headers.items(), request.scope.get(BODY, b""))
 
 
 def json_response(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -61,15 +58,14 @@ def json_response(content: object, status: int = 200, headers: dict[str, str] | 
 async def handle_messages(service: Service, request: Request, route: Route) -> Response:
     request_id = f"req_pk{service.engine.responder.unique().hex()}"
     headers = {"request-id": request_id, "server": "prefixkeep-emulator"}
-    raw = b""
     try:
-        raw = await read_body(request)
+        await read_body(request)
         if route.converse:
             raise unsupported("Bedrock Converse; use InvokeModel or the Messages API")
-        incoming = _read(service.engine.parser, request, route, raw)
+        incoming = read_incoming(service.engine.parser, call_of(request), route)
     except (ApiError, Malformed) as fault:
         error = ApiError.of(fault)
-        service.note_refusal(error, raw, request.scope["path"], account_of(request))
+        service.note_refusal(error, call_of(request))
         return _error_response(error, route, headers)
 
     answer = await service.handle(incoming)
@@ -83,24 +79,31 @@ async def handle_messages(service: Service, request: Request, route: Route) -> R
     return _message_response(answer, incoming, route, headers)
 
 
-def _read(parser: Parser, request: Request, route: Route, raw: bytes) -> Incoming:
-    path, headers = request.scope["path"], request.headers
-    if route.bedrock_runtime and route.kind is Kind.COUNT:
-        raw = unwrap_bedrock_count(raw)
+def read_incoming(parser: Parser, call: Call, route: Route) -> Incoming:
+    assert isinstance(call.request, bytes)
+    wrapped = route.bedrock_runtime and route.kind is Kind.COUNT
+    raw = unwrap_bedrock_count(call.request) if wrapped else call.request
     body = parser.decode(raw)
     model = route.model or body.model or ""
-    platform, lines = route.platform, headers.getlist("anthropic-beta")
-    if platform is Platform.API and path.startswith("/anthropic/"):  # Bedrock Mantle and Foundry share this
-        platform = Platform.BEDROCK if platform_of(route, model) is Platform.BEDROCK else Platform.FOUNDRY
+    platform = platform_of(route, model)
+    if route.platform is Platform.API and platform is not Platform.API:  # a cloud's id means nothing here
+        raise ApiError(f"model: {model}", 404)
     in_body = route.bedrock_runtime or platform is Platform.VERTEX
-    version = body.anthropic_version if in_body else headers.get("anthropic-version", "")
+    version = body.anthropic_version if in_body else "".join(call.header_lines("anthropic-version")[:1])
     if version is None:
         raise ApiError("anthropic_version: Field required")
-    if route.bedrock_runtime:
-        lines = body.anthropic_beta or []
-    betas = split_betas(lines[:1] if platform is Platform.VERTEX else lines)
-    stream = route.kind is Kind.MESSAGE and bool(body.stream if route.stream is None else route.stream)
-    return Incoming(raw, body, route.kind, platform, model, betas, account_of(request), version, path, stream)
+    lines = body.anthropic_beta or [] if route.bedrock_runtime else call.header_lines("anthropic-beta")
+    return Incoming(
+        call,
+        raw,
+        body,
+        kind=route.kind,
+        platform=platform,
+        model=model,
+        betas=split_betas(lines[:1] if platform is Platform.VERTEX else lines),
+        version=version,
+        stream=route.kind is Kind.MESSAGE and bool(body.stream if route.stream is None else route.stream),
+    )
 
 
 def _error_response(error: ApiError, route: Route, headers: dict[str, str]) -> Response:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 from starlette.responses import Response
@@ -12,20 +13,20 @@ from starlette.routing import Route
 from starlette.types import Message
 
 from prefixkeep.emulator.features.files import FILE_ID_PREFIX, File
-from prefixkeep.emulator.http.messages import account_of, json_response, read_body
-from prefixkeep.emulator.incoming import Incoming
+from prefixkeep.emulator.http.messages import call_of, json_response, read_body, read_incoming
 from prefixkeep.emulator.service import Service
 from prefixkeep.emulator.validation.parameters import find_model
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.memo import Memo
-from prefixkeep.wire.betas import split_betas
+from prefixkeep.wire import routes
 from prefixkeep.wire.call import now
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
 
+_BATCH_ROUTE = routes.Route(Kind.BATCH, Platform.API)
 _BATCH_BYTES = 64 * 2**20
 _OUTCOMES = ("processing", "succeeded", "errored", "canceled", "expired")
 
@@ -127,12 +128,13 @@ class Resources:
             "created_at": now(),
             "downloadable": True,
         }
-        self._engine.files.add(File(metadata, account_of(request), data))
+        self._engine.files.add(File(metadata, call_of(request).account, data))
         return json_response(metadata)
 
     async def list_files(self, request: Request) -> Response:
         return _page(
-            _newest_first([file.metadata for file in self._engine.files.of(account_of(request))]), request
+            _newest_first([file.metadata for file in self._engine.files.of(call_of(request).account)]),
+            request,
         )
 
     async def get_file(self, request: Request) -> Response:
@@ -152,13 +154,13 @@ class Resources:
             raise ApiError("requests: `custom_id` values must be unique within a batch")
         results = {item.custom_id: await self._answer_item(request, bytes(item.params)) for item in items}
         batch = _Batch(
-            f"msgbatch_pk{self._engine.responder.unique().hex()}", account_of(request), results, now()
+            f"msgbatch_pk{self._engine.responder.unique().hex()}", call_of(request).account, results, now()
         )
         self._batches.put(batch.id, batch, 4 * len(msgspec.json.encode(results)))
         return json_response(batch.view(request))
 
     async def list_batches(self, request: Request) -> Response:
-        own = [batch for batch in self._batches.values() if batch.account == account_of(request)]
+        own = [batch for batch in self._batches.values() if batch.account == call_of(request).account]
         return _page(_newest_first([batch.ended().view(request) for batch in own]), request)
 
     async def get_batch(self, request: Request) -> Response:
@@ -180,40 +182,26 @@ class Resources:
         return json_response(batch.view(request))
 
     async def _answer_item(self, request: Request, raw: bytes) -> JSON:
+        call = replace(call_of(request), request=raw)
         try:
-            body = self._engine.parser.decode(raw)
-            if body.stream:
+            incoming = read_incoming(self._engine.parser, call, _BATCH_ROUTE)
+            if incoming.body.stream:
                 raise Malformed("stream", "streaming is not supported in a batch")
-        except Malformed as fault:
+        except (ApiError, Malformed) as fault:
             error = ApiError.of(fault)
-            self._service.note_refusal(error, raw, request.url.path, account_of(request))
+            self._service.note_refusal(error, call)
             return {"type": "errored", "error": error.body()}
-        betas, version = (
-            split_betas(request.headers.getlist("anthropic-beta")),
-            request.headers.get("anthropic-version", ""),
-        )
-        incoming = Incoming(
-            raw,
-            body,
-            Kind.BATCH,
-            Platform.API,
-            body.model or "",
-            betas,
-            account_of(request),
-            version,
-            request.url.path,
-        )
         answer = await self._service.handle(incoming)
         if answer.error:
             return {"type": "errored", "error": answer.error.body()}
         return {"type": "succeeded", "message": answer.message}
 
     def _file(self, request: Request) -> File:
-        return self._engine.files.get(request.path_params["id"], account_of(request))
+        return self._engine.files.get(request.path_params["id"], call_of(request).account)
 
     def _batch(self, request: Request) -> _Batch:
         batch = self._batches.get(request.path_params["id"])
-        if batch is None or batch.account != account_of(request):
+        if batch is None or batch.account != call_of(request).account:
             raise ApiError(f"Message batch not found: {request.path_params['id']}", 404)
         return batch
 

@@ -3,7 +3,7 @@
 from prefixkeep.emulator.features.context_management import Strategy, apply_edits
 from prefixkeep.emulator.validation.outline import BYTES_PER_TOKEN, Outline, block_tokens
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.judge import Judgement, State
+from prefixkeep.rules.judge import Judgement, Validity
 from prefixkeep.rules.prefix import Slot
 
 
@@ -35,15 +35,19 @@ def input_transformations(judgement: Judgement) -> list[JSON]:
     dropped = set(_dropped(judgement))
     return [
         {
-            "type": "thinking_dropped" if verdict.slot in dropped else "thinking_mismatch_allowed",
-            "path": verdict.slot.path,
-            "reason": verdict.state.value,
+            "type": "thinking_dropped" if ruling.slot in dropped else "thinking_mismatch_allowed",
+            "path": ruling.slot.path,
+            "reason": ruling.validity.value,
         }
-        for verdict in judgement.exceptions
-        if verdict.state is not State.UNVERIFIABLE
+        for ruling in judgement.flagged
+        if ruling.validity is not Validity.UNVERIFIABLE
     ]
 
 
 def _dropped(judgement: Judgement) -> list[Slot]:
-    kept = (State.UNVERIFIABLE, State.PREFIX) if judgement.reader.lets_through else (State.UNVERIFIABLE,)
-    return [verdict.slot for verdict in judgement.exceptions if verdict.state not in kept]
+    kept = (
+        (Validity.UNVERIFIABLE, Validity.PREFIX)
+        if judgement.recipient.lets_through
+        else (Validity.UNVERIFIABLE,)
+    )
+    return [ruling.slot for ruling in judgement.flagged if ruling.validity not in kept]

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixkeep.emulator.validation.messages import check_message, refuse_empty, refuse_placement
+from prefixkeep.rules.appends import may_follow
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, THINKING_TYPES, TOOL_CHANGE_TYPES, Block
 from prefixkeep.rules.prefix import Link
@@ -115,10 +116,11 @@ def _note_system_message(outline: Outline, before: Outline, link: Link) -> None:
     if data.get("clear_at") == "next_user_message":
         outline.transient_tokens += outline.tokens - before.tokens
     if data.get("content"):
-        after_result = before.spoke == "assistant" and before.last_block.endswith("_tool_result")
-        if before.spoke not in ("user", "summary") and not after_result:
+        role = "user" if before.spoke == "summary" else before.spoke
+        text_only = all(block.type == "text" for block in link.message.blocks)
+        if not may_follow(role, before.last_block):
             refuse_placement(link.index, before.spoke or "nothing")
-        if after_result and any(block.type != "text" for block in link.message.blocks):
+        if not may_follow(role, before.last_block, text_only=text_only):
             raise ApiError(f"{at}: role 'system' supports only text blocks after a server tool result")
         outline.instruction = link.index if before.instruction is None else before.instruction
 

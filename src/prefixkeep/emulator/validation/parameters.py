@@ -1,22 +1,18 @@
 """The refusals that depend on the request's parameters, its betas, the model and the platform."""
 
+from collections.abc import Callable
+
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation.outline import Feature, Outline
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Tools, require
 from prefixkeep.rules.models import EFFORTS, Model, Models
-from prefixkeep.rules.platforms import Platform
+from prefixkeep.rules.platforms import OFFERS, Offer, Platform
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
 from prefixkeep.wire.exchange import Kind
 
 _NO_SAMPLING_SINCE = "2026-10-21"
-_CLOUDS = (Platform.BEDROCK, Platform.VERTEX)
-_PLATFORM_NAMES = {
-    Platform.BEDROCK: "Amazon Bedrock",
-    Platform.VERTEX: "Vertex AI",
-    Platform.FOUNDRY: "Foundry",
-}
 _DISPLAY_BETAS = {
     "updates": "thinking-display-updates-2026-08-18",
     "titles": "thinking-display-titles-2026-12-01",
@@ -39,9 +35,10 @@ def need_beta(incoming: Incoming, what: str, beta: str) -> None:
         raise ApiError(f"{what} requires anthropic-beta: {beta}")
 
 
-def refuse_on(incoming: Incoming, what: str, *platforms: Platform) -> None:
-    if incoming.platform in platforms:
-        raise ApiError(f"{what} is not available on {_PLATFORM_NAMES[incoming.platform]}")
+def need_offer(incoming: Incoming, what: str, offered: Callable[[Offer], bool]) -> None:
+    offer = OFFERS[incoming.platform]
+    if not offered(offer):
+        raise ApiError(f"{what} is not available on {offer.name}")
 
 
 def find_model(name: str, platform: Platform, models: Models) -> Model:
@@ -82,7 +79,7 @@ def check_parameters(incoming: Incoming, model: Model) -> None:
     if body.resumption is not None:
         raise unsupported("`resumption`")
     if body.mcp_servers:
-        refuse_on(incoming, "The MCP connector", *_CLOUDS)
+        need_offer(incoming, "The MCP connector", lambda offer: offer.mcp_connector)
         need_beta(incoming, "`mcp_servers`", "mcp-client-2025-04-04")
 
 
@@ -201,15 +198,17 @@ def _check_feature(incoming: Incoming, model: Model, feature: Feature, at: str) 
                 raise ApiError(
                     "output_config.effort requires a model that supports per-turn effort; this model does not"
                 )
-        case Feature.TOOL_CHANGE if incoming.platform in _CLOUDS or betas.INLINE_TOOLS not in incoming.betas:
+        case Feature.TOOL_CHANGE if (
+            not OFFERS[incoming.platform].inline_tools or betas.INLINE_TOOLS not in incoming.betas
+        ):
             need_beta(incoming, f"{at}: a tool change", betas.TOOL_CHANGES)
         case Feature.INLINE_TOOL:
-            refuse_on(incoming, f"{at}: defining a tool in `messages`", *_CLOUDS)
+            need_offer(incoming, f"{at}: defining a tool in `messages`", lambda offer: offer.inline_tools)
             need_beta(incoming, f"{at}: defining a tool in `messages`", betas.INLINE_TOOLS)
         case Feature.MCP_LISTING:
             need_beta(incoming, f"{at}: an `mcp_tool_listing` block", betas.MCP_LISTING)
         case Feature.SUMMARY:
-            refuse_on(incoming, f"{at}: on-demand compaction", Platform.BEDROCK)
+            need_offer(incoming, f"{at}: on-demand compaction", lambda offer: offer.on_demand_compaction)
             need_beta(incoming, f"{at}: a signed `compaction` block", betas.COMPACT_ON_DEMAND)
         case Feature.FILE | Feature.URL:
-            refuse_on(incoming, f"{at}: a {feature}", *_CLOUDS)
+            need_offer(incoming, f"{at}: a {feature}", lambda offer: offer.remote_media)

@@ -1,0 +1,73 @@
+"""Everything that there is to say about one request."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from prefixkeep.diagnosis.causes import Cause, find_causes
+from prefixkeep.diagnosis.clocks import Clocks
+from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
+from prefixkeep.diagnosis.replays import check_replays
+from prefixkeep.diagnosis.switches import check_switches
+from prefixkeep.findings.catalog import Rule
+from prefixkeep.ledger.originals import Originals
+from prefixkeep.rules.judge import Judgement
+from prefixkeep.support.memo import Memo
+from prefixkeep.wire.errors import Fault
+from prefixkeep.wire.exchange import Exchange, Kind
+
+_ACCOUNT_FOR_LOSS = (Rule.THINKING_GAP, Rule.THINKING_RUN_BROKEN, Rule.ERROR_HIDDEN)
+
+
+class Past(NamedTuple):
+    """What has been said of the request's conversation so far."""
+
+    rules: Collection[Rule]
+    invalid: set[bytes]
+
+
+class Diagnosis(NamedTuple):
+    causes: list[Cause]
+    removed: list[bytes]  # the blocks that the client left out of turns that it sent
+
+
+class Diagnostician:
+    def __init__(self, originals: Originals) -> None:
+        self._originals = originals
+        self._clocks = Clocks()
+        self._rejected: Memo[bytes, int] = Memo(1000)  # how much thinking a history had when it got the 400
+
+    def diagnose(self, exchange: Exchange, judgement: Judgement, past: Past, *, quote: bool) -> Diagnosis:
+        """`quote`: the response is the API's own, and so worth repeating."""
+        causes = find_causes(judgement, self._originals)
+        replays = check_replays(judgement, self._originals) if exchange.kind is not Kind.COUNT else []
+        removed = [block for cause in replays if cause.rule is Rule.THINKING_LOST for block in cause.blocks]
+        named = {*past.rules, *(cause.rule for cause in causes)}
+        causes += [cause for cause in replays if _is_news(cause, named, past)]
+        causes += check_switches(judgement)
+        if judgement.recipient.model.checks:
+            causes += self._clocks.check(judgement.transcript, exchange.time)
+        causes = merged(
+            causes, recorded_causes(exchange.complaint, exchange.transformations, judgement), quote
+        )
+        return Diagnosis(causes + self._hidden_errors(exchange, judgement), removed)
+
+    def _hidden_errors(self, exchange: Exchange, judgement: Judgement) -> list[Cause]:
+        transcript = judgement.transcript
+        if exchange.refused:
+            if (complaint := exchange.complaint) and complaint.fault is Fault.PREFIX:
+                self._rejected.put(transcript.tail.digest, len(transcript.slots))
+            return []
+        if judgement.failing and exchange.request.behavior == "drop_block":
+            detail = "`drop_block` turns the 400 into a silent loss"
+            return [Cause(Rule.ERROR_HIDDEN, "thinking.block_binding", detail=detail)]
+        if len(transcript.slots) < (self._rejected.get(transcript.tail.digest) or 0):
+            detail = "after the 400, the request was sent again with its thinking removed"
+            return [Cause(Rule.ERROR_HIDDEN, "messages", detail=detail)]
+        return []
+
+
+def _is_news(replay: Cause, named: set[Rule], past: Past) -> bool:
+    if replay.rule is Rule.THINKING_LOST:
+        # Taking out thinking that is already invalid is the documented way to recover.
+        return not past.invalid.issuperset(replay.blocks) and named.isdisjoint(_ACCOUNT_FOR_LOSS)
+    return Rule.ASSISTANT_TURN_CHANGED not in named

@@ -1,0 +1,172 @@
+"""Judges an exchange by what earlier responses have shown, and learns from its own response."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import count
+
+from prefixkeep.ledger.bindings import Ledger, looks_issued
+from prefixkeep.ledger.originals import Lineage, Originals, Reply, turn_marks
+from prefixkeep.rules.binding import Basis, Binding, BoundReply, Prefix, bind_reply, bind_summary
+from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.judge import Judgement, Recipient, judge
+from prefixkeep.rules.models import Model, Models
+from prefixkeep.rules.prefix import Slot, Transcript, summary_id
+from prefixkeep.support.memo import Memo
+from prefixkeep.support.text import shared_ends
+from prefixkeep.wire.exchange import Exchange, Kind
+from prefixkeep.wire.request import Parser
+from prefixkeep.wire.threads import Thread, thread_store
+
+_LINEAGE_KEYS = 100_000
+_THREAD_OVERHEAD = 3000
+
+
+class Tracker:
+    def __init__(
+        self,
+        models: Models,
+        ledger: Ledger,
+        originals: Originals,
+        *,
+        strict: bool = False,
+        as_model: str | None = None,
+    ) -> None:
+        self.parser = Parser()
+        self.ledger, self.originals = ledger, originals
+        self._models, self._strict, self._as_model = models, strict, as_model
+        self._threads = thread_store()
+        self._numbers = count(1)
+        self._lineages: Memo[bytes, Lineage] = Memo(_LINEAGE_KEYS)  # by a block or summary that they hold
+
+    def judge(self, exchange: Exchange) -> Judgement | None:
+        """Records nothing. None if the request continues a thread that we do not know."""
+        transcript = self.transcript(exchange)
+        if transcript is None:
+            return None
+        bindings = self.ledger.bindings(transcript, exchange.source)
+        recipient = Recipient(
+            model=self.model(exchange.model, exchange.response),
+            models=self._models,
+            platform=exchange.platform,
+            account=exchange.account,
+            lets_through=not self._as_model and _was_let_through(exchange),
+            strict=self._strict,
+        )
+        return judge(
+            transcript, bindings, recipient, self.forged(exchange, transcript, bindings), self.ledger.rivals
+        )
+
+    def learn(self, exchange: Exchange, judgement: Judgement, lineage: Lineage) -> Reply | None:
+        content, transcript = exchange.content, judgement.transcript
+        if content is None:
+            return None
+        model = self._first_model(exchange, content)
+        is_summary = content and content[0].get("type") == "compaction"
+        try:
+            if is_summary and (signature := str(content[0].get("signature") or "")):
+                self.ledger.add(signature, exchange.source, bind_summary(transcript, model, content[0]))
+                self._lineages.put(summary_id(signature), lineage)
+                return None
+            bound = self.bind(judgement.prefix, content, model, Basis.RESPONSE)
+        except Malformed:  # a reply that is no message binds nothing
+            return None
+        return self.adopt(exchange, judgement.prefix, bound, lineage)
+
+    def adopt(self, exchange: Exchange, prefix: Prefix, bound: BoundReply, lineage: Lineage) -> Reply:
+        """Learns the reply to this exchange, once it is bound."""
+        response, weight = exchange.response or {}, exchange.request.weight
+        reply = self.remember(exchange, prefix, bound, lineage)
+        if response.get("stop_reason", True):  # a stream that was cut has none
+            self.originals.index(reply, weight)
+        if exchange.request.body.thread:
+            thread = Thread(prefix.system, prefix.tools, reply.link)
+            self._threads.put(str(response.get("id")), thread, weight + _THREAD_OVERHEAD)
+        return reply
+
+    def bind(self, prefix: Prefix, content: list[JSON], model: Model, basis: Basis) -> BoundReply:
+        return bind_reply(
+            prefix, content, model, self.model, partial(Slot.id_under, system=prefix.system), basis
+        )
+
+    def remember(self, exchange: Exchange, prefix: Prefix, bound: BoundReply, lineage: Lineage) -> Reply:
+        reply = self.originals.remember(prefix.system, prefix.tools, bound, exchange.request.weight, lineage)
+        for slot, binding, _ in bound.blocks:
+            if slot.signature:
+                self.ledger.add(slot.signature, exchange.source, binding)
+        return reply
+
+    def transcript(self, exchange: Exchange) -> Transcript | None:
+        thread = None
+        if (previous := exchange.request.continues) and (thread := self._threads.get(previous)) is None:
+            return None
+        summary_of = partial(self.ledger.summary, source=exchange.source)
+        return self.parser.transcript(exchange.request, summary_of, thread.transcript() if thread else None)
+
+    def model(self, name: str, response: JSON | None = None) -> Model:
+        """A deployment's name or an ARN says nothing, but the response names the model."""
+        model = self._models.find(self._as_model or name)
+        if not model.listed and response and isinstance(response.get("model"), str):
+            return self._models.find(response["model"])
+        return model
+
+    def lineage_of(self, judgement: Judgement) -> Lineage:
+        """By the newest block or turn that we know, failing that by the unknown blocks."""
+        originals, transcript = self.originals, judgement.transcript
+        for ruling in reversed(judgement.rulings):
+            origin = originals.of_block.get(ruling.binding.id) if ruling.binding else None
+            if origin and origin.reply.lineage:
+                return origin.reply.lineage
+        for link in reversed(transcript.links):
+            if link.role != "assistant":
+                continue
+            reply = originals.ending_in.get(link.digest) or originals.rebuilt_from(link)
+            if reply and reply.lineage:
+                return reply.lineage
+        keys = [summary_id(slot.signature) for slot in transcript.slots] or [transcript.tail.context.behind]
+        lineage = next(filter(None, map(self._lineages.get, keys)), None) or Lineage(next(self._numbers))
+        for key in filter(None, keys):
+            self._lineages.put(key, lineage)
+        return lineage
+
+    def forged(
+        self, exchange: Exchange, transcript: Transcript, bindings: Sequence[Binding | None]
+    ) -> list[Slot]:
+        """The slots whose signature the client has emptied, cut or garbled."""
+        if all(bindings):
+            return []
+        unknown = [slot for slot, binding in zip(transcript.slots, bindings, strict=True) if binding is None]
+        return [slot for slot in unknown if self._is_forged(exchange, transcript, slot)]
+
+    def _is_forged(self, exchange: Exchange, transcript: Transcript, slot: Slot) -> bool:
+        link = transcript.links[slot.message]
+        replies = self.originals.answering.get(link.turn_start) or []
+        alike = [reply for reply in replies if {*turn_marks(reply.link)} & {*turn_marks(link)}]
+        issued = [signature for reply in alike for signature in reply.signatures]
+        if not (slot.signature or issued):
+            return exchange.status in (None, 400)  # if the API took it, the recorder has blanked it
+        return slot.signature not in issued and any(_is_damaged(slot.signature, each) for each in issued)
+
+    def _first_model(self, exchange: Exchange, content: list[JSON]) -> Model:
+        """The response names the model that ended the turn. Without a fallback block it began it too."""
+        served = (exchange.response or {}).get("model")
+        if exchange.request.body.fallbacks and all(block.get("type") != "fallback" for block in content):
+            return self.model(str(served or exchange.model))
+        return self.model(exchange.model, exchange.response)
+
+
+def _is_damaged(sent: str, issued: str) -> bool:
+    if not looks_issued(issued):
+        return bool(issued) and not sent
+    return issued.startswith(sent) or sum(shared_ends(sent, issued)) >= 0.9 * len(issued)
+
+
+def _was_let_through(exchange: Exchange) -> bool:
+    """A 200 without drops shows that mismatches were let through. With no answer we assume enforcement."""
+    if exchange.status != 200 or exchange.request.behavior == "drop_block":
+        return False
+    entries = exchange.transformations or []
+    if exchange.kind is Kind.BATCH:  # an item is dropped from silently, so its 200 shows nothing
+        return any(entry["type"] == "thinking_mismatch_allowed" for entry in entries)
+    return not any(
+        e["type"] == "thinking_dropped" and e["reason"] == "prefix_binding_mismatch" for e in entries
+    )

@@ -1,0 +1,81 @@
+"""Which tools are on offer after a history's tool changes, and how two lists of tools differ."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from prefixkeep.rules.canonical import JSON, as_blocks, canonical_tool, encode
+from prefixkeep.rules.content import MCP, TOOL_CHANGE_TYPES, is_deferred, referenced_name, tool_name
+
+
+class Toolbox:
+    """Tools by name. `known` are those that a reference can name."""
+
+    def __init__(self, declared: Mapping[str, JSON], changes: Iterable[JSON] = ()) -> None:
+        self.known = dict(declared)
+        self.offered = {name: tool for name, tool in declared.items() if not is_deferred(tool)}
+        for change in changes:
+            self.apply(change)
+
+    def apply(self, change: JSON) -> None:
+        """Passes over a reference to an unknown tool, which the API refuses."""
+        name, adding = changed_name(change), change.get("type") == "tool_addition"
+        if adding and change["tool"].get("type") == "tool_definition":
+            self.known[name] = change["tool"]["definition"]
+        if adding and name in self.known:
+            self.offered[name] = self.known[name]
+        elif change["tool"].get("type") != "mcp_tool_reference":  # one tool leaves its toolset in place
+            self.offered.pop(name, None)
+
+
+class Difference(NamedTuple):
+    added: list[str]
+    removed: list[str]
+    redefined: list[str]
+
+
+def difference(old: Mapping[str, JSON], new: Mapping[str, JSON]) -> Difference:
+    return Difference(
+        added=[name for name in new if name not in old],
+        removed=[name for name in old if name not in new],
+        redefined=[name for name in new if name in old and _compared(old[name]) != _compared(new[name])],
+    )
+
+
+def same_tool(one: JSON, other: JSON) -> bool:
+    """The same definition, whether deferred or not."""
+    return _compared(one | {"defer_loading": False}) == _compared(other | {"defer_loading": False})
+
+
+def changes_in(messages: Iterable[JSON]) -> Iterator[JSON]:
+    """The `tool_addition` and `tool_removal` blocks, with those that a summary carries over."""
+    for message in messages:
+        for block in as_blocks(message.get("content", [])):
+            if block["type"] in TOOL_CHANGE_TYPES:
+                yield block
+            elif block["type"] == "compaction":
+                yield from block.get("tool_changes") or ()
+
+
+def changed_name(change: JSON) -> str:
+    definition = change["tool"].get("definition") if change["tool"].get("type") == "tool_definition" else None
+    return tool_name(definition) if definition else referenced_name(change["tool"]) or ""
+
+
+def tool_addition(name: str, definition: JSON | None = None) -> JSON:
+    """By reference, unless the definition is given."""
+    tool = _reference(name) if definition is None else {"type": "tool_definition", "definition": definition}
+    return {"type": "tool_addition", "tool": tool}
+
+
+def tool_removal(name: str) -> JSON:
+    return {"type": "tool_removal", "tool": _reference(name)}
+
+
+def _reference(name: str) -> JSON:
+    if name.startswith(MCP):
+        return {"type": "mcp_toolset_reference", "server_name": name.removeprefix(MCP)}
+    return {"type": "tool_reference", "name": name}
+
+
+def _compared(tool: JSON) -> bytes:
+    return encode(canonical_tool(tool))  # as bytes, since `True == 1`

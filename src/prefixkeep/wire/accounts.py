@@ -1,0 +1,24 @@
+"""Which account a call is made in."""
+
+import re
+from collections.abc import Sequence
+
+from prefixkeep.rules.canonical import digest
+
+_PROJECT = re.compile(r"/projects/([^/]+)/locations/")
+_SIGV4_KEY = re.compile(r"Credential=([^/]+)/")
+
+
+def account_of(url: str, headers: Sequence[tuple[str, str]]) -> str:
+    """On Google Cloud the project, whose tokens are renewed every hour. Elsewhere the credential."""
+    if project := _PROJECT.search(url):
+        return account_label(project[1])
+    named = dict(headers)
+    secret = named.get("x-api-key") or named.get("api-key") or named.get("authorization", "")
+    signed = _SIGV4_KEY.search(secret)
+    return account_label(signed[1] if signed else secret.removeprefix("Bearer "))
+
+
+def account_label(secret: str) -> str:
+    """An opaque name for a credential, from which the credential cannot be had back."""
+    return digest(b"prefixkeep account " + secret.encode(errors="replace"))[:6].hex() if secret else ""
