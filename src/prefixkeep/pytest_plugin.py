@@ -7,7 +7,8 @@ import pytest
 
 if TYPE_CHECKING:
     from prefixkeep.emulator.server import Emulator
-    from prefixkeep.findings.results import Finding, Report
+    from prefixkeep.findings.finding import Finding
+    from prefixkeep.findings.results import Report
 
 _NO_REQUEST = """\
 prefixkeep: no request reached the emulator, so this test shows nothing about edits.

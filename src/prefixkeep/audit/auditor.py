@@ -8,7 +8,8 @@ from prefixkeep.audit.tally import Tally
 from prefixkeep.config import Settings
 from prefixkeep.diagnosis.crosscheck import disagreements, recorded_causes
 from prefixkeep.diagnosis.diagnose import Diagnostician
-from prefixkeep.findings.results import Finding, Report
+from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.results import Report
 from prefixkeep.ledger.bindings import Ledger
 from prefixkeep.ledger.originals import Lineage, Originals, Reply
 from prefixkeep.ledger.tracker import Tracker
@@ -83,14 +84,15 @@ class Auditor:
         lineage = self.tracker.lineage_of(judgement)
         past = self.tally.past(lineage)
         causes, removed = self._diagnostician.diagnose(exchange, judgement, past, quote=not self._emulated)
-        findings = self.tally.add_causes(exchange, judgement, lineage, causes)
+        blame = self.tally.add_causes(exchange, judgement, lineage, causes)
         entry = self._accounting.judged(exchange, judgement, lineage.number)
         self._note_refusal(exchange)
         if not exchange.seen_before:
             differing = disagreements(exchange, judgement) if self._crosschecks else []
-            self.tally.add_request(exchange, judgement, lineage, findings, removed, differing)
+            self.tally.add_request(exchange, judgement, lineage, blame, removed, differing)
             self.tally.count_call(exchange.source, entry)
-        return Observation(judgement, lineage, findings, entry)
+            self.tally.note_moment(exchange.time, exchange.status, entry, list(blame))
+        return Observation(judgement, lineage, list(blame), entry)
 
     def _record_unjudged(self, item: Exchange | Unread) -> None:
         if isinstance(item, Unread):
@@ -98,9 +100,10 @@ class Auditor:
         else:
             entry = self._accounting.stray(item, self.tracker.model(item.model, item.response))
         self.tally.count_call(item.source, entry)
-        self.tally.add_causes(
+        blame = self.tally.add_causes(
             item, None, Lineage(0), recorded_causes(item.complaint, item.transformations, None)
         )
+        self.tally.note_moment(item.time, item.status, entry, list(blame))
         self._note_refusal(item)
 
     def _note_refusal(self, item: Exchange | Unread) -> None:

@@ -1,34 +1,30 @@
 """Adds requests up into a report: one finding a cause, however many requests repeat it."""
 
+from collections import deque
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
 from prefixkeep.audit.accounting import Entry
+from prefixkeep.audit.grid import Blame, row_of
 from prefixkeep.config import Settings
 from prefixkeep.diagnosis.advice import describe, effect
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.diagnose import Past
 from prefixkeep.findings.catalog import Rule
-from prefixkeep.findings.results import Cell, Disagreement, Finding, Loss, Report, Row
+from prefixkeep.findings.finding import Finding, State
+from prefixkeep.findings.grid import Moment, Row
+from prefixkeep.findings.results import Disagreement, Loss, Report
 from prefixkeep.ledger.originals import Lineage
-from prefixkeep.rules.judge import Judgement, Ruling, Validity
+from prefixkeep.rules.judge import Judgement, Ruling
 from prefixkeep.support.memo import Memo
-from prefixkeep.wire.call import Unchecked, Unread
+from prefixkeep.wire.call import Unchecked, Unread, now
 from prefixkeep.wire.exchange import Exchange
 
 _MAX_OTHER_PLACES = 20
 _MAX_NAMES = 50
 _FINDINGS_PER_RULE = 4  # in one conversation
-_CELLS = {
-    Validity.VALID: Cell.VALID,
-    Validity.UNCHECKED: Cell.UNCHECKED,
-    Validity.UNVERIFIABLE: Cell.UNVERIFIABLE,
-    Validity.ORGANIZATION: Cell.DROPPED,
-    Validity.MODEL: Cell.DROPPED,
-    Validity.PREFIX: Cell.INVALID,
-}
 _SHOWN_BY = {
     "system": Rule.SYSTEM_CHANGED,
     "tools": Rule.TOOLS_CHANGED,
@@ -65,6 +61,7 @@ class Tally:
     def __init__(self, settings: Settings, on_finding: Callable[[Finding], None] | None = None) -> None:
         self._settings, self._on_finding = settings, on_finding
         self._report = Report(settings.strict, settings.allow_unchecked)
+        self._recent: deque[Moment] = deque(maxlen=settings.keep)
         self._histories: WeakKeyDictionary[Lineage, _History] = WeakKeyDictionary()
         self._alike: Memo[tuple[object, ...], Finding] = Memo(10_000)
         self._losing: Memo[_History, _History] = Memo(settings.keep or float("inf"))
@@ -81,6 +78,7 @@ class Tally:
         ]
         for history in self._losing.values():
             report.loss = report.loss.worse(history.loss)
+        report.recent = list(self._recent)
         report.sort()
         return report
 
@@ -102,8 +100,16 @@ class Tally:
         elif entry.gap:
             report.passed_over[entry.gap.value] += 1
 
+    def note_moment(
+        self, time: str | None, status: int | None, entry: Entry, findings: list[Finding]
+    ) -> None:
+        if self._settings.keep:
+            unchecked = entry.gap.value if isinstance(entry.gap, Unchecked) else None
+            self._recent.append(Moment(time, status, entry.checked, unchecked, findings))
+
     def count_missed(self) -> None:
-        self.count_call("", Entry(gap=Unchecked.MISSED))
+        self.count_call("", entry := Entry(gap=Unchecked.MISSED))
+        self.note_moment(now(), None, entry, [])
 
     def note_refusal(self, message: str) -> None:
         refusals, message = self._report.refusals, message[:300]
@@ -131,8 +137,8 @@ class Tally:
         judgement: Judgement | None,
         lineage: Lineage,
         causes: list[Cause],
-    ) -> list[Finding]:
-        findings: list[Finding] = []
+    ) -> Blame:
+        blame: Blame = {}
         for cause in causes:
             seen = self._history(lineage).findings.setdefault(cause.rule, [])
             sighting, is_new = _same_matter(seen, cause), False
@@ -153,21 +159,20 @@ class Tally:
             finding.recorded = finding.recorded or cause.recorded
             behavior = exchange.request.behavior if isinstance(exchange, Exchange) else None
             finding.effect = effect(finding, judgement, behavior)
-            if cause.rule in self._settings.ignore:
-                continue
+            time = exchange.time
+            finding.first_seen, finding.last_seen = finding.first_seen or time, time or finding.last_seen
             self._report.note_read(exchange.source).findings.add(finding)
-            if is_new and self._on_finding:
+            if is_new and self._on_finding and finding.state is State.NEW:
                 self._on_finding(finding)
-            if finding not in findings:
-                findings.append(finding)
-        return findings
+            blame.setdefault(finding, []).extend(cause.blocks)
+        return blame
 
     def add_request(
         self,
         exchange: Exchange,
         judgement: Judgement,
         lineage: Lineage,
-        findings: list[Finding],
+        blame: Blame,
         removed: list[bytes],
         disagreements: list[Disagreement],
     ) -> None:
@@ -191,20 +196,8 @@ class Tally:
                 names.add(model.id)
         history = self._history(lineage)
         self._count_loss(history, failing, removed)
-        cells = _cells(exchange, judgement, history, removed) if self._settings.grid else []
-        paths = [ruling.slot.path for ruling in failing]
-        report.requests.append(
-            Row(
-                source=exchange.source,
-                index=exchange.index,
-                failing=paths,
-                model=model.id,
-                status=exchange.status,
-                conversation=lineage.number,
-                findings=findings,
-                cells=cells,
-            )
-        )
+        columns = history.columns if self._settings.grid else None
+        report.requests.append(row_of(exchange, judgement, lineage.number, columns, blame, removed))
         report.disagreements += disagreements
         self._trim(report.requests)
         self._trim(report.disagreements)
@@ -220,12 +213,12 @@ class Tally:
             return alike, False
         self._alike.put(key, finding)
         if cause.rule in self._settings.ignore:
+            finding.state = State.ACCEPTED
             self._report.totals.findings_ignored += 1
-        else:
-            self._report.findings.append(finding)
-            if self._settings.keep and len(self._report.findings) > self._settings.keep:
-                forgotten = self._report.findings.pop(0)
-                self._report.note_read(forgotten.source).findings.discard(forgotten)
+        self._report.findings.append(finding)
+        if self._settings.keep and len(self._report.findings) > self._settings.keep:
+            forgotten = self._report.findings.pop(0)
+            self._report.note_read(forgotten.source).findings.discard(forgotten)
         return finding, True
 
     def _count_loss(self, history: _History, failing: list[Ruling], removed: list[bytes]) -> None:
@@ -260,24 +253,3 @@ def _same_matter(seen: list[_Sighting], cause: Cause) -> _Sighting | None:
 def _note(places: list[str], place: str) -> None:
     if len(places) < _MAX_OTHER_PLACES and place not in places:
         places.append(place)
-
-
-def _cells(
-    exchange: Exchange, judgement: Judgement, history: _History, removed: list[bytes]
-) -> list[tuple[int, int, Cell]]:
-    columns = history.columns
-    dropping = not (exchange.refused or judgement.recipient.lets_through) and (
-        exchange.response is not None or exchange.request.behavior == "drop_block"
-    )
-    states = _CELLS | {Validity.PREFIX: Cell.DROPPED} if dropping else _CELLS
-    blocks = [(block, Cell.LOST) for block in removed]
-    blocks += [(judgement.id_of(v), states[v.validity]) for v in judgement.rulings]
-    runs: list[tuple[int, int, Cell]] = []
-    start, count, state = 0, 0, Cell.VALID
-    for block, cell in blocks:
-        column = columns.setdefault(block, len(columns))
-        if column != start + count or cell is not state:
-            runs.append((start, count, state))
-            start, count, state = column, 0, cell
-        count += 1
-    return [run for run in (*runs, (start, count, state)) if run[1]]

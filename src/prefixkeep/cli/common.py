@@ -16,7 +16,8 @@ from prefixkeep.support import signals
 
 if TYPE_CHECKING:
     from prefixkeep.config import Settings
-    from prefixkeep.findings.results import Finding, Report
+    from prefixkeep.findings.finding import Finding
+    from prefixkeep.findings.results import Report
 
 
 class BadInput(click.ClickException):

@@ -4,7 +4,7 @@ from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.edits import Edit, Unit, vanished_part
 from prefixkeep.diagnosis.excerpts import block_difference
 from prefixkeep.findings.catalog import RULES, Rule
-from prefixkeep.findings.results import Finding
+from prefixkeep.findings.finding import Finding
 from prefixkeep.ledger.originals import Origin
 from prefixkeep.rules import appends, tools
 from prefixkeep.rules.canonical import JSON, encode

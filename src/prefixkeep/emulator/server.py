@@ -14,7 +14,8 @@ from prefixkeep.emulator.http.app import create_app
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.script import Script, ScriptSource
 from prefixkeep.emulator.service import Service
-from prefixkeep.findings.results import Finding, Report
+from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.results import Report
 from prefixkeep.support.hosting import LOOPBACK, Host
 
 

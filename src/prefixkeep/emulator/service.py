@@ -10,7 +10,8 @@ from prefixkeep.config import Settings
 from prefixkeep.emulator.engine import Accepted, Answer, Engine
 from prefixkeep.emulator.http.fetcher import Fetcher
 from prefixkeep.emulator.incoming import Incoming
-from prefixkeep.findings.results import Finding, Report
+from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.results import Report
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.errors import INVALID, ApiError

@@ -6,53 +6,10 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from prefixkeep.findings.catalog import RULES, Rule, Severity
+from prefixkeep.findings.catalog import RULES, Severity
+from prefixkeep.findings.finding import Finding, State
+from prefixkeep.findings.grid import Moment, Row
 from prefixkeep.findings.verdict import Standing, Verdict, decide
-from prefixkeep.rules.canonical import JSON
-
-
-class Finding(Struct, eq=False):
-    rule: Rule
-    severity: Severity
-    source: str
-    requests: list[int]
-    path: str
-    before: str | None = None
-    after: str | None = None
-    fix: str = ""
-    title: str = ""
-    detail: str | None = None
-    effect: str = ""
-    blocks: int = 0
-    inferred: bool = False
-    append: JSON | None = None  # the message to send instead of the edit
-    betas: list[str] = []  # what that message needs
-    other_paths: list[str] = []
-    other_sources: list[str] = []
-    model: str = ""
-    recorded: str | None = None  # what the API itself answered
-
-
-class Cell(StrEnum):
-    VALID = "valid"
-    INVALID = "invalid"
-    DROPPED = "dropped"
-    LOST = "lost"
-    UNVERIFIABLE = "unverifiable"
-    UNCHECKED = "unchecked"
-
-
-class Row(Struct):
-    """One request."""
-
-    source: str
-    index: int
-    failing: list[str]
-    model: str
-    status: int | None
-    conversation: int
-    findings: list[Finding]
-    cells: list[tuple[int, int, Cell]]  # first column, how many, state
 
 
 class Disagreement(Struct):
@@ -124,6 +81,7 @@ class Report(Struct):
     sources: dict[str, Source] = {}
     findings: list[Finding] = []
     requests: list[Row] = []
+    recent: list[Moment] = []  # the latest calls, where the traffic has no end
     disagreements: list[Disagreement] = []
     unverifiable: Counter[str] = field(default_factory=Counter)  # blocks, by reason
     not_checked: Counter[str] = field(default_factory=Counter)  # requests that could hide an edit
@@ -139,7 +97,8 @@ class Report(Struct):
     not_recorded: str = ""  # why the capture that was asked for is not whole
 
     def fails_on(self, finding: Finding) -> bool:
-        return finding.severity is Severity.ERROR or (self.strict and finding.severity is Severity.WARNING)
+        severe = finding.severity is Severity.ERROR or (self.strict and finding.severity is Severity.WARNING)
+        return severe and finding.state is State.NEW
 
     @property
     def verdict(self) -> Verdict:

@@ -19,7 +19,8 @@ from prefixkeep.audit.auditor import Auditor
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import REMEMBERED_REQUESTS, Settings, check_rules
 from prefixkeep.findings.catalog import Rule
-from prefixkeep.findings.results import Finding, Report
+from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.results import Report
 from prefixkeep.middleware.calls import Calls
 from prefixkeep.report.redact import finding_without_content
 from prefixkeep.report.text_view import diagnostic

@@ -6,7 +6,7 @@ from collections import Counter as Tally
 from prometheus_client import CollectorRegistry, Counter, generate_latest
 
 from prefixkeep.audit.auditor import Observation
-from prefixkeep.findings.results import Finding
+from prefixkeep.findings.finding import Finding, State
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Validity
 from prefixkeep.rules.models import TABLE
@@ -67,7 +67,8 @@ class Metrics:
         elif not seen_before:
             self._requests.labels(model).inc()
             for finding in observation.findings:
-                self._affected.labels(finding.rule, model).inc()
+                if finding.state is not State.ACCEPTED:
+                    self._affected.labels(finding.rule, model).inc()
 
     def _count_answer(self, complaint: Complaint | None, entries: list[JSON] | None, model: str) -> int:
         """Returns how many blocks the API names for their prefix."""

@@ -11,7 +11,8 @@ from msgspec import Struct
 from prefixkeep.audit.auditor import Auditor
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import Settings
-from prefixkeep.findings.results import Finding, Report
+from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.results import Report
 from prefixkeep.ledger.bindings import Ledger
 from prefixkeep.proxy.metrics import Metrics
 from prefixkeep.rules.canonical import Malformed

@@ -6,7 +6,8 @@ from importlib.resources import files
 
 from jinja2 import Environment
 
-from prefixkeep.findings.results import Report, Row
+from prefixkeep.findings.grid import Row
+from prefixkeep.findings.results import Report
 from prefixkeep.report import wording
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.text import printable

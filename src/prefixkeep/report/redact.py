@@ -5,7 +5,8 @@ from collections import Counter
 from msgspec.structs import replace
 
 from prefixkeep.findings.catalog import RULES, Rule
-from prefixkeep.findings.results import Finding, Report
+from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.results import Report
 
 
 def finding_without_content(finding: Finding) -> Finding:

@@ -2,7 +2,8 @@
 
 from click import style, unstyle
 
-from prefixkeep.findings.results import Finding, Report
+from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.results import Report
 from prefixkeep.report import wording
 from prefixkeep.support.text import printable
 

@@ -4,7 +4,8 @@ from collections import Counter
 from math import ceil
 
 from prefixkeep.findings.catalog import Severity
-from prefixkeep.findings.results import Disagreement, Finding, Loss, Report
+from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.results import Disagreement, Loss, Report
 from prefixkeep.findings.verdict import Verdict
 from prefixkeep.support.text import plural, printable, shared_ends
 from prefixkeep.wire.call import Unchecked

@@ -7,6 +7,7 @@ from typing import NamedTuple
 class Platform(StrEnum):
     API = "api"
     BEDROCK = "bedrock"
+    CONVERSE = "converse"  # Bedrock too, through its own API
     VERTEX = "vertex"
     FOUNDRY = "foundry"
 
@@ -19,12 +20,26 @@ class Offer(NamedTuple):
     threads: bool = True
     mcp_connector: bool = True
     remote_media: bool = True  # by URL or by file id
+    deferred_tools: bool = True
+    tool_choice_none: bool = True
+    final_system_message: bool = True
+    clear_at: bool = True
+    context_editing: bool = True
 
 
 _MANAGED = Offer("", "", inline_tools=False, threads=False, mcp_connector=False, remote_media=False)
 OFFERS = {
     Platform.API: Offer("the Claude API", ""),
     Platform.BEDROCK: _MANAGED._replace(name="Amazon Bedrock", client="Bedrock", on_demand_compaction=False),
+    Platform.CONVERSE: _MANAGED._replace(
+        name="Bedrock Converse",
+        on_demand_compaction=False,
+        deferred_tools=False,
+        tool_choice_none=False,
+        final_system_message=False,
+        clear_at=False,
+        context_editing=False,
+    ),
     Platform.VERTEX: _MANAGED._replace(name="Vertex AI", client="Vertex"),
     Platform.FOUNDRY: Offer("Foundry", "Foundry"),
 }

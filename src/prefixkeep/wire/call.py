@@ -77,6 +77,10 @@ class Unread(Struct):
         return status_of(self.call.status, self.call.response)
 
     @property
+    def time(self) -> str | None:
+        return self.call.time
+
+    @property
     def complaint(self) -> Complaint | None:
         return about_thinking(self.call.response) if (self.status or 0) >= 400 else None
 

@@ -1,0 +1,83 @@
+"""One cause, however many requests repeat it, and the ways out of it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from prefixkeep.findings.catalog import Rule, Severity
+from prefixkeep.rules.canonical import JSON
+
+
+class State(StrEnum):
+    """Only a new finding can fail a run."""
+
+    NEW = "new"
+    ACCEPTED = "accepted"  # by a baseline, or because its rule is ignored
+    REPAIRED = "repaired"
+
+
+class Action(StrEnum):
+    APPEND = "append"  # send `paths` as the API first saw them, and add `append` at the end
+    PUT_BACK = "put-back"  # send what was at `paths` where and as it was first sent
+    SEND_AS_RETURNED = "send-as-returned"  # send the assistant turns at `paths` as the API gave them
+    STRIP = "strip"  # send the new content, and from now on leave out the thinking at `paths`
+    LEAVE_OUT = "leave-out"  # from now on leave out the blocks at `paths`
+    DROP_BLOCK = "drop-block"  # send the new content, and let the API drop the invalid thinking
+    COMPACT = "compact"  # let the API write the summary
+    START_AFRESH = "start-afresh"  # send the summary alone, with no turn kept
+    BY_HAND = "by-hand"  # a change to the program, which no machine can make
+
+
+class Remedy(Struct):
+    action: Action
+    fix: str = ""
+    append: JSON | None = None
+    betas: list[str] = []  # what it needs
+    paths: list[str] = []
+
+
+class Change(Struct, frozen=True):
+    """One changed place. Its texts may span lines."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+
+class Location(Struct, frozen=True):
+    file: str
+    line: int
+
+
+class Finding(Struct, eq=False):
+    rule: Rule
+    severity: Severity
+    source: str
+    requests: list[int]
+    path: str
+    before: str | None = None  # these two are those of the first change
+    after: str | None = None
+    fix: str = ""  # this, `append` and `betas` are those of the first remedy
+    title: str = ""
+    detail: str | None = None
+    effect: str = ""
+    blocks: int = 0
+    inferred: bool = False
+    append: JSON | None = None
+    betas: list[str] = []
+    other_paths: list[str] = []
+    other_sources: list[str] = []
+    model: str = ""
+    recorded: str | None = None  # what the API itself answered
+    state: State = State.NEW
+    fingerprint: str = ""  # the same for the same cause in any run
+    remedies: list[Remedy] = []  # best first
+    changes: list[Change] = []
+    likely_sources: list[Location] = []
+    needles: list[str] = []  # the fixed text around the change, best first, to search the source for
+    conversations: int = 1
+    first_seen: str | None = None
+    last_seen: str | None = None
+    reproduce: str | None = None  # a command that shows it alone
+    repairable: bool = False
+    sent_instead: str | None = None  # by the repair
