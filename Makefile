@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench soak fuzz
+.PHONY: demo test lint docs agents bench soak fuzz
 
 demo: .venv/product
 	@$(BIN)/prefixkeep demo
@@ -17,6 +17,9 @@ lint: .venv/tools
 
 docs: .venv/tools
 	$(BIN)/python docs/generate.py
+
+agents: .venv/tools
+	$(BIN)/pytest agents
 
 bench: .venv/tools
 	$(BIN)/python bench/speed.py
