@@ -13,6 +13,13 @@ class Options(Struct, frozen=True):
     tool_rounds: int = 2
     multi_block: bool = False
     token_scale: float = 1
+    cautious: bool = False
+    call: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    every_tool: bool = False
+    long_loop: int = 0
+    fill_context: bool = False
+    faults: bool = False
     linked_keys: tuple[tuple[str, ...], ...] = ()
     fetch_from: tuple[str, ...] = ()
     models: Models = field(default_factory=Models)

@@ -8,15 +8,33 @@ from typing import Self
 
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import Settings
-from prefixkeep.emulator.engine import Engine
+from prefixkeep.emulator.engine import Answer, Engine
 from prefixkeep.emulator.environment import emulated
 from prefixkeep.emulator.http.app import create_app
+from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.script import Script, ScriptSource
 from prefixkeep.emulator.service import Service
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.results import Report
 from prefixkeep.support.hosting import LOOPBACK, Host
+
+
+class _Announcing(Service):
+    """Tells `on_request` each request's number, from 1, before the request is answered."""
+
+    on_request: Callable[[int], None] | None = None
+    _requests = 0
+
+    async def handle(self, incoming: Incoming) -> Answer:
+        self._requests += 1
+        if self.on_request:
+            self.on_request(self._requests)
+        return await super().handle(incoming)
+
+
+def _patterns(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 class Emulator:
@@ -34,12 +52,20 @@ class Emulator:
         tool_rounds: int = 2,
         multi_block: bool = False,
         token_scale: float = 1,
+        cautious: bool = False,
+        call: Iterable[str] = (),
+        skip: Iterable[str] = (),
+        every_tool: bool = False,
+        long_loop: int = 0,
+        fill_context: bool = False,
+        faults: bool = False,
         linked_keys: Iterable[Iterable[str]] = (),
         fetch_from: Iterable[str] = (),
         script: ScriptSource | None = None,
         record: str | os.PathLike[str] | None = None,
         settings: Settings | None = None,
         on_finding: Callable[[Finding], None] | None = None,
+        on_request: Callable[[int], None] | None = None,
     ) -> None:
         if not 0 < token_scale <= 1e6:
             raise ValueError("the token scale should be above 0 and at most 1,000,000")
@@ -52,13 +78,21 @@ class Emulator:
             tool_rounds=tool_rounds,
             multi_block=multi_block,
             token_scale=token_scale,
+            cautious=cautious,
+            call=_patterns(call),
+            skip=_patterns(skip),
+            every_tool=every_tool,
+            long_loop=long_loop,
+            fill_context=fill_context,
+            faults=faults,
             linked_keys=tuple(map(tuple, linked_keys)),
             fetch_from=tuple(fetch_from),
             models=settings.models,
         )
         self.script, self.record = Script(script), record
         self._writer = CaptureWriter(record, append=False) if record else None
-        self._service = Service(Engine(options, self.script), settings, self._writer, on_finding)
+        self._service = _Announcing(Engine(options, self.script), settings, self._writer, on_finding)
+        self._service.on_request = on_request
         try:
             self._host = Host(create_app(self._service), host, port)
         except BaseException:

@@ -7,6 +7,7 @@ from typing import Any
 
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies import server_tools
+from prefixkeep.emulator.replies.faults import Faults
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.samples import UnusableSchema, sample
 from prefixkeep.emulator.script import Step
@@ -36,10 +37,15 @@ class Responder:
         self._serial = count()
         self._replies = count(1)
         self._rotations: Memo[tuple[str, ...], int] = Memo(1000)
+        self._faults = Faults(options.faults)
 
     def unique(self, history: bytes = b"") -> bytes:
         """Never the same twice; with `history`, not even when a saved run is resumed under its seed."""
         return digest(b"%b%d%b" % (self._salt, next(self._serial), history))[:12]
+
+    def unscripted(self, prompt: Prompt) -> Step:
+        """The step for a request that the script has none for."""
+        return self._faults.next(prompt) or Step()
 
     def summary(self, prompt: Prompt) -> str:
         covered = f"{len(prompt.transcript.links)} messages, after {prompt.rounds_done()} tool rounds"
@@ -94,7 +100,10 @@ class Responder:
         return [{"type": "text", "text": text}] if text else []
 
     def _calls(self, prompt: Prompt, step: Step, done: int) -> list[JSON]:
-        choice, rounds = prompt.body.tool_choice or {}, self._options.tool_rounds
+        choice, rounds = (
+            prompt.body.tool_choice or {},
+            max(self._options.tool_rounds, self._options.long_loop),
+        )
         if _forces_web_search(prompt):
             return []
         if forced := step.tool or (choice.get("name") if choice.get("type") == "tool" else None):
