@@ -280,7 +280,7 @@ class Engine:
         if not fallbacks:
             return judgement, [block for block in begun if block["type"] != "tool_use"]
         fallback = {"model": _DEFAULT_FALLBACK} if isinstance(fallbacks, str) else fallbacks[0]
-        target = prompt.model = self.options.models.find(fallback["model"])
+        target = prompt.model = self.options.models.find(fallback["model"]).on(accepted.incoming.platform)
         prompt.body = replace(prompt.body, thinking=fallback.get("thinking") or prompt.body.thinking)
         serving = self._judge(accepted, target, judgement.recipient.fetched)
         if step.fallback == "sticky":
@@ -294,12 +294,12 @@ class Engine:
         ]
 
     def _sign(self, judgement: Judgement, content: list[JSON], weight: int) -> BoundReply:
-        prefix, find = judgement.prefix, self.options.models.find
+        prefix, platform = judgement.prefix, judgement.recipient.platform
         bound = bind_reply(
             prefix,
             content,
             judgement.recipient.model,
-            find,
+            lambda name: self.options.models.find(name).on(platform),
             lambda slot: self.responder.unique(slot.messages)[:8],
         )
         thinking = [block for block in content if block["type"] in THINKING_TYPES]

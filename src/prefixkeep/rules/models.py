@@ -1,4 +1,8 @@
-"""The model table: who runs the check, who reads whom, and what each model accepts."""
+"""The model table: who runs the check, who reads whom, and what each model takes.
+
+What we send or advise stays within the docs. Where the live API was seen to take more, an `accepts_`
+method says so, and only the emulator goes by it.
+"""
 
 import re
 from collections.abc import Iterable
@@ -10,6 +14,13 @@ from msgspec.structs import replace
 from prefixkeep.rules.platforms import Platform
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
+THINKING_OFF = ("disabled", "between_tools")
+
+# Nothing is published for the models in neither list.
+_EFFORT_ON_BEDROCK = frozenset(
+    f"claude-{name}" for name in ("fable-5-1", "fable-5-2", "mythos-5-1", "mythos-5-2", "opus-5-5")
+)
+_NO_EFFORT_ON_BEDROCK = frozenset(f"claude-{name}" for name in ("opus-5", "sonnet-5-5", "haiku-5-5"))
 
 
 class Model(Struct, frozen=True, forbid_unknown_fields=True):
@@ -28,10 +39,26 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True):
     read_by: tuple[str, ...] | None = ()  # other readers on the Claude API; None: not published
     listed: bool = True
 
+    def on(self, platform: Platform) -> "Model":
+        """The model as this platform serves it."""
+        if platform.is_bedrock and self.id == "claude-mythos-5-1":
+            return replace(self, checks=False, always_enforces=False)
+        return self
+
     def takes_message_effort(self, platform: Platform, thinking: object) -> bool:
-        if self.id == "claude-haiku-5-5":
-            return platform in (Platform.API, Platform.VERTEX) and thinking != "disabled"
-        return self.message_effort
+        """Whether we may send an effort message, given the request's `thinking.type`."""
+        offered = not platform.is_bedrock or self.id in _EFFORT_ON_BEDROCK
+        return self.message_effort and offered and thinking not in THINKING_OFF
+
+    def accepts_message_effort(self, platform: Platform) -> bool:
+        return self.message_effort and not (platform.is_bedrock and self.id in _NO_EFFORT_ON_BEDROCK)
+
+    def accepts_system_messages(self) -> bool:
+        return self.system_messages or self.id == "claude-sonnet-5"
+
+    def accepts_untyped_thinking(self) -> bool:
+        """Whether `thinking` may hold `block_binding` and no `type`."""
+        return self.id in ("claude-fable-5-1", "claude-opus-5-5")
 
 
 def _checking(name: str, *read_by: str) -> Model:
@@ -130,7 +157,7 @@ def reads(reader: Model, producer: Model, platform: Platform) -> bool | None:
     if reader.id == producer.id or producer.read_by_all:
         return True
     if producer.read_by is not None and reader.id in producer.read_by:
-        if platform is Platform.FOUNDRY or (platform is Platform.BEDROCK and reader.id.endswith("-5-2")):
+        if platform is Platform.FOUNDRY or (platform.is_bedrock and reader.id.endswith("-5-2")):
             return None
         return not (
             platform is Platform.VERTEX and producer.id == "claude-opus-5-5" and reader.id.endswith("-5-1")

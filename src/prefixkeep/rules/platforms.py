@@ -11,8 +11,14 @@ class Platform(StrEnum):
     VERTEX = "vertex"
     FOUNDRY = "foundry"
 
+    @property
+    def is_bedrock(self) -> bool:
+        return self in (Platform.BEDROCK, Platform.CONVERSE)
+
 
 class Offer(NamedTuple):
+    """What the docs let us send there."""
+
     name: str
     client: str  # a part of the names of the SDK's clients for it
     inline_tools: bool = True  # otherwise a tool change can only refer to a declared tool
@@ -43,6 +49,8 @@ OFFERS = {
     Platform.VERTEX: _MANAGED._replace(name="Vertex AI", client="Vertex"),
     Platform.FOUNDRY: Offer("Foundry", "Foundry"),
 }
+# What the live API was seen to take. Only the emulator goes by it.
+ACCEPTED = OFFERS | {Platform.BEDROCK: OFFERS[Platform.BEDROCK]._replace(on_demand_compaction=True)}
 
 
 def platform_of_client(name: str) -> Platform:

@@ -44,8 +44,8 @@ def need_offer(incoming: Incoming, what: str, offered: Callable[[Offer], bool]) 
 def find_model(name: str, platform: Platform, models: Models) -> Model:
     if not name:
         raise ApiError("model: Field required")
-    model = models.find(name)
-    if platform is Platform.BEDROCK:
+    model = models.find(name).on(platform)
+    if platform.is_bedrock:
         if "anthropic.claude" not in name and not name.startswith("arn:"):
             raise ApiError("The provided model identifier is invalid.")
     elif platform is not Platform.FOUNDRY:  # there the name is that of a deployment, freely chosen
@@ -194,7 +194,7 @@ def _check_feature(incoming: Incoming, model: Model, feature: Feature, at: str) 
         case Feature.EFFORT:
             if betas.MESSAGE_EFFORT not in incoming.betas:
                 raise ApiError(f"{at}.output_config: {EXTRA_INPUT}")
-            if not model.takes_message_effort(incoming.platform, (incoming.body.thinking or {}).get("type")):
+            if not model.accepts_message_effort(incoming.platform):
                 raise ApiError(
                     "output_config.effort requires a model that supports per-turn effort; this model does not"
                 )
