@@ -184,11 +184,12 @@ class Engine:
         if accepted.request.body.max_tokens == 0:  # it only warms the cache
             return Step(content=[], stop_reason="max_tokens")
         if not (script.steps or script.function):
-            return _UNSCRIPTED
+            return self.responder.unscripted(prompt)
         try:
-            step = script.next(prompt.text, lambda: decode_json(accepted.incoming.raw)) or _UNSCRIPTED
+            step = script.next(prompt.text, lambda: decode_json(accepted.incoming.raw))
         except Exception as error:
             raise ApiError(f"the emulator's script failed: {error!r}") from error
+        step = step or self.responder.unscripted(prompt)
         script.mcp_servers |= step.mcp_servers or {}
         return step
 

@@ -38,6 +38,7 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True):
     read_by_all: bool = False
     read_by: tuple[str, ...] | None = ()  # other readers on the Claude API; None: not published
     listed: bool = True
+    window: int = 1_000_000  # tokens of context
 
     def on(self, platform: Platform) -> "Model":
         """The model as this platform serves it."""
@@ -75,7 +76,7 @@ def _base(name: str, *thinking: str) -> Model:
 
 
 def _legacy(name: str) -> Model:
-    return replace(_base(name, "enabled", "disabled"), prefill=True, compaction=False)
+    return replace(_base(name, "enabled", "disabled"), prefill=True, compaction=False, window=200_000)
 
 
 _FABLE_5_2 = ("fable-5-2", "mythos-5-2")

@@ -6,6 +6,8 @@ from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Judgement, Validity
 from prefixkeep.rules.prefix import Slot
 
+_ROOM_FOR_REPLY = 1000  # the API never reports more input than fits
+
 
 def usage(input_tokens: int, output_tokens: int) -> JSON:
     return {
@@ -26,7 +28,7 @@ def input_tokens(
     """What the model reads, and the context edits that made it less."""
     dropped = _dropped(judgement)
     tokens = head_tokens(judgement) + outline.tokens - sum(block_tokens(slot.block) for slot in dropped)
-    tokens = round(tokens * scale)
+    tokens = min(round(tokens * scale), judgement.recipient.model.window - _ROOM_FOR_REPLY)
     edits = apply_edits(strategies, judgement.transcript, dropped, tokens, scale)
     return max(tokens - sum(edit["cleared_input_tokens"] for edit in edits), 1), edits
 
