@@ -1,4 +1,4 @@
-"""What a user can set: `[tool.prefixkeep]` in pyproject.toml, and a file of further models."""
+"""What a user can set: prefixkeep.toml or `[tool.prefixkeep]`, and a file of further models."""
 
 import tomllib
 from collections.abc import Iterable
@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
+from prefixkeep.findings.baseline import Baseline, BaselineError, read_baseline
 from prefixkeep.findings.catalog import RULES
+from prefixkeep.findings.finding import Finding
 from prefixkeep.rules.models import Model, Models
 from prefixkeep.wire.decoding import malformed
 
@@ -29,6 +31,10 @@ class Settings(Struct, frozen=True):
     grid: bool = False  # note each block's state in each request, for the HTML report
     keep: int | None = None  # how many requests and findings a door that runs for ever remembers
     allow_unchecked: float = 0  # the percentage of requests that may go unchecked in a pass
+    baseline: Baseline | None = None
+
+    def accepts(self, finding: Finding) -> bool:
+        return finding.rule in self.ignore or bool(self.baseline and self.baseline.accepts(finding))
 
 
 class Config(Struct, rename="kebab", forbid_unknown_fields=True):
@@ -36,9 +42,16 @@ class Config(Struct, rename="kebab", forbid_unknown_fields=True):
     ignore: list[str] = []
     as_model: str | None = None
     no_content: bool = False
-    format: Literal["text", "json", "junit", "html"] = "text"
+    format: Literal["text", "json", "junit", "html", "sarif"] = "text"
     models: str | None = None
     allow_unchecked: Annotated[float, Meta(ge=0, le=100)] = 0
+    baseline: str | None = None
+    explore: bool = False
+    timeout: Annotated[float, Meta(gt=0)] | None = None
+    max_requests: Annotated[int, Meta(ge=1)] | None = None
+    call: list[str] = []
+    skip: list[str] = []
+    intercept: list[str] = []
 
 
 class _ModelsFile(Struct, forbid_unknown_fields=True):
@@ -47,23 +60,32 @@ class _ModelsFile(Struct, forbid_unknown_fields=True):
 
 
 def find_config(start: Path) -> Config:
-    """From the nearest pyproject.toml at or above `start`."""
-    path = next(
-        (found for folder in (start, *start.parents) if (found := folder / "pyproject.toml").is_file()), None
-    )
-    if path is None:
-        return Config()
-    tool = _read_toml(path).get("tool")
-    table = tool.get("prefixkeep", {}) if isinstance(tool, dict) else {}
+    """From the nearest folder at or above `start` that has a prefixkeep.toml or a pyproject.toml."""
+    for folder in (start, *start.parents):
+        for name in ("prefixkeep.toml", "pyproject.toml"):
+            if (folder / name).is_file():
+                return _read_config(folder / name)
+    return Config()
+
+
+def _read_config(path: Path) -> Config:
+    table, within = _read_toml(path), ""
+    if path.name == "pyproject.toml" or table.keys() == {"tool"}:  # the table may have been moved as it was
+        tool, within = table.get("tool"), "tool.prefixkeep"
+        table = tool.get("prefixkeep", {}) if isinstance(tool, dict) else {}
     if isinstance(table, dict):
         table = {key.replace("_", "-"): value for key, value in table.items()}
-    config = _convert(table, Config, path, "tool.prefixkeep")
-    check_rules(config.ignore, f"{path}: tool.prefixkeep.ignore: ")
+    config = _convert(table, Config, path, within)
+    check_rules(config.ignore, f"{path}: {within}{'.' if within else ''}ignore: ")
     config.models = str(path.parent / config.models) if config.models else None
+    config.baseline = str(path.parent / config.baseline) if config.baseline else None
     return config
 
 
-def to_settings(config: Config, *, grid: bool = False, keep: int | None = None) -> Settings:
+def to_settings(
+    config: Config, *, grid: bool = False, keep: int | None = None, updating: bool = False
+) -> Settings:
+    """`updating`: the baseline is about to be written, so it need not exist."""
     models = _read_models(Path(config.models)) if config.models else Models()
     check_rules(config.ignore)
     if config.as_model and not models.find(config.as_model).listed:
@@ -71,8 +93,19 @@ def to_settings(config: Config, *, grid: bool = False, keep: int | None = None) 
         raise ConfigError(
             f"as-model: {config.as_model!r} is not in the model table. These run the check: {checking}"
         )
+    try:
+        baseline = read_baseline(config.baseline, may_be_new=updating) if config.baseline else None
+    except BaselineError as error:
+        raise ConfigError(str(error)) from None
     return Settings(
-        config.strict, frozenset(config.ignore), config.as_model, models, grid, keep, config.allow_unchecked
+        strict=config.strict,
+        ignore=frozenset(config.ignore),
+        as_model=config.as_model,
+        models=models,
+        grid=grid,
+        keep=keep,
+        allow_unchecked=config.allow_unchecked,
+        baseline=baseline,
     )
 
 

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -15,7 +15,9 @@ from prefixkeep.cli import report_file
 from prefixkeep.support import signals
 
 if TYPE_CHECKING:
-    from prefixkeep.config import Settings
+    from prefixkeep.config import Config, Settings
+    from prefixkeep.diagnosis.sources import Program
+    from prefixkeep.findings.baseline import Baseline
     from prefixkeep.findings.finding import Finding
     from prefixkeep.findings.results import Report
 
@@ -29,6 +31,13 @@ class Reporting(NamedTuple):
     format_name: str
     output: str | None
     content: bool
+    config: "Config"
+    update_baseline: bool = False
+    sources: Sequence[str] = ()
+
+    @property
+    def baseline(self) -> "Baseline | None":
+        return self.settings.baseline
 
 
 @contextmanager
@@ -50,7 +59,7 @@ def describe(error: Exception, name: str | None = None) -> str:
 
 
 def take_reporting(options: dict[str, Any], *, grid: bool = False, for_ever: bool = False) -> Reporting:
-    """Takes the report's options out of `options`, and fills in the rest from pyproject.toml."""
+    """Takes the report's options out of `options`, and fills in the rest from the settings file."""
     from prefixkeep.config import REMEMBERED_REQUESTS, ConfigError, find_config, to_settings
 
     with explained(ConfigError):
@@ -58,19 +67,29 @@ def take_reporting(options: dict[str, Any], *, grid: bool = False, for_ever: boo
         config.ignore = [*config.ignore, *options.pop("ignore", ())]
         if "as_model" not in options:  # only a recording can be judged as if for another model
             config.as_model = None
-        for name in ("strict", "as_model", "no_content", "models", "allow_unchecked"):
+        if "baseline" not in options:
+            config.baseline = None
+        for name in ("strict", "as_model", "no_content", "models", "allow_unchecked", "baseline"):
             if (value := options.pop(name, None)) is not None:
                 setattr(config, name, value)
         format_name = options.pop("format_name", None) or config.format
+        updating = options.pop("update_baseline", False)
+        if updating and not config.baseline:
+            raise click.UsageError("--update-baseline needs --baseline FILE, or `baseline` in the settings")
         settings = to_settings(
-            config, grid=grid or format_name == "html", keep=REMEMBERED_REQUESTS if for_ever else None
+            config,
+            grid=grid or format_name == "html",
+            keep=REMEMBERED_REQUESTS if for_ever else None,
+            updating=updating,
         )
     output, record = options.pop("output", None), options.get("record")
     inputs = {"--models": config.models, "--script": options.get("script"), "--replay": options.get("replay")}
+    inputs["--baseline"] = config.baseline
     report_file.refuse_overlap("--record", record, inputs)
     report_file.refuse_overlap("--output", output, inputs | {"--record": record})
     report_file.refuse_capture(output)
-    return Reporting(settings, format_name, output, not config.no_content)
+    sources = options.pop("sources", ())
+    return Reporting(settings, format_name, output, not config.no_content, config, updating, sources)
 
 
 def show(text: str | bytes) -> None:
@@ -103,12 +122,14 @@ def save_and_show(path: str, saved: str, shown: str, *, private: bool) -> None:
     show(shown)
 
 
-def finish(report: "Report", reporting: Reporting) -> NoReturn:
-    """With `--output`, the text report is printed as well."""
+def finish(report: "Report", reporting: Reporting, programs: Sequence["Program"] = ()) -> NoReturn:
+    """With `--output`, the text report is printed as well. `programs` are those that made the traffic."""
+    from prefixkeep.diagnosis.sources import locate
     from prefixkeep.report import render, text_view
     from prefixkeep.report.redact import without_content
     from prefixkeep.support.text import printable
 
+    locate(report.findings, reporting.sources, programs)
     report = report if reporting.content else without_content(report)
     if reporting.output:
         saved = render(report, reporting.format_name)
@@ -120,6 +141,16 @@ def finish(report: "Report", reporting: Reporting) -> NoReturn:
         for problem in report.problems:
             remark(f"unreadable: {printable(str(problem))}\n")
     sys.exit(report.exit_code)
+
+
+def close_baseline(report: "Report", reporting: Reporting) -> None:
+    """For a server that has stopped. It cannot know that it saw everything, so it removes no entry."""
+    from prefixkeep.findings.baseline import entry_for, review
+
+    if reporting.baseline and reporting.update_baseline:
+        result = review(reporting.baseline, map(entry_for, report.findings), whole=False, update=True)
+        with explained():
+            report_file.write_report(result.baseline.path, result.baseline.text(), private=False)
 
 
 def log_finding(finding: "Finding", *, content: bool = True) -> None:

@@ -80,16 +80,29 @@ judging = together(
     click.option(
         "--models", type=click.Path(exists=True, dir_okay=False), help="A TOML file of further models."
     ),
+    click.option(
+        "--baseline", type=click.Path(dir_okay=False), help="Accept the known findings that this file lists."
+    ),
+    click.option("--update-baseline", is_flag=True, help="Write the findings of this run to the baseline."),
 )
 allow_unchecked = click.option(
     "--allow-unchecked",
     type=Percent(),
     help="Pass although this share of the requests could not be checked.  [default: 0]",
 )
+source = click.option(
+    "--source",
+    "sources",
+    multiple=True,
+    metavar="DIR",
+    type=click.Path(exists=True),
+    help="Search this folder for the line that writes each edit. Repeatable.",
+)
 reporting = together(
     output,
     judging,
     allow_unchecked,
+    source,
     click.option(
         "--no-content", is_flag=True, default=None, help="Leave conversation text out of the report."
     ),

@@ -1,6 +1,7 @@
 """What became of each block in each request."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -14,6 +15,17 @@ class Cell(StrEnum):
     LOST = "lost"
     UNVERIFIABLE = "unverifiable"
     UNCHECKED = "unchecked"
+
+
+class Column(NamedTuple):
+    """One thinking block of a conversation. Each request says how far it lies from this place."""
+
+    number: int
+    message: int
+    block: int
+
+
+Columns = dict[bytes, int]  # by the block's id
 
 
 class Row(Struct):

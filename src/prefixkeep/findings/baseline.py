@@ -1,0 +1,103 @@
+"""A file of known findings, accepted one by one, so that only a new edit fails a run."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from prefixkeep.findings.finding import Finding
+
+BASELINE_VERSION = 1
+
+
+class BaselineError(ValueError):
+    pass
+
+
+class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Only the fingerprint is matched. The rest is for reviewers, and quotes no conversation."""
+
+    rule: str
+    fingerprint: Annotated[str, Meta(min_length=1)]
+    path: str = ""
+    title: str = ""
+    file: str = ""  # where the edit is probably written
+    note: str = ""  # the user's own
+
+
+class _Versioned(Struct):
+    version: Annotated[int, Meta(ge=1)]
+
+
+class _Document(_Versioned, forbid_unknown_fields=True):
+    accepted: list[Entry]
+
+
+class Baseline(Struct, frozen=True):
+    path: str
+    entries: dict[str, Entry] = {}  # by fingerprint
+
+    def accepts(self, finding: Finding) -> bool:
+        return finding.fingerprint in self.entries
+
+    def text(self) -> str:
+        entries = sorted(self.entries.values(), key=lambda entry: (entry.rule, entry.fingerprint))
+        document = msgspec.to_builtins(_Document(BASELINE_VERSION, entries))
+        return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+
+
+class Review(Struct, frozen=True):
+    """How some traffic compares with a baseline."""
+
+    baseline: Baseline  # as it is afterwards
+    whole: bool  # all of the traffic was seen, so an entry that did not occur is stale
+    unseen: list[Entry]
+    updated: bool = False
+    added: list[Entry] = []
+    removed: list[Entry] = []
+
+
+def entry_for(finding: Finding) -> Entry:
+    own_files = [place.file for place in finding.likely_sources if not Path(place.file).is_absolute()]
+    path = re.sub(r"\b\d+\b", "*", finding.path)
+    return Entry(finding.rule.value, finding.fingerprint, path, finding.title, next(iter(own_files), ""))
+
+
+def review(baseline: Baseline, seen: Iterable[Entry], *, whole: bool, update: bool) -> Review:
+    """An update adds what was seen, and removes what was not only if the traffic was seen whole."""
+    found = {entry.fingerprint: entry for entry in seen if entry.fingerprint}
+    unseen = [entry for key, entry in baseline.entries.items() if key not in found]
+    if not update:
+        return Review(baseline, whole, unseen)
+    added = [entry for key, entry in found.items() if key not in baseline.entries]
+    kept = {key: entry for key, entry in baseline.entries.items() if key in found or not whole}
+    removed, unseen = (unseen, []) if whole else ([], unseen)
+    return Review(Baseline(baseline.path, found | kept), whole, unseen, True, added, removed)
+
+
+def read_baseline(path: str, *, may_be_new: bool = False) -> Baseline:
+    try:
+        text = Path(path).read_text("utf-8-sig")
+        if may_be_new and not text.strip():
+            return Baseline(path)
+        version = msgspec.json.decode(text, type=_Versioned).version
+        entries = msgspec.json.decode(text, type=_Document).accepted if version == BASELINE_VERSION else None
+    except FileNotFoundError:
+        if may_be_new and Path(path).parent.is_dir():
+            return Baseline(path)
+        advice = "its folder does not exist" if may_be_new else "write it with --update-baseline"
+        raise BaselineError(f"{path}: there is no such baseline; {advice}") from None
+    except OSError as error:
+        raise BaselineError(f"{path}: {error.strerror}") from None
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise BaselineError(f"{path}: this is not a baseline, or it is damaged: {error}") from None
+    if entries is None:
+        raise BaselineError(
+            f"{path}: this baseline has version {version}, and this prefixkeep reads version "
+            f"{BASELINE_VERSION}; upgrade prefixkeep"
+        )
+    return Baseline(path, {entry.fingerprint: entry for entry in entries})
