@@ -99,7 +99,7 @@ def test_a_turn_is_one_transaction_that_does_not_grow(emulator, store):
             chat.send("Go.")
     finally:
         sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", count)
-    assert [verb for verb, _ in turns[-1] if verb not in ("BEGIN", "PRAGMA")] == ["UPDATE", "INSERT"]
+    assert [verb for verb, _ in turns[-1] if verb not in ("BEGIN", "SET")] == ["UPDATE", "INSERT"]
     assert sum(size for _, size in turns[-1]) < 1.1 * sum(size for _, size in turns[1])
 
 

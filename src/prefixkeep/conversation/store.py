@@ -1,26 +1,21 @@
 """Conversations in SQLite or PostgreSQL. Each change is one transaction, guarded by a revision."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any
 
 import msgspec
 import sqlalchemy as sql
-from sqlalchemy.exc import IntegrityError, SQLAlchemyError
+from sqlalchemy.exc import IntegrityError
 
 from prefixkeep.conversation.errors import ConflictError, ConversationError
 from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State
+from prefixkeep.support.sql import Database, DatabaseError, version_table
 from prefixkeep.wire.credentials import without_credentials
 
 SCHEMA_VERSION = 1
-_SCHEMA_LOCK = 0x70726566
 
 _metadata = sql.MetaData()
-_schema = sql.Table(
-    "prefixkeep_schema", _metadata, sql.Column("version", sql.Integer, primary_key=True, autoincrement=False)
-)
+_schema = version_table("prefixkeep_schema", _metadata)
 _conversations = sql.Table(
     "prefixkeep_conversations",
     _metadata,
@@ -40,21 +35,9 @@ _records = sql.Table(
 
 class Store:
     def __init__(self, url: str) -> None:
-        try:
-            address = sql.make_url(url)
-        except (SQLAlchemyError, ValueError):
-            raise ConversationError(
-                "`store` should be a URL such as sqlite:///chats.db or postgresql://host/db"
-            ) from None
-        if address.drivername in ("postgres", "postgresql"):
-            address = address.set(drivername="postgresql+psycopg")
-        elif address.get_backend_name() not in ("sqlite", "postgresql"):
-            raise ConversationError("`store` should be a SQLite or a PostgreSQL URL")
-        elif address.get_backend_name() == "sqlite" and address.database not in (None, "", ":memory:"):
-            address = address.set(database=os.path.abspath(address.database or ""))
-        self._address = address
-        with self._transaction() as connection:
-            _prepare(connection)
+        with _as_conversation_errors():
+            self._database = Database(url)
+            self._database.prepare(_metadata, _schema, SCHEMA_VERSION)
 
     def create(self, conversation_id: str, state: State) -> None:
         with self._transaction() as connection:
@@ -121,54 +104,16 @@ class Store:
 
     @contextmanager
     def _transaction(self) -> Iterator[sql.Connection]:
-        try:
-            with _engine(self._address, os.getpid()).begin() as connection:
-                yield connection
-        except ImportError:
-            raise ConversationError(
-                "a PostgreSQL store needs psycopg; install prefixkeep's `postgres` extra"
-            ) from None
-        except (SQLAlchemyError, OSError) as error:
-            place = self._address.set(query={}).render_as_string(hide_password=True)
-            raise ConversationError(f"the store {place} failed: {getattr(error, 'orig', error)}") from None
+        with _as_conversation_errors(), self._database.transaction() as connection:
+            yield connection
 
 
-@lru_cache(maxsize=16)
-def _engine(address: sql.URL, process: int) -> sql.Engine:
-    """One for each process, since a forked worker must not use its parent's connections."""
-    if address.get_backend_name() != "sqlite":
-        return sql.create_engine(address, hide_parameters=True, pool_pre_ping=True)
-    in_memory = address.database in (None, "", ":memory:")
-    options = {"timeout": 30, "isolation_level": None, "check_same_thread": False}
-    engine = sql.create_engine(
-        address, connect_args=options, poolclass=sql.StaticPool if in_memory else sql.NullPool
-    )
-
-    @sql.event.listens_for(engine, "do_connect")
-    def keep_private(*_: Any) -> None:
-        if not in_memory and not os.path.exists(address.database or ""):
-            os.close(os.open(address.database or "", os.O_CREAT | os.O_WRONLY, 0o600))
-
-    @sql.event.listens_for(engine, "begin")
-    def begin(connection: sql.Connection) -> None:
-        connection.exec_driver_sql(
-            "PRAGMA secure_delete = ON"
-        )  # what is redacted must not stay in free pages
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-
-    return engine
-
-
-def _prepare(connection: sql.Connection) -> None:
-    if not sql.inspect(connection).has_table(_schema.name):
-        if connection.dialect.name == "postgresql":  # many workers may start at once
-            connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
-        _metadata.create_all(connection)
-    version = connection.scalar(sql.select(sql.func.max(_schema.c.version)))
-    if version is None:
-        connection.execute(_schema.insert(), {"version": SCHEMA_VERSION})
-    elif version > SCHEMA_VERSION:
-        raise ConversationError(f"the store has schema version {version}, which needs a newer prefixkeep")
+@contextmanager
+def _as_conversation_errors() -> Iterator[None]:
+    try:
+        yield
+    except DatabaseError as error:
+        raise ConversationError(str(error)) from None
 
 
 def _insert(

@@ -1,0 +1,212 @@
+"""A SQLite or PostgreSQL database, for stores of private text that threads and processes share."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote, unquote, urlsplit
+
+import sqlalchemy as sql
+from sqlalchemy.exc import SQLAlchemyError
+
+Synchronous = Literal["OFF", "NORMAL", "FULL", "EXTRA"]
+
+_SCHEMA_LOCK = 0x70726566
+_MEMORY = ":memory:"
+_opening = threading.Lock()
+
+
+class DatabaseError(Exception):
+    """Fit to show to a user: it holds no password and no stored text."""
+
+
+class _Tuning(NamedTuple):
+    synchronous: Synchronous
+    write_ahead: bool
+    connect_timeout: float
+    lock_timeout: float
+
+
+class Database:
+    def __init__(
+        self,
+        url: str,
+        *,
+        synchronous: Synchronous = "FULL",
+        write_ahead: bool = False,
+        connect_timeout: float = 10,
+        lock_timeout: float = 30,
+    ) -> None:
+        """Checks the URL, and connects to nothing yet. Time-outs are in seconds.
+
+        `synchronous` and `write_ahead` concern SQLite. The latter turns its write-ahead log on, which
+        lasts, and keeps connections open between transactions. PostgreSQL allows at least 2 s to connect.
+        """
+        self._address = _read_url(url)
+        self._tuning = _Tuning(synchronous, write_ahead, connect_timeout, lock_timeout)
+        self._is_sqlite = self._address.get_backend_name() == "sqlite"
+        self.place = unquote(self._address.set(query={}).render_as_string(hide_password=True))
+
+    @contextmanager
+    def transaction(self, *, write: bool = True) -> Iterator[sql.Connection]:
+        """Commits if the block raises nothing. Not to be nested."""
+        with self._connection() as connection, connection.begin():
+            if self._is_sqlite:
+                # A reader that later asks for the write lock fails without waiting for it.
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            else:
+                milliseconds = math.ceil(self._tuning.lock_timeout * 1000)
+                connection.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")
+            yield connection
+
+    def prepare(self, tables: sql.MetaData, versions: sql.Table, version: int) -> None:
+        """Creates `tables` unless they exist. `versions` is the one among them from `version_table`."""
+        with self.transaction() as connection:
+            if not sql.inspect(connection).has_table(versions.name):
+                if not self._is_sqlite:  # many workers may start at once
+                    connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
+                tables.create_all(connection)
+            found = connection.scalar(sql.select(sql.func.max(versions.c.version)))
+            if found is None:
+                connection.execute(versions.insert(), {"version": version})
+            elif found > version:
+                raise DatabaseError(
+                    f"the store {self.place} has schema version {found}, which needs a newer prefixkeep"
+                )
+
+    def erase_deleted(self) -> bool:
+        """Empties SQLite's write-ahead log, which keeps old pages. False if a reader still needs them."""
+        if not self._is_sqlite:
+            return True
+        with self._connection() as connection:
+            busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        return not busy
+
+    def close(self) -> None:
+        """Closes idle connections. The next transaction opens a new one."""
+        if not _in_memory(self._address):
+            with suppress(ImportError, SQLAlchemyError):
+                self._engine().dispose()
+
+    def _engine(self) -> sql.Engine:
+        # By process, since a forked worker must not use its parent's connections.
+        if _in_memory(self._address):
+            with _opening:
+                return _memory_engine(self._address, os.getpid())
+        return (_file_engine if self._is_sqlite else _server_engine)(self._address, self._tuning, os.getpid())
+
+    @contextmanager
+    def _connection(self) -> Iterator[sql.Connection]:
+        try:
+            with self._engine().connect() as connection:
+                yield connection
+        except ImportError as error:
+            raise DatabaseError(_missing_driver(self._address, error)) from None
+        except (SQLAlchemyError, OSError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]  # later lines may quote a row
+            raise DatabaseError(f"the store {self.place} failed: {cause}") from None
+
+
+def version_table(name: str, tables: sql.MetaData) -> sql.Table:
+    """Each store has its own, so that several can share a database."""
+    return sql.Table(name, tables, sql.Column("version", sql.Integer, primary_key=True, autoincrement=False))
+
+
+def _read_url(url: str) -> sql.URL:
+    try:
+        address = sql.make_url(url)
+    except (SQLAlchemyError, ValueError):
+        raise DatabaseError(
+            "the store should be a URL such as sqlite:///chats.db or postgresql://host/db"
+        ) from None
+    if address.password and "@" in f"{address.host}{address.database}":
+        raise DatabaseError("the store's URL has a second `@`; in a password, write it as %40")
+    if address.drivername in ("postgres", "postgresql"):
+        address = address.set(drivername="postgresql+psycopg")
+    backend = address.get_backend_name()
+    if backend not in ("sqlite", "postgresql"):
+        raise DatabaseError("the store should be a SQLite or a PostgreSQL URL")
+    try:
+        usable = not address.get_dialect().is_async
+    except (SQLAlchemyError, ValueError):
+        usable = False
+    if not usable:
+        raise DatabaseError(f"the store cannot use {address.drivername}; begin its URL with {backend}://")
+    return _located(address) if backend == "sqlite" else address
+
+
+def _located(address: sql.URL) -> sql.URL:
+    """With an absolute path, so that it still holds after a change of directory."""
+    name = address.database or _MEMORY
+    asks_for_memory = address.query.get("mode") == "memory" or address.query.get("vfs") == "memdb"
+    if name in (_MEMORY, "file:", f"file:{_MEMORY}"):
+        return address.set(database=_MEMORY, query={})
+    if asks_for_memory:
+        return address.set(database=_MEMORY, query={"name": name})
+    if not name.startswith("file:") or os.path.exists(name):
+        return address.set(database=os.path.realpath(name))
+    path = os.path.realpath(unquote(urlsplit(name).path))
+    return address.set(database=f"file:{quote(path)}").update_query_dict({"uri": "true"})
+
+
+def _in_memory(address: sql.URL) -> bool:
+    return address.get_backend_name() == "sqlite" and address.database == _MEMORY
+
+
+def _missing_driver(address: sql.URL, error: ImportError) -> str:
+    driver = address.get_driver_name()
+    if driver == "psycopg":
+        return "a PostgreSQL store needs psycopg; install prefixkeep's `postgres` extra"
+    return f"the store's driver, {driver}, cannot be loaded: {error}"
+
+
+@cache  # the data lives as long as the engine
+def _memory_engine(address: sql.URL, process: int) -> sql.Engine:
+    """The database is its one connection, so threads take turns with that."""
+    return sql.create_engine(
+        address.set(query={}),
+        hide_parameters=True,
+        connect_args={"isolation_level": None, "check_same_thread": False},
+        poolclass=sql.QueuePool,
+        pool_size=1,
+        max_overflow=0,
+    )
+
+
+@lru_cache(maxsize=16)
+def _file_engine(address: sql.URL, tuning: _Tuning, process: int) -> sql.Engine:
+    name = address.database or ""
+    path = unquote(name.removeprefix("file:")) if name.startswith("file:") else name
+    pool: dict[str, Any] = {"max_overflow": -1} if tuning.write_ahead else {"poolclass": sql.NullPool}
+    options = {"timeout": tuning.lock_timeout, "isolation_level": None, "check_same_thread": False}
+    engine = sql.create_engine(address, hide_parameters=True, connect_args=options, **pool)
+
+    @sql.event.listens_for(engine, "do_connect")
+    def keep_private(*_: Any) -> None:
+        # SQLite gives its journal, -wal and -shm files the same mode.
+        with _opening:
+            if not os.path.exists(path) and address.query.get("mode") not in ("ro", "rw"):
+                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+
+    @sql.event.listens_for(engine, "connect")
+    def tune(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA secure_delete = ON")  # what is deleted must not stay in free pages
+        if tuning.write_ahead:
+            # The switch does not wait for other processes. Either mode works, and the next one tries again.
+            with suppress(connection.OperationalError):
+                connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute(f"PRAGMA synchronous = {tuning.synchronous}")
+
+    return engine
+
+
+@lru_cache(maxsize=16)
+def _server_engine(address: sql.URL, tuning: _Tuning, process: int) -> sql.Engine:
+    if address.get_driver_name().startswith("psycopg") and "connect_timeout" not in address.query:
+        address = address.update_query_dict({"connect_timeout": str(math.ceil(tuning.connect_timeout))})
+    return sql.create_engine(
+        address, hide_parameters=True, pool_pre_ping=True, pool_timeout=tuning.lock_timeout
+    )
