@@ -1,0 +1,135 @@
+"""Reads from the traffic how far it went, looking only at the messages that each request adds."""
+
+from collections import deque
+from typing import NamedTuple
+
+from prefixkeep.findings.coverage import Coverage
+from prefixkeep.ledger.originals import Lineage
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import MCP
+from prefixkeep.rules.prefix import Link, Transcript
+from prefixkeep.rules.tools import changed_name
+from prefixkeep.support.memo import Memo
+from prefixkeep.wire.cues import asks_for_summary, has_failed
+from prefixkeep.wire.exchange import Exchange, Kind
+
+_REMEMBERED = 20_000
+_MAX_TOOLS = 2000  # a proxy runs for ever
+_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_EXCERPT = 40
+
+
+class _Place(NamedTuple):
+    """Where a thinking block first stood. A trimmed history no longer shows that."""
+
+    message: int
+    user_turns: int
+
+
+class Surveyor:
+    def __init__(self) -> None:
+        self.coverage = Coverage()
+        self._turns_up_to: Memo[bytes, int] = Memo(_REMEMBERED)
+        self._places: Memo[tuple[int, int], _Place] = Memo(_REMEMBERED)
+        self._names: Memo[str, str] = Memo(_REMEMBERED)  # of calls, by id
+        self._summaries: deque[str] = deque(maxlen=8)  # an excerpt of each
+        self._tools: object = None
+
+    def note(self, exchange: Exchange, transcript: Transcript, lineage: Lineage) -> None:
+        if exchange.kind is Kind.COUNT or not transcript.links:
+            return
+        coverage, tail = self.coverage, transcript.tail
+        if transcript.tools is not self._tools:
+            self._tools = transcript.tools
+            for name in transcript.tools.by_name:
+                self._add(coverage.offered, name)
+        turns = max(self._read_new_messages(transcript), self._turns_by_thinking(transcript, lineage))
+        summarizes = _asks_for_summary(tail)
+        if not (summarizes and _opens_turn(tail)):
+            coverage.user_turns = max(coverage.user_turns, turns)
+        if transcript.slots and (newest := transcript.slots[-1]).message == tail.index - 1:
+            key = (lineage.number, hash(newest.signature))
+            if self._places.get(key) is None:  # its response was not recorded
+                self._places.put(key, _Place(newest.turn, turns - _opens_turn(tail)))
+        place = _Place(tail.turn if tail.role == "assistant" else tail.index + 1, turns)
+        for block in exchange.content or ():
+            kind = block.get("type")
+            if kind == "thinking":
+                self._places.put((lineage.number, hash(str(block.get("signature")))), place)
+            elif kind in _CALLS:
+                self._note_call(block)
+            elif kind == "text" and summarizes:
+                self._note_summary(str(block.get("text")))
+
+    def _read_new_messages(self, transcript: Transcript) -> int:
+        """Returns the number of user turns that the history shows."""
+        new, turns = [], None
+        for link in reversed(transcript.links):
+            if (turns := self._turns_up_to.get(link.exact)) is not None:
+                break
+            new.append(link)
+        turns = turns or 0
+        for link in reversed(new):
+            turns += _opens_turn(link)
+            self._read(link)
+        self._turns_up_to.put(transcript.tail.exact, turns)
+        return turns
+
+    def _read(self, link: Link) -> None:
+        coverage = self.coverage
+        for block in link.message.blocks:
+            kind, data = block.type, block.data
+            if kind == "tool_result":
+                name = self._names.get(str(data.get("tool_use_id")))
+                if name and name not in coverage.succeeded:
+                    self._add(coverage.erred if has_failed(data) else coverage.succeeded, name)
+            elif kind in _CALLS:
+                self._note_call(data)
+            elif kind == "compaction":
+                coverage.history_shrank = True
+            elif kind == "tool_addition":
+                self._add(coverage.offered, changed_name(data))
+            elif kind == "text" and self._summaries and link.index < 3 and not coverage.history_shrank:
+                coverage.history_shrank = any(excerpt in str(data.get("text")) for excerpt in self._summaries)
+
+    def _turns_by_thinking(self, transcript: Transcript, lineage: Lineage) -> int:
+        """The user turns so far, with those that were trimmed away; 0 where that is not known."""
+        if not transcript.slots:
+            return 0
+        for slot in (transcript.slots[0], transcript.slots[-1]):
+            place = self._places.get((lineage.number, hash(slot.signature)))
+            if place and slot.turn < place.message:
+                self.coverage.history_shrank = True
+        if place is None or not self.coverage.history_shrank:
+            return 0
+        return place.user_turns + sum(map(_opens_turn, transcript.links[slot.message :]))
+
+    def _note_call(self, call: JSON) -> None:
+        if isinstance(name := call.get("name"), str):
+            self._names.put(str(call.get("id")), name)
+            self._add(self.coverage.called, name)
+
+    def _note_summary(self, text: str) -> None:
+        # The longest line, since clients strip the tags and headings around a summary.
+        line = max(text.replace("<", "\n").replace(">", "\n").split("\n"), key=len).strip()
+        if len(line) >= _EXCERPT // 2:
+            self._summaries.append(line[:_EXCERPT])
+
+    def _add(self, names: set[str], name: str) -> None:
+        if name and len(names) < _MAX_TOOLS and not name.startswith(MCP):
+            names.add(name)
+
+
+def _opens_turn(link: Link) -> bool:
+    """A user speaks, where tool results only go on with the turn before."""
+    if link.role != "user" or any(block.type == "tool_result" for block in link.message.blocks):
+        return False
+    before = link.parent
+    while before and before.role == "system":
+        before = before.parent
+    return before is None or before.role != "user"
+
+
+def _asks_for_summary(link: Link) -> bool:
+    blocks = link.message.blocks
+    return bool(blocks) and blocks[-1].type == "text" and asks_for_summary(str(blocks[-1].data.get("text")))
