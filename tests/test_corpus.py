@@ -45,7 +45,8 @@ def test_client_traffic_without_its_responses(path, expected, tmp_path):
 def test_recordings(path, expected):
     report = audit(path)
     assert (report["problems"], report["disagreements"]) == ([], [])
-    assert report["totals"]["requests"] == (expected["messages_requests"] or 0)
+    requests = expected["exchanges"] if is_converse(path) else expected["messages_requests"]
+    assert report["totals"]["requests"] == (requests or 0)
     if not expected["transcribed"]:
         assert report["verdict"] != "fail"
         return
@@ -94,10 +95,20 @@ def test_recorders_that_lose_signatures_or_bodies(path):
     assert (report["verdict"], report["findings"], report["totals"]["blocks_checked"]) == ("pass", [], 3)
 
 
-def test_converse_is_counted_and_never_passed():
-    [path] = CORPUS.glob("recordings/*/test_bedrock_anthropic_tool_with_thinking.yaml")
+def is_converse(path):
+    return b"/converse" in path.read_bytes()
+
+
+@pytest.mark.parametrize("path", list(filter(is_converse, CORPUS.glob("recordings/*/*bedrock*"))))
+def test_converse_recordings_replay_their_thinking_intact(path):
     report = audit(path, "--as-model", "claude-fable-5-1")
-    assert (report["verdict"], report["totals"]["requests_not_checked"]) == ("inconclusive", 2)
+    assert (report["verdict"], report["findings"], report["totals"]["requests"]) == ("pass", [], 2)
+    assert report["totals"]["blocks_checked"] > 0
+
+
+def test_converse_with_a_system_message_hoisted_into_system():
+    report = audit(CORPUS / "cases/converse-hoisted-system-message.jsonl")
+    assert (report["exit_code"], rules(report)) == (1, ["system-changed"])
 
 
 def test_a_folder_gives_the_sum_of_its_files():

@@ -98,14 +98,10 @@ def test_model_ids_and_accounts(emulator):
     assert chat.ask().input_transformations[0].reason == "organization_binding_mismatch"
 
 
-def test_bedrock_reads_betas_from_the_body_alone_and_converse_is_refused(emulator):
+def test_bedrock_reads_betas_from_the_body_alone(emulator):
     body = {"anthropic_version": "bedrock-2023-05-31", "max_tokens": 9, "messages": [user("Go.")]}
     path = "/model/us.anthropic.claude-fable-5-1/"
     assert "input_transformations" not in post(emulator.url, body, [CONTROLS], path=f"{path}invoke").json()
-    assert (
-        "does not support Bedrock Converse"
-        in post(emulator.url, body, path=f"{path}converse").json()["message"]
-    )
 
 
 def test_run_points_every_cloud_client_at_the_emulator_and_at_nothing_else(monkeypatch):

@@ -1,21 +1,21 @@
 """What a capture may hold of a call: its content whole, and of the envelope only what an audit needs."""
 
 import re
-from base64 import b64encode
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
+
 from prefixkeep.captures.formats.recorders import CAPTURE_VERSION
-from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.credentials import is_content, without_credentials
 from prefixkeep.wire.decoding import decode_json
-from prefixkeep.wire.dialects.bedrock import unwrap_bedrock_count
 from prefixkeep.wire.exchange import Kind
-from prefixkeep.wire.routes import Route, batch_of_results, find_route, speaks_other_api
+from prefixkeep.wire.routes import batch_of_results, find_route, speaks_other_api
 from prefixkeep.wire.safe_errors import safe_error
 
 _KEY_HEADER = re.compile("authorization|key|token")
@@ -48,10 +48,15 @@ def _stored_request(call: Call) -> JSON:
     if not isinstance(call.request, bytes):
         return {}
     route = find_route(call.url)
-    if route and route.bedrock_runtime and route.kind is Kind.COUNT:
+    if route and route.kind is Kind.COUNT:  # Bedrock's has an envelope
         with suppress(Malformed):
-            inner = encode(_stored_body(unwrap_bedrock_count(call.request)))
-            return {"input": {"invokeModel": {"body": b64encode(inner).decode()}}}
+            dialect = route.carrying(call.request).dialect
+            stored: JSON = decode_json(
+                dialect.rewrite(
+                    call.request, route.kind, lambda body: msgspec.json.encode(_stored_body(body))
+                )
+            )
+            return stored
     return _stored_body(call.request)
 
 
@@ -103,22 +108,14 @@ def _stored_path(url: str, has_body: bool) -> str:
     route = find_route(url)
     if route is None:
         return _other_ending(url)
-    if route.bedrock_runtime:
-        return f"/model/{quote(route.model or '', ':', errors='replace')}/{_bedrock_action(route)}"
+    if path := route.dialect.path(route.model or "", route.kind, bool(route.stream)):
+        return path
     if route.platform is Platform.VERTEX:
         model = quote(route.model or "count-tokens", "@", errors="replace")
         return f"/publishers/anthropic/models/{model}:{'streamRawPredict' if route.stream else 'rawPredict'}"
     # Without a body, only the path tells an audit that the call was for Claude.
     base = "/anthropic" if "/anthropic/" in url or not has_body else ""
     return f"{_BASES.get(route.platform, base)}/v1/messages{_ENDINGS[route.kind]}"
-
-
-def _bedrock_action(route: Route) -> str:
-    if route.kind is Kind.COUNT:
-        return "count-tokens"
-    if route.converse:
-        return "converse-stream" if route.stream else "converse"
-    return "invoke-with-response-stream" if route.stream else "invoke"
 
 
 def _other_ending(url: str) -> str:

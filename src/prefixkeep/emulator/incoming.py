@@ -4,7 +4,9 @@ from msgspec import Struct
 
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.call import Call
+from prefixkeep.wire.dialects.messages import MESSAGES, Dialect
 from prefixkeep.wire.exchange import Kind
+from prefixkeep.wire.paths import SAME_PATHS, Paths
 from prefixkeep.wire.request import Body
 
 
@@ -18,6 +20,14 @@ class Incoming(Struct):
     betas: frozenset[str]
     version: str
     stream: bool = False
+    dialect: Dialect = MESSAGES
+    paths: Paths = SAME_PATHS
+
+    @property
+    def sent(self) -> bytes:
+        """The body in the client's own form."""
+        assert isinstance(self.call.request, bytes)
+        return self.call.request
 
     @property
     def account(self) -> str:

@@ -14,10 +14,10 @@ from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.results import Report
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.wire.call import Call
+from prefixkeep.wire.dialects.messages import MESSAGES, Dialect
 from prefixkeep.wire.errors import INVALID, ApiError
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
-from prefixkeep.wire.stream import assemble, to_events
 
 
 class Service:
@@ -54,9 +54,9 @@ class Service:
         self._observe(incoming, accepted, answer)
         return answer
 
-    def note_refusal(self, error: ApiError, call: Call) -> None:
+    def note_refusal(self, error: ApiError, call: Call, dialect: Dialect = MESSAGES) -> None:
         """A call that the engine did not judge is audited just as its recording would be."""
-        call.status, call.response = error.status, error.body()
+        call.status, call.response = dialect.refusal(error).status, error.body()
         with self._lock:
             items = list(self._interpreter.feed(call))
             for item in items:
@@ -67,35 +67,37 @@ class Service:
             self._writer.write(call)
 
     def _observe(self, incoming: Incoming, accepted: Accepted | None, answer: Answer) -> None:
-        call, error = incoming.call, answer.error
+        call, error, dialect = incoming.call, answer.error, incoming.dialect
         if accepted is None or answer.judgement is None:
             assert error is not None
-            self.note_refusal(error, call)
+            self.note_refusal(error, call, dialect)
             return
+        whole = error is None and (answer.step is None or answer.step.cut_after is None)
         call.status, call.response = (
-            (error.status, error.body()) if error else (200, _as_delivered(incoming, answer))
+            (dialect.refusal(error).status, error.body()) if error else (200, _as_delivered(incoming, answer))
         )
         with self._lock:
             exchange = Exchange(
                 accepted.request,
                 incoming.model,
-                response=call.response,
+                response=answer.message if whole else dialect.read_reply(call.response),
                 status=call.status,
                 kind=incoming.kind,
                 platform=incoming.platform,
                 account=call.account,
                 time=call.time,
                 index=self._interpreter.next_index(),
+                paths=incoming.paths,
             )
-            self._auditor.adopt(
-                exchange, answer.judgement, answer.bound if call.response is answer.message else None
-            )
+            self._auditor.adopt(exchange, answer.judgement, answer.bound if whole else None)
         if self._writer:
             self._writer.write(call)
 
 
 def _as_delivered(incoming: Incoming, answer: Answer) -> JSON | None:
+    """What reached the client, in its own form."""
+    dialect = incoming.dialect
     if answer.step is None or answer.step.cut_after is None:
-        return answer.message
-    events = islice(to_events(answer.message, answer.opening), answer.step.cut_after)
-    return assemble(events) if incoming.stream else None
+        return dialect.write_reply(answer.message, incoming.kind, incoming.sent)
+    events = islice(dialect.events(answer.message, answer.opening, incoming.sent), answer.step.cut_after)
+    return dialect.assemble(events) if incoming.stream else None

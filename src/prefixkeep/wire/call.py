@@ -52,8 +52,17 @@ def now() -> str:
 class Unchecked(StrEnum):
     """Why a request could hide an edit."""
 
-    CONVERSE = "Bedrock Converse is not supported"
-    OTHER_API = "they reach Claude through another API's format"
+    OTHER_API = (
+        "they reach Claude through another API's format, such as OpenAI's chat format; "
+        "record behind the gateway, with `prefixkeep proxy --record`"
+    )
+    BODY_ELSEWHERE = "their body is in an S3 object that is not in the audited folder; copy it there"
+    ABRIDGED = "the log has shortened, redacted or left out a part of them"
+    UNPAIRED = "their response cannot be matched to a request; log both in one record, or with one `id`"
+    TRANSCRIPT = (
+        "a Claude Code transcript shows the API's own drops and no more; "
+        "record the requests with `prefixkeep proxy --record`"
+    )
     NO_BODY = "their body was not recorded"
     MALFORMED = "they are malformed"
     THREAD = "they continue a thread whose start was not seen"

@@ -7,7 +7,7 @@ from typing import Any
 _CONTENT = frozenset(
     (
         *("messages", "system", "tools", "tool_choice", "output_config", "output_format"),
-        *("toolConfig", "outputConfig", "response_format", "functions"),
+        *("toolConfig", "outputConfig", "promptVariables", "response_format", "functions"),
     )
 )
 _CREDENTIAL = re.compile(

@@ -7,6 +7,7 @@ from msgspec import Struct
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire import errors
+from prefixkeep.wire.paths import SAME_PATHS, Paths
 from prefixkeep.wire.request import Request
 
 _KNOWN_TYPES = ("thinking_dropped", "thinking_mismatch_allowed")
@@ -31,6 +32,11 @@ class Exchange(Struct):
     source: str = ""
     index: int = 0
     seen_before: bool = False  # a batch item that was counted when it was sent, now with its result
+    paths: Paths = SAME_PATHS
+
+    def own_path(self, path: str) -> str:
+        """A Messages-style path, such as `tools` or `messages.1.content.0`, in the client's own body."""
+        return self.paths.own(path)
 
     @property
     def content(self) -> list[JSON] | None:

@@ -5,7 +5,9 @@ from typing import Any
 
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.wire.decoding import decode_json
-from prefixkeep.wire.dialects.bedrock import from_aws_frames
+from prefixkeep.wire.dialects.aws_frames import read_frames
+from prefixkeep.wire.dialects.bedrock import from_chunks
+from prefixkeep.wire.dialects.converse import CONVERSE
 from prefixkeep.wire.dialects.messages import from_sse
 from prefixkeep.wire.errors import about_thinking
 from prefixkeep.wire.stream import assemble
@@ -20,7 +22,8 @@ def _bare_complaint(data: bytes) -> JSON | None:
 def read_response(data: bytes) -> Any:
     """A response body in any of its forms: JSON, a stream, or JSON Lines. None if it is none of them."""
     if data.startswith(b"\0"):  # the high byte of a frame's length
-        return assemble(from_aws_frames(data))
+        frames = list(read_frames(data))
+        return CONVERSE.assemble(frames) or assemble(from_chunks(frames))
     if not data.lstrip().startswith((b"{", b"[")):
         return assemble(from_sse(data)) or _bare_complaint(data)
     with suppress(Malformed):

@@ -8,11 +8,21 @@ import msgspec
 from prefixkeep.rules.canonical import JSON, Malformed, encode
 from prefixkeep.wire.call import Call, Unchecked, Unread, as_response
 from prefixkeep.wire.decoding import decode_json
-from prefixkeep.wire.dialects.bedrock import unwrap_bedrock_count
+from prefixkeep.wire.dialects.converse import CONVERSE, counts_converse
+from prefixkeep.wire.dialects.converse_request import looks_like_converse
+from prefixkeep.wire.dialects.messages import MESSAGES
 from prefixkeep.wire.errors import INVALID, status_of
 from prefixkeep.wire.exchange import Exchange, Kind
+from prefixkeep.wire.paths import SAME_PATHS, Paths
 from prefixkeep.wire.request import Body, Parser
-from prefixkeep.wire.routes import Route, batch_of_results, find_route, platform_of, speaks_other_api
+from prefixkeep.wire.routes import (
+    Route,
+    batch_of_results,
+    converse_route,
+    find_route,
+    platform_of,
+    speaks_other_api,
+)
 
 _MAX_OPEN_BATCH_BYTES = 128 * 2**20
 
@@ -32,14 +42,17 @@ class Interpreter:
         route = find_route(call.url)
         if batch := batch_of_results(call.url):
             yield from self._join_results(batch, call.response)
-        elif route and route.converse:
-            if "claude" in (route.model or "") or "arn:" in (route.model or ""):
-                yield self.unread(Unchecked.CONVERSE, call)
+        elif route and route.dialect.is_other_vendor(route.model or ""):
+            return
         elif route and _lacks_body(call, route):
             yield self.unread(Unchecked.NO_BODY, call)
         elif call.request:
             try:
-                yield from self._read(call, route)
+                body, route = self._dialect_of(call, route)
+                paths = SAME_PATHS
+                if route and route.dialect is not MESSAGES:
+                    call, paths = _as_messages(call, route)
+                yield from self._read(call, body or self._decode(call), route, paths)
             except Malformed:
                 if not _meant_for_claude(call, route):
                     return
@@ -55,7 +68,7 @@ class Interpreter:
 
     def unread(self, reason: Unchecked, call: Call) -> Unread:
         route = find_route(call.url)
-        self.count += reason not in (Unchecked.CONVERSE, Unchecked.OTHER_API)
+        self.count += reason is not Unchecked.OTHER_API
         unread = Unread(reason, call, "", route.kind if route else Kind.MESSAGE, self._source, self.count)
         named = [route.model if route else None]
         named += [part.get("model") for part in (unread.body(), call.response) if isinstance(part, dict)]
@@ -67,11 +80,24 @@ class Interpreter:
         for items in batches.values():
             yield from (item for item in items.values() if not item.seen_before)
 
-    def _read(self, call: Call, route: Route | None) -> Iterator[Exchange | Unread]:
+    def _decode(self, call: Call) -> Body:
+        return call.request if isinstance(call.request, Body) else self._parser.decode(call.request)
+
+    def _dialect_of(self, call: Call, route: Route | None) -> tuple[Body | None, Route | None]:
+        """The route as far as the body shows it, and a Messages body that was decoded to find that out."""
+        sent = call.request if isinstance(call.request, bytes) else b""
+        if route:
+            return None, route.carrying(sent)
+        body = self._decode(call)
+        if body.messages is None:
+            return (None, converse_route(Kind.COUNT)) if counts_converse(sent) else (body, None)
+        if not speaks_other_api(call.url) and looks_like_converse(body):
+            named = body.model_id if isinstance(body.model_id, str) else body.model
+            return None, converse_route(Kind.MESSAGE, named)
+        return body, None
+
+    def _read(self, call: Call, body: Body, route: Route | None, paths: Paths) -> Iterator[Exchange | Unread]:
         data = call.request
-        if isinstance(data, bytes) and route and route.bedrock_runtime and route.kind is Kind.COUNT:
-            data = unwrap_bedrock_count(data)
-        body = data if isinstance(data, Body) else self._parser.decode(data)
         if body.messages is None and speaks_other_api(call.url):
             if "claude" in (body.model or "").lower():
                 yield self.unread(Unchecked.OTHER_API, call)
@@ -88,9 +114,8 @@ class Interpreter:
         if _answers_other_api(call):
             if named:
                 yield self.unread(Unchecked.OTHER_API, call)
-        elif body.inference_config is not None or body.additional_fields is not None:
-            if named or not model:
-                yield self.unread(Unchecked.CONVERSE, call)
+        elif route and route.dialect.is_other_vendor(model):
+            return
         elif (
             named
             or not model
@@ -101,9 +126,11 @@ class Interpreter:
                 b'"signature"' in bytes(message) for message in body.messages
             )  # a gateway's own name for it
         ):
-            yield self._exchange(call, body, route, model)
+            yield self._exchange(call, body, route, model, paths)
 
-    def _exchange(self, call: Call, body: Body, route: Route | None, model: str) -> Exchange:
+    def _exchange(
+        self, call: Call, body: Body, route: Route | None, model: str, paths: Paths = SAME_PATHS
+    ) -> Exchange:
         status = status_of(call.status, call.response)
         response = as_response(call.response)
         kind = route.kind if route else Kind.MESSAGE
@@ -121,6 +148,7 @@ class Interpreter:
             time=call.time,
             source=self._source,
             index=self.next_index(),
+            paths=paths,
         )
 
     def _hold_batch(self, call: Call, batch: JSON) -> Iterator[Exchange]:
@@ -159,13 +187,24 @@ class Interpreter:
             del self._batches[batch]
 
 
+def _as_messages(call: Call, route: Route) -> tuple[Call, Paths]:
+    """The same call as the Messages API would have carried it."""
+    request, paths = call.request, SAME_PATHS
+    if isinstance(request, Body) and route.dialect is CONVERSE:
+        request = msgspec.json.encode(request)
+    if isinstance(request, bytes):
+        request, paths = route.dialect.read_request(request, route.kind)
+    response = route.dialect.read_reply(call.response)
+    return msgspec.structs.replace(call, request=request, response=response), paths
+
+
 def _lacks_body(call: Call, route: Route) -> bool:
     answer = call.response.get("type") if isinstance(call.response, dict) else None
     if route.kind is Kind.BATCH:  # the same path lists the batches
         return call.request in (b"", b"{}") and (answer == "message_batch" or call.status in INVALID)
     answered = answer in ("message", "error")
     return call.request in (b"", b"{}") and (
-        answered or "claude" in (route.model or "") or "anthropic" in call.url
+        answered or route.dialect is CONVERSE or "claude" in (route.model or "") or "anthropic" in call.url
     )
 
 
@@ -174,7 +213,7 @@ def _meant_for_claude(call: Call, route: Route | None) -> bool:
     if isinstance(call.request, Body):
         return True
     if route:
-        return route.model is None or "claude" in route.model
+        return route.model is None or "claude" in route.model or route.dialect is CONVERSE
     return b'"messages"' in call.request and b"claude" in call.request
 
 

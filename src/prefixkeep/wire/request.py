@@ -47,9 +47,12 @@ class Body(Struct):
     resumption: Any = None
     anthropic_beta: list[str] | None = None
     anthropic_version: str | None = None
-    # These two give a Bedrock Converse request away when its URL was not recorded.
-    inference_config: Any = field(default=None, name="inferenceConfig")
+    # A recorded body may be decoded before it is known to be Bedrock Converse's.
     additional_fields: Any = field(default=None, name="additionalModelRequestFields")
+    inference_config: Any = field(default=None, name="inferenceConfig")
+    tool_config: Any = field(default=None, name="toolConfig")
+    prompt_variables: Any = field(default=None, name="promptVariables")
+    model_id: Any = field(default=None, name="modelId")
 
 
 class _FamiliarBody(Body, forbid_unknown_fields=True):

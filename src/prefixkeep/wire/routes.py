@@ -7,6 +7,9 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.wire.dialects.bedrock import BEDROCK
+from prefixkeep.wire.dialects.converse import CONVERSE, counts_converse
+from prefixkeep.wire.dialects.messages import MESSAGES, Dialect
 from prefixkeep.wire.exchange import Kind
 
 _BEDROCK = re.compile(
@@ -25,8 +28,17 @@ class Route(Struct, frozen=True):
     platform: Platform
     model: str | None = None  # where the URL names it
     stream: bool | None = None  # where the URL decides it
-    bedrock_runtime: bool = False  # betas in the body, AWS event frames, AWS errors
-    converse: bool = False
+    dialect: Dialect = MESSAGES
+
+    def carrying(self, sent: bytes) -> "Route":
+        """On Bedrock's CountTokens, only the body shows the dialect."""
+        if self.dialect is BEDROCK and self.kind is Kind.COUNT and counts_converse(sent):
+            return converse_route(Kind.COUNT, self.model)
+        return self
+
+
+def converse_route(kind: Kind, model: str | None = None, stream: bool = False) -> Route:
+    return Route(kind, Platform.CONVERSE, model, stream, CONVERSE)
 
 
 @lru_cache(maxsize=256)
@@ -36,9 +48,9 @@ def find_route(url: str) -> Route | None:
     if match := _BEDROCK.search(url):
         model, action = match.groups()
         kind = Kind.COUNT if action == "count-tokens" else Kind.MESSAGE
-        return Route(
-            kind, Platform.BEDROCK, model, action.endswith("stream"), True, action.startswith("converse")
-        )
+        if action.startswith("converse"):
+            return converse_route(kind, model, action.endswith("stream"))
+        return Route(kind, Platform.BEDROCK, model, action.endswith("stream"), BEDROCK)
     if match := _VERTEX.search(url):
         if match[1] == "count-tokens":
             return Route(Kind.COUNT, Platform.VERTEX)
@@ -54,7 +66,7 @@ def find_route(url: str) -> Route | None:
 def platform_of(route: Route | None, model: str) -> Platform:
     """Bedrock Mantle and Foundry share a path, and a gateway's says nothing. Then the model's id decides."""
     platform = route.platform if route else Platform.API
-    if platform in (Platform.BEDROCK, Platform.VERTEX):
+    if platform in (Platform.BEDROCK, Platform.CONVERSE, Platform.VERTEX):
         return platform
     if "anthropic.claude" in model:
         return Platform.BEDROCK

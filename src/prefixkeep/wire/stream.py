@@ -33,22 +33,24 @@ def to_events(message: JSON, opening: JSON) -> Iterator[JSON]:
 def _split(block: JSON) -> tuple[JSON, list[JSON]]:
     kind = block["type"]
     if kind == "thinking":
-        deltas = [{"type": "thinking_delta", "thinking": part} for part in _halves(block["thinking"])]
+        deltas = [{"type": "thinking_delta", "thinking": part} for part in halves(block["thinking"])]
         deltas.append({"type": "signature_delta", "signature": block["signature"]})
         return block | {"thinking": "", "signature": ""}, deltas
     if kind == "text":
-        deltas = [{"type": "citations_delta", "citation": item} for item in _list(block.get("citations"))]
+        deltas = [
+            {"type": "citations_delta", "citation": item} for item in list_or_empty(block.get("citations"))
+        ]
         empty: JSON = block | {"text": ""} | ({"citations": []} if deltas else {})
-        return empty, deltas + [{"type": "text_delta", "text": part} for part in _halves(block["text"])]
+        return empty, deltas + [{"type": "text_delta", "text": part} for part in halves(block["text"])]
     if kind.endswith("tool_use"):
-        parts = ["", *_halves(encode(block["input"]).decode())] if block["input"] else [""]
+        parts = ["", *halves(encode(block["input"]).decode())] if block["input"] else [""]
         return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": part} for part in parts]
     if kind == "compaction" and "signature" not in block:
         return {"type": kind, "content": None}, [block | {"type": "compaction_delta"}]
     return block, []
 
 
-def _halves(text: str) -> list[str]:
+def halves(text: str) -> list[str]:
     middle = len(text) // 2
     return [text[:middle], text[middle:]] if middle else [text]
 
@@ -61,24 +63,28 @@ def assemble(events: Iterable[Any]) -> JSON | None:
     for event in events:
         kind = event.get("type") if isinstance(event, dict) else None
         if kind == "message_start" and isinstance(event.get("message"), dict):
-            message = event["message"] | {"content": list(_list(event["message"].get("content")))}
+            message = event["message"] | {"content": list(list_or_empty(event["message"].get("content")))}
         elif message is None:
             if kind == "error":
                 return dict(event)
         elif kind == "content_block_start":
-            block, pieces = dict(_dict(event.get("content_block"))), {}
+            block, pieces = dict(dict_or_empty(event.get("content_block"))), {}
         elif kind == "content_block_delta" and block is not None:
-            _apply(block, pieces, _dict(event.get("delta")))
+            _apply(block, pieces, dict_or_empty(event.get("delta")))
         elif kind == "content_block_stop" and block is not None:
             if not event.get("incomplete"):
                 message["content"].append(_finished(block, pieces))
                 if block.get("type") == "fallback":
-                    message["model"] = _dict(block.get("to")).get("model")
+                    message["model"] = dict_or_empty(block.get("to")).get("model")
             block = None
         elif kind == "message_delta":
-            message |= {key: value for key, value in _dict(event.get("delta")).items() if key != "content"}
-            counted = {key: value for key, value in _dict(event.get("usage")).items() if value is not None}
-            message["usage"] = _dict(message.get("usage")) | counted
+            message |= {
+                key: value for key, value in dict_or_empty(event.get("delta")).items() if key != "content"
+            }
+            counted = {
+                key: value for key, value in dict_or_empty(event.get("usage")).items() if value is not None
+            }
+            message["usage"] = dict_or_empty(message.get("usage")) | counted
             for key in ("context_management", "input_transformations"):
                 if event.get(key) is not None:
                     message[key] = event[key]
@@ -92,7 +98,7 @@ def _apply(block: JSON, pieces: dict[str, list[str]], delta: JSON) -> None:
     elif kind == "input_json_delta":
         pieces.setdefault("input", []).append(str(delta.get("partial_json") or ""))
     elif kind == "citations_delta":
-        block["citations"] = [*_list(block.get("citations")), delta.get("citation")]
+        block["citations"] = [*list_or_empty(block.get("citations")), delta.get("citation")]
     elif kind in ("signature_delta", "compaction_delta"):
         block |= {key: value for key, value in delta.items() if key != "type"}
 
@@ -104,9 +110,9 @@ def _finished(block: JSON, pieces: dict[str, list[str]]) -> JSON:
     return block | {field: "".join(parts) for field, parts in pieces.items()}
 
 
-def _dict(value: Any) -> JSON:
+def dict_or_empty(value: Any) -> JSON:
     return value if isinstance(value, dict) else {}
 
 
-def _list(value: Any) -> list[Any]:
+def list_or_empty(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []

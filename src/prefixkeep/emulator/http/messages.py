@@ -12,24 +12,17 @@ from prefixkeep.emulator.engine import Answer, scripted_error
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.service import Service
 from prefixkeep.emulator.validation.parameters import unsupported
-from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.call import Call
-from prefixkeep.wire.dialects.bedrock import to_aws_frame, unwrap_bedrock_count
-from prefixkeep.wire.dialects.messages import to_sse
+from prefixkeep.wire.dialects.messages import Dialect
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.request import MAX_REQUEST_BYTES, Parser
 from prefixkeep.wire.routes import Route, platform_of
-from prefixkeep.wire.stream import to_events
 
 BODY = "prefixkeep.body"  # where a body that has been read stays, in the scope
-_AWS_ERRORS = {
-    404: "ResourceNotFoundException",
-    429: "ThrottlingException",
-    529: "ServiceUnavailableException",
-}
 
 
 async def read_body(request: Request) -> bytes:
@@ -58,41 +51,40 @@ def json_response(content: object, status: int = 200, headers: dict[str, str] | 
 async def handle_messages(service: Service, request: Request, route: Route) -> Response:
     request_id = f"req_pk{service.engine.responder.unique().hex()}"
     headers = {"request-id": request_id, "server": "prefixkeep-emulator"}
+    headers[route.dialect.request_id_header] = request_id
     try:
-        await read_body(request)
-        if route.converse:
-            raise unsupported("Bedrock Converse; use InvokeModel or the Messages API")
+        route = route.carrying(await read_body(request))
         incoming = read_incoming(service.engine.parser, call_of(request), route)
     except (ApiError, Malformed) as fault:
         error = ApiError.of(fault)
-        service.note_refusal(error, call_of(request))
-        return _error_response(error, route, headers)
+        service.note_refusal(error, call_of(request), route.dialect)
+        return _error_response(error, route.dialect, headers)
 
     answer = await service.handle(incoming)
     if answer.error:
         if answer.step and answer.step.status:
             wait = answer.step.retry_after
             headers |= {"retry-after": f"{wait:.0f}", "retry-after-ms": f"{wait * 1000:.0f}"}
-        return _error_response(answer.error, route, headers)
-    if incoming.kind is Kind.COUNT and route.bedrock_runtime:
-        return json_response({"inputTokens": answer.message["input_tokens"]}, 200, headers)
-    return _message_response(answer, incoming, route, headers)
+        return _error_response(answer.error, route.dialect, headers)
+    return _message_response(answer, incoming, headers)
 
 
 def read_incoming(parser: Parser, call: Call, route: Route) -> Incoming:
     assert isinstance(call.request, bytes)
-    wrapped = route.bedrock_runtime and route.kind is Kind.COUNT
-    raw = unwrap_bedrock_count(call.request) if wrapped else call.request
+    dialect = route.dialect
+    if dialect.is_other_vendor(route.model or ""):
+        raise unsupported("models other than Claude")
+    raw, paths = dialect.read_request(call.request, route.kind)
     body = parser.decode(raw)
     model = route.model or body.model or ""
     platform = platform_of(route, model)
     if route.platform is Platform.API and platform is not Platform.API:  # a cloud's id means nothing here
         raise ApiError(f"model: {model}", 404)
-    in_body = route.bedrock_runtime or platform is Platform.VERTEX
+    in_body = dialect.betas_in_body or platform is Platform.VERTEX
     version = body.anthropic_version if in_body else "".join(call.header_lines("anthropic-version")[:1])
     if version is None:
         raise ApiError("anthropic_version: Field required")
-    lines = body.anthropic_beta or [] if route.bedrock_runtime else call.header_lines("anthropic-beta")
+    lines = body.anthropic_beta or [] if dialect.betas_in_body else call.header_lines("anthropic-beta")
     return Incoming(
         call,
         raw,
@@ -103,33 +95,30 @@ def read_incoming(parser: Parser, call: Call, route: Route) -> Incoming:
         betas=split_betas(lines[:1] if platform is Platform.VERTEX else lines),
         version=version,
         stream=route.kind is Kind.MESSAGE and bool(body.stream if route.stream is None else route.stream),
+        dialect=dialect,
+        paths=paths,
     )
 
 
-def _error_response(error: ApiError, route: Route, headers: dict[str, str]) -> Response:
-    if not route.bedrock_runtime:
-        return json_response(error.body(headers["request-id"]), error.status, headers)
-    headers["x-amzn-errortype"] = _AWS_ERRORS.get(error.status, "ValidationException")
-    return json_response(
-        {"message": f"The model returned the following errors: {error.message}"}, error.status, headers
-    )
+def _error_response(error: ApiError, dialect: Dialect, headers: dict[str, str]) -> Response:
+    refusal = dialect.refusal(error, headers["request-id"])
+    return json_response(refusal.body, refusal.status, headers | refusal.headers)
 
 
-def _message_response(answer: Answer, incoming: Incoming, route: Route, headers: dict[str, str]) -> Response:
-    step = answer.step
+def _message_response(answer: Answer, incoming: Incoming, headers: dict[str, str]) -> Response:
+    step, dialect = answer.step, incoming.dialect
     cut_after, delay = (step.cut_after, step.delay) if step else (None, 0)
     if incoming.stream:
-        events: list[JSON] = list(islice(to_events(answer.message, answer.opening), cut_after))
+        events = islice(dialect.events(answer.message, answer.opening, incoming.sent), cut_after)
+        chunks, media_type = list(filter(None, map(dialect.frame, events))), dialect.stream_type
         if step and step.status:
-            events, cut_after = [*events, scripted_error(step).body(headers["request-id"])], None
-        frame = to_aws_frame if route.bedrock_runtime else to_sse
-        chunks = [frame(event) for event in events if not (route.bedrock_runtime and event["type"] == "ping")]
-        media_type = "application/vnd.amazon.eventstream" if route.bedrock_runtime else "text/event-stream"
-    elif cut_after is None and not delay:
-        return json_response(answer.message, 200, headers)
+            chunks.append(dialect.error_frame(scripted_error(step), headers["request-id"]))
+            cut_after = None
     else:
-        whole = msgspec.json.encode(answer.message)
+        whole = msgspec.json.encode(dialect.write_reply(answer.message, incoming.kind, incoming.sent))
         chunks, media_type = [whole if cut_after is None else whole[: len(whole) // 2]], "application/json"
+        if cut_after is None and not delay:
+            return Response(whole, 200, headers, media_type)
     return _Paced(chunks if delay else [b"".join(chunks)], delay, cut_after is not None, headers, media_type)
 
 

@@ -1,16 +1,24 @@
 """Bedrock's InvokeModel: a Messages body in AWS's envelopes."""
 
-import struct
 from base64 import b64decode, b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
-from zlib import crc32
+from urllib.parse import quote
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 
 from prefixkeep.rules.canonical import JSON, Malformed, encode
 from prefixkeep.wire.decoding import decode_json
+from prefixkeep.wire.dialects import aws_errors
+from prefixkeep.wire.dialects.aws_frames import write_frame
+from prefixkeep.wire.dialects.messages import Dialect, Refusal
+from prefixkeep.wire.errors import ApiError
+from prefixkeep.wire.exchange import Kind
+from prefixkeep.wire.paths import SAME_PATHS, Paths
+
+Fields = dict[str, Raw]  # an object whose values stay byte for byte as they were sent
 
 
 class _InvokeModel(Struct):
@@ -21,42 +29,87 @@ class _CountInput(Struct, rename="camel"):
     invoke_model: _InvokeModel
 
 
-class _BedrockCount(Struct):
+class _Count(Struct):
     input: _CountInput
 
 
-def unwrap_bedrock_count(data: bytes) -> bytes:
-    wrapped = decode_json(data, _BedrockCount).input.invoke_model.body
+class Bedrock(Dialect):
+    betas_in_body = True
+    stream_type = "application/vnd.amazon.eventstream"
+    request_id_header = "x-amzn-requestid"
+    action, stream_action = "invoke", "invoke-with-response-stream"
+    stream_exceptions = aws_errors.IN_STREAM
+
+    def read_request(self, sent: bytes, kind: Kind) -> tuple[bytes, Paths]:
+        return _counted(sent) if kind is Kind.COUNT else sent, SAME_PATHS
+
+    def read_reply(self, response: Any) -> Any:
+        counted = isinstance(response, dict) and "inputTokens" in response
+        return {"input_tokens": response["inputTokens"]} if counted else response
+
+    def rewrite(self, sent: bytes, kind: Kind, change: Callable[[bytes], bytes]) -> bytes:
+        if kind is not Kind.COUNT:
+            return change(sent)
+        return encode({"input": {"invokeModel": {"body": b64encode(change(_counted(sent))).decode()}}})
+
+    def with_beta(self, sent: bytes, kind: Kind, model: str, beta: str) -> bytes:
+        def change(body: bytes) -> bytes:
+            fields = decode_json(body, Fields)
+            for_claude = "anthropic_version" in fields and "messages" in fields
+            return with_listed(body, "anthropic_beta", beta) if for_claude else body
+
+        return self.rewrite(sent, kind, change)
+
+    def write_reply(self, message: JSON, kind: Kind, sent: bytes) -> JSON:
+        return {"inputTokens": message["input_tokens"]} if kind is Kind.COUNT else message
+
+    def frame(self, event: JSON) -> bytes:
+        if event["type"] == "ping":
+            return b""
+        return write_frame("chunk", {"bytes": b64encode(encode(event)).decode()})
+
+    def error_frame(self, error: ApiError, request_id: str) -> bytes:
+        status = aws_errors.aws_status(error.status)
+        payload: JSON = {"message": aws_errors.aws_message(error)}
+        if status not in self.stream_exceptions:
+            payload |= {"originalStatusCode": error.status, "originalMessage": error.message}
+        return write_frame(
+            self.stream_exceptions.get(status, aws_errors.OTHER_IN_STREAM), payload, "exception"
+        )
+
+    def refusal(self, error: ApiError, request_id: str | None = None) -> Refusal:
+        status = aws_errors.aws_status(error.status)
+        headers = {"x-amzn-errortype": aws_errors.EXCEPTIONS[status]}
+        return Refusal(status, {"message": aws_errors.aws_message(error)}, headers)
+
+    def path(self, model: str, kind: Kind, streams: bool) -> str | None:
+        action = "count-tokens" if kind is Kind.COUNT else self.stream_action if streams else self.action
+        return f"/model/{quote(model, ':', errors='replace')}/{action}"
+
+
+BEDROCK = Bedrock()
+
+
+def with_listed(body: bytes, field: str, name: str, limit: int | None = None) -> bytes:
+    """The JSON object with `name` in its list `field`, unless that list is full."""
+    fields = decode_json(body, Fields)
+    names = decode_json(bytes(fields.get(field, b"null")), list[str] | None) or []
+    if name in names or len(names) == limit:
+        return body
+    return msgspec.json.encode(fields | {field: [*names, name]})
+
+
+def from_chunks(frames: Iterable[JSON]) -> Iterator[Any]:
+    """The Messages events in InvokeModel's frames."""
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        for frame in frames:
+            [(name, payload)] = frame.items()
+            yield aws_errors.read_exception(name, payload) or decode_json(b64decode(payload["bytes"]))
+
+
+def _counted(sent: bytes) -> bytes:
+    wrapped = decode_json(sent, _Count).input.invoke_model.body
     try:
         return b64decode(wrapped, validate=True)
     except ValueError:
         raise Malformed("input.invokeModel.body", "Input should be valid base64") from None
-
-
-_FRAME_HEADERS = b"".join(
-    struct.pack(f">B{len(name)}sBH{len(value)}s", len(name), name, 7, len(value), value)
-    for name, value in (
-        (b":event-type", b"chunk"),
-        (b":content-type", b"application/json"),
-        (b":message-type", b"event"),
-    )
-)
-
-
-def to_aws_frame(event: JSON) -> bytes:
-    payload = encode({"bytes": b64encode(encode(event)).decode()})
-    lengths = struct.pack(">II", 16 + len(_FRAME_HEADERS) + len(payload), len(_FRAME_HEADERS))
-    frame = lengths + struct.pack(">I", crc32(lengths)) + _FRAME_HEADERS + payload
-    return frame + struct.pack(">I", crc32(frame))
-
-
-def from_aws_frames(data: bytes) -> Iterator[Any]:
-    from botocore.eventstream import EventStreamBuffer, ParserError
-
-    buffer = EventStreamBuffer()
-    # botocore copies what remains after each frame, so it gets the data in pieces.
-    with suppress(ParserError, ValueError, KeyError, TypeError, struct.error):
-        for start in range(0, len(data), 16384):
-            buffer.add_data(data[start : start + 16384])
-            for frame in buffer:
-                yield decode_json(b64decode(decode_json(frame.payload)["bytes"]))

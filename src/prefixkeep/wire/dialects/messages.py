@@ -1,11 +1,76 @@
-"""The Messages API's own streams: server-sent events."""
+"""The Messages API's own form, which the other dialects depart from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.wire import stream
 from prefixkeep.wire.decoding import decode_json
+from prefixkeep.wire.errors import ApiError
+from prefixkeep.wire.exchange import Kind
+from prefixkeep.wire.paths import SAME_PATHS, Paths
+
+
+class Refusal(NamedTuple):
+    status: int
+    body: JSON
+    headers: dict[str, str]
+
+
+class Dialect:
+    """Reads the client's form into that of the Messages API, and writes answers in the client's form."""
+
+    betas_in_body = False
+    stream_type = "text/event-stream"
+    request_id_header = "request-id"
+
+    def is_other_vendor(self, model: str) -> bool:
+        """Whether the id alone shows that a call is not for Claude."""
+        return False
+
+    def read_request(self, sent: bytes, kind: Kind) -> tuple[bytes, Paths]:
+        return sent, SAME_PATHS
+
+    def read_reply(self, response: Any) -> Any:
+        return response
+
+    def rewrite(self, sent: bytes, kind: Kind, change: Callable[[bytes], bytes]) -> bytes:
+        """Changes the request inside any envelope. It stays in the client's form."""
+        return change(sent)
+
+    def with_beta(self, sent: bytes, kind: Kind, model: str, beta: str) -> bytes:
+        """For a dialect with `betas_in_body`. Raises `Malformed` for a body that it cannot read."""
+        return sent
+
+    def carried(self, content: list[JSON]) -> list[JSON]:
+        """A reply's blocks as far as they reach the client, and so can come back."""
+        return content
+
+    def write_reply(self, message: JSON, kind: Kind, sent: bytes) -> JSON:
+        return message
+
+    def events(self, message: JSON, opening: JSON, sent: bytes) -> Iterator[JSON]:
+        return stream.to_events(message, opening)
+
+    def assemble(self, events: Iterable[Any]) -> JSON | None:
+        return stream.assemble(events)
+
+    def frame(self, event: JSON) -> bytes:
+        return to_sse(event)
+
+    def error_frame(self, error: ApiError, request_id: str) -> bytes:
+        return to_sse(error.body(request_id))
+
+    def refusal(self, error: ApiError, request_id: str | None = None) -> Refusal:
+        return Refusal(error.status, error.body(request_id), {})
+
+    def path(self, model: str, kind: Kind, streams: bool) -> str | None:
+        """None where the platform decides it."""
+        return None
+
+
+MESSAGES = Dialect()
 
 
 def to_sse(event: JSON) -> bytes:

@@ -1,0 +1,164 @@
+"""Bedrock's Converse and ConverseStream, which have a form of their own for requests and replies."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.wire.decoding import decode_json
+from prefixkeep.wire.dialects import aws_errors, converse_request, converse_stream
+from prefixkeep.wire.dialects.aws_frames import write_frame
+from prefixkeep.wire.dialects.bedrock import Bedrock, Fields, with_listed
+from prefixkeep.wire.dialects.converse_content import read_block, read_list, renamed, write_message
+from prefixkeep.wire.exchange import Kind
+from prefixkeep.wire.paths import Paths
+from prefixkeep.wire.stream import dict_or_empty
+
+__all__ = ["CONVERSE", "counts_converse", "write_message"]
+
+_VENDOR = re.compile(r"(?:^|/)(?:[a-z-]+\.)?[a-z][a-z0-9]*\.[a-z][^/]*$")  # as in `us.amazon.nova-pro-v1:0`
+_EXTRA = "additionalModelRequestFields"
+_ASKED, _MAX_ASKED = "additionalModelResponseFieldPaths", 10
+_ONLY_FOR_CLAUDE = {"anthropic_beta", "thinking"}
+_STOP_REASONS = {"refusal": "content_filtered", "pause_turn": "end_turn"}
+
+
+class _CountInput(Struct):
+    converse: Raw
+
+
+class _Count(Struct):
+    input: _CountInput
+
+
+class _Asked(Struct):
+    pointers: list[str] | None = msgspec.field(default=None, name=_ASKED)
+
+
+class Converse(Bedrock):
+    action, stream_action = "converse", "converse-stream"
+    stream_exceptions = {status: name for status, name in aws_errors.IN_STREAM.items() if status != 408}  # noqa: RUF012
+
+    def is_other_vendor(self, model: str) -> bool:
+        return "claude" not in model and _VENDOR.search(model) is not None
+
+    def read_request(self, sent: bytes, kind: Kind) -> tuple[bytes, Paths]:
+        decode_json(sent, _Asked)
+        return converse_request.read_request(_counted(sent) if kind is Kind.COUNT else sent)
+
+    def read_reply(self, response: Any) -> Any:
+        if isinstance(response, list):
+            response = self.assemble(response) or response
+        match response:
+            case {"output": {"message": {"content": content}}}:
+                return _as_message(response, content)
+            case {"message": str(text)} | {"Message": str(text)}:
+                return {"type": "error", "error": {"message": text}}
+        return super().read_reply(response)
+
+    def rewrite(self, sent: bytes, kind: Kind, change: Callable[[bytes], bytes]) -> bytes:
+        if kind is not Kind.COUNT:
+            return change(sent)
+        return msgspec.json.encode({"input": {"converse": Raw(change(_counted(sent)))}})
+
+    def with_beta(self, sent: bytes, kind: Kind, model: str, beta: str) -> bytes:
+        def change(body: bytes) -> bytes:
+            fields = decode_json(body, Fields)
+            extra = decode_json(bytes(fields.get(_EXTRA, b"null")), Fields | None) or {}
+            # An ARN may stand for another vendor's model, which would refuse the field.
+            if "claude" not in model and _ONLY_FOR_CLAUDE.isdisjoint(extra):
+                return body
+            fields[_EXTRA] = Raw(with_listed(msgspec.json.encode(extra), "anthropic_beta", beta))
+            body = msgspec.json.encode(fields)
+            # Converse passes the API's verdict on only when asked.
+            return (
+                body
+                if kind is Kind.COUNT
+                else with_listed(body, _ASKED, "/input_transformations", _MAX_ASKED)
+            )
+
+        return sent if self.is_other_vendor(model) else self.rewrite(sent, kind, change)
+
+    def carried(self, content: list[JSON]) -> list[JSON]:
+        try:
+            written = write_message({"role": "assistant", "content": content})
+        except Malformed as error:
+            raise aws_errors.BedrockError(f"prefixkeep's emulator cannot send its reply: {error}") from None
+        return read_list(written["content"], "content", read_block)[0]
+
+    def write_reply(self, message: JSON, kind: Kind, sent: bytes) -> JSON:
+        if kind is Kind.COUNT:
+            return super().write_reply(message, kind, sent)
+        read, written = message["usage"]["input_tokens"], message["usage"]["output_tokens"]
+        reply = {
+            "output": {"message": write_message(message)},
+            "stopReason": _STOP_REASONS.get(message["stop_reason"], message["stop_reason"]),
+            "usage": {"inputTokens": read, "outputTokens": written, "totalTokens": read + written},
+            "metrics": {"latencyMs": 1},
+        }
+        asked: JSON = {}
+        for pointer in decode_json(sent, _Asked).pointers or ():
+            _copy_field(message, asked, pointer.split("/")[1:])
+        return reply | ({"additionalModelResponseFields": asked} if asked else {})
+
+    def events(self, message: JSON, opening: JSON, sent: bytes) -> Iterator[JSON]:
+        return converse_stream.to_events(self.write_reply(message, Kind.MESSAGE, sent))
+
+    def assemble(self, events: Iterable[Any]) -> JSON | None:
+        return converse_stream.assemble(events)
+
+    def frame(self, event: JSON) -> bytes:
+        [(name, payload)] = event.items()
+        return write_frame(name, payload)
+
+
+CONVERSE = Converse()
+
+
+def counts_converse(sent: bytes) -> bool:
+    """CountTokens has one route for both of Bedrock's dialects."""
+    with suppress(Malformed):
+        return _counted(sent) != b"null"
+    return False
+
+
+def _counted(sent: bytes) -> bytes:
+    return bytes(decode_json(sent, _Count).input.converse)
+
+
+def _as_message(reply: JSON, content: Any) -> JSON:
+    stop_reason = reply.get("stopReason")
+    usage = renamed(
+        dict_or_empty(reply.get("usage")),
+        inputTokens="input_tokens",
+        outputTokens="output_tokens",
+        cacheReadInputTokens="cache_read_input_tokens",
+        cacheWriteInputTokens="cache_creation_input_tokens",
+    )
+    message = dict_or_empty(reply.get("additionalModelResponseFields")) | {
+        "type": "message",
+        "role": "assistant",
+        "stop_reason": "refusal" if stop_reason == "content_filtered" else stop_reason,
+        "usage": usage,
+    }
+    with suppress(Malformed):  # it then counts as a reply that was not recorded
+        message["content"], _ = read_list(content, "content", read_block)
+    return message
+
+
+def _copy_field(source: JSON, target: JSON, steps: list[str]) -> None:
+    """Copies what a JSON Pointer names, if it is there, to the same place in `target`."""
+    if not steps or steps[0] not in source:
+        return
+    name, value = steps[0], source[steps[0]]
+    if len(steps) == 1:
+        target[name] = value
+    elif isinstance(value, dict):
+        inner = dict(target.get(name, {}))
+        _copy_field(value, inner, steps[1:])
+        if inner:
+            target[name] = inner
