@@ -1,51 +1,37 @@
-"""Runs an ASGI application on uvicorn, in a thread that starts and stops within milliseconds."""
+"""Serves an ASGI application over HTTP/1.1 and HTTP/2, in a thread that starts and stops at once."""
 
 import asyncio
 import logging
-import re
 import socket
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 
 import uvicorn
-from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 LOOPBACK = "127.0.0.1"
-_H2C_OFFER = re.compile(rb"\r\nupgrade: *h2c *(?=\r\n)", re.IGNORECASE)
+_THREAD = "prefixkeep-host"
+_SECONDS_TO_FLUSH = 5
+_log = logging.getLogger("prefixkeep")
 
-# A response is left unfinished on purpose, to play or pass on a cut stream.
-logging.getLogger("uvicorn.error").addFilter(
-    lambda record: "without completing response" not in str(record.msg)
-)
-
-
-class _Http(HttpToolsProtocol):
-    """Java's client and `curl --http2` offer an upgrade, at which httptools would drop the request's body."""
-
-    def data_received(self, data: bytes) -> None:
-        if (self.cycle is None or self.cycle.response_complete) and data[:5].isupper():
-            end = data.find(b"\r\n\r\n", 0, 2**16)
-            if end > 0 and (offer := _H2C_OFFER.search(data, 0, end + 2)):
-                data = data[: offer.start()] + data[offer.end() :]
-        super().data_received(data)
+# uvicorn's log belongs to the user's process, which may run a server of its own. Ours stays out of it.
+logging.getLogger("uvicorn.error").addFilter(lambda record: record.threadName != _THREAD)
 
 
 class Host:
+    """An application cuts a response by returning before its end."""
+
     def __init__(
         self, app: ASGIApp, host: str, port: int, on_stop: Callable[[], Awaitable[None]] | None = None
     ) -> None:
         """Raises `OSError` if the address cannot be had."""
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._socket = socket.create_server((host, port), family=family, backlog=2048)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
-        self.port: int = self._socket.getsockname()[1]
-        self.url = f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
-        self._on_stop = on_stop
+        self._app, self._on_stop = app, on_stop
         self._config = uvicorn.Config(
-            app,
-            http=_Http,
+            self._answer,
+            http="zttp",
+            http2=True,
             ws="none",
             interface="asgi3",
             lifespan="off",
@@ -56,9 +42,16 @@ class Host:
             date_header=False,
             timeout_keep_alive=120,
         )
+        self._config.load()
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._socket = socket.create_server((host, port), family=family, backlog=2048)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+        self.port: int = self._socket.getsockname()[1]
+        self.url = f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+        self._requests: set[asyncio.Task[None]] = set()
         self._grace: Future[float] = Future()
         started: Future[None] = Future()
-        self._thread = threading.Thread(target=self._run, args=(started,), name="prefixkeep", daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(started,), name=_THREAD, daemon=True)
         self._thread.start()
         started.result()
 
@@ -67,6 +60,22 @@ class Host:
         if not self._grace.done():
             self._grace.set_result(grace)
         self._thread.join()
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = asyncio.current_task()
+        assert request
+        self._requests.add(request)
+        try:
+            await self._app(scope, receive, send)
+        except asyncio.CancelledError:
+            # We are stopping. If the response has begun, the server refuses this one and cuts that.
+            await Response("prefixkeep is stopping\n", 503)(scope, receive, send)
+            raise
+        except Exception:
+            _log.exception("a request failed")
+            raise
+        finally:
+            self._requests.remove(request)
 
     def _run(self, started: Future[None]) -> None:
         try:
@@ -78,26 +87,25 @@ class Host:
             started.set_exception(error)
 
     async def _serve(self, started: Future[None]) -> None:
-        # uvicorn's own main loop and shutdown poll, which would cost each test 0.2 s.
-        self._config.load()
         server = uvicorn.Server(self._config)
-        server.lifespan = self._config.lifespan_class(self._config)
-        await server.startup([self._socket])
+        serving = asyncio.create_task(server.serve([self._socket]))
+        while not server.started:
+            if serving.done():
+                serving.result()
+            await asyncio.sleep(0)
         started.set_result(None)
         grace = await asyncio.wrap_future(self._grace)
-        state = server.server_state
-        for listener in server.servers:
-            listener.close()
-        for connection in list(state.connections):
-            connection.shutdown()
-        if state.tasks and grace:
-            await asyncio.wait(state.tasks, timeout=grace)
-        deadline = asyncio.get_running_loop().time() + min(grace, 5)
-        while state.connections and not state.tasks and asyncio.get_running_loop().time() < deadline:
-            await asyncio.sleep(0.01)  # their last bytes are still on the way out
-        for connection in list(state.connections):
-            connection.transport.abort()
-        if state.tasks:
-            await asyncio.wait(state.tasks, timeout=0.05)
+        # Left to itself uvicorn looks for the end ten times a second, which would cost each test 0.2 s.
+        serving.cancel()
+        closing = asyncio.create_task(server.shutdown([self._socket]))
+        await asyncio.sleep(0)  # its first step closes the port and the idle connections
+        if self._requests and grace:
+            await asyncio.wait(self._requests, timeout=grace)
+        if grace and not self._requests:  # the last bytes may still be on their way out
+            await asyncio.wait([closing], timeout=min(grace, _SECONDS_TO_FLUSH))
+        for request in self._requests:
+            request.cancel()
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=0.05)
         if self._on_stop:
             await self._on_stop()
