@@ -114,9 +114,9 @@ EDITS = {
         ALL[2:],
     ),
     "text moved before thinking": (
-        lambda r: swap(r["messages"][12]["content"], 0, 1),
+        lambda r: swap(r["messages"][10]["content"], 0, 1),
         "assistant-turn-changed",
-        [12],
+        [10, 12],
     ),
     "call moved before text": (
         lambda r: swap(r["messages"][3]["content"], 1, 2),

@@ -227,7 +227,7 @@ BINDING = {"block_binding": {"prefix_mismatch_behavior": "error"}}
         ({"messages": [user([text("")])]}, "messages: text content blocks must be non-empty"),
         ({"messages": [user([{"type": "tool_result", "tool_use_id": "x"}])]}, "unexpected `tool_use_id`"),
         ({"extra_body": {"temperature": 1}}, "temperature"),
-        ({"extra_body": {"resumption": {}}}, "emulator does not support `resumption`"),
+        ({"extra_body": {"resumption": {}}}, "resumption: Extra inputs are not permitted"),
         ({"model": "gpt-5"}, "model: gpt-5"),
     ],
 )

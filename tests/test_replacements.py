@@ -61,7 +61,8 @@ def test_system_messages_keep_every_block_and_a_cleared_one_is_free(emulator):
     assert_clean(emulator)
     chat.messages[0]["output_config"] = {"effort": "high"}
     chat.messages.append(user("Thanks."))
-    assert chat.dropped() == [3, 6, 9]
+    assert chat.dropped() == []
+    assert chat.dropped(messages=chat.messages[1:]) == [2, 5, 8]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,7 @@ def test_system_messages_keep_every_block_and_a_cleared_one_is_free(emulator):
             {},
             "messages.1: role 'system' supports text, tool_addition, and tool_removal blocks only",
         ),
-        ([user("a"), system()], {"model": "claude-sonnet-5"}, "role 'system' is not supported on this model"),
+        ([user("a"), system()], {"model": "claude-opus-4-7"}, "role 'system' is not supported on this model"),
         ([user("a"), system(**SCOPED)], {"betas": []}, "messages.1.clear_at: Extra inputs are not permitted"),
         (
             [user("a") | SCOPED],

@@ -4,7 +4,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from prefixkeep.emulator import refusals
-from prefixkeep.emulator.features import compaction, threads
+from prefixkeep.emulator.features import compaction, resumption, threads
 from prefixkeep.emulator.features.context_management import Compact, Strategy, read_strategies
 from prefixkeep.emulator.features.files import Files
 from prefixkeep.emulator.features.toolbox import available_tools, hidden_tools, list_mcp_tools
@@ -15,7 +15,7 @@ from prefixkeep.emulator.replies.responder import Responder
 from prefixkeep.emulator.replies.usage import head_tokens, input_tokens, input_transformations, usage
 from prefixkeep.emulator.script import Script, Step
 from prefixkeep.emulator.signer import Signer
-from prefixkeep.emulator.validation import parameters
+from prefixkeep.emulator.validation import cache_markers, converse, parameters
 from prefixkeep.emulator.validation.outline import (
     BYTES_PER_TOKEN,
     Outline,
@@ -84,6 +84,7 @@ class Engine:
 
     def accept(self, incoming: Incoming) -> Accepted:
         """Raises `ApiError` or `Malformed` for a request that cannot even be judged."""
+        incoming.strict = self.options.strict
         model = parameters.find_model(incoming.model, incoming.platform, self.options.models)
         request = self.parser.parse(incoming.body)
         thread = self._threads.find(incoming, request)
@@ -107,7 +108,12 @@ class Engine:
         threads.check_supported(incoming, accepted.strategies)
         if incoming.body.compaction is not None and incoming.kind is not Kind.COUNT:
             compaction.check_request(incoming, incoming.body.compaction, model, outline)
-        parameters.check_history(incoming, model, outline)
+        resumes = resumption.check_request(incoming, accepted.transcript, outline, self.signer)
+        parameters.check_history(incoming, model, outline, resumes)
+        converse.check_request(incoming, accepted.transcript)
+        if accepted.thread is None:  # the markers of a thread's earlier requests do not add up
+            automatic = incoming.body.cache_control is not None
+            cache_markers.check_count(accepted.transcript, outline.cache_markers, automatic)
         self.files.check_exist(outline.files, incoming.account)
         accepted.tools = available_tools(tools, outline)
         scripted = self.script.mcp_servers
@@ -244,6 +250,7 @@ class Engine:
         paused = compact is not None and compact.pause_after_compaction
         if not (refused or paused):
             content += self.responder.reply(prompt, step)
+        content = incoming.dialect.carried(content)
         calls = any(block["type"] == "tool_use" for block in echo(content))
         stop_reason = (
             "refusal" if refused else "compaction" if paused else "tool_use" if calls else "end_turn"
@@ -263,6 +270,10 @@ class Engine:
         message = answer.message = self._message(
             accepted, serving, content, step.stop_reason or stop_reason, spent
         )
+        if details := resumption.stop_details(
+            incoming, transcript, bound.link, message["stop_reason"], self.signer
+        ):
+            message["stop_details"] = (message.get("stop_details") or {}) | details
         if incoming.body.context_management is not None:
             message["context_management"] = {"applied_edits": edits}
         if incoming.body.thread is not None and step.cut_after is None:

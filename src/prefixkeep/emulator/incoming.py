@@ -22,6 +22,7 @@ class Incoming(Struct):
     stream: bool = False
     dialect: Dialect = MESSAGES
     paths: Paths = SAME_PATHS
+    strict: bool = False  # go by the docs where the live API was seen to take more
 
     @property
     def sent(self) -> bytes:

@@ -1,9 +1,10 @@
 """Turns a judgement into the API's 400, word for word."""
 
-from prefixkeep.diagnosis.edits import find_edits
+from prefixkeep.diagnosis.edits import Edit, Unit, find_edits
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.ledger.originals import Originals
 from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
+from prefixkeep.rules.prefix import Link, folded, folded_path
 from prefixkeep.wire import errors
 from prefixkeep.wire.errors import ApiError, error_path
 
@@ -41,7 +42,10 @@ def _closing_sentence(judgement: Judgement, ruling: Ruling, originals: Originals
     if system:
         return errors.SYSTEM_DIFFERS
     if Part.MEDIA in parts:
-        return errors.CONTENT_DIFFERS.format(changed_url(ruling.slot, binding, judgement.recipient.fetched))
+        _, message, _, block = changed_url(ruling.slot, binding, judgement.recipient.fetched).split(".")
+        return errors.CONTENT_DIFFERS.format(
+            folded_path(judgement.transcript.links[int(message)], int(block))
+        )
     if Part.CHAIN in parts:
         if not binding.chain.last:
             return errors.NO_LONGER_FIRST
@@ -49,19 +53,32 @@ def _closing_sentence(judgement: Judgement, ruling: Ruling, originals: Originals
         return None if sent else errors.PREDECESSOR_MISSING
     origin = originals.of_block.get(binding.id) if messages else None
     edits = find_edits(origin, judgement.transcript, ruling.slot) if origin else []
-    if not edits:
-        return None
-    edit = edits[0]
+    return _about_content(edits[0], origin.link) if origin and edits else None
+
+
+def _about_content(edit: Edit, made: Link) -> str:
     if not edit.new:
-        gone = edit.old[0]
-        whole = all(
-            block in [unit.block for unit in edit.old]
-            for block in gone.link.message.blocks
-            if block.signature is None
-        )
-        return errors.CONTENT_MISSING.format(f"messages.{gone.link.index}" if whole else gone.path)
-    moved = bool(edit.old) and edit.old[0].block.digest == edit.new[0].block.digest
-    if moved or edit.rule == Rule.HISTORY_SUMMARIZED:
+        return errors.CONTENT_MISSING.format(_missing_path(edit.old, made))
+    if not edit.old:
+        return errors.CONTENT_INSERTED.format(_path(edit.new[0]))
+    if edit.old[0].block.digest == edit.new[0].block.digest or edit.rule == Rule.HISTORY_SUMMARIZED:
         first = min(edit.old[0], edit.new[0], key=lambda unit: (unit.link.index, unit.block.index))
-        return errors.CONTENT_REWRITTEN.format(first.path)
-    return errors.CONTENT_DIFFERS.format(edit.new[0].path)
+        return errors.CONTENT_REWRITTEN.format(_path(first))
+    return errors.CONTENT_DIFFERS.format(_path(edit.new[0]))
+
+
+def _missing_path(gone: list[Unit], made: Link) -> str:
+    """A whole folded message by its number, and one of the messages folded into it by its first block."""
+    first, blocks = gone[0], {unit.block for unit in gone}
+
+    def is_gone(link: Link) -> bool:
+        return all(block in blocks for block in link.message.blocks if block.signature is None)
+
+    if first.role == "system" or not is_gone(first.link):
+        return _path(first)
+    neighbours = [link for link in made.chain() if link.turn == first.link.turn]
+    return f"messages.{folded(first.link)[0]}{'' if all(map(is_gone, neighbours)) else '.content.0'}"
+
+
+def _path(unit: Unit) -> str:
+    return folded_path(unit.link, unit.block.index)

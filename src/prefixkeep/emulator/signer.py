@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _THINKING = "prefixkeepEmulatorT1"
 _SUMMARY = "prefixkeepEmulatorS1"
+_PAUSE = "prefixkeepEmulatorR1"
 _KEY = b"prefixkeep emulator"
 _MAC_CHARACTERS = 16
 _REMEMBERED = 20_000
@@ -36,6 +37,12 @@ class Signer(Ledger):
 
     def sign_summary(self, summary: Summary, nonce: bytes) -> str:
         return _seal(_SUMMARY, (nonce, summary))
+
+    def sign_pause(self, place: dict[str, bytes]) -> str:
+        return _seal(_PAUSE, place)
+
+    def pause(self, token: str) -> dict[str, bytes] | None:
+        return _open(_PAUSE, token, dict[str, bytes])
 
     def bindings(self, transcript: Transcript, source: str = "") -> list[Binding | None]:
         verified = self._verified.get

@@ -6,11 +6,12 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from prefixkeep.rules import first_form
 from prefixkeep.rules.canonical import JSON, canonical_block, digest, encode
 from prefixkeep.rules.content import System, Tools, read_message
 from prefixkeep.rules.echo import echo
 from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Link, Slot, Summary, Transcript, extend, unpinned_servers
+from prefixkeep.rules.prefix import FORM, Link, Slot, Summary, Transcript, extend, unpinned_servers
 
 Fetched = Mapping[str, bytes]  # a URL or an MCP server -> the digest of what it answered
 
@@ -54,6 +55,8 @@ class Binding(Struct, frozen=True, array_like=True, gc=False):
     redacted: bool
     basis: Basis = Basis.RESPONSE
     urls: tuple[bytes, ...] = ()  # the digest of each URL in `media`
+    form: int = 1
+    reply: bytes = b""  # the id of its reply's first block
 
 
 class Prefix(Struct, frozen=True):
@@ -92,13 +95,22 @@ def bind_reply(
         for run in _runs(link.slots):
             ids = [identify(slot) for slot in run]
             for place, slot in enumerate(run):
-                blocks.append((slot, bind(prefix, slot, model, chain, ids, place, basis), link))
+                first = blocks[0][1].id if blocks else ids[0]
+                binding = bind(prefix, slot, model, chain, ids, place, basis, first)
+                blocks.append((slot, binding, link))
                 chain = Chain(ids[place], chain.length + 1, True, chain.all_known)
     return BoundReply(link, blocks)
 
 
 def bind(
-    prefix: Prefix, slot: Slot, model: Model, chain: Chain, run: list[bytes], place: int, basis: Basis
+    prefix: Prefix,
+    slot: Slot,
+    model: Model,
+    chain: Chain,
+    run: list[bytes],
+    place: int,
+    basis: Basis,
+    reply: bytes = b"",
 ) -> Binding:
     context, fetched = slot.context, prefix.fetched
     servers = unpinned_servers(prefix.tools, context) if prefix.tools.unpinned or context.toolsets else ()
@@ -122,6 +134,8 @@ def bind(
         redacted=slot.block.type == "redacted_thinking",
         basis=basis,
         urls=tuple([url_key(url) for _, url in context.urls]),
+        form=FORM,
+        reply=reply,
     )
 
 
@@ -147,6 +161,7 @@ def bind_summary(transcript: Transcript, model: Model, block: JSON) -> Summary:
         tail.message.role,
         keeps,
         *summary_digests(block),
+        FORM,
     )
 
 
@@ -159,9 +174,16 @@ def keeps_thinking(transcript: Transcript, summary: Summary, first_kept_role: st
     """Whether this request meets the conditions for thinking from before `summary`."""
     return (
         first_kept_role not in ("system", summary.last_role)
-        and summary.system == transcript.system.digest
+        and same_system(summary, transcript.system) is not False
         and summary.tools == transcript.tools.digest_with(frozenset(summary.references))
     )
+
+
+def same_system(record: Binding | Summary, system: System) -> bool | None:
+    """None where that cannot be told."""
+    if record.form == FORM:
+        return record.system == system.digest
+    return first_form.same_system(record.system, system)
 
 
 def _is_break(block: JSON) -> bool:

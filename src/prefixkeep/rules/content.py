@@ -21,6 +21,7 @@ THINKING_TYPES = ("thinking", "redacted_thinking")
 TOOL_CHANGE_TYPES = ("tool_addition", "tool_removal")
 MCP = "mcp:"  # marks an MCP server's name where tool names and URLs stand too
 _REFERENCE_SETS = 256
+_ATTRIBUTION = "x-anthropic-billing-header:"
 
 
 class Mentions(Struct):
@@ -41,6 +42,7 @@ class Block(Struct, eq=False, gc=False):
     nuance: bytes = b""  # what only `--strict` compares
     signature: str | None = None
     mentions: Mentions | None = None
+    with_effort: bytes = b""  # `digest` with its message's effort level, which only `--strict` compares
 
     @property
     def is_summary(self) -> bool:
@@ -52,12 +54,19 @@ class Message(Struct, eq=False, frozen=True, gc=False):
     blocks: list[Block]
     data: JSON
 
+    @property
+    def only_sets_effort(self) -> bool:
+        return [block.type for block in self.blocks] == ["settings"] and not _without_effort(
+            self.blocks[0].data
+        )
+
 
 class System(Struct, eq=False):
-    blocks: list[JSON]
+    blocks: list[JSON]  # without a leading attribution block, which the API strips
     declared: Any
     digest: bytes
     size: int
+    attributed: bytes = b""  # the digest with that block, if there is one
 
     @property
     def text(self) -> str:
@@ -109,7 +118,18 @@ def read_message(data: Any) -> Message:
     if not isinstance(content, list):
         raise Malformed("content", "Input should be a valid list")
     settings = _system_settings(data) if role == "system" else {}
-    salt = role.encode() + (encode(settings) if settings else b"")
+    counted = _without_effort(settings) if settings else settings
+    blocks = _read_blocks(content, role, counted, settings)
+    if counted != settings:
+        for block, leveled in zip(blocks, _read_blocks(content, role, settings, settings), strict=True):
+            block.with_effort = leveled.digest
+    if blocks and data.get("clear_at") == "never":
+        blocks[0].nuance += b"never"
+    return Message(role, blocks, data)
+
+
+def _read_blocks(content: list[Any], role: str, counted: JSON, settings: JSON) -> list[Block]:
+    salt = role.encode() + (encode(counted) if counted else b"")
     blocks = []
     for index, item in enumerate(content):
         try:
@@ -120,9 +140,7 @@ def read_message(data: Any) -> Message:
             blocks.append(block)
     if settings and not blocks:
         blocks.append(Block(0, "settings", settings, 0, digest(salt)))
-    if blocks and data.get("clear_at") == "never":
-        blocks[0].nuance += b"never"
-    return Message(role, blocks, data)
+    return blocks
 
 
 def read_system(value: Any) -> System:
@@ -138,8 +156,11 @@ def read_system(value: Any) -> System:
             raise error.under(f"system.{index}") from None
         if block:
             blocks.append(block)
+    attributed = b""
+    if content and content[0]["type"] == "text" and content[0]["text"].startswith(_ATTRIBUTION):
+        attributed, blocks = digest(encode(blocks)), blocks[1:]
     encoded = encode(blocks)
-    return System(blocks, value, digest(encoded), len(encoded))
+    return System(blocks, value, digest(encoded), len(encoded), attributed)
 
 
 def read_tools(value: Any) -> Tools:
@@ -262,3 +283,11 @@ def _system_settings(data: JSON) -> JSON:
     if config:
         settings["output_config"] = config
     return settings
+
+
+def _without_effort(settings: JSON) -> JSON:
+    config = settings.get("output_config")
+    if not isinstance(config, dict):
+        return settings
+    rest = {key: value for key, value in config.items() if key != "effort"}
+    return {key: value for key, value in (settings | {"output_config": rest}).items() if value != {}}

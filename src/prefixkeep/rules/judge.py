@@ -13,6 +13,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from prefixkeep.rules import first_form
 from prefixkeep.rules.binding import (
     Basis,
     Binding,
@@ -20,12 +21,13 @@ from prefixkeep.rules.binding import (
     Fetched,
     Prefix,
     keeps_thinking,
+    same_system,
     summary_digests,
     url_key,
 )
 from prefixkeep.rules.models import Model, Models, reads
 from prefixkeep.rules.platforms import Platform
-from prefixkeep.rules.prefix import UNSEEN, Slot, Transcript
+from prefixkeep.rules.prefix import FORM, UNSEEN, Slot, Transcript
 
 
 class Validity(StrEnum):
@@ -43,7 +45,7 @@ class Part(StrEnum):
     SYSTEM = "system"
     TOOLS = "tools"
     MESSAGES = "messages"
-    NUANCE = "nuance"  # assumed harmless; counts only when strict
+    NUANCE = "nuance"  # harmless, though the docs do not say so; counts only when strict
     SUMMARY = "summary"
     MEDIA = "media"
     LISTING = "listing"
@@ -61,13 +63,14 @@ class Doubt(StrEnum):
     AMBIGUOUS = "several requests could have made them, and the responses were not recorded"
     MODEL = "their model is not in the table"
     PAIR = "it is not published whether this model reads the other's thinking"
+    FORM = "an earlier release recorded them, and it counted the attribution block and effort levels"
 
 
 class Flaw(StrEnum):
     """Damage to a block itself, which no setting forgives."""
 
     SIGNATURE = "signature"
-    RUN = "run"
+    RUN = "run"  # a run of adjacent blocks is cut or reordered, or joined to that of another reply
     TEXT = "text"
 
 
@@ -254,11 +257,20 @@ def _flaws(slots: list[Slot], bindings: Sequence[Binding | None]) -> list[tuple[
         block = slots[position].block
         if binding.redacted != (block.type == "redacted_thinking"):
             flaws.append((Flaw.SIGNATURE, slots[position]))
-        elif binding.run_length > 1 and not _run_is_whole(slots, bindings, position, binding):
+        elif (binding.run_length > 1 and not _run_is_whole(slots, bindings, position, binding)) or (
+            slots[position].follows_thinking and _joins_two_replies(bindings[position - 1], binding)
+        ):
             flaws.append((Flaw.RUN, slots[position]))
         elif binding.text and binding.text != block.digest:
             flaws.append((Flaw.TEXT, slots[position]))
     return flaws
+
+
+def _joins_two_replies(before: Binding | None, own: Binding) -> bool:
+    if before is None or before.reply == own.reply or _FIRST_APPEARANCE in (before.basis, own.basis):
+        return False
+    resumed = own.messages == before.messages and (own.chain.last == before.id or not own.checked)
+    return not resumed
 
 
 def _barrier(binding: Binding, recipient: Recipient) -> _Barrier:
@@ -308,8 +320,13 @@ def _compare(
 ) -> tuple[tuple[Part, ...], Doubt | None]:
     context, tools = slot.context, transcript.tools
     parts: tuple[Part, ...] = ()
+    doubt = None
     if binding.system != transcript.system.digest:
-        parts += (Part.SYSTEM,)
+        same = same_system(binding, transcript.system)
+        if same is None:
+            doubt = Doubt.FORM
+        elif not same:
+            parts += (Part.SYSTEM,)
     same_summary = binding.behind == context.behind
     if not same_summary and (context.behind[8:] == UNSEEN or binding.behind == context.behind + UNSEEN):
         if not tools.deferred and binding.tools != tools.digest:
@@ -318,7 +335,11 @@ def _compare(
     if binding.tools != (tools.digest_with(context.references) if tools.deferred else tools.digest):
         parts += (Part.TOOLS,)
     if binding.messages != slot.messages:
-        return (*parts, Part.MESSAGES), None
+        same = _same_in_another_form(transcript, slot, binding)
+        if same is None:
+            return parts, Doubt.FORM
+        if not same:
+            return (*parts, Part.MESSAGES), None
     if not same_summary and not parts:
         summary = context.summary
         if not (
@@ -327,12 +348,13 @@ def _compare(
             and keeps_thinking(transcript, summary, context.first_kept_role)
         ):
             return (Part.SUMMARY,), None
+        if same_system(summary, transcript.system) is None:
+            doubt = Doubt.FORM
     if recipient.strict and binding.exact != slot.exact:
         parts += (Part.NUANCE,)
     if not (binding.media or binding.listings):
-        return parts, None
+        return parts, doubt
 
-    doubt = None
     listings = [(then, recipient.fetched.get(server)) for server, then in binding.listings]
     if any(then and now and then != now for then, now in listings):
         parts += (Part.LISTING,)
@@ -345,6 +367,16 @@ def _compare(
         if not (then and now) and address != url_key(url):
             doubt = Doubt.URL
     return parts, doubt
+
+
+def _same_in_another_form(transcript: Transcript, slot: Slot, binding: Binding) -> bool | None:
+    """For messages whose digest differs: whether they are the same all the same. None: it cannot be told."""
+    if binding.exact == slot.exact:  # this digest is alike in both forms, and covers more
+        return True
+    summary = slot.context.summary
+    if summary and summary.form != binding.form and binding.behind != slot.context.behind:
+        return None
+    return binding.form != FORM and first_form.same_messages(binding.messages, transcript, slot)
 
 
 def changed_url(slot: Slot, binding: Binding, fetched: Fetched) -> str:

@@ -38,6 +38,7 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True):
     read_by_all: bool = False
     read_by: tuple[str, ...] | None = ()  # other readers on the Claude API; None: not published
     listed: bool = True
+    bills_earlier_thinking: bool = True  # that of turns before the present one
     window: int = 1_000_000  # tokens of context
 
     def on(self, platform: Platform) -> "Model":
@@ -117,7 +118,7 @@ TABLE = (
     _base("opus-4-6", "adaptive", "enabled", "disabled"),
     _base("sonnet-4-6", "adaptive", "enabled", "disabled"),
     _legacy("opus-4-5"),
-    _legacy("haiku-4-5"),
+    replace(_legacy("haiku-4-5"), bills_earlier_thinking=False),
 )
 
 _DECORATED = re.compile(r"(claude-[a-z0-9.-]+?)(?:[-@]\d{8})?(?:-v\d+(?::\w+)*)?(?:-latest|@\w+|\[\w+\])?$")

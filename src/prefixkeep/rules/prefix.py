@@ -11,6 +11,7 @@ from prefixkeep.rules.canonical import digest
 from prefixkeep.rules.content import THINKING_TYPES, Block, Mentions, Message, System, Tools, reference_key
 
 UNSEEN = b"?"  # ends the id of a signed summary whose record we do not have
+FORM = 2  # the version of the canonical form; see `first_form` for records of the one before
 
 
 class Summary(Struct, frozen=True, array_like=True):
@@ -25,6 +26,7 @@ class Summary(Struct, frozen=True, array_like=True):
     keeps: tuple[bytes, ...]  # blocks made behind these earlier summaries (b"": none) can still hold
     content: bytes
     tool_changes: bytes
+    form: int = 1
 
 
 class Context(Struct, frozen=True):
@@ -73,6 +75,7 @@ class Link(Struct, eq=False, weakref=True):
     turn: int = -1  # neighbours of one role are one turn; this is the index of its first message
     turn_start: bytes = b""
     turn_thinking: int = 0
+    instructs: bool = False  # a system message with text, or an effort message behind one
 
     def chain(self) -> list["Link"]:
         links = []
@@ -134,6 +137,8 @@ def extend(parent: Link, message: Message) -> Link:
     same_turn = role == parent.role and index > 0
     turn = parent.turn if same_turn else index
     after_thinking = same_turn and parent.ends_in_thinking
+    # The API folds such a message into the text before it, and the level does not count.
+    absorbed = parent.instructs and message.only_sets_effort
     slots: list[Slot] = []
     restart, boundary = None, b"|"
     for block in blocks:
@@ -147,9 +152,9 @@ def extend(parent: Link, message: Message) -> Link:
         if block.type == "compaction" and not block.is_summary:
             running, exact, context, slots, restart = b"", b"", Context(), [], block.index
             boundary = b"|"
-        if block.type != "fallback":  # the marker is not part of the prompt
+        if block.type != "fallback" and not absorbed:  # a fallback marker is not part of the prompt
             running = digest(running + block.digest)
-        exact = digest(exact + boundary + block.digest + block.nuance)
+        exact = digest(exact + boundary + (block.with_effort or block.digest) + block.nuance)
         boundary = b""
         if block.mentions:
             context = _with_mentions(context, block.mentions, f"messages.{index}.content.{block.index}")
@@ -157,7 +162,7 @@ def extend(parent: Link, message: Message) -> Link:
     turn_start, thinking = (parent.turn_start, parent.turn_thinking) if same_turn else (parent.digest, 0)
     return Link(
         parent,
-        message,
+        Message(role, [], message.data) if absorbed else message,
         index,
         role,
         running,
@@ -169,7 +174,28 @@ def extend(parent: Link, message: Message) -> Link:
         turn,
         turn_start,
         thinking + len(slots),
+        absorbed or (role == "system" and any(block.type == "text" for block in blocks)),
     )
+
+
+def folded(link: Link) -> tuple[int, int]:
+    """The message and first block that `link` becomes in a 400's path.
+
+    There, system messages and same-role neighbours are folded into the message before them.
+    """
+    message, offset, role = -1, 0, ""
+    for each in link.chain():
+        if each.message.role not in (role, "system"):
+            message, offset, role = message + 1, 0, each.message.role
+        if each is not link:
+            content = each.message.data.get("content", [])
+            offset += 1 if isinstance(content, str) else len(content)
+    return max(message, 0), offset
+
+
+def folded_path(link: Link, block: int) -> str:
+    message, offset = folded(link)
+    return f"messages.{message}.content.{offset + block}"
 
 
 def unpinned_servers(tools: Tools, context: Context) -> frozenset[str]:

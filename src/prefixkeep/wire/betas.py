@@ -8,6 +8,7 @@ from prefixkeep.rules.platforms import OFFERS, Platform
 BINDING_CONTROLS = "thinking-binding-controls-2026-08-01"
 CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
 MESSAGE_EFFORT = "mid-conversation-output-config-2026-07-01"
+PER_TURN_CONTROL = "per-turn-control-2026-07-01"  # undocumented; the API takes it for MESSAGE_EFFORT
 TOOL_CHANGES = "mid-conversation-tool-changes-2026-07-01"
 INLINE_TOOLS = "inline-tools-2026-09-15"
 MCP_LISTING = "mcp-client-2026-09-15"
@@ -15,6 +16,7 @@ COMPACT_ON_DEMAND = "compact-2026-09-04"
 COMPACT_THRESHOLD = "compact-2026-01-12"
 CONTEXT_EDITING = "context-management-2025-06-27"
 THREADS = "message-threads-2026-08-12"
+RESUMPTION = "resumption-2026-10-08"
 FALLBACK = "server-side-fallback-2026-06-01"
 
 
@@ -41,7 +43,7 @@ def betas_for(body: JSON, platform: Platform) -> set[str]:
                 needed |= {COMPACT_ON_DEMAND, *([INLINE_TOOLS] if block.get("tool_changes") else [])}
     for edit in (body.get("context_management") or {}).get("edits") or ():
         needed.add(COMPACT_THRESHOLD if edit.get("type") == "compact_20260112" else CONTEXT_EDITING)
-    by_field = {"compaction": COMPACT_ON_DEMAND, "mcp_servers": MCP_LISTING}
+    by_field = {"compaction": COMPACT_ON_DEMAND, "mcp_servers": MCP_LISTING, "resumption": RESUMPTION}
     return needed | {beta for key, beta in by_field.items() if body.get(key)}
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from prefixkeep.rules.canonical import JSON, Malformed, encode
 from prefixkeep.rules.judge import Judgement
-from prefixkeep.rules.prefix import Link, Slot
+from prefixkeep.rules.prefix import Link, Slot, folded_path
 from prefixkeep.wire.betas import BINDING_CONTROLS
 
 BAD_SIGNATURE = "Invalid `signature` in `thinking` block"
@@ -34,6 +34,9 @@ ALL_DIFFER = (
 )
 CONTENT_DIFFERS = "Content before this block differs from when it was created, first at `{}`."
 CONTENT_REWRITTEN = "Content before this block was rewritten since it was created, first at `{}`."
+CONTENT_INSERTED = (  # only the middle of this sentence, and its path, have been reported
+    "This request has content before this block that was not present when it was created, first at `{}`."
+)
 CONTENT_MISSING = (
     "Content that preceded this block when it was created is missing from this request, starting at `{}`."
 )
@@ -143,11 +146,4 @@ def mismatch_path(judgement: Judgement) -> str | None:
 
 def error_path(links: list[Link], slot: Slot) -> str:
     """The path in a 400, which counts after system messages and same-role neighbours are folded."""
-    message, offset, role = -1, 0, ""
-    for link in links[: slot.message + 1]:
-        if link.message.role not in (role, "system"):
-            message, offset, role = message + 1, 0, link.message.role
-        if link.index < slot.message:
-            content = link.message.data.get("content", [])
-            offset += 1 if isinstance(content, str) else len(content)
-    return f"messages.{max(message, 0)}.content.{offset + slot.block.index}"
+    return folded_path(links[slot.message], slot.block.index)

@@ -17,7 +17,7 @@ _MAX_INSTRUCTIONS = 16_384
 def check_request(incoming: Incoming, config: JSON, model: Model, outline: Outline) -> None:
     body, output = incoming.body, incoming.body.output_config or {}
     need_offer(incoming, "On-demand compaction", lambda offer: offer.on_demand_compaction)
-    need_beta(incoming, "`compaction`", betas.COMPACT_ON_DEMAND)
+    need_beta(incoming, "compaction: this parameter", betas.COMPACT_ON_DEMAND)
     if config.get("type") != "summarize":
         raise ApiError("compaction.type: Input should be 'summarize'")
     instructions = config.get("instructions") or ""

@@ -80,10 +80,20 @@ def read_strategies(incoming: Incoming, model: Model, outline: Outline) -> list[
         raise malformed(error, "context_management") from None
     for index, strategy in enumerate(strategies):
         at = f"context_management.edits.{index}"
-        if not isinstance(strategy, Compact):
+        if isinstance(strategy, ClearThinking):
             need_beta(incoming, at, betas.CONTEXT_EDITING)
+            if index:
+                raise ApiError(
+                    "context_management: `clear_thinking_20251015` must be the first strategy in "
+                    "`context_management.edits` when provided"
+                )
+        elif isinstance(strategy, ClearToolUses):
+            if incoming.strict or betas.COMPACT_THRESHOLD not in incoming.betas:
+                need_beta(incoming, at, betas.CONTEXT_EDITING)
         elif betas.COMPACT_THRESHOLD not in incoming.betas:
-            raise ApiError(f"{at} requires anthropic-beta: {betas.COMPACT_THRESHOLD}")
+            raise _unknown_tag(
+                at, "compact_20260112", "'clear_thinking_20251015', 'clear_tool_uses_20250919'"
+            )
         elif strategy.threshold < _MIN_COMPACTION_TRIGGER:
             raise ApiError(f"{at}.compact_20260112: trigger.value must be at least {_MIN_COMPACTION_TRIGGER}")
         elif not model.compaction:
@@ -91,10 +101,26 @@ def read_strategies(incoming: Incoming, model: Model, outline: Outline) -> list[
         elif Feature.SUMMARY in outline.features:
             raise ApiError(f"{at}: `compact_20260112` cannot be used with a signed `compaction` block")
     if Feature.THRESHOLD in outline.features and not any(isinstance(each, Compact) for each in strategies):
-        raise ApiError(
+        raise _unsigned_summary(incoming, outline.features[Feature.THRESHOLD])
+    return strategies
+
+
+def _unsigned_summary(incoming: Incoming, at: str) -> ApiError:
+    """The betas decide which kind of block the API takes it for."""
+    if betas.COMPACT_THRESHOLD in incoming.betas:
+        return ApiError(
             "`compaction` blocks require a `compact_20260112` strategy in `context_management.edits`."
         )
-    return strategies
+    if betas.has_beta_since(incoming.betas, betas.COMPACT_ON_DEMAND):
+        return ApiError(f"{at}: a `compaction` block with `content` requires its `signature`")
+    tags = "'document', 'image', 'redacted_thinking', 'text', 'thinking', 'tool_result', 'tool_use'"
+    return _unknown_tag(at, "compaction", tags)
+
+
+def _unknown_tag(at: str, tag: str, expected: str) -> ApiError:
+    return ApiError(
+        f"{at}: Input tag '{tag}' found using 'type' does not match any of the expected tags: {expected}"
+    )
 
 
 def apply_edits(

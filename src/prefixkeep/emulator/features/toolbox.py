@@ -1,14 +1,19 @@
 """Which tools the model can call at the end of a history, and what MCP servers list."""
 
+import re
+
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.script import McpLists
 from prefixkeep.emulator.validation.outline import Outline
 from prefixkeep.emulator.validation.parameters import check_tool, need_beta, unsupported
 from prefixkeep.rules.canonical import JSON, Malformed, canonical_tool, digest, encode
-from prefixkeep.rules.content import MCP, Tools, referenced_name, tool_name
+from prefixkeep.rules.content import MCP, Tools, is_deferred, referenced_name, tool_name
 from prefixkeep.rules.tools import Toolbox, difference, tool_addition, tool_removal
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
+
+_MAX_TOOLS = 10_000
+_MAX_TOOL_BYTES = 4 * 2**20
 
 
 def available_tools(tools: Tools, outline: Outline) -> dict[str, JSON]:
@@ -20,10 +25,29 @@ def available_tools(tools: Tools, outline: Outline) -> dict[str, JSON]:
         elif not (name := referenced_name(target)):
             raise ApiError(f"{at}.tool: Input should be a reference to a tool")
         elif name not in toolbox.known:
-            message = f"{at}: no tool is declared as '{name.removeprefix(MCP)}'"
+            message = f"{at}: tool_addition/tool_removal references unknown tool '{name.removeprefix(MCP)}'"
             raise ApiError(message, code="tool_reference_unresolved")
         toolbox.apply(change)
+    _check_limits(tools, toolbox, changed=bool(outline.tool_changes))
     return toolbox.offered
+
+
+def _check_limits(tools: Tools, toolbox: Toolbox, changed: bool) -> None:
+    deferred, late, rendered = len(tools.deferred), [], tools.size
+    if changed:
+        late = [tool for name, tool in toolbox.offered.items() if tool is not tools.by_name.get(name)]
+        deferred = sum(map(is_deferred, toolbox.known.values()))
+        rendered = len(encode(toolbox.offered))
+    exceeded = {
+        f"{_MAX_TOOLS} deferred tools": deferred > _MAX_TOOLS,
+        f"{_MAX_TOOLS} tools defined in `messages`": len(late) > _MAX_TOOLS,
+        "4 MB of tools defined in `messages`": len(encode(late)) > _MAX_TOOL_BYTES,
+        "4 MB of available tools": rendered > _MAX_TOOL_BYTES,
+    }
+    for limit in filter(exceeded.get, exceeded):
+        raise ApiError(
+            f"The request exceeds the limit of at most {limit}", code="available_tools_limit_exceeded"
+        )
 
 
 def hidden_tools(tools: Tools, outline: Outline) -> list[str]:
@@ -42,9 +66,16 @@ def _checked_definition(toolbox: Toolbox, definition: object, at: str) -> JSON:
     assert isinstance(definition, dict)
     tool = canonical_tool(definition)
     check_tool(tool, f"{at}.tool.definition")
-    if name in toolbox.offered and toolbox.offered[name].get("type") != tool.get("type"):
+    if _family(tool).startswith("computer"):
+        raise ApiError(f"{at}: a tool of this type cannot be defined in `messages`")
+    if name in toolbox.offered and _family(toolbox.offered[name]) != _family(tool):
         raise ApiError(f"{at}: a tool of another type is already named '{name}'", code="tool_name_conflict")
     return tool
+
+
+def _family(tool: JSON) -> str:
+    """Its type, less the date of its version."""
+    return re.sub(r"_\d{8}$", "", str(tool.get("type", "custom")))
 
 
 def net_changes(tools: Tools, available: dict[str, JSON]) -> list[JSON]:

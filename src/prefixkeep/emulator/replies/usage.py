@@ -27,6 +27,10 @@ def input_tokens(
 ) -> tuple[int, list[JSON]]:
     """What the model reads, and the context edits that made it less."""
     dropped = _dropped(judgement)
+    if not judgement.recipient.model.bills_earlier_thinking:
+        dropped = [
+            *{*dropped, *(slot for slot in judgement.transcript.slots if slot.message < outline.prompt)}
+        ]
     tokens = head_tokens(judgement) + outline.tokens - sum(block_tokens(slot.block) for slot in dropped)
     tokens = min(round(tokens * scale), judgement.recipient.model.window - _ROOM_FOR_REPLY)
     edits = apply_edits(strategies, judgement.transcript, dropped, tokens, scale)

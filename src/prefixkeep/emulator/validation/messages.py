@@ -2,7 +2,8 @@
 
 from typing import Any, NoReturn
 
-from prefixkeep.rules.canonical import JSON
+from prefixkeep.emulator.validation import cache_markers
+from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES, TOOL_CHANGE_TYPES, Message, require
 from prefixkeep.rules.models import EFFORTS
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
@@ -27,13 +28,12 @@ _OBJECTS = {
 }
 _ONLY_FROM = {
     **dict.fromkeys((*THINKING_TYPES, "tool_use"), "assistant"),
-    **dict.fromkeys(TOOL_CHANGE_TYPES, "system"),
     "tool_result": "user",
 }
 
 
 def refuse_placement(index: int, neighbour: str) -> NoReturn:
-    """Refuses a system message with content for what stands next to it."""
+    """Refuses a run of system messages, which ends at `index`, for what stands next to it."""
     problems = {
         "nothing": "use the top-level 'system' parameter for the initial system prompt",
         "assistant": (
@@ -63,6 +63,11 @@ def check_message(message: Message, at: str) -> None:
     elif not content and message.role == "user":
         refuse_empty(at)
     for index, block in enumerate(content if isinstance(content, list) else ()):
+        if block["type"] in TOOL_CHANGE_TYPES and message.role != "system":
+            raise ApiError(
+                f"{at}.content: 'tool_addition'/'tool_removal' blocks are only permitted within "
+                'role: "system" messages'
+            )
         if block["type"] != "text":
             _check_block(block, message.role, f"{at}.content.{index}")
         elif not block["text"]:
@@ -77,6 +82,7 @@ def _check_block(block: JSON, role: str, at: str) -> None:
         require(block, key, f"{at}.{kind}")
     for key in _OBJECTS.get(kind, ()):
         _expect(block, key, dict, f"{at}.{kind}")
+    cache_markers.check_block(block, at)
     if kind == "tool_result" and not isinstance(block.get("content") or "", str):
         _expect_objects(block, "content", f"{at}.{kind}")
     elif kind == "mcp_tool_listing":
@@ -119,6 +125,8 @@ def _check_system(data: JSON, at: str) -> None:
         )
     if any(block["type"] not in ("text", *TOOL_CHANGE_TYPES) for block in blocks):
         raise ApiError(f"{at}: role 'system' supports text, tool_addition, and tool_removal blocks only")
+    if any(block["type"] == "text" and block["text"].isspace() for block in as_blocks(content)):
+        raise ApiError(f"{at}: system text blocks must contain non-whitespace text")
     if data.get("clear_at") == "next_user_message":
         if config is not None:
             raise ApiError(

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 from msgspec.structs import replace
 
+from prefixkeep.emulator.validation.cache_markers import markers_in
 from prefixkeep.emulator.validation.messages import check_message, refuse_empty, refuse_placement
 from prefixkeep.rules.appends import may_follow
 from prefixkeep.rules.canonical import JSON
@@ -14,7 +15,7 @@ from prefixkeep.rules.prefix import Link
 from prefixkeep.wire.errors import ApiError
 
 BYTES_PER_TOKEN = 4
-_HIDDEN_THINKING_TOKENS = 60
+_THINKING_TOKENS = 80  # the model reads what the signature holds, so the text does not count
 _MAX_MEDIA_TOKENS = 1600
 
 
@@ -42,7 +43,15 @@ class Outline(Struct, gc=False):
     files: tuple[str, ...] = ()
     spoke: str = ""  # the role of the last message that is not a system message
     last_block: str = ""  # and the type of its last block
-    instruction: int | None = None  # a system message with content since then
+    spoke_at: int = -1
+    prompt: int = -1  # the last user message that holds no tool result
+    instructed: bool = False  # a system message with content has come since `spoke_at`
+    misplaced: bool = False  # and it may not stand there
+    cache_markers: int = 0
+    server_calls: dict[str, str] = {}  # the names of the last assistant turn's unanswered ones, by id
+    programmatic: bool = False  # code made a call of the last assistant turn
+    results: bool = False  # the user's turn since then holds a tool result
+    beside_results: bool = False  # and something else
     open_calls: tuple[str, ...] = ()
     running_calls: frozenset[str] = frozenset()  # answered for now, and open to later results
     caller: int = 0
@@ -52,7 +61,7 @@ class Outline(Struct, gc=False):
 def block_tokens(block: Block) -> int:
     tokens = block.size // BYTES_PER_TOKEN
     if block.type in THINKING_TYPES:
-        return _HIDDEN_THINKING_TOKENS + tokens
+        return _THINKING_TOKENS
     return (
         0 if block.type == "fallback" else min(tokens, _MAX_MEDIA_TOKENS) if block.type == "image" else tokens
     )
@@ -73,6 +82,8 @@ class Outlines:
         outline = outline or Outline()
         for link in reversed(new):
             outline = self._known[link] = _advance(outline, link)
+        if outline.misplaced:
+            refuse_placement(tail.index, outline.spoke or "nothing")
         return outline
 
 
@@ -81,7 +92,10 @@ def _advance(before: Outline, link: Link) -> Outline:
     if link.parent and link.parent.role == "assistant" and not link.parent.message.data["content"]:
         refuse_empty(f"messages.{link.parent.index}")
     check_message(message, at)
+    if message.role != "assistant":
+        check_final_block(before)
     outline = replace(before)
+    outline.cache_markers += markers_in(message.data.get("content"))
     for block in message.blocks:
         if block.index == link.restart:
             outline.tokens, outline.transient_tokens, outline.open_calls = 0, 0, ()
@@ -91,15 +105,27 @@ def _advance(before: Outline, link: Link) -> Outline:
     if message.role == "system":
         _note_system_message(outline, before, link)
         return outline
+    if before.misplaced:
+        refuse_placement(link.index - 1, before.spoke or "nothing")
     if message.role == "user":
-        if before.instruction is not None:
-            refuse_placement(before.instruction, "user")
+        if before.instructed:
+            refuse_placement(link.index - 1, "user")
         outline.tokens -= outline.transient_tokens
         outline.transient_tokens = 0
     _pair_calls(outline, link)
-    outline.spoke, outline.instruction = link.role or "summary", None
+    _note_round(outline, link)
+    outline.spoke, outline.spoke_at, outline.instructed = link.role or "summary", link.index, False
     outline.last_block = message.blocks[-1].type if message.blocks else ""
     return outline
+
+
+def check_final_block(outline: Outline) -> None:
+    """For an assistant turn that ends here."""
+    if outline.last_block in THINKING_TYPES:
+        raise ApiError(
+            f"messages.{outline.spoke_at}: The final block in an assistant message cannot be "
+            f"`{outline.last_block}`."
+        )
 
 
 def _use(outline: Outline, feature: Feature, path: str) -> None:
@@ -119,10 +145,10 @@ def _note_system_message(outline: Outline, before: Outline, link: Link) -> None:
         role = "user" if before.spoke == "summary" else before.spoke
         text_only = all(block.type == "text" for block in link.message.blocks)
         if not may_follow(role, before.last_block):
-            refuse_placement(link.index, before.spoke or "nothing")
-        if not may_follow(role, before.last_block, text_only=text_only):
+            outline.misplaced = True
+        elif not may_follow(role, before.last_block, text_only=text_only):
             raise ApiError(f"{at}: role 'system' supports only text blocks after a server tool result")
-        outline.instruction = link.index if before.instruction is None else before.instruction
+        outline.instructed = True
 
 
 def _note_block(outline: Outline, block: Block, link: Link) -> None:
@@ -162,6 +188,29 @@ def _note_sources(outline: Outline, block: Block, at: str) -> None:
     for name in block.mentions.references if block.mentions else ():  # what a tool search found
         found = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": name}}
         outline.tool_changes += ((at, found),)
+
+
+def _note_round(outline: Outline, link: Link) -> None:
+    """What the last assistant turn left running, and what the user's turn answers it with."""
+    blocks = link.message.blocks
+    if link.message.role == "user":
+        results = [block.type == "tool_result" for block in blocks]
+        outline.results |= any(results)
+        outline.beside_results |= not all(results)
+        outline.prompt = outline.prompt if outline.results else link.index
+        return
+    if outline.spoke != "assistant":
+        outline.server_calls, outline.programmatic = {}, False
+    outline.results = outline.beside_results = False
+    for block in blocks:
+        data = block.data
+        if block.type == "server_tool_use":
+            outline.server_calls = outline.server_calls | {data["id"]: data["name"]}
+        elif block.type.endswith("_tool_result"):
+            calls = outline.server_calls.items()
+            outline.server_calls = {id: name for id, name in calls if id != data.get("tool_use_id")}
+        elif block.type == "tool_use" and isinstance(caller := data.get("caller"), dict):
+            outline.programmatic |= str(caller.get("type")).startswith("code_execution")
 
 
 def _pair_calls(outline: Outline, link: Link) -> None:

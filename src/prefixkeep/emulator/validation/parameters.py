@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from prefixkeep.emulator.incoming import Incoming
-from prefixkeep.emulator.validation.outline import Feature, Outline
+from prefixkeep.emulator.validation import cache_markers
+from prefixkeep.emulator.validation.outline import Feature, Outline, check_final_block
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Tools, require
-from prefixkeep.rules.models import EFFORTS, Model, Models
+from prefixkeep.rules.models import EFFORTS, THINKING_OFF, Model, Models
 from prefixkeep.rules.platforms import OFFERS, Offer, Platform
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
@@ -76,8 +77,6 @@ def check_parameters(incoming: Incoming, model: Model) -> None:
             raise ApiError("tool_choice.type: Input should be 'auto', 'any', 'tool' or 'none'")
         if choice in ("any", "tool") and not model.forced_tool_choice:
             raise ApiError('tool_choice: type "tool" and "any" are not supported for this model.')
-    if body.resumption is not None:
-        raise unsupported("`resumption`")
     if body.mcp_servers:
         need_offer(incoming, "The MCP connector", lambda offer: offer.mcp_connector)
         need_beta(incoming, "`mcp_servers`", "mcp-client-2025-04-04")
@@ -88,6 +87,11 @@ def check_tools(tools: Tools) -> None:
         raise ApiError("tools: Tool names must be unique.")
     for index, tool in enumerate(tools.by_name.values()):
         check_tool(tool, f"tools.{index}")
+    if tools.deferred:
+        for tool in tools.declared:
+            cache_markers.check_tool(tool)
+        if all(tool.get("defer_loading") is True for tool in tools.declared):
+            raise ApiError("At least one tool must have defer_loading=false. All tools cannot be deferred.")
 
 
 def check_tool(tool: JSON, at: str) -> None:
@@ -115,10 +119,12 @@ def check_fallbacks(incoming: Incoming, models: Models) -> None:
 
 
 def _check_thinking(incoming: Incoming, thinking: JSON, model: Model, effort: str | None) -> None:
+    if "block_binding" in thinking and model.accepts_untyped_thinking() and not incoming.strict:
+        thinking = {"type": "adaptive"} | thinking
     kind = require(thinking, "type", "thinking")
     if kind not in ("adaptive", "enabled", "disabled", "between_tools"):
         raise ApiError("thinking.type: Input should be 'adaptive', 'enabled', 'disabled' or 'between_tools'")
-    is_off = kind in ("disabled", "between_tools")
+    is_off = kind in THINKING_OFF
     if "block_binding" in thinking:
         if is_off or betas.BINDING_CONTROLS not in incoming.betas:
             raise ApiError(f"thinking.{kind}.block_binding: {EXTRA_INPUT}")
@@ -171,11 +177,15 @@ def _unsupported_thinking(kind: str, model: Model) -> str:
     )
 
 
-def check_history(incoming: Incoming, model: Model, outline: Outline) -> None:
+def check_history(incoming: Incoming, model: Model, outline: Outline, resumes: bool) -> None:
     for feature, at in outline.features.items():
         _check_feature(incoming, model, feature, at)
     if not outline.spoke:
         raise ApiError("messages: at least one message is required")
+    if resumes:
+        return
+    check_final_block(outline)
+    _check_results(outline)
     answers = incoming.kind is not Kind.COUNT and incoming.body.compaction is None
     prefilled = outline.spoke == "assistant" and not outline.last_block.endswith(_MAY_END_A_REQUEST)
     if answers and prefilled and not model.prefill:
@@ -185,19 +195,52 @@ def check_history(incoming: Incoming, model: Model, outline: Outline) -> None:
         )
 
 
+def _check_results(outline: Outline) -> None:
+    """While code or a server tool is still running, the turn that answers holds nothing but results."""
+    if not (outline.results and outline.beside_results):
+        return
+    if outline.programmatic:
+        raise ApiError(
+            f"messages.{outline.spoke_at}: When responding to programmatic tool calling, only tool_result "
+            "blocks are allowed"
+        )
+    for call, name in outline.server_calls.items():
+        raise ApiError(
+            f"messages.{outline.caller}: `{name}` tool use with id `{call}` was found without a "
+            f"corresponding `{name}_tool_result` block"
+        )
+
+
+def _check_effort(incoming: Incoming, model: Model, at: str) -> None:
+    if incoming.strict:
+        names = {betas.MESSAGE_EFFORT}
+        taken = model.takes_message_effort(incoming.platform, (incoming.body.thinking or {}).get("type"))
+    else:
+        names = {betas.MESSAGE_EFFORT, betas.PER_TURN_CONTROL}
+        taken = model.accepts_message_effort(incoming.platform)
+    if not names & incoming.betas:
+        raise ApiError(f"{at}.output_config: {EXTRA_INPUT}")
+    if not taken:
+        raise ApiError(
+            "output_config.effort requires a model that supports per-turn effort; this model does not"
+        )
+
+
 def _check_feature(incoming: Incoming, model: Model, feature: Feature, at: str) -> None:
     match feature:
         case Feature.SYSTEM_MESSAGE if not model.system_messages:
-            raise ApiError("role 'system' is not supported on this model")
+            if incoming.strict or not model.accepts_system_messages():
+                raise ApiError("role 'system' is not supported on this model")
+        case Feature.TOOL_CHANGE | Feature.INLINE_TOOL if not model.system_messages:
+            if model.accepts_system_messages():
+                raise ApiError("tool_addition/tool_removal is not supported on this model")
+            raise ApiError(
+                "tool_addition/tool_removal requires a model that supports mid-conversation system content"
+            )
         case Feature.CLEAR_AT if betas.CLEAR_AT not in incoming.betas:
             raise ApiError(f"{at}.clear_at: {EXTRA_INPUT}")
         case Feature.EFFORT:
-            if betas.MESSAGE_EFFORT not in incoming.betas:
-                raise ApiError(f"{at}.output_config: {EXTRA_INPUT}")
-            if not model.accepts_message_effort(incoming.platform):
-                raise ApiError(
-                    "output_config.effort requires a model that supports per-turn effort; this model does not"
-                )
+            _check_effort(incoming, model, at)
         case Feature.TOOL_CHANGE if (
             not OFFERS[incoming.platform].inline_tools or betas.INLINE_TOOLS not in incoming.betas
         ):
@@ -209,6 +252,6 @@ def _check_feature(incoming: Incoming, model: Model, feature: Feature, at: str) 
             need_beta(incoming, f"{at}: an `mcp_tool_listing` block", betas.MCP_LISTING)
         case Feature.SUMMARY:
             need_offer(incoming, f"{at}: on-demand compaction", lambda offer: offer.on_demand_compaction)
-            need_beta(incoming, f"{at}: a signed `compaction` block", betas.COMPACT_ON_DEMAND)
+            need_beta(incoming, f"{at}: a `compaction` block with a `signature`", betas.COMPACT_ON_DEMAND)
         case Feature.FILE | Feature.URL:
             need_offer(incoming, f"{at}: a {feature}", lambda offer: offer.remote_media)

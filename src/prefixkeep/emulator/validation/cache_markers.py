@@ -1,0 +1,55 @@
+"""Where `cache_control` may stand, and how often."""
+
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.prefix import Transcript
+from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
+
+_MAX_MARKERS = 4
+
+
+def markers_in(content: object) -> int:
+    """In a list of blocks or of tools."""
+    count = 0
+    for item in content if isinstance(content, list) else ():
+        if isinstance(item, dict):
+            count += _is_marked(item) + _is_marked(_definition(item)) + markers_in(item.get("content"))
+    return count
+
+
+def check_block(block: JSON, at: str) -> None:
+    if block["type"] in THINKING_TYPES and _is_marked(block):
+        raise ApiError(f"{at}.{block['type']}.cache_control: {EXTRA_INPUT}")
+    definition = _definition(block)
+    if _is_marked(block) and _is_marked(definition):
+        raise ApiError(f"{at}: cache_control may be set on the block or on its definition, not both")
+    check_tool(definition)
+
+
+def check_tool(tool: JSON) -> None:
+    if tool.get("defer_loading") is True and _is_marked(tool):
+        raise ApiError(
+            f"Tool '{tool.get('name')}' cannot have both defer_loading=true and cache_control set. "
+            "Tools with defer_loading cannot use prompt caching."
+        )
+
+
+def check_count(transcript: Transcript, in_messages: int, automatic: bool) -> None:
+    """The request's own `cache_control` marks the last block, unless that has a marker already."""
+    count = in_messages + markers_in(transcript.system.declared) + markers_in(transcript.tools.declared)
+    last = transcript.tail.message.blocks[-1:]
+    count += automatic and not any(_is_marked(block.data) for block in last)
+    if count > _MAX_MARKERS:
+        raise ApiError(
+            f"A maximum of {_MAX_MARKERS} blocks with cache_control may be provided. Found {count}."
+        )
+
+
+def _is_marked(item: JSON) -> bool:
+    return item.get("cache_control") is not None
+
+
+def _definition(block: JSON) -> JSON:
+    tool = block.get("tool") if block.get("type") == "tool_addition" else None
+    definition = tool.get("definition") if isinstance(tool, dict) else None
+    return definition if isinstance(definition, dict) else {}
