@@ -1,12 +1,14 @@
 """A small Messages client for the gateway test and the probe. It follows no redirect and never retries."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 import urllib3
 
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.egress import proxy_for
 from prefixkeep.wire.errors import error_message
 from prefixkeep.wire.framing import read_response
 
@@ -36,7 +38,21 @@ class Endpoint:
     def __init__(self, url: str, credentials: dict[str, str], timeout: float) -> None:
         self.url = url.rstrip("/").removesuffix("/messages").removesuffix("/v1")
         self._credentials = credentials
-        self._pool = urllib3.PoolManager(retries=False, timeout=timeout)
+        self._timeout = timeout
+
+    @cached_property
+    def _pool(self) -> urllib3.PoolManager:
+        try:
+            proxy = proxy_for(self.url)
+        except OSError as error:
+            raise EndpointError(str(error)) from None
+        if proxy is None:
+            return urllib3.PoolManager(retries=False, timeout=self._timeout)
+        login = f"{proxy.user}:{proxy.password or ''}" if proxy.user else None
+        headers = urllib3.make_headers(proxy_basic_auth=login)
+        return urllib3.ProxyManager(
+            str(proxy.origin()), proxy_headers=headers, retries=False, timeout=self._timeout
+        )
 
     def post(self, body: JSON, betas: Iterable[str] = (), *, count: bool = False) -> Result:
         headers = {"content-type": "application/json", "anthropic-version": "2023-06-01", **self._credentials}

@@ -4,6 +4,7 @@ import logging
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -12,12 +13,13 @@ from prefixkeep.audit.auditor import Auditor
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import Settings
 from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.grid import Moment
 from prefixkeep.findings.results import Report
 from prefixkeep.ledger.bindings import Ledger
 from prefixkeep.proxy.metrics import Metrics
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompress_body
-from prefixkeep.wire.call import Call, Unchecked
+from prefixkeep.wire.call import Call, Unchecked, now
 from prefixkeep.wire.interpreter import Interpreter
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
 from prefixkeep.wire.routes import speaks_other_api
@@ -67,6 +69,7 @@ class Observer:
         self._interpreter = Interpreter(self._auditor.parser, "", live=True)
         self._queue: queue.SimpleQueue[Seen | None] = queue.SimpleQueue()
         self._submitted = self._finished = self._missed = 0  # each is written by one thread only
+        self._missed_at: deque[str] = deque(maxlen=1000)
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._work, name="prefixkeep-observer", daemon=True)
         self._thread.start()
@@ -76,6 +79,7 @@ class Observer:
         if too_large or self._submitted - self._finished + seen.size > MAX_BACKLOG_BYTES:
             self.metrics.fault("too_large" if too_large else "backlog")
             self._missed += 1
+            self._missed_at.append(now())
             return
         self._submitted += seen.size
         seen.ended = time.monotonic()
@@ -88,6 +92,9 @@ class Observer:
         if self._missed:
             report.note_read("").calls += self._missed
             report.note_unchecked("", Unchecked.MISSED.value, self._missed)
+            report.recent += [
+                Moment(at, None, False, Unchecked.MISSED.value, []) for at in list(self._missed_at)
+            ]
         return report
 
     def close(self) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
+from hashlib import sha256
 
 import aiohttp
 import msgspec
@@ -12,9 +14,12 @@ from starlette.types import Receive, Scope, Send
 from yarl import URL
 
 from prefixkeep.proxy.observer import Seen
+from prefixkeep.rules.canonical import Malformed
+from prefixkeep.support.egress import proxy_for
 from prefixkeep.wire.betas import BINDING_CONTROLS, split_betas
 from prefixkeep.wire.errors import ApiError
-from prefixkeep.wire.routes import batch_of_results, describes_batches, find_route, speaks_other_api
+from prefixkeep.wire.request import MAX_REQUEST_BYTES
+from prefixkeep.wire.routes import Route, batch_of_results, describes_batches, find_route, speaks_other_api
 
 _HOP_BY_HOP = frozenset(
     {b"connection", b"expect", b"host", b"keep-alive", b"proxy-authorization", b"proxy-connection"}
@@ -27,6 +32,7 @@ _RESULTS_URL = re.compile(rb'("results_url"\s*:\s*)"[^"]*(/messages/batches/[\w-
 class Relay:
     def __init__(self, upstream: str, add_beta: bool, observe: Callable[[Seen], None]) -> None:
         self._base = str(URL(upstream)).rstrip("/")
+        self._egress = proxy_for(self._base)  # aiohttp's `trust_env` would also send what is in .netrc
         self._add_beta, self._observe = add_beta, observe
         self._session: aiohttp.ClientSession | None = None
 
@@ -40,15 +46,17 @@ class Relay:
         headers = [
             (name.decode(), value.decode(errors="replace")) for name, value in _end_to_end(scope["headers"])
         ]
-        is_messages = scope["method"] == "POST" and find_route(self._base + path) is not None
-        if is_messages and self._add_beta:
+        route = find_route(self._base + path) if scope["method"] == "POST" else None
+        if route and route.dialect.is_other_vendor(route.model or ""):
+            route = None
+        if route and self._add_beta and not route.dialect.betas_in_body:
             headers = _with_binding_controls(headers)
-        watched = (
-            is_messages or batch_of_results(path) or (scope["method"] == "POST" and speaks_other_api(path))
-        )
+        watched = route or batch_of_results(path) or (scope["method"] == "POST" and speaks_other_api(path))
         call = _Call(
             receive, send, Seen(URL(self._base).raw_path.rstrip("/") + path, headers) if watched else None
         )
+        if route and self._add_beta and route.dialect.betas_in_body:
+            call.change_body = partial(_with_binding_controls_in_body, route)
         if describes_batches(path):
             headers = [(name, value) for name, value in headers if name != "accept-encoding"]
             call.own_url = _own_url(scope) + path[: path.rindex("/messages/batches")]
@@ -61,8 +69,8 @@ class Relay:
         finally:
             forwarding.cancel()
             watching.cancel()
-        if call.seen and call.whole_request.is_set():
-            self._observe(call.seen)
+            if call.seen and call.whole_request.is_set():
+                self._observe(call.seen)
         if not forwarding.cancelled():
             forwarding.result()
 
@@ -70,6 +78,7 @@ class Relay:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
+                proxy=self._egress,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
                 max_field_size=2**16,
@@ -83,6 +92,7 @@ class _Call:
     def __init__(self, receive: Receive, send: Send, seen: Seen | None) -> None:
         self.seen = seen
         self.own_url: str | None = None  # what the address of a batch's results is to begin with
+        self.change_body: Callable[[bytes], bytes] | None = None  # gets it whole, before any of it is sent
         self.whole_request = asyncio.Event()
         self._receive, self._send = receive, send
         self._answered = False
@@ -100,6 +110,8 @@ class _Call:
         started = False
         try:
             first = await self._next_piece()
+            if self.change_body:
+                first, headers = await self._changed(self.change_body, first, headers)
             body = (first or None) if self.whole_request.is_set() else self._pieces(first)
             async with session.request(
                 method, url, data=body, headers=headers, allow_redirects=False
@@ -112,9 +124,28 @@ class _Call:
                     f"prefixkeep's proxy got no answer from its upstream ({type(error).__name__})", 502
                 )
                 self._answered = True
+                if self.seen:
+                    self.seen.status = 502
                 await Response(msgspec.json.encode(failure.body()), 502, None, "application/json")(
                     {"type": "http"}, self._receive, self._send
                 )
+
+    async def _changed(
+        self, change: Callable[[bytes], bytes], first: bytes, headers: list[tuple[str, str]]
+    ) -> tuple[bytes, list[tuple[str, str]]]:
+        """A body that is too large for the API goes on as it came."""
+        received = bytearray(first)
+        while not self.whole_request.is_set():
+            if len(received) > MAX_REQUEST_BYTES:
+                return bytes(received), headers
+            received += await self._next_piece()
+        body = change(bytes(received))
+        if body == received:
+            return body, headers
+        if self.seen:
+            self.seen.request = [body]
+        described = {"content-length": str(len(body)), "x-amz-content-sha256": sha256(body).hexdigest()}
+        return body, [(name, described.get(name, value)) for name, value in headers]
 
     async def _next_piece(self) -> bytes:
         message = await self._receive()
@@ -176,6 +207,13 @@ def _with_results_at(base: str, batches: bytes) -> bytes:
 
 def _end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
     return [(name, value) for name, value in headers if name not in _HOP_BY_HOP]
+
+
+def _with_binding_controls_in_body(route: Route, body: bytes) -> bytes:
+    try:
+        return route.carrying(body).dialect.with_beta(body, route.kind, route.model or "", BINDING_CONTROLS)
+    except Malformed:  # what is wrong with it is for the upstream to say
+        return body
 
 
 def _with_binding_controls(headers: list[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -72,8 +72,9 @@ class Converse(Bedrock):
             # An ARN may stand for another vendor's model, which would refuse the field.
             if "claude" not in model and _ONLY_FOR_CLAUDE.isdisjoint(extra):
                 return body
-            fields[_EXTRA] = Raw(with_listed(msgspec.json.encode(extra), "anthropic_beta", beta))
-            body = msgspec.json.encode(fields)
+            own = msgspec.json.encode(extra)
+            if (added := with_listed(own, "anthropic_beta", beta)) != own:
+                body = msgspec.json.encode(fields | {_EXTRA: Raw(added)})
             # Converse passes the API's verdict on only when asked.
             return (
                 body

@@ -1,10 +1,10 @@
 """A Converse request as the Messages request that Bedrock makes of it."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks, encode
 from prefixkeep.rules.content import require
@@ -38,7 +38,7 @@ class _Message(Struct):
 
 
 class _ToolConfig(Struct, rename="camel"):
-    tools: list[Any] | None = None
+    tools: Annotated[list[Any], Meta(min_length=1)] | None = None
     tool_choice: JSON | None = None
 
 
