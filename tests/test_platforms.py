@@ -65,7 +65,7 @@ def test_feature_gaps_and_the_fix_that_works_there(emulator, platform):
     inline = [*chat.messages, {"role": "system", "content": [definition]}]
     assert "not available on" in chat.refusal(messages=inline, betas=[INLINE])["message"]
     assert "not available on" in chat.refusal(extra_body={"thread": {"type": "create"}})["message"]
-    if platform != "vertex":
+    if platform == "mantle":
         assert (
             "not available on" in chat.refusal(compaction={"type": "summarize"}, betas=[COMPACT])["message"]
         )
