@@ -1,9 +1,10 @@
 """The conversation over an asynchronous client."""
 
 import asyncio
+import contextvars
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from prefixkeep.conversation.core import BaseConversation, log_failure
@@ -26,8 +27,8 @@ class AsyncConversation(BaseConversation):
     _awaits = True
 
     async def send(self, content: Any = None, **params: Any) -> "BetaMessage":
-        with self._turn(content, params) as turn:
-            message: BetaMessage = await _attempt(turn, self._client.beta.messages.create)
+        async with self._awaited_turn(content, params) as turn:
+            message: BetaMessage = await self._attempt(turn, self._client.beta.messages.create)
             turn.accept(message)
         return message
 
@@ -35,14 +36,13 @@ class AsyncConversation(BaseConversation):
     async def stream(
         self, content: Any = None, **params: Any
     ) -> AsyncIterator["BetaAsyncMessageStream[Any]"]:
-        with self._turn(content, params) as turn:
-            async with AsyncExitStack() as stack:
-                open_stream = self._client.beta.messages.stream
-                stream = await _attempt(
-                    turn, lambda **arguments: stack.enter_async_context(open_stream(**arguments))
-                )
-                with turn.reading(stream):
-                    yield stream
+        async with self._awaited_turn(content, params) as turn, AsyncExitStack() as stack:
+            open_stream = self._client.beta.messages.stream
+            stream = await self._attempt(
+                turn, lambda **arguments: stack.enter_async_context(open_stream(**arguments))
+            )
+            with turn.reading(stream):
+                yield stream
 
     @overload
     async def compact(
@@ -70,7 +70,9 @@ class AsyncConversation(BaseConversation):
         instructions: str | None = None,
         background: bool = False,
     ) -> bool | asyncio.Task[bool]:
-        compaction = self._plan_compaction(keep_turns, summarizer is not None, instructions)
+        compaction = await self._off_loop(
+            self._plan_compaction, keep_turns, summarizer is not None, instructions
+        )
         if not background:
             return await self._compact(compaction, summarizer)
         task = asyncio.create_task(self._compact(compaction, summarizer))
@@ -83,22 +85,64 @@ class AsyncConversation(BaseConversation):
         if compaction is None:
             return False
         if summarizer:
-            summary = summarizer(compaction.messages())
+            messages = compaction.messages()
+            summary = await asyncio.to_thread(summarizer, messages) if _on_asyncio() else summarizer(messages)
             compaction.own_summary = await summary if inspect.isawaitable(summary) else summary
         else:
-            compaction.turn.accept(await _attempt(compaction.turn, self._streamed))
-        self._finish_compaction(compaction)
+            compaction.turn.accept(await self._attempt(compaction.turn, self._streamed))
+        await self._off_loop(self._finish_compaction, compaction)
         return True
 
     async def _streamed(self, **arguments: Any) -> Any:
         async with self._client.beta.messages.stream(**arguments) as stream:
             return await stream.get_final_message()
 
+    async def _attempt(self, turn: Turn, call: Callable[..., Awaitable[T]]) -> T:
+        while True:
+            try:
+                return await call(**turn.arguments())
+            except Exception as error:
+                if not await self._off_loop(turn.recover, error):
+                    raise
 
-async def _attempt(turn: Turn, call: Callable[..., Awaitable[T]]) -> T:
-    while True:
+    @asynccontextmanager
+    async def _awaited_turn(self, content: Any, params: JSON) -> AsyncIterator[Turn]:
+        stack, turn = ExitStack(), None
         try:
-            return await call(**turn.arguments())
-        except Exception as error:
-            if not turn.recover(error):
-                raise
+            turn = await self._off_loop(stack.enter_context, self._turn(content, params))
+            yield turn
+        except BaseException:
+            if turn:
+                turn.reply = None
+            await self._off_loop(stack.close)
+            raise
+        try:
+            await self._off_loop(stack.close)
+        except asyncio.CancelledError:
+            await self._off_loop(self._take_back, turn)
+            raise
+
+    async def _off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
+        """For whatever may wait for the store. A cancellation is held back until the work has ended."""
+        if not (self._store and _on_asyncio()):
+            return work(*arguments)
+        context = contextvars.copy_context()
+        done = asyncio.get_running_loop().run_in_executor(None, lambda: context.run(work, *arguments))
+        cancellation = None
+        while not done.done():
+            try:
+                await asyncio.wait([done])
+            except asyncio.CancelledError as error:
+                cancellation = error
+        if cancellation:
+            raise cancellation from done.exception()
+        return done.result()
+
+
+def _on_asyncio() -> bool:
+    """The SDK also runs on Trio."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

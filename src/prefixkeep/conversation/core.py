@@ -9,13 +9,14 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from prefixkeep.conversation import history, parameters, requests, rewrites, tool_changes
+from prefixkeep.conversation import additions, history, parameters, requests, rewrites, settings, tool_changes
 from prefixkeep.conversation.errors import ConflictError, ConversationError
-from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State, detached
+from prefixkeep.conversation.settings import Target
+from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State, checked, detached
 from prefixkeep.conversation.turns import Compaction, Turn
-from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import read_message, read_system, read_tools
-from prefixkeep.rules.models import EFFORTS, Model, Models
+from prefixkeep.rules.models import EFFORTS, Model
 from prefixkeep.rules.platforms import OFFERS, platform_of_client
 from prefixkeep.wire.betas import split_betas
 
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from prefixkeep.conversation.store import Store
 
 log = logging.getLogger("prefixkeep")
-_MODELS = Models()
 
 
 class BaseConversation:
@@ -102,11 +102,22 @@ class BaseConversation:
         """Text for the next user message, with no more authority than the user has."""
         self._queue("context", _text(text))
 
+    def add_untrusted(self, content: Any, *, tool: str = "read_source", input: JSON | None = None) -> None:
+        """Text or blocks that others wrote. They follow the next user message, as the result of a call."""
+        self._queue("untrusted", additions.untrusted(content, tool, {} if input is None else input))
+
+    def add_turn(self, content: Any, reply: Any) -> None:
+        """A user message and the reply of another provider's model, as text and `tool_use` blocks."""
+        content = additions.user_content(content)
+        with self._idle():
+            added = additions.foreign_turn(self._state, content, reply)
+            self._commit(replace(self._state, entries=(*self._state.entries, *map(Entry, added))))
+
     def add_tool(self, definition: Any, *, server: JSON | None = None) -> None:
         """Offers a tool, or replaces the one of that name. `server` goes into `mcp_servers`."""
         self._need_system_messages("add_tool()")
         tool = detached(definition)
-        _checked(read_tools, [tool])
+        checked(read_tools, [tool])
         with self._lock:
             self._queue(
                 "tool_changes", *tool_changes.adding(self._state, tool, detached(server), self._platform)
@@ -127,8 +138,17 @@ class BaseConversation:
     def switch_model(self, id: str) -> None:
         """All thinking is still sent, so that it counts again after a switch back."""
         with self._idle():
-            requests.check_switch(self._state, _MODELS.find(_text(id)), self._platform)
+            requests.check_switch(self._state, Target.of(_text(id), self._platform))
             self._remember(model=id)
+        self._note_thinking()
+
+    def rewind(self, turns: int = 1) -> None:
+        """Removes the last turns, though no summary. Their instructions and tool changes are sent again."""
+        if turns < 0:
+            raise ConversationError("turns cannot be negative")
+        with self._idle():
+            cut = history.start_of_turns(self._state.messages, turns)
+            self._commit(rewrites.shortened(self._state, cut), rewrite=True)
 
     def fork(self, id: str | None = None) -> Self:
         """An independent copy, in the same store."""
@@ -145,7 +165,9 @@ class BaseConversation:
         with self._idle():
             state, found = rewrites.redacted(self._state, _text(secret), _text(replacement))
             self._commit(state, rewrite=bool(found))  # even if not: another writer may have added it
-            return found
+        if self._store:
+            self._store.erase_deleted()
+        return found
 
     def _create(
         self,
@@ -160,15 +182,24 @@ class BaseConversation:
     ) -> None:
         given, options = parameters.split(params)
         setup = Setup(detached(system), detached(tools or []))
-        _checked(read_system, setup.system)
-        _checked(read_tools, setup.tools)
+        checked(read_system, setup.system)
+        checked(read_tools, setup.tools)
+        if setup.tools and all(tool.get("defer_loading") for tool in setup.tools):
+            raise ConversationError("the API refuses `tools` that are all deferred; leave one that is not")
         for index, message in enumerate(messages):
-            _checked(read_message, message, f"messages.{index}")
+            checked(read_message, message, f"messages.{index}")
         head = Head(_text(model), given, effort=history.last_effort(messages))
         state = State(setup, head, tuple(map(Entry, messages)))
         self._attach(client, _open(store) if store else None, id or uuid4().hex, state, options)
         if self._store:
             self._store.create(self.id, state)
+        self._note_thinking()
+
+    def _note_thinking(self) -> None:
+        asked = self._state.head.params.get("thinking") or {}
+        if (sent := settings.standing_thinking(self._state.head, self._model)) != asked:
+            instead = sent.get("type", "its default")
+            log.warning("%s refuses the thinking type %s, and gets %s", self.model, asked["type"], instead)
 
     def _attach(self, client: Any, store: "Store | None", id: str, state: State, options: JSON) -> None:
         if type(client).__name__.startswith("Async") != self._awaits and "Anthropic" in type(client).__name__:
@@ -185,8 +216,12 @@ class BaseConversation:
         self._finished_compaction: Compaction | None = None
 
     @property
+    def _target(self) -> Target:
+        return Target.of(self.model, self._platform)
+
+    @property
     def _model(self) -> Model:
-        return _MODELS.find(self.model)
+        return self._target.model
 
     def _commit(self, state: State, *, rewrite: bool = False) -> None:
         """The store first: if that fails, this object has not changed either."""
@@ -215,39 +250,28 @@ class BaseConversation:
                 raise ConflictError("a turn of this conversation is still in flight")
             yield
 
-    def _arguments(self, state: State, messages: list[JSON], params: JSON) -> JSON:
+    def _new_turn(self, state: State, params: JSON, options: JSON) -> Turn:
         headers = {name.lower(): value for name, value in self._client.default_headers.items()}
         client_betas = split_betas([line] if isinstance(line := headers.get("anthropic-beta"), str) else [])
-        return requests.build(
-            state, messages, params, _MODELS.find(state.head.model), self._platform, client_betas
-        )
+        target = Target.of(state.head.model, self._platform)
+        return Turn(state, params, options, target, client_betas, self._remember)
 
     @contextmanager
     def _turn(self, content: Any, given: JSON) -> Iterator[Turn]:
         """Stores the turn if it has been given its reply by the end, and otherwise leaves no trace."""
         params, options = parameters.split(given)
-        if content is not None:
-            content = detached(content)
-            content = [content] if isinstance(content, dict) else content
-            if not _checked(read_message, {"role": "user", "content": content}).blocks:
-                raise ConversationError("a message cannot be empty")
+        content = additions.user_content(content)
         with self._idle():
-            added, sent = requests.new_messages(self._state, content, self._model, self._platform)
-            turn = Turn(
-                self._state,
-                added,
-                params,
-                parameters.merged(self._options, options),
-                self._model,
-                self._arguments,
-                self._remember,
-            )
+            turn = self._new_turn(self._state, params, parameters.merged(self._options, options))
+            turn.add(content)
             self._in_flight = True
         try:
             yield turn
             with self._lock:
                 if turn.reply is not None:
-                    self._commit(turn.applied_to(self._state, sent, _MODELS), rewrite=turn.stripped)
+                    before, after = self._state, turn.applied_to(self._state)
+                    self._commit(after, rewrite=turn.rewritten)
+                    turn.commit = (before, self._state)
         finally:
             with self._lock:
                 self._in_flight = False
@@ -257,6 +281,12 @@ class BaseConversation:
                         self._finish_compaction(waiting)
                 except ConversationError as error:  # the turn itself has succeeded or failed on its own
                     log.warning("conversation %s: a background compaction was discarded: %s", self.id, error)
+
+    def _take_back(self, turn: Turn) -> None:
+        """Undoes a turn whose caller left while it was being stored, unless something has built on it."""
+        with self._lock:
+            if turn.commit and turn.commit[1] is self._state and not self._in_flight:
+                self._commit(turn.commit[0], rewrite=True)
 
     def _remember(self, **changes: Any) -> None:
         with self._lock:
@@ -276,15 +306,7 @@ class BaseConversation:
             return None
         config = {"type": "summarize"} | ({"instructions": instructions} if instructions else {})
         summarised = replace(state, entries=state.entries[:cut])
-        turn = Turn(
-            summarised,
-            [],
-            {"compaction": config},
-            self._options,
-            self._model,
-            self._arguments,
-            self._remember,
-        )
+        turn = self._new_turn(summarised, {"compaction": config}, self._options)
         return Compaction(turn, cut, rewritten)
 
     def _finish_compaction(self, compaction: Compaction) -> None:
@@ -299,7 +321,7 @@ class BaseConversation:
                 return
             state = replace(self._state, drops=compaction.turn.with_drops(self._state.drops))
             state = rewrites.compacted(state, summary, compaction.cut, keeps_thinking=keeps_thinking)
-            requests.check_switch(state, self._model, self._platform)  # it may have changed meanwhile
+            requests.check_switch(state, self._target)  # it may have changed meanwhile
             if history.is_paused(state.messages) and state.head.pending != self._state.head.pending:
                 raise ConversationError("a paused turn would go on without its instructions; finish it first")
             self._commit(state, rewrite=True)
@@ -321,10 +343,3 @@ def _text(text: str) -> str:
     if not isinstance(text, str) or not text.strip():
         raise ConversationError(f"expected some text, not {text!r}")
     return str(detached(text))
-
-
-def _checked(read: Any, value: Any, within: str = "") -> Any:
-    try:
-        return read(value)
-    except Malformed as error:
-        raise ConversationError(str(error.under(within) if within else error)) from None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from prefixkeep.conversation.state import Entry, State
-from prefixkeep.rules.canonical import JSON, as_blocks
+from prefixkeep.rules.canonical import DIRECT_CALLER, JSON, as_blocks
 from prefixkeep.rules.content import (
     THINKING_TYPES,
     referenced_name,
@@ -12,7 +12,11 @@ from prefixkeep.rules.content import (
 from prefixkeep.rules.echo import echo
 from prefixkeep.rules.tools import Toolbox, tool_addition
 
-_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+OWN_CALL = "toolu_prefixkeep_"  # begins the id of a call that we wrote
+OWN_SUMMARY = "Summary of the conversation so far:\n\n"
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_CALLS = ("tool_use", *_SERVER_CALLS)
+_NO_ANSWER = {"type": "text", "text": "(no answer)"}
 
 
 def blocks_of(message: JSON) -> list[JSON]:
@@ -20,11 +24,30 @@ def blocks_of(message: JSON) -> list[JSON]:
     return blocks
 
 
-def as_sent(message: JSON) -> JSON:
-    if message["role"] != "assistant" or isinstance(message["content"], str):
-        return message
+def is_blank(block: JSON) -> bool:
+    return block["type"] == "text" and not block["text"].strip()
+
+
+def finished(content: list[JSON]) -> list[JSON]:
+    """A reply less the thinking that it broke off in: the API refuses a message that ends in thinking."""
+    blocks = [block for block in content if not block.get("incomplete")]
+    while blocks and (blocks[-1]["type"] in THINKING_TYPES or is_blank(blocks[-1])):
+        blocks.pop()
+    return blocks
+
+
+def sendable(content: list[JSON]) -> list[JSON]:
+    """What can go back of a reply, which may be nothing."""
     # The API can return an empty text block, but refuses to take one. It is no part of the prefix.
-    return message | {"content": [b for b in echo(message["content"]) if b["type"] != "text" or b["text"]]}
+    blocks = [block for block in finished(echo(content)) if block["type"] != "text" or block["text"]]
+    return blocks if any(block["type"] != "fallback" for block in blocks) else []
+
+
+def as_sent(message: JSON) -> JSON:
+    if message["role"] != "assistant" or (isinstance(message["content"], str) and message["content"].strip()):
+        return message
+    # A stored or adopted reply with nothing left keeps its place, since a system message may precede it.
+    return message | {"content": sendable(blocks_of(message)) or [dict(_NO_ANSWER)]}
 
 
 def open_calls(messages: Iterable[JSON], kinds: tuple[str, ...] = ("tool_use",)) -> list[str]:
@@ -38,18 +61,66 @@ def open_calls(messages: Iterable[JSON], kinds: tuple[str, ...] = ("tool_use",))
     return list(waiting)
 
 
+def running_calls(messages: Iterable[JSON]) -> list[str]:
+    """Those whose newest result says that another will follow."""
+    blocks = (block for message in messages for block in blocks_of(message))
+    newest = {b.get("tool_use_id"): b.get("status") for b in blocks if b["type"] == "tool_result"}
+    return [str(call) for call, status in newest.items() if status == "running"]
+
+
+def runs_server_tool(messages: Sequence[JSON]) -> bool:
+    """Whether the API is in the middle of a call of its own, such as code that has called a client's tool."""
+    end = start_of_input(messages, len(messages))
+    blocks = blocks_of(as_sent(messages[end - 1])) if end else []
+    calls = [block for block in blocks if block["type"] == "tool_use"]
+    if any((call.get("caller") or DIRECT_CALLER) != DIRECT_CALLER for call in calls):
+        return True
+    waits = bool(calls) or (bool(blocks) and blocks[-1]["type"] in _SERVER_CALLS)
+    return waits and bool(open_calls(messages[end - 1 : end], _SERVER_CALLS))
+
+
+def is_reply(message: JSON) -> bool:
+    return message["role"] == "assistant" and not _is_own_call(message) and not _is_only_summary(message)
+
+
+def start_of_input(messages: Sequence[JSON], end: int) -> int:
+    """Where the messages begin that stand between `end` and the reply or summary before it."""
+    while end and not (is_reply(messages[end - 1]) or (end == 1 and _is_only_summary(messages[0]))):
+        end -= 1
+    return end
+
+
+def start_of_turns(messages: Sequence[JSON], turns: int) -> int:
+    """Where the last `turns` begin. Input that has no reply counts as one."""
+    cut = len(messages)
+    for _ in range(min(turns, cut)):
+        has_reply = cut > 0 and is_reply(messages[cut - 1]) and not is_summary(messages[cut - 1])
+        cut = start_of_input(messages, cut - 1 if has_reply else cut)
+    return cut
+
+
+def _is_own_call(message: JSON) -> bool:
+    return any(str(block.get("id")).startswith(OWN_CALL) for block in blocks_of(message)[:1])
+
+
+def _is_only_summary(message: JSON) -> bool:
+    content = message.get("content")
+    if isinstance(content, str):
+        return message["role"] == "user" and content.startswith(OWN_SUMMARY)
+    return is_summary(message) and (message["role"] == "user" or len(blocks_of(message)) == 1)
+
+
 def last_spoken(messages: Sequence[JSON]) -> JSON:
     return next((message for message in reversed(messages) if message["role"] != "system"), messages[-1])
 
 
 def is_paused(messages: Sequence[JSON]) -> bool:
-    """Whether the last reply stopped at a server tool, and goes on without a user message."""
-    blocks = blocks_of(last_spoken(messages))
-    return (
-        bool(blocks)
-        and blocks[-1]["type"].endswith(("_tool_use", "_tool_result"))
-        and not open_calls(messages)
-    )
+    """Whether the last reply stopped at a server tool or a threshold summary, and can simply go on."""
+    return any(
+        block["type"].endswith(("_tool_use", "_tool_result"))
+        or (block["type"] == "compaction" and not block.get("signature"))
+        for block in blocks_of(as_sent(last_spoken(messages)))[-1:]
+    ) and not open_calls(messages)
 
 
 def instructions(messages: Iterable[JSON]) -> list[str]:
@@ -100,9 +171,20 @@ def without_thinking(entry: Entry, *also: str) -> Entry:
     kept = [block for block in blocks if block["type"] not in (*THINKING_TYPES, *also)]
     if len(kept) == len(blocks):
         return entry
-    return Entry(
-        entry.message | {"content": kept or [{"type": "text", "text": "(no answer)"}]}, entry.checked
-    )
+    return Entry(entry.message | {"content": kept or [dict(_NO_ANSWER)]}, entry.checked)
+
+
+def without_effort(entries: Iterable[Entry], *, keeps_thinking: bool) -> tuple[Entry, ...]:
+    """Less the effort messages and, unless it is to be kept, the thinking that is bound to them."""
+    kept, edited = [], False
+    for entry in entries:
+        if entry.message.get("output_config"):
+            edited = not keeps_thinking
+            if entry.message.get("content"):
+                kept.append(Entry({k: v for k, v in entry.message.items() if k != "output_config"}))
+        else:
+            kept.append(without_thinking(entry) if edited and entry.checked else entry)
+    return tuple(kept)
 
 
 def is_summary(message: JSON) -> bool:
@@ -113,6 +195,7 @@ def find_cut(messages: Sequence[JSON], keep_turns: int) -> int:
     """How many messages to summarise so that the last replies stay, with whole tool rounds on both sides."""
     roles = [message["role"] for message in messages]
     replies = [i for i, role in enumerate(roles) if role == "assistant" and i and roles[i - 1] != "assistant"]
+    replies = [i for i in replies if not _is_own_call(messages[i])]
     replies += [1] if roles[:2] == ["assistant", "assistant"] else []
     if keep_turns > len(replies):
         return 0
@@ -120,6 +203,8 @@ def find_cut(messages: Sequence[JSON], keep_turns: int) -> int:
     prompt = cut - 1
     while prompt > 0 and roles[prompt] == "system":
         prompt -= 1
+    if prompt > 1 and _is_own_call(messages[prompt - 1]):
+        prompt -= 2
     if keep_turns and not open_calls(messages[:prompt], _CALLS):
         cut = prompt  # a new user message stays with its reply
     while cut > 0 and not _is_seam(messages, cut):

@@ -1,4 +1,4 @@
-"""The only two ways in which a history is ever rewritten: compaction and redaction."""
+"""The only ways in which a history is ever rewritten. None leaves stale thinking behind."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from prefixkeep.conversation import history
 from prefixkeep.conversation.state import Entry, Pending, Setup, State
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import THINKING_TYPES, is_deferred
 from prefixkeep.rules.tools import changes_in, tool_removal
 
 # Replacing a part of these would break the request, and they hold nothing of the user's.
@@ -26,7 +27,38 @@ _USERS_OWN = ("input", "input_schema", "input_examples")
 
 
 def own_summary(text: str) -> JSON:
-    return {"role": "user", "content": f"Summary of the conversation so far:\n\n{text}"}
+    return {"role": "user", "content": history.OWN_SUMMARY + text}
+
+
+def shortened(state: State, cut: int) -> State:
+    """Only the first messages. The instructions and tool changes among the others are queued again."""
+    removed = [message for message in state.messages[cut:] if message["role"] == "system"]
+    again = Pending(tuple(history.instructions(removed)), tool_changes=tuple(changes_in(removed)))
+    head = replace(state.head, pending=again.then(state.head.pending))
+    return replace(state, head=head, entries=state.entries[:cut])
+
+
+def without_thinking_from(state: State, first: JSON) -> State:
+    """Less this block, the run of thinking that it stands in, and all later thinking."""
+    index = next(i for i, message in enumerate(state.messages) if first in history.blocks_of(message))
+    entry, later = state.entries[index], state.entries[index + 1 :]
+    blocks = history.blocks_of(entry.message)
+    start = blocks.index(first)
+    while start and blocks[start - 1]["type"] in THINKING_TYPES:
+        start -= 1
+    kept = blocks[:start] + [block for block in blocks[start:] if block["type"] not in THINKING_TYPES]
+    entry = replace(entry, message=entry.message | {"content": kept})
+    return replace(state, entries=(*state.entries[:index], entry, *map(history.without_thinking, later)))
+
+
+def with_a_loaded_tool(state: State) -> State:
+    """The API refuses a list of deferred tools alone, so the first late one is then declared outright."""
+    late = state.head.late_tools
+    if not late or not all(map(is_deferred, (*state.setup.tools, *late))):
+        return state
+    first = {key: value for key, value in late[0].items() if key != "defer_loading"}
+    entries = tuple(history.without_thinking(entry) if entry.checked else entry for entry in state.entries)
+    return replace(state, head=replace(state.head, late_tools=(first, *late[1:])), entries=entries)
 
 
 def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) -> State:

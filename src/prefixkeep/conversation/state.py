@@ -1,13 +1,13 @@
 """What a conversation consists of. The store keeps these as JSON, so only add fields, with defaults."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from prefixkeep.conversation.errors import ConversationError
-from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.canonical import JSON, Malformed
 
 
 class Setup(Struct, frozen=True):
@@ -24,10 +24,19 @@ class Pending(Struct, frozen=True):
     reminders: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     tool_changes: tuple[JSON, ...] = ()
+    untrusted: tuple[JSON, ...] = ()  # each a `call` and its `result`
 
     def after(self, sent: "Pending") -> "Pending":
         """What has been added since `sent` was taken."""
         return Pending(*(getattr(self, name)[len(getattr(sent, name)) :] for name in self.__struct_fields__))
+
+    def then(self, later: "Pending") -> "Pending":
+        return Pending(*(getattr(self, name) + getattr(later, name) for name in self.__struct_fields__))
+
+    @property
+    def input(self) -> "Pending":
+        """The part that goes into user messages."""
+        return Pending(context=self.context, untrusted=self.untrusted)
 
 
 class Head(Struct, frozen=True):
@@ -73,6 +82,13 @@ def detached(value: Any) -> Any:
         return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_as_json))
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise ConversationError(f"this cannot be sent as JSON: {error}") from None
+
+
+def checked(read: Callable[[Any], Any], value: Any, within: str = "") -> Any:
+    try:
+        return read(value)
+    except Malformed as error:
+        raise ConversationError(str(error.under(within) if within else error)) from None
 
 
 def _as_json(value: Any) -> Any:

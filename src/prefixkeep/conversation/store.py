@@ -57,7 +57,7 @@ class Store:
 
     def load(self, conversation_id: str) -> State:
         of_conversation = _records.c.conversation == conversation_id
-        with self._transaction() as connection:
+        with self._transaction(write=False) as connection:
             # The lock keeps a writer from coming between the two reads.
             query = (
                 _conversations.select()
@@ -102,9 +102,17 @@ class Store:
                 added: list[Entry | Drop] = [*new.entries[len(old.entries) :], *new.drops[len(old.drops) :]]
                 _insert(connection, conversation_id, len(old.entries) + len(old.drops), added)
 
+    def erase_deleted(self) -> None:
+        with _as_conversation_errors():
+            if not self._database.erase_deleted():
+                raise ConversationError(
+                    "the history is redacted, but an open transaction keeps its old text in SQLite's "
+                    "write-ahead log; call redact() again when that has ended"
+                )
+
     @contextmanager
-    def _transaction(self) -> Iterator[sql.Connection]:
-        with _as_conversation_errors(), self._database.transaction() as connection:
+    def _transaction(self, *, write: bool = True) -> Iterator[sql.Connection]:
+        with _as_conversation_errors(), self._database.transaction(write=write) as connection:
             yield connection
 
 

@@ -8,19 +8,22 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixkeep.conversation import history, requests, rewrites
+from prefixkeep.conversation import additions, history, requests, rewrites, settings
 from prefixkeep.conversation.errors import ConversationError
+from prefixkeep.conversation.settings import Target
 from prefixkeep.conversation.state import Drop, Entry, Pending, State, detached
 from prefixkeep.rules.canonical import JSON, digest
-from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.models import Model, Models
+from prefixkeep.rules.content import THINKING_TYPES, read_message
+from prefixkeep.rules.prefix import ROOT, extend
 from prefixkeep.support.compression import decompress_body
-from prefixkeep.wire.errors import DIFFERENT_CONVERSATION, EXTRA_INPUT, error_message
+from prefixkeep.wire.errors import DIFFERENT_CONVERSATION, EXTRA_INPUT, error_message, error_path, path_in
 from prefixkeep.wire.exchange import known_transformations
 from prefixkeep.wire.framing import read_response
 
 REMOVED = "removed_by_recovery"
 UNBOUND = "removed_after_fallback"
+WITH_EFFORT = "removed_with_effort"
+FOR_FIRST_TOOL = "removed_for_first_tool"
 log = logging.getLogger("prefixkeep")
 
 
@@ -28,25 +31,37 @@ class Turn:
     def __init__(
         self,
         state: State,
-        added: list[JSON],
         params: JSON,
         options: JSON,
-        model: Model,
-        build: Callable[[State, list[JSON], JSON], JSON],
+        target: Target,
+        client_betas: frozenset[str],
         remember: Callable[..., None],
     ) -> None:
-        self.state, self.model = state, model
+        self.state, self.model = state, target.model
         self.reply: JSON | None = None
-        self.stripped = False
-        self._added, self._params, self._options = added, params, options
-        self._build, self._remember = build, remember
+        self.rewritten = False
+        self.commit: tuple[State, State] | None = None  # the conversation before and after it was kept
+        self._params, self._options, self._target = params, options, target
+        self._client_betas, self._remember = client_betas, remember
+        self._added: list[JSON] = []
+        self._taken = Pending()
         self._sent: JSON = {}
         self._drops: list[Drop] = []
-        self._retried = False
+        self._mismatches = 0
+
+        self._rewrite(rewrites.with_a_loaded_tool(state), FOR_FIRST_TOOL)
+        if self.model.checks and not settings.takes_effort(state, target):
+            entries = history.without_effort(self.state.entries, keeps_thinking=False)
+            self._rewrite(replace(self.state, entries=entries), WITH_EFFORT)
+
+    def add(self, content: Any) -> None:
+        by_message = settings.takes_effort(self.state, self._target, self._params)
+        effort = self.state.head.effort if by_message else None
+        self._added, self._taken = additions.for_request(self.state, content, self.model, effort)
 
     def arguments(self) -> JSON:
         """For `client.beta.messages.create` or `.stream`."""
-        self._sent = self._build(self.state, self.state.messages + self._added, self._params)
+        self._sent = requests.build(self.state, self._added, self._params, self._target, self._client_betas)
         return self._sent | self._options
 
     def recover(self, error: Exception) -> bool:
@@ -55,24 +70,28 @@ class Turn:
         if getattr(error, "status_code", None) != 400 or not isinstance(body, dict):
             return False
         message, head = error_message(body), self.state.head
-        if f"block_binding: {EXTRA_INPUT}" in message and requests.sends_behavior(
-            self._sent, head, self.model
-        ):
+        sent_behavior = (
+            self.model.checks and head.sends_behavior and "block_binding" in self._sent.get("thinking", ())
+        )
+        if f"block_binding: {EXTRA_INPUT}" in message and sent_behavior:
             log.warning("the endpoint refuses `block_binding`; going on without it")
             self._change(sends_behavior=False)
             return True
-        if DIFFERENT_CONVERSATION not in message or self._retried:
+        thinking = _thinking_in(self._sent["messages"]) if DIFFERENT_CONVERSATION in message else {}
+        if not thinking:
             return False
-        self._retried = True
-        if requests.sends_behavior(self._sent, head, self.model) and head.behavior != "drop_block":
+        if sent_behavior and head.behavior != "drop_block":
             log.warning("this conversation holds stale thinking, and now sends drop_block: %s", message)
             self._change(behavior="drop_block")
-        else:
-            log.warning("this conversation holds stale thinking; removing all of its thinking: %s", message)
-            self._drops += [Drop(block, path, REMOVED) for path, block in self._thinking_sent().items()]
-            self.state = replace(self.state, entries=tuple(map(history.without_thinking, self.state.entries)))
-            self.stripped = True
-        return True
+            return True
+        # Thinking before the edit is still valid. If the error misled us about where that is, all of it goes.
+        named = None if self._mismatches else _named_block(self._sent["messages"], path_in(message))
+        self._mismatches += 1
+        log.warning("this conversation holds stale thinking, which is now removed: %s", message)
+        self._rewrite(
+            rewrites.without_thinking_from(self.state, named or next(iter(thinking.values()))), REMOVED
+        )
+        return self._mismatches <= 2
 
     @contextmanager
     def reading(self, stream: Any) -> Iterator[None]:
@@ -94,7 +113,7 @@ class Turn:
     def accept(self, message: Any) -> None:
         reply = detached(message)
         if entries := known_transformations(reply):
-            blocks = self._thinking_sent()
+            blocks = {path: _digest(block) for path, block in _thinking_in(self._sent["messages"]).items()}
             for entry in entries:
                 path = str(entry.get("path"))
                 if entry["type"] == "thinking_dropped":
@@ -112,53 +131,96 @@ class Turn:
             )
         return (*known, *new)
 
-    def applied_to(self, state: State, sent: Pending, models: Models) -> State:
-        """`state` is the conversation's present one, which may have more pending than when this began."""
+    def applied_to(self, present: State) -> State:
+        """The conversation may have more pending at present than when this began."""
         assert self.reply is not None
-        reply = {"role": "assistant", "content": self.reply["content"]}
-        entries = [Entry(message) for message in self._added]
-        if history.as_sent(reply)["content"]:
-            entries.append(self._entry_for(reply, models.find(str(self.reply.get("model")))))
+        late_tools = self.state.head.late_tools
+        head = replace(present.head, late_tools=late_tools + present.head.late_tools[len(late_tools) :])
+        state = replace(present, head=head, entries=self.state.entries)
+        if self.reply.get("stop_reason") == "refusal":
+            state = self._declined(state)
+        elif history.sendable(self.reply["content"]):
+            state = self._answered(state, self.reply)
         else:  # an empty turn cannot be sent back, and no system message may stand before a user's
-            entries = [entry for entry in entries if entry.message["role"] == "user"]
-            sent = Pending(context=sent.context)
-        pending = state.head.pending.after(sent)
-        if any(block["type"] == "compaction" and block.get("content") for block in reply["content"]):
-            # The model no longer reads what came before a threshold summary.
-            said = history.instructions([*self.state.messages, *self._added])
-            pending = replace(pending, instructions=history.without_repeats(said) + pending.instructions)
-        head = replace(state.head, pending=pending)
-        return replace(
-            state, head=head, entries=(*self.state.entries, *entries), drops=self.with_drops(state.drops)
-        )
+            spoken = [Entry(message) for message in self._added if message["role"] != "system"]
+            state = _extended(state, spoken, self._taken.input)
+        return replace(state, drops=self.with_drops(state.drops))
 
-    def _entry_for(self, reply: JSON, served_by: Model) -> Entry:
-        entry = Entry(reply, self.model.checks or served_by.checks)
+    def _declined(self, state: State) -> State:
+        """Input that stayed would have every later request declined too."""
+        log.warning(
+            "the API declined this turn, so neither its input nor its reply is kept; "
+            "if the cause lies in an earlier turn, rewind() removes it"
+        )
+        cut = history.start_of_input(state.messages, len(state.entries))
+        self.rewritten |= cut < len(state.entries)
+        return rewrites.shortened(_extended(state, [], self._taken.input), cut)
+
+    def _answered(self, state: State, reply: JSON) -> State:
+        state = _extended(state, [*map(Entry, self._added), self._entry_for(reply)], self._taken)
+        if not any(block["type"] == "compaction" and block.get("content") for block in reply["content"]):
+            return state
+        # The model no longer reads what came before a threshold summary.
+        said = Pending(instructions=history.without_repeats(history.instructions(state.messages)))
+        return replace(state, head=replace(state.head, pending=said.then(state.head.pending)))
+
+    def _entry_for(self, reply: JSON) -> Entry:
+        served_by = Target.of(str(reply.get("model")), self._target.platform).model
+        message = {"role": "assistant", "content": history.finished(reply["content"])}
+        entry = Entry(message, self.model.checks or served_by.checks)
         messages = [*self.state.messages, *self._added]
-        only_fallback_checks = served_by.checks and not self.model.checks
-        if not only_fallback_checks or self._sent["messages"] == [*map(history.as_sent, messages)]:
+        as_stored = self.model.system_messages or all(each["role"] != "system" for each in messages)
+        if history.last_effort(messages):
+            as_stored &= settings.takes_effort(self.state, self._target, self._params)
+        if as_stored or not entry.checked:
             return entry
-        # A fallback model bound its thinking to a request that is not the history, and never will be.
-        blocks = _thinking_in([history.as_sent(reply)], first=len(messages))
-        self._drops += [Drop(block, path, UNBOUND) for path, block in blocks.items()]
+        # Its thinking is bound to a request that is not the history, and never will be.
+        reason = WITH_EFFORT if self.model.checks else UNBOUND
+        blocks = _thinking_in([history.as_sent(message)], first=len(messages))
+        self._drops += [Drop(_digest(block), path, reason) for path, block in blocks.items()]
         return history.without_thinking(entry)
+
+    def _rewrite(self, state: State, reason: str) -> None:
+        if state == self.state:
+            return
+        kept = {_digest(block) for block in _thinking_in(state.messages).values()}
+        for path, block in _thinking_in([*map(history.as_sent, self.state.messages)]).items():
+            if _digest(block) not in kept:
+                self._drops.append(Drop(_digest(block), path, reason))
+        self.state, self.rewritten = state, True
 
     def _change(self, **changes: Any) -> None:
         self._remember(**changes)
         self.state = replace(self.state, head=replace(self.state.head, **changes))
 
-    def _thinking_sent(self) -> dict[str, str]:
-        return _thinking_in(self._sent["messages"])
+
+def _extended(state: State, entries: list[Entry], sent: Pending) -> State:
+    head = replace(state.head, pending=state.head.pending.after(sent))
+    return replace(state, head=head, entries=(*state.entries, *entries))
 
 
-def _thinking_in(messages: list[JSON], first: int = 0) -> dict[str, str]:
-    """A digest of each thinking block's signature, by its path."""
+def _thinking_in(messages: list[JSON], first: int = 0) -> dict[str, JSON]:
+    """Each thinking block, by its path."""
     return {
-        f"messages.{i}.content.{j}": digest(str(block.get("signature") or block.get("data")).encode()).hex()
+        f"messages.{i}.content.{j}": block
         for i, message in enumerate(messages, first)
         for j, block in enumerate(history.blocks_of(message))
         if block["type"] in THINKING_TYPES
     }
+
+
+def _digest(block: JSON) -> str:
+    return digest(str(block.get("signature") or block.get("data")).encode()).hex()
+
+
+def _named_block(messages: list[JSON], path: str) -> JSON | None:
+    """The thinking block at the path in a 400, which is not its place in `messages`."""
+    tail = ROOT
+    for message in messages:
+        tail = extend(tail, read_message(message))
+    links = tail.chain()
+    slots = (slot for link in links for slot in link.slots)
+    return next((slot.block.data for slot in slots if error_path(links, slot) == path), None)
 
 
 class Compaction(Struct):
@@ -184,4 +246,4 @@ class Compaction(Struct):
         message = {"role": "assistant", "content": reply["content"]}
         if not history.is_summary(message):
             raise ConversationError(f"the API wrote no summary (stop reason: {reply.get('stop_reason')})")
-        return message, self.turn.model.checks and not self.turn.stripped
+        return message, self.turn.model.checks and not self.turn.rewritten
