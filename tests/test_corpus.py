@@ -57,7 +57,7 @@ def test_recordings(path, expected):
             assert request["failing"] == [entry["path"] for entry in verdict["input_transformations"]]
 
 
-LANDED = ("verdict",)
+LANDED = ("verdict", "cause-and-fix")
 
 
 @pytest.mark.parametrize(

@@ -46,9 +46,8 @@ APPENDED = {
         lambda r: content(r, 0)[0].update(text="Branch: dev. Plan a day."),
         "Branch: dev.",
     ),
-    "message-changed": (lambda r: content(r, 6)[0].update(text="Take the bus."), "Take the bus."),
+    "message-changed": (lambda r: content(r, 6)[0].update(text="Take the train. Or a bus."), "Or a bus."),
     "content-inserted": (lambda r: content(r, 6).append(text("It is raining.")), "It is raining."),
-    "content-removed": (lambda r: content(r, 6).pop(), "Remember the map."),
     "tools-changed": (
         lambda r: r.update(tools=[tool("weather", description="New."), tool("hotels")]),
         "hotels",

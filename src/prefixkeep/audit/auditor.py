@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from prefixkeep.audit.accounting import Accounting, Entry
+from prefixkeep.audit.coverage import Surveyor
 from prefixkeep.audit.tally import Tally
 from prefixkeep.config import Settings
 from prefixkeep.diagnosis.crosscheck import disagreements, recorded_causes
-from prefixkeep.diagnosis.diagnose import Diagnostician
+from prefixkeep.diagnosis.diagnose import Diagnosis, Diagnostician
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.results import Report
 from prefixkeep.ledger.bindings import Ledger
@@ -16,7 +19,7 @@ from prefixkeep.ledger.tracker import Tracker
 from prefixkeep.rules.binding import BoundReply
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.call import Unread, as_response
-from prefixkeep.wire.errors import INVALID, error_message
+from prefixkeep.wire.errors import ERROR_TYPES, INVALID, error_message
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.safe_errors import safe_error_text
 
@@ -49,11 +52,13 @@ class Auditor:
         self.parser = self.tracker.parser
         self.tally = Tally(settings, on_finding)
         self._diagnostician, self._accounting = Diagnostician(originals), Accounting()
+        self._surveyor = Surveyor()
         self._emulated, self._crosschecks = emulated, not (emulated or settings.as_model)
 
     def report(self) -> Report:
         report = self.tally.report()
         self._accounting.settle(report)
+        report.coverage.absorb(self._surveyor.coverage)
         return report
 
     def observe(self, item: Exchange | Unread) -> Observation | None:
@@ -83,7 +88,15 @@ class Auditor:
     def _record(self, exchange: Exchange, judgement: Judgement) -> Observation:
         lineage = self.tracker.lineage_of(judgement)
         past = self.tally.past(lineage)
-        causes, removed = self._diagnostician.diagnose(exchange, judgement, past, quote=not self._emulated)
+        if _refused_before_the_check(
+            exchange
+        ):  # if it holds an edit, so will the request that takes its place
+            judgement = replace(judgement, rulings=[], flagged=[], flaws=[])
+            causes, removed = Diagnosis([], [])
+        else:
+            causes, removed = self._diagnostician.diagnose(
+                exchange, judgement, past, quote=not self._emulated
+            )
         blame = self.tally.add_causes(exchange, judgement, lineage, causes)
         entry = self._accounting.judged(exchange, judgement, lineage.number)
         self._note_refusal(exchange)
@@ -91,6 +104,7 @@ class Auditor:
             differing = disagreements(exchange, judgement) if self._crosschecks else []
             self.tally.add_request(exchange, judgement, lineage, blame, removed, differing)
             self.tally.count_call(exchange.source, entry)
+            self._surveyor.note(exchange, judgement.transcript, lineage)
             self.tally.note_moment(exchange.time, exchange.status, entry, list(blame))
         return Observation(judgement, lineage, list(blame), entry)
 
@@ -112,3 +126,13 @@ class Auditor:
                 as_response(item.call.response) if isinstance(item, Unread) else item.response
             )
             self.tally.note_refusal(message if self._emulated else safe_error_text(message[:1000]))
+
+
+def _refused_before_the_check(exchange: Exchange) -> bool:
+    """Only on the API's own word. A gateway's "Bad request" may stand for the 400 about thinking."""
+    if exchange.status not in INVALID or exchange.complaint or not exchange.error:
+        return False
+    error = (exchange.response or {}).get("error")
+    if isinstance(error, dict):
+        return error.get("type") == ERROR_TYPES[exchange.status]
+    return error is None and exchange.platform.is_bedrock

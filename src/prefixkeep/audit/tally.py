@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from prefixkeep.audit.accounting import Entry
 from prefixkeep.audit.grid import Blame, row_of
+from prefixkeep.audit.sightings import Sightings
 from prefixkeep.config import Settings
-from prefixkeep.diagnosis.advice import describe, effect
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.diagnose import Past
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import Finding, State
-from prefixkeep.findings.grid import Moment, Row
+from prefixkeep.findings.grid import Columns, Moment, Row
 from prefixkeep.findings.results import Disagreement, Loss, Report
 from prefixkeep.ledger.originals import Lineage
 from prefixkeep.rules.judge import Judgement, Ruling
@@ -22,9 +22,7 @@ from prefixkeep.support.memo import Memo
 from prefixkeep.wire.call import Unchecked, Unread, now
 from prefixkeep.wire.exchange import Exchange
 
-_MAX_OTHER_PLACES = 20
 _MAX_NAMES = 50
-_FINDINGS_PER_RULE = 4  # in one conversation
 _SHOWN_BY = {
     "system": Rule.SYSTEM_CHANGED,
     "tools": Rule.TOOLS_CHANGED,
@@ -32,19 +30,11 @@ _SHOWN_BY = {
 }
 
 
-class _Sighting(Struct):
-    """A finding as it concerns one conversation."""
-
-    finding: Finding
-    subjects: frozenset[object]
-    blocks: set[bytes] = set()
-
-
 class _History(Struct, eq=False):
     """What has been found in one conversation."""
 
-    findings: dict[Rule, list[_Sighting]] = {}
-    columns: dict[bytes, int] = {}
+    sightings: Sightings
+    columns: Columns = {}
     invalid: set[bytes] = set()
     lost: set[bytes] = set()
     requests_that_lost: int = 0
@@ -63,13 +53,18 @@ class Tally:
         self._report = Report(settings.strict, settings.allow_unchecked)
         self._recent: deque[Moment] = deque(maxlen=settings.keep)
         self._histories: WeakKeyDictionary[Lineage, _History] = WeakKeyDictionary()
-        self._alike: Memo[tuple[object, ...], Finding] = Memo(10_000)
+        self._announced: Memo[tuple[str, ...], bool] = Memo(10_000)
         self._losing: Memo[_History, _History] = Memo(settings.keep or float("inf"))
 
     def report(self) -> Report:
         """A snapshot, which later requests do not add to."""
         report = Report(self._report.strict, self._report.allow_unchecked)
         report.absorb(self._report)
+        report.recent = list(self._recent)
+        for finding in report.findings:
+            self._settle_state(finding)
+        report.merge_findings()
+        report.totals.findings_ignored = sum(each.rule in self._settings.ignore for each in report.findings)
         edited = {(finding.source, finding.rule) for finding in report.findings}
         report.findings = [
             finding
@@ -78,13 +73,12 @@ class Tally:
         ]
         for history in self._losing.values():
             report.loss = report.loss.worse(history.loss)
-        report.recent = list(self._recent)
         report.sort()
         return report
 
     def past(self, lineage: Lineage) -> Past:
         history = self._history(lineage)
-        return Past(history.findings.keys(), history.invalid)
+        return Past(history.sightings.by_rule.keys(), history.invalid)
 
     def cut_short(self, reason: str) -> None:
         self._report.cut_short = reason
@@ -119,17 +113,13 @@ class Tally:
     def preview(
         self, exchange: Exchange, judgement: Judgement, lineage: Lineage, causes: list[Cause]
     ) -> list[tuple[Finding, bool]]:
-        previews = []
-        for cause in (cause for cause in causes if cause.rule not in self._settings.ignore):
-            finding = describe(cause, judgement, exchange.source, exchange.index)
-            finding.blocks = len(cause.blocks)
-            finding.effect = effect(finding, judgement, exchange.request.behavior)
-            seen = _same_matter(self._history(lineage).findings.get(cause.rule, []), cause)
-            previews.append((finding, seen is None and self._alike.get(_likeness(finding)) is None))
-        return previews
+        findings, _ = Sightings().add(exchange, judgement, causes)
+        return [(each, not self._is_announced(each)) for each in findings if not self._settings.accepts(each)]
 
     def _history(self, lineage: Lineage) -> _History:
-        return self._histories.get(lineage) or self._histories.setdefault(lineage, _History())
+        return self._histories.get(lineage) or self._histories.setdefault(
+            lineage, _History(Sightings(self._settings.keep))
+        )
 
     def add_causes(
         self,
@@ -138,33 +128,12 @@ class Tally:
         lineage: Lineage,
         causes: list[Cause],
     ) -> Blame:
-        blame: Blame = {}
-        for cause in causes:
-            seen = self._history(lineage).findings.setdefault(cause.rule, [])
-            sighting, is_new = _same_matter(seen, cause), False
-            if sighting is None:
-                finding, is_new = self._open(cause, exchange, judgement)
-                seen.append(sighting := _Sighting(finding, cause.subjects))
-            finding, affected = sighting.finding, sighting.blocks
-            if exchange.source != finding.source:
-                _note(finding.other_sources, exchange.source)
-            elif finding.requests[-1] != exchange.index:
-                finding.requests.append(exchange.index)
-                self._trim(finding.requests, keep_first=1)
-            if cause.path != finding.path:
-                _note(finding.other_paths, cause.path)
-            finding.blocks -= len(affected)
-            affected.update(cause.blocks)
-            finding.blocks += len(affected)
-            finding.recorded = finding.recorded or cause.recorded
-            behavior = exchange.request.behavior if isinstance(exchange, Exchange) else None
-            finding.effect = effect(finding, judgement, behavior)
-            time = exchange.time
-            finding.first_seen, finding.last_seen = finding.first_seen or time, time or finding.last_seen
-            self._report.note_read(exchange.source).findings.add(finding)
-            if is_new and self._on_finding and finding.state is State.NEW:
-                self._on_finding(finding)
-            blame.setdefault(finding, []).extend(cause.blocks)
+        if not causes:
+            return {}
+        blame, opened = self._history(lineage).sightings.add(exchange, judgement, causes)
+        self._report.note_read(exchange.source).findings.update(blame)
+        for finding in opened:
+            self._open(finding)
         return blame
 
     def add_request(
@@ -202,24 +171,25 @@ class Tally:
         self._trim(report.requests)
         self._trim(report.disagreements)
 
-    def _open(
-        self, cause: Cause, exchange: Exchange | Unread, judgement: Judgement | None
-    ) -> tuple[Finding, bool]:
-        finding = describe(cause, judgement, exchange.source, exchange.index)
-        # The same edit in another conversation is the same bug. Without a diff we cannot tell.
-        key = _likeness(finding)
-        comparable = finding.before or finding.after or finding.severity != "error"
-        if comparable and (alike := self._alike.get(key)):
-            return alike, False
-        self._alike.put(key, finding)
-        if cause.rule in self._settings.ignore:
-            finding.state = State.ACCEPTED
-            self._report.totals.findings_ignored += 1
-        self._report.findings.append(finding)
-        if self._settings.keep and len(self._report.findings) > self._settings.keep:
-            forgotten = self._report.findings.pop(0)
-            self._report.note_read(forgotten.source).findings.discard(forgotten)
-        return finding, True
+    def _open(self, finding: Finding) -> None:
+        report = self._report
+        report.findings.append(finding)
+        if self._settings.keep and len(report.findings) > self._settings.keep:
+            forgotten = report.findings.pop(0)
+            report.note_read(forgotten.source).findings.discard(forgotten)
+        self._settle_state(finding)
+        if self._on_finding and finding.state is not State.ACCEPTED and not self._is_announced(finding):
+            self._on_finding(finding)
+        for site in finding.sites if self._on_finding else ():
+            self._announced.put((finding.rule, site), True)
+
+    def _settle_state(self, finding: Finding) -> None:
+        """Its fingerprint changes when it is seen to do more than it did."""
+        if finding.state is not State.REPAIRED:
+            finding.state = State.ACCEPTED if self._settings.accepts(finding) else State.NEW
+
+    def _is_announced(self, finding: Finding) -> bool:
+        return all(self._announced.get((finding.rule, site)) for site in finding.sites)
 
     def _count_loss(self, history: _History, failing: list[Ruling], removed: list[bytes]) -> None:
         if not (failing or removed or history.lost):
@@ -233,23 +203,7 @@ class Tally:
         if self._losing.get(history) is None:
             self._losing.put(history, history)
 
-    def _trim(self, items: list[Row] | list[int] | list[Disagreement], keep_first: int = 0) -> None:
+    def _trim(self, items: list[Row] | list[Disagreement]) -> None:
         keep = self._settings.keep
         if keep and len(items) > keep:
-            del items[keep_first]
-
-
-def _likeness(finding: Finding) -> tuple[object, ...]:
-    return (finding.source, finding.rule, finding.path, finding.before, finding.after, finding.detail)
-
-
-def _same_matter(seen: list[_Sighting], cause: Cause) -> _Sighting | None:
-    for sighting in seen:
-        if not (sighting.subjects and cause.subjects) or sighting.subjects & cause.subjects:
-            return sighting
-    return seen[-1] if len(seen) >= _FINDINGS_PER_RULE else None
-
-
-def _note(places: list[str], place: str) -> None:
-    if len(places) < _MAX_OTHER_PLACES and place not in places:
-        places.append(place)
+            del items[0]

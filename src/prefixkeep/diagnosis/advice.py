@@ -1,204 +1,182 @@
-"""Words a cause as a finding: its diff, and the append-only replacement made of the user's own values."""
+"""Words a cause as a finding, and each remedy as a sentence."""
 
 from prefixkeep.diagnosis.causes import Cause
-from prefixkeep.diagnosis.edits import Edit, Unit, vanished_part
-from prefixkeep.diagnosis.excerpts import block_difference
-from prefixkeep.findings.catalog import RULES, Rule
-from prefixkeep.findings.finding import Finding
-from prefixkeep.ledger.originals import Origin
-from prefixkeep.rules import appends, tools
-from prefixkeep.rules.canonical import JSON, encode
-from prefixkeep.rules.content import MCP, tool_name
+from prefixkeep.diagnosis.edits import Edit, Kind
+from prefixkeep.diagnosis.remedies import Remedies
+from prefixkeep.findings.catalog import RULES, Rule, Severity
+from prefixkeep.findings.finding import Action, Finding, Remedy
 from prefixkeep.rules.judge import Judgement, Part
-from prefixkeep.rules.platforms import OFFERS, Platform
-from prefixkeep.rules.prefix import Transcript
-from prefixkeep.rules.tools import tool_addition, tool_removal
-from prefixkeep.support.text import clip, difference, sentences, show
+from prefixkeep.rules.platforms import OFFERS, Offer, Platform
+from prefixkeep.support.text import show
 from prefixkeep.wire import betas
+from prefixkeep.wire.dialects.converse_content import write_message
+from prefixkeep.wire.exchange import Exchange
 
-_SHOWN_IN_FIX = 400
-_FALLBACK_FIX = (
+_SHOWN_IN_FIX = 2000
+_FALLBACK = (
     "before the last `fallback` block of a turn, leave out thinking, `connector_text`, `tool_use` and "
     "unanswered `server_tool_use` blocks; send the rest as it came"
 )
-_SUMMARY_FIX = (
+_SOUND_SUMMARY = (
     "compact with a model that runs the check and with the same `system` and `tools`, and keep the turns "
     "that directly follow, starting with the other role; or remove the thinking from the kept turns"
 )
-_STRIP_FIX = (
-    "this platform has no on-demand compaction: remove the thinking from the turns that you keep, "
-    "or replace the whole history with your summary"
+_SAME_EACH_TIME = (
+    "make that message the same on every request: work out its dates, ids and stand-ins once, and store it"
 )
+_RAISE_LIMIT = (
+    "if a framework does this, turn its window or summary off, or raise its limit (in agno, "
+    "`num_history_runs`)"
+)
+_BY_HAND = {
+    Rule.SYSTEM_CHANGED: "keep `system` the same for the whole conversation, and put what changes at its end",
+    Rule.TOOLS_CHANGED: (
+        "declare every tool from the first request on and keep it as it is; give a new version a new name"
+    ),
+    Rule.FIRST_MESSAGE_CHANGED: _SAME_EACH_TIME,
+    Rule.MESSAGE_CHANGED: _SAME_EACH_TIME,
+    Rule.CONTENT_REMOVED: "leave sent content in place, and say what no longer holds in a message at the end",
+    Rule.HISTORY_TRIMMED: _RAISE_LIMIT,
+    Rule.HISTORY_SUMMARIZED: _RAISE_LIMIT,
+    Rule.SYSTEM_MESSAGE_MOVED: (
+        "if your framework cannot send a system message, put that text in the newest user message"
+    ),
+    Rule.THINKING_LOST: (
+        'if a framework drops thinking whose text is empty, send `"display": "summarized"` in `thinking`'
+    ),
+}
+_KEEP = {
+    Rule.SYSTEM_CHANGED: "keep `system` as first sent",
+    Rule.TOOLS_CHANGED: "keep `tools` as first sent",
+    Rule.CONTENT_INSERTED: "leave the history as it was",
+}
+_HOW = {
+    Kind.MERGED: "several assistant turns were merged into one, and what stood between them now follows it",
+    Kind.SPLIT: "one assistant turn was split into several",
+    Kind.HOISTED: "it is now part of the top-level `system`",
+    Kind.ROUNDS: "tool calls and their results were taken out",
+}
 
 
-def describe(cause: Cause, judgement: Judgement | None, source: str, index: int) -> Finding:
-    rule = RULES[cause.rule]
-    finding = Finding(rule.name, rule.severity, source, [index], cause.path, fix=rule.fix, title=rule.title)
-    finding.detail, finding.inferred = cause.detail, cause.inferred
-    if judgement is None:
-        return finding
-    recipient, transcript = judgement.recipient, judgement.transcript
-    finding.model = recipient.model.id
-    if cause.diff:
-        finding.before, finding.after = (side or None for side in cause.diff)
-    if cause.edit:
-        _describe_edit(finding, cause.edit, cause.origin)
-    elif cause.part in (Part.SYSTEM, Part.TOOLS) and cause.origin is None:
-        finding.detail = "the request that this thinking answered was not seen here, so there is no diff"
-    elif cause.part is Part.SYSTEM and cause.origin:
-        _describe_system(finding, cause.origin, transcript)
-    elif cause.part is Part.TOOLS and cause.origin:
-        _describe_tools(finding, cause.origin, transcript, recipient.platform)
-    elif cause.part is Part.LISTING:
-        finding.fix = (
-            f"send the beta {betas.MCP_LISTING} and send back the `mcp_tool_listing` block, which pins the "
-            "list"
-        )
-    elif cause.part is Part.SUMMARY:
-        finding.fix = _SUMMARY_FIX
-    elif cause.part is Part.CHAIN and cause.rule == Rule.ASSISTANT_TURN_CHANGED:
-        finding.fix = _FALLBACK_FIX
-    if cause.rule.startswith("history-") and not OFFERS[recipient.platform].on_demand_compaction:
-        finding.fix = _STRIP_FIX
+def describe(cause: Cause, source: str, index: int, model: str) -> Finding:
+    entry = RULES[cause.rule]
+    finding = Finding(entry.name, entry.severity, source, [index], cause.path, title=entry.title, model=model)
+    finding.detail = cause.detail or (_detail(cause.edit) if cause.edit else None)
+    finding.inferred = cause.inferred
+    finding.advise([Remedy(Action.BY_HAND, entry.fix)])
     return finding
 
 
-def _suggest(finding: Finding, keep: str, message: JSON, *needed: str) -> None:
-    finding.append, finding.betas = message, list(needed)
-    with_betas = f" (beta {', '.join(needed)})" if needed else ""
-    finding.fix = f"{keep}, and append {clip(show(message), _SHOWN_IN_FIX)}{with_betas}"
+def advise(cause: Cause, remedies: Remedies, exchange: Exchange) -> list[Remedy]:
+    advised = remedies.of(cause)
+    for position, remedy in enumerate(advised):
+        if remedy.append and exchange.platform is Platform.CONVERSE:
+            remedy.append = write_message(remedy.append)
+        remedy.paths = [exchange.own_path(path) for path in remedy.paths]
+        remedy.fix = _sentence(remedy, cause, advised[:position], OFFERS[exchange.platform])
+    return advised
 
 
-def _news(before: str, after: str) -> str:
-    """The sentences that tell a reader of `before` what `after` says."""
-    old, new = sentences(before), sentences(after)
-    known, current = set(old), set(new)
-    if added := [sentence for sentence in new if sentence not in known]:
-        return " ".join(added)
-    removed = [sentence for sentence in old if sentence not in current]
-    return f"This no longer applies: {' '.join(removed)}" if removed else ""
+def outcome(cause: Cause, judgement: Judgement, behavior: str | None) -> str:
+    """What happens to the blocks that it harms. `{blocks}` stands for their count."""
+    if cause.rule in (Rule.BAD_SIGNATURE, Rule.THINKING_RUN_BROKEN):
+        return "a 400 on every account, also under `drop_block`"
+    if cause.rule is Rule.THINKING_LOST:
+        return "{blocks} lost; no error, but the model has to work its reasoning out again"
+    if cause.rule in (Rule.MODEL_SWITCH, Rule.ACCOUNT_SWITCH) and cause.blocks:
+        certain = cause.rule is Rule.MODEL_SWITCH or judgement.recipient.same_account or cause.recorded
+        return "{blocks} dropped without an error" + ("" if certain else ", unless both keys are one account")
+    if RULES[cause.rule].severity is not Severity.ERROR:
+        return ""
+    if behavior == "drop_block":
+        return "{blocks} invalid; dropped, so the model loses that reasoning"
+    if behavior == "error" or judgement.recipient.model.always_enforces:
+        return "{blocks} invalid; a 400 on every account"
+    return "{blocks} invalid; a 400, or reasoning about content that has changed"
 
 
-def _describe_system(finding: Finding, origin: Origin, transcript: Transcript) -> None:
-    before, after = origin.system.text, transcript.system.text
-    if news := _news(before, after):
-        _suggest(finding, "keep `system` as first sent", appends.instruction(news))
-    else:
-        finding.fix = "keep `system` as first sent: the same blocks, in the same order, with the same spacing"
-    if before == after:
-        before, after = show(origin.system.blocks), show(transcript.system.blocks)
-    finding.before, finding.after = (side or None for side in difference(before, after))
+def _detail(edit: Edit) -> str | None:
+    if edit.kind in (Kind.MOVED, Kind.REORDERED):
+        return f"moved from {edit.old[0].path} to {edit.new[0].path}"
+    if edit.rule in (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED) and edit.old:
+        first, last = edit.old[0].link.index, edit.old[-1].link.index
+        return f"{last - first + 1} earlier messages are gone" if last > first else None
+    return _HOW.get(edit.kind)
 
 
-def _describe_tools(finding: Finding, origin: Origin, transcript: Transcript, platform: Platform) -> None:
-    references = origin.slot.context.references
-    old, new = origin.tools.bound(references), transcript.tools.bound(references)
-    added, removed, changed = tools.difference(old, new)
-    groups = {"added": added, "removed": removed, "changed": changed}
-    finding.detail = (
-        "; ".join(f"{verb} {clip(', '.join(names))}" for verb, names in groups.items() if names) or None
+def _sentence(remedy: Remedy, cause: Cause, earlier: list[Remedy], offer: Offer) -> str:
+    match remedy.action:
+        case Action.APPEND:
+            return _appending(remedy, cause.rule, earlier)
+        case Action.PUT_BACK:
+            return _putting_back(remedy, cause.rule)
+        case Action.SEND_AS_RETURNED:
+            return _FALLBACK if cause.after_fallback else RULES[cause.rule].fix
+        case Action.STRIP:
+            stale = _span(remedy.paths)
+            return f"send the new content, and remove the thinking that it invalidates, once: {stale}"
+        case Action.LEAVE_OUT:
+            return f"leave {_span(remedy.paths)} out, from now on; {_why_left_out(cause)}"
+        case Action.COMPACT:
+            return RULES[cause.rule].fix
+        case Action.START_AFRESH:
+            return "replace the whole history with one summary, and keep no turn behind it"
+        case Action.DROP_BLOCK:
+            return (
+                f'set `thinking.block_binding.prefix_mismatch_behavior` to "drop_block" '
+                f"(beta {remedy.betas[0]}); "
+                "each cut then costs the model its reasoning, and the cache from there on"
+            )
+    return _by_hand(cause, offer)
+
+
+def _appending(remedy: Remedy, rule: Rule, earlier: list[Remedy]) -> str:
+    message = show(remedy.append)
+    if len(message) > _SHOWN_IN_FIX:
+        message = f"the message of {len(message):,} characters that `--format json` gives as `append`"
+    keep = _KEEP.get(rule, "leave that message as first sent")
+    keep += ", declare each new tool with `defer_loading: true`" if remedy.declare else ""
+    sentence = f"{keep}, and append {message}" + (
+        f" (beta {', '.join(remedy.betas)})" if remedy.betas else ""
     )
-    if added or removed:
-        finding.before, finding.after = (
-            side or None for side in difference(*(", ".join(sorted(t)) for t in (old, new)))
-        )
-    elif changed:
-        finding.before, finding.after = difference(
-            *(encode(each[changed[0]]).decode() for each in (old, new))
-        )
-    else:
-        return
-    if not new:
-        finding.fix = (
+    if earlier and earlier[0].action is Action.STRIP:
+        return f"if the old text may stay in the conversation, {sentence}"
+    return f"if your framework cannot send a system message, {sentence}" if earlier else sentence
+
+
+def _putting_back(remedy: Remedy, rule: Rule) -> str:
+    if remedy.fields:
+        return (
             'keep `tools` as first sent; to forbid them for a request, send `tool_choice: {"type": "none"}`'
         )
-        return
-
-    declared = {tool_name(tool): tool for tool in transcript.tools.declared}
-    inline = OFFERS[platform].inline_tools
-    if changed and not inline:
-        finding.fix = (
-            "keep each tool as first sent; declare the new version under a new name, with `defer_loading: "
-            "true`"
-        )
-        return
-    blocks = [tool_removal(name) for name in removed]
-    blocks += [tool_addition(name, declared[name] if inline else None) for name in added + changed]
-    keep = (
-        "keep `tools` as first sent"
-        if inline or not added
-        else "declare new tools with `defer_loading: true`"
-    )
-    needed = [betas.INLINE_TOOLS if inline else betas.TOOL_CHANGES]
-    needed += [betas.MCP_LISTING] if any(name.startswith(MCP) for name in added + changed) else []
-    _suggest(finding, keep, appends.instruction(blocks), *needed)
+    if rule in _KEEP:
+        return f"{_KEEP[rule]}, to the letter: the change tells the model nothing new"
+    if rule is Rule.SYSTEM_MESSAGE_MOVED:
+        return RULES[rule].fix
+    return "store this content with the history, and send it again where it first stood, in its own role"
 
 
-def _describe_edit(finding: Finding, edit: Edit, origin: Origin | None) -> None:
-    finding.before, finding.after = block_difference(edit.old, edit.new)
-    before, after = _plain_text(edit.old), _plain_text(edit.new)
-    if edit.hoisted:
-        finding.detail = "it is now part of the top-level `system`"
-    elif edit.old and edit.new and edit.old[0].block.digest == edit.new[0].block.digest:
-        finding.detail = f"moved from {edit.old[0].path} to {edit.new[0].path}"
-        finding.before = finding.after = None
-    elif edit.rule.startswith("history-") and edit.old:
-        first, last = edit.old[0].link.index, edit.old[-1].link.index
-        finding.detail = f"{last - first + 1} earlier messages are gone" if last > first else None
-    elif (
-        edit.rule in (Rule.FIRST_MESSAGE_CHANGED, Rule.MESSAGE_CHANGED)
-        and after
-        and (news := _news(before, after))
-    ):
-        role = edit.new[0].role
-        _suggest(finding, "leave that message as first sent", {"role": role, "content": news})
-    elif edit.rule == Rule.CONTENT_INSERTED and after:
-        _suggest(finding, "leave the history as it was", {"role": edit.new[0].role, "content": after})
-    elif edit.rule == Rule.CONTENT_REMOVED and not before:
-        finding.fix = "leave sent content in place, and say what no longer holds in a message at the end"
-    elif edit.rule == Rule.CONTENT_REMOVED:
-        gone = vanished_part(before, after) or before
-        reminder = appends.reminder(gone)
-        _suggest(
-            finding,
-            "leave sent content in place; for a one-turn reminder, keep each copy",
-            reminder,
-            betas.CLEAR_AT,
-        )
-    elif edit.rule == Rule.ASSISTANT_TURN_CHANGED and origin:
-        turn = (edit.new or edit.old)[0].link.message.blocks
-        if edit.new and any(
-            block.type == "fallback" and block.index > edit.new[0].block.index for block in turn
-        ):
-            finding.fix = _FALLBACK_FIX
+def _why_left_out(cause: Cause) -> str:
+    if cause.rule is Rule.THINKING_RESTORED:
+        return "later thinking was made without it"
+    if cause.unsigned:
+        return "thinking without a signature, such as another vendor's, cannot be sent to Claude"
+    return "the text of its turn can stay"
 
 
-def _plain_text(units: list[Unit]) -> str:
-    """Their text, if that is all they are and the client wrote it."""
-    if any(unit.block.type != "text" or unit.role == "assistant" for unit in units):
-        return ""
-    return "\n".join(unit.block.data["text"].strip() for unit in units)
+def _by_hand(cause: Cause, offer: Offer) -> str:
+    if cause.part is Part.SUMMARY:
+        return _SOUND_SUMMARY
+    if cause.part is Part.LISTING:
+        return f"send the beta {betas.MCP_LISTING} and send back the `mcp_tool_listing` block that pins it"
+    if cause.rule is Rule.TOOL_RESULT_CHANGED and not offer.context_editing:
+        return "shorten a result before you first send it"
+    if cause.rule is Rule.MEDIA_CHANGED and not offer.remote_media:
+        return "resize an image or a document before you first send it, and keep its bytes"
+    return _BY_HAND.get(cause.rule, RULES[cause.rule].fix)
 
 
-def effect(finding: Finding, judgement: Judgement | None, behavior: str | None) -> str:
-    if judgement is None:
-        return ""
-    blocks = f"{finding.blocks} thinking block{'' if finding.blocks == 1 else 's'}"
-    if finding.rule in (Rule.BAD_SIGNATURE, Rule.THINKING_RUN_BROKEN):
-        return "a 400 on every account, also under `drop_block`"
-    if finding.rule == Rule.THINKING_LOST:
-        return f"{blocks} lost; no error, but the model has to work its reasoning out again"
-    if finding.rule in (Rule.MODEL_SWITCH, Rule.ACCOUNT_SWITCH) and finding.blocks:
-        certain = finding.rule == Rule.MODEL_SWITCH or judgement.recipient.same_account or finding.recorded
-        return f"{blocks} dropped without an error" + (
-            "" if certain else ", unless both keys are one account"
-        )
-    if finding.severity != "error":
-        return ""
-    if (finding.recorded or "").startswith("400"):
-        return f"{blocks} invalid; the API refused the request"
-    if behavior == "drop_block":
-        return f"{blocks} invalid; dropped, so the model loses that reasoning"
-    if behavior == "error" or judgement.recipient.model.always_enforces:
-        return f"{blocks} invalid; a 400 on every account"
-    return f"{blocks} invalid; a 400 on new accounts, stale reasoning on old ones"
+def _span(paths: list[str]) -> str:
+    if len(paths) <= 2:
+        return " and ".join(paths) or "all of it"
+    return f"{len(paths)} blocks, from {paths[0]} to {paths[-1]}"

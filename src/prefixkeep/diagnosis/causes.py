@@ -1,19 +1,28 @@
 """From a judgement to its first causes: one for each independent edit, none for what follows from it."""
 
 from collections import Counter
+from collections.abc import Collection
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from prefixkeep.diagnosis import identity
-from prefixkeep.diagnosis.edits import Edit, find_edits
+from prefixkeep.diagnosis.edits import Edit, Kind, Unit, find_edits
+from prefixkeep.diagnosis.excerpts import plain_text
+from prefixkeep.diagnosis.foreign import foreign_blocks
+from prefixkeep.diagnosis.identity import Place
+from prefixkeep.diagnosis.turns import visible
 from prefixkeep.findings.catalog import Rule
-from prefixkeep.ledger.originals import Origin, Originals
+from prefixkeep.findings.finding import UNSEEN_SITE
+from prefixkeep.ledger.originals import Origin, Originals, shares_content
 from prefixkeep.rules.binding import Basis
 from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
+from prefixkeep.rules.prefix import Link
+from prefixkeep.rules.tools import difference
+from prefixkeep.support.text import clip
 
-_PLACES_PER_RULE = 5
-_HEAD_RULES = {Part.SYSTEM: Rule.SYSTEM_CHANGED, Part.TOOLS: Rule.TOOLS_CHANGED}
-_ROOT_RULES = (Rule.HISTORY_SUMMARIZED, Rule.HISTORY_TRIMMED, Rule.FOREIGN_BLOCK)
+_PLACES_PER_RULE = 20
+_ROOT_RULES = (Rule.HISTORY_SUMMARIZED, Rule.HISTORY_TRIMMED)
+_UNSEEN = [Place(UNSEEN_SITE)]
 
 
 class Cause(Struct):
@@ -24,46 +33,51 @@ class Cause(Struct):
     origin: Origin | None = None
     edit: Edit | None = None
     detail: str | None = None
-    diff: tuple[str, str] | None = None
+    places: list[Place] = field(default_factory=lambda: [Place("")])
     inferred: bool = False
     recorded: str | None = None  # what the API itself answered
-    subjects: frozenset[object] = frozenset()  # empty: it is the same matter as any other of its rule
+    lasted: bool = False  # what is gone had stayed beyond its own turn
+    unsigned: bool = False  # the block never had a signature that we know of
+    empty: bool = False  # the blocks that are lost had no text
+    after_fallback: bool = False
+    restorable: bool = False  # the turn as it was returned says just what the client's copy says
 
 
 def find_causes(judgement: Judgement, originals: Originals) -> list[Cause]:
-    causes = _flaws(judgement)
-    failing = judgement.failing
-    if not failing:
+    causes = _flaws(judgement, originals)
+    if not judgement.failing:
         return causes
+    foreign = foreign_blocks(judgement, originals)
+    found = [_cause(Rule.FOREIGN_BLOCK, foreign[0].slot.path, foreign, originals)] if foreign else []
     by_part: dict[Part, list[Ruling]] = {}
-    for ruling in failing:
-        for part in ruling.parts:
+    strangers = {ruling.slot for ruling in foreign}
+    for ruling in judgement.failing:
+        for part in ruling.parts if ruling.slot not in strangers else ():
             by_part.setdefault(part, []).append(ruling)
-    run_broken = any(flaw is Flaw.RUN for flaw, _ in judgement.flaws)
 
     edits = _message_causes(judgement, by_part.get(Part.MESSAGES, []), originals)
-    # Another conversation's block differs in every part, and a hoisted message changes two.
-    explained = {Part.MESSAGES, Part.TURN, Part.CHAIN}
-    if any(cause.rule == Rule.FOREIGN_BLOCK for cause in edits):
-        explained |= {Part.SYSTEM, Part.TOOLS}
-    if any(cause.edit and cause.edit.hoisted for cause in edits):
-        explained.add(Part.SYSTEM)
-    found = []
-    for part in (part for part in by_part if part not in explained):
+    hoisted = [
+        unit for cause in edits if cause.edit and cause.edit.kind is Kind.HOISTED for unit in cause.edit.old
+    ]
+    for part, rulings in by_part.items():
         if part in (Part.SYSTEM, Part.TOOLS):
-            found += _head_causes(judgement, part, by_part[part], originals)
-        else:
-            found.append(_part_cause(judgement, part, by_part[part], originals))
+            found += _head_causes(judgement, part, rulings, originals, hoisted)
+        elif part not in (Part.MESSAGES, Part.TURN, Part.CHAIN):
+            found.append(_part_cause(judgement, part, rulings, originals))
     found += edits
-    if not run_broken:
+    if any(cause.edit and cause.edit.kind is Kind.MERGED for cause in edits):
+        causes = [cause for cause in causes if cause.rule is not Rule.THINKING_RUN_BROKEN]
+    if not foreign and all(cause.rule is not Rule.THINKING_RUN_BROKEN for cause in causes):
         found += _chain_causes(judgement, by_part.get(Part.CHAIN, []), originals)
 
     first = next(iter(found + causes), None)
     if first is None:  # it follows from a block that this model does not read, so we cannot say more
-        first = _cause(Rule.UNEXPLAINED_MISMATCH, failing[0].slot.path, failing, originals)
+        first = _cause(
+            Rule.UNEXPLAINED_MISMATCH, judgement.failing[0].slot.path, judgement.failing, originals
+        )
         found.append(first)
     blamed = {block for cause in found for block in cause.blocks}
-    first.blocks += [block for block in _ids(failing) if block not in blamed]
+    first.blocks += [block for block in _ids(judgement.failing) if block not in blamed]
     return causes + found
 
 
@@ -83,42 +97,50 @@ def _cause(
     return Cause(rule, path, _ids(rulings), part, origin, inferred=inferred)
 
 
-def _flaws(judgement: Judgement) -> list[Cause]:
-    rules = {
-        Flaw.SIGNATURE: Rule.BAD_SIGNATURE,
-        Flaw.RUN: Rule.THINKING_RUN_BROKEN,
-        Flaw.TEXT: Rule.REPLAY_ALTERED,
-    }
-    causes = [
-        Cause(rules[flaw], slot.path, [slot.id_under(judgement.transcript.system)])
-        for flaw, slot in judgement.flaws
-    ]
-    for cause in causes:
-        if cause.rule == Rule.REPLAY_ALTERED:
+def _flaws(judgement: Judgement, originals: Originals) -> list[Cause]:
+    causes = []
+    for flaw, slot in judgement.flaws:
+        cause = Cause(Rule.THINKING_RUN_BROKEN, slot.path, [slot.id_under(judgement.transcript.system)])
+        if flaw is Flaw.SIGNATURE:
+            link = judgement.transcript.links[slot.message]
+            replies = originals.answering.get(link.turn_start) or []
+            cause.rule = Rule.BAD_SIGNATURE
+            cause.unsigned = not any(shares_content(reply.link.message, link.message) for reply in replies)
+        elif flaw is Flaw.TEXT:
+            cause.rule, cause.places = Rule.REPLAY_ALTERED, [Place("thinking text")]
             cause.detail = "the text of a thinking block was edited; the API's documentation promises a 400"
-    if field := judgement.altered_summary:
-        detail = f"the `{field}` of the compaction block does not match its signature"
+        causes.append(cause)
+    if name := judgement.altered_summary:
+        detail = f"the `{name}` of the compaction block does not match its signature"
         causes.append(Cause(Rule.BAD_SIGNATURE, "messages.0.content.0", detail=detail))
     return causes
 
 
 def _head_causes(
-    judgement: Judgement, part: Part, rulings: list[Ruling], originals: Originals
+    judgement: Judgement, part: Part, rulings: list[Ruling], originals: Originals, hoisted: list[Unit]
 ) -> list[Cause]:
     """For `system` or `tools`: the change since the oldest block, and any other since the newest."""
     versions = [getattr(ruling.binding, part.value) for ruling in rulings]
     newest = [ruling for ruling, version in zip(rulings, versions, strict=True) if version == versions[-1]]
     older = [ruling for ruling, version in zip(rulings, versions, strict=True) if version != versions[-1]]
-    causes = [
-        _cause(_HEAD_RULES[part], part.value, group, originals, part) for group in (older, newest) if group
-    ]
+    rule = Rule.SYSTEM_CHANGED if part is Part.SYSTEM else Rule.TOOLS_CHANGED
+    causes = [_cause(rule, part.value, group, originals, part) for group in (older, newest) if group]
     transcript = judgement.transcript
     for cause in causes:
-        if cause.origin and part is Part.SYSTEM:
-            cause.subjects = identity.of_system(cause.origin.system, transcript.system)
-        elif cause.origin:
-            cause.subjects = identity.of_tools(cause.origin.tools, transcript.tools)
-    return causes
+        if (origin := cause.origin) is None:
+            cause.places = _UNSEEN
+            cause.detail = "the request that this thinking answered was not seen here, so there is no diff"
+        elif part is Part.SYSTEM:
+            cause.places = identity.of_system(origin.system, transcript, plain_text(hoisted))
+        else:
+            references = origin.slot.context.references
+            old, new = origin.tools.bound(references), transcript.tools.bound(references)
+            groups = zip(("added", "removed", "changed"), difference(old, new), strict=True)
+            cause.detail = (
+                "; ".join(f"{verb} {clip(', '.join(names))}" for verb, names in groups if names) or None
+            )
+            cause.places = identity.of_tools(old, new) or _UNSEEN
+    return [cause for cause in causes if cause.places]
 
 
 def _part_cause(judgement: Judgement, part: Part, rulings: list[Ruling], originals: Originals) -> Cause:
@@ -126,7 +148,7 @@ def _part_cause(judgement: Judgement, part: Part, rulings: list[Ruling], origina
     assert binding is not None
     if part is Part.LISTING:
         cause = _cause(Rule.TOOLS_CHANGED, "mcp_servers", rulings, originals, part)
-        cause.detail = "an MCP server now lists other tools"
+        cause.detail, cause.places = "an MCP server now lists other tools", [Place("listing")]
     elif part is Part.MEDIA:
         path = changed_url(slot, binding, judgement.recipient.fetched)
         cause = _cause(Rule.MEDIA_CHANGED, path, rulings, originals, part)
@@ -147,7 +169,7 @@ def _why_summary_fails(judgement: Judgement, ruling: Ruling) -> str:
         return "the summary was written by a model that does not run the check"
     if context.first_kept_role in ("system", summary.last_role):
         return "the first kept message is a system message, or has the role of the last summarised one"
-    if summary.system != judgement.transcript.system.digest:
+    if same_system(summary, judgement.transcript.system) is False:
         return "`system` was different on the compaction request"
     return "`tools` was different on a compaction request, or this thinking was made behind another summary"
 
@@ -156,7 +178,7 @@ def _nuance_cause(judgement: Judgement, rulings: list[Ruling], originals: Origin
     cause = _cause(Rule.MESSAGE_CHANGED, "messages", rulings, originals, Part.NUANCE)
     cause.detail = (
         "only under --strict: messages were split or joined, or a `caller`, a default `clear_at` "
-        "or a fallback marker differs"
+        "or a fallback marker differs, or an effort level"
     )
     earlier = {link.exact for link in cause.origin.link.chain()} if cause.origin else None
     links = judgement.transcript.links[: rulings[0].slot.message + 1]
@@ -172,43 +194,78 @@ def _message_causes(judgement: Judgement, rulings: list[Ruling], originals: Orig
         return []
     early, late = (_explain(judgement, ruling, originals) for ruling in (rulings[0], rulings[-1]))
     # The later block sees more: what is gone for the first may have moved behind it. But only the first
-    # shows that a summary or another conversation is at the root.
+    # shows that a summary is at the root, or that turns were merged.
     early = [
         cause
         for cause in early
         if cause.rule in _ROOT_RULES
+        or (cause.edit and cause.edit.kind in (Kind.MERGED, Kind.SPLIT))
         or not any(_overlap(cause, other) and other.rule != cause.rule for other in late)
     ]
-    foreign = any(cause.rule == Rule.FOREIGN_BLOCK for cause in early)
-    causes = early + [
-        cause for cause in late if not (foreign or any(_overlap(cause, other) for other in early))
-    ]
+    for cause in early:
+        cause.lasted |= any(other.lasted and _overlap(cause, other) for other in late)
+    causes = early + [cause for cause in late if not any(_overlap(cause, other) for other in early)]
+    if any(cause.rule is Rule.CONTENT_REMOVED for cause in _of_rounds(causes)):
+        for cause in _of_rounds(causes):
+            _rename(cause, Rule.CONTENT_REMOVED)
     shared = _cause(Rule.MESSAGE_CHANGED, "messages", rulings, originals, Part.MESSAGES)
     if not causes:
+        shared.places = _UNSEEN
         shared.detail = (
             "the messages that this thinking was made behind were not seen here, so there is no diff"
         )
         return [shared]
     for cause in causes:
-        cause.blocks, cause.inferred = shared.blocks, shared.inferred
+        cause.blocks, cause.inferred = list(shared.blocks), shared.inferred
     return causes
+
+
+def name_rounds_as_before(causes: list[Cause], named: Collection[Rule]) -> None:
+    """The first rounds to go can look like a window. Later ones are then the same matter."""
+    for cause in _of_rounds(causes) if Rule.HISTORY_TRIMMED in named else ():
+        _rename(cause, Rule.HISTORY_TRIMMED)
+
+
+def _of_rounds(causes: list[Cause]) -> list[Cause]:
+    return [cause for cause in causes if cause.edit and cause.edit.kind is Kind.ROUNDS]
+
+
+def _rename(cause: Cause, rule: Rule) -> None:
+    assert cause.edit is not None
+    cause.rule = cause.edit.rule = rule
+    cause.places = identity.of_edit(cause.edit)
 
 
 def _explain(judgement: Judgement, ruling: Ruling, originals: Originals) -> list[Cause]:
     origin, transcript = _origin(ruling, originals), judgement.transcript
     if origin is None:
         return []
-    others = originals.answering.get(transcript.links[ruling.slot.message].turn_start) or []
-    opens_another = bool(others) and all(r.lineage is not origin.reply.lineage for r in others)
-    edits = find_edits(origin, transcript, ruling.slot, opens_another)
     counts: Counter[str] = Counter()
     causes = []
-    for edit in edits:
+    for edit in find_edits(origin, transcript, ruling.slot):
         counts[edit.rule] += 1
-        if counts[edit.rule] <= _PLACES_PER_RULE:
-            about = identity.of_message(edit) if edit.rule == Rule.MESSAGE_CHANGED else frozenset()
-            causes.append(Cause(edit.rule, edit.path, [], Part.MESSAGES, origin, edit, subjects=about))
+        if counts[edit.rule] > _PLACES_PER_RULE:
+            continue
+        cause = Cause(edit.rule, edit.path, [], Part.MESSAGES, origin, edit, places=identity.of_edit(edit))
+        if edit.rule is Rule.CONTENT_REMOVED and edit.old:
+            cause.lasted = _user_spoke_since(edit.old[-1].link, origin.link)
+        elif edit.rule is Rule.ASSISTANT_TURN_CHANGED:
+            turn = edit.new[0].link.message.blocks if edit.new else []
+            cause.after_fallback = any(
+                block.type == "fallback" and block.index > edit.new[0].block.index for block in turn
+            )
+            cause.restorable = edit.kind in (Kind.SPLIT, Kind.REORDERED) or (
+                visible(unit.block.data for unit in edit.old) == visible(unit.block.data for unit in edit.new)
+            )
+        causes.append(cause)
     return causes
+
+
+def _user_spoke_since(link: Link, reply: Link) -> bool:
+    later = [
+        each for each in reply.chain()[link.index + 1 :] if each.role == "user" and each.turn != link.turn
+    ]
+    return any(all(block.type != "tool_result" for block in each.message.blocks) for each in later)
 
 
 def _overlap(one: Cause, other: Cause) -> bool:
@@ -220,19 +277,32 @@ def _chain_causes(judgement: Judgement, rulings: list[Ruling], originals: Origin
         return []
     sent = set(_ids(judgement.rulings))
     gaps = [v for v in rulings if v.binding and v.binding.chain.last and v.binding.chain.last not in sent]
-    causes = [_cause(Rule.THINKING_GAP, gaps[0].slot.path, gaps, originals, Part.CHAIN)] if gaps else []
+    causes = [_gap(judgement, gaps, originals)] if gaps else []
     first_broken = next(ruling for ruling in judgement.rulings if ruling.parts)
     if first_broken is rulings[0] and (not gaps or gaps[0] is not first_broken):
         earlier = judgement.rulings[: judgement.rulings.index(first_broken)]
         if voided := [v for v in earlier if (origin := _origin(v, originals)) and origin.was_voided]:
             cause = _cause(Rule.ASSISTANT_TURN_CHANGED, voided[0].slot.path, rulings, originals, Part.CHAIN)
-            cause.detail = "thinking from before a `fallback` block was sent back"
+            cause.detail, cause.after_fallback = "thinking from before a `fallback` block was sent back", True
         else:
             cause = _cause(
                 Rule.THINKING_RESTORED, _restored_path(earlier, first_broken), rulings, originals, Part.CHAIN
             )
         causes.append(cause)
     return causes
+
+
+def _gap(judgement: Judgement, rulings: list[Ruling], originals: Originals) -> Cause:
+    """It lies where the block is missing, which is before the block that fails."""
+    failing, links = rulings[0], judgement.transcript.links
+    missing = originals.of_block.get(failing.binding.chain.last) if failing.binding else None
+    turns = [link for link in links[: failing.slot.message + 1] if link.role == "assistant"]
+    own = [link for link in turns if missing and link.turn_start == missing.link.turn_start]
+    place, where = (own[0], "there") if own else (turns[-2:][0], "about there")
+    cause = _cause(Rule.THINKING_GAP, f"messages.{place.index}", rulings, originals, Part.CHAIN)
+    cause.detail = f"{failing.slot.path} was made after a block that is missing {where}"
+    cause.restorable = True
+    return cause
 
 
 def _restored_path(earlier: list[Ruling], broken: Ruling) -> str:

@@ -4,7 +4,9 @@ import re
 from datetime import date
 
 from prefixkeep.diagnosis.causes import Cause
+from prefixkeep.diagnosis.identity import Place, needles_around
 from prefixkeep.findings.catalog import Rule
+from prefixkeep.findings.finding import Change
 from prefixkeep.rules.canonical import encode
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.memo import Memo
@@ -44,7 +46,19 @@ class Clocks:
             if likely and (match := re.search(f"{_TIME}|{_spellings(today)}", text)):
                 start = max(match.start() - 40, 0)
                 shown = ("…" if start else "") + clip(text[start:], match.end() - start + 30)
-                return [Cause(Rule.VOLATILE_PREFIX, path, diff=("", shown))]
+                return [
+                    Cause(
+                        Rule.VOLATILE_PREFIX,
+                        path,
+                        places=[
+                            Place(
+                                path,
+                                change=Change(path, None, shown),
+                                needles=needles_around(text, match.start()),
+                            )
+                        ],
+                    )
+                ]
         return []
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from prefixkeep.diagnosis.causes import Cause, find_causes
+from prefixkeep.diagnosis.causes import Cause, find_causes, name_rounds_as_before
 from prefixkeep.diagnosis.clocks import Clocks
 from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
 from prefixkeep.diagnosis.replays import check_replays
@@ -39,6 +39,7 @@ class Diagnostician:
     def diagnose(self, exchange: Exchange, judgement: Judgement, past: Past, *, quote: bool) -> Diagnosis:
         """`quote`: the response is the API's own, and so worth repeating."""
         causes = find_causes(judgement, self._originals)
+        name_rounds_as_before(causes, past.rules)
         replays = check_replays(judgement, self._originals) if exchange.kind is not Kind.COUNT else []
         removed = [block for cause in replays if cause.rule is Rule.THINKING_LOST for block in cause.blocks]
         named = {*past.rules, *(cause.rule for cause in causes)}

@@ -5,12 +5,13 @@ The judge has already found that they differ. This only explains it.
 
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from prefixkeep.findings.catalog import Rule
-from prefixkeep.ledger.originals import Origin, shares_content
+from prefixkeep.ledger.originals import Origin
 from prefixkeep.rules.content import THINKING_TYPES, Block
 from prefixkeep.rules.prefix import Link, Slot, Transcript
 
@@ -33,51 +34,72 @@ class Unit(NamedTuple):
         return self.link.message.role
 
 
+class Kind(StrEnum):
+    """How content was rearranged, where the rule alone does not say it."""
+
+    PLAIN = ""
+    MERGED = "merged"
+    SPLIT = "split"
+    MOVED = "moved"
+    REORDERED = "reordered"  # within its message
+    HOISTED = "hoisted"  # into the top-level system prompt
+    ROUNDS = "tool rounds"
+
+
 class Edit(Struct):
     rule: Rule
     path: str
     old: list[Unit]
     new: list[Unit]
-    hoisted: bool = False  # into the top-level system prompt
+    kind: Kind = Kind.PLAIN
 
     @property
     def touched(self) -> set[bytes]:
         return {unit.block.digest for unit in (*self.old, *self.new)}
 
 
-def find_edits(origin: Origin, transcript: Transcript, slot: Slot, opens_another: bool = False) -> list[Edit]:
-    """`opens_another`: what stands before the block now was seen as another conversation."""
+def find_edits(origin: Origin, transcript: Transcript, slot: Slot) -> list[Edit]:
     link = transcript.links[slot.message]
-    old, new = _units(origin.link, origin.slot), _units(link, slot)
+    old, new = units_before(origin.link, origin.slot), units_before(link, slot)
     summary = slot.context.summary
     if summary and origin.slot.context.behind != slot.context.behind:
         covered = [i for i, unit in enumerate(old) if unit.link.digest == summary.messages]
         if not covered:
             return [Edit(Rule.HISTORY_SUMMARIZED, "messages.0.content.0", old, new)]
         old, new = old[covered[-1] + 1 :], new[1:]
-    hunks = list(_hunks(old, new))
-    if (
-        len(hunks) == 1
-        and hunks[0] == (0, len(old), 0, len(new))
-        and _is_foreign(origin, link, new, opens_another)
-    ):
-        return [Edit(Rule.FOREIGN_BLOCK, slot.path, old[:1], new[:1])]
-
+    later = _units_after(transcript, slot)
     edits = []
-    for i, i_end, j, j_end in hunks:
+    for i, i_end, j, j_end in _hunks(old, new):
         gone, added = old[i:i_end], new[j:j_end]
         place = _place(gone, added, new, j, slot)
         if len(gone) == len(added) > 1 and all(_same_kind(*pair) for pair in zip(gone, added, strict=True)):
             edits += [Edit(_changed(a, b), b.path, [a], [b]) for a, b in zip(gone, added, strict=True)]
+        elif not gone and _turn_around(old, i, i, origin.link) and any(unit.role == "user" for unit in added):
+            edits.append(
+                Edit(Rule.ASSISTANT_TURN_CHANGED, f"messages.{new[j - 1].link.index}", [], added, Kind.SPLIT)
+            )
+        elif (
+            not added
+            and _turn_around(new, j, j, link)
+            and gone[0].role == "user"
+            and gone[0].block.digest in later
+        ):
+            edits.append(
+                Edit(Rule.ASSISTANT_TURN_CHANGED, f"messages.{new[j - 1].link.turn}", gone, [], Kind.MERGED)
+            )
+        elif not added and _are_tool_rounds(gone):
+            resumes = new[j].link.index if j < len(new) else slot.message
+            rule = Rule.HISTORY_TRIMMED if _is_window(gone, transcript, resumes) else Rule.CONTENT_REMOVED
+            edits.append(Edit(rule, place, gone, [], Kind.ROUNDS))
         else:
             rule = _name(
                 gone, added, _is_partial(old, i, i_end, origin.link), _is_partial(new, j, j_end, link)
             )
             edits.append(Edit(rule, place, gone, added))
-    return _with_moves(edits, origin, transcript)
+    return _with_moves(edits, origin, transcript, later)
 
 
-def _units(link: Link, slot: Slot) -> list[Unit]:
+def units_before(link: Link, slot: Slot) -> list[Unit]:
     units: list[Unit] = []
     for each in link.chain():
         for block in each.message.blocks:
@@ -88,6 +110,11 @@ def _units(link: Link, slot: Slot) -> list[Unit]:
             if block.type not in THINKING_TYPES and block.type != "fallback":
                 units.append(Unit(each, block))
     return units
+
+
+def _units_after(transcript: Transcript, slot: Slot) -> dict[bytes, Unit]:
+    links = [link for link in transcript.links[slot.message + 1 :] if link.role != "assistant"]
+    return {block.digest: Unit(link, block) for link in links for block in link.message.blocks}
 
 
 def _hunks(old: list[Unit], new: list[Unit]) -> Iterator[tuple[int, int, int, int]]:
@@ -107,12 +134,28 @@ def _hunks(old: list[Unit], new: list[Unit]) -> Iterator[tuple[int, int, int, in
             yield start + i, start + i_end, start + j, start + j_end
 
 
-def _is_foreign(origin: Origin, link: Link, new: list[Unit], opens_another: bool) -> bool:
-    """Nothing before the block is as it was. That is also true of a new first message or a summary."""
-    had_content = any(block.type not in THINKING_TYPES for block in origin.link.message.blocks)
-    moved_alone = had_content and not shares_content(origin.link.message, link.message)
-    after_other_turns = any(unit.role == "assistant" and unit.link.turn != link.turn for unit in new)
-    return moved_alone or after_other_turns or opens_another
+def _turn_around(units: list[Unit], start: int, end: int, own: Link) -> bool:
+    """Whether one assistant turn goes on from before `start` to `end`, where `own` holds the block."""
+    following = units[end].link if end < len(units) else own
+    return start > 0 and units[start - 1].role == "assistant" and units[start - 1].link.turn == following.turn
+
+
+def _are_tool_rounds(gone: list[Unit]) -> bool:
+    results = [unit for unit in gone if unit.role != "assistant"]
+    return (
+        bool(results)
+        and all(unit.block.type == "tool_result" for unit in results)
+        and gone[0].role == "assistant"
+    )
+
+
+def _is_window(gone: list[Unit], transcript: Transcript, resumes: int) -> bool:
+    """The oldest rounds are gone, while later ones stay: in the same turn, or in one that has ended too."""
+    if gone[0].link.index > 1:
+        return False
+    later = [link for link in transcript.links[resumes:] if link.role == "user"]
+    answers = [any(block.type == "tool_result" for block in link.message.blocks) for link in later]
+    return True in answers and (answers[0] or False in answers[answers.index(True) :])
 
 
 def _is_partial(units: list[Unit], start: int, end: int, own: Link) -> bool:
@@ -205,27 +248,54 @@ def _place(gone: list[Unit], added: list[Unit], new: list[Unit], position: int, 
     return f"messages.{new[position].link.index if position < len(new) else slot.message}"
 
 
-def _with_moves(edits: list[Edit], origin: Origin, transcript: Transcript) -> list[Edit]:
+def _with_moves(
+    edits: list[Edit], origin: Origin, transcript: Transcript, later: dict[bytes, Unit]
+) -> list[Edit]:
     """What vanished in one place and appeared in another is one edit."""
     appeared = {unit.block.digest: edit for edit in edits if not edit.old for unit in edit.new}
     prompt, old_prompt = transcript.system.text, origin.system.text
     absorbed = set()
     for edit in edits:
-        if not edit.old or edit.new:
+        if not edit.old or edit.new or edit.kind is Kind.ROUNDS:
             continue
         first = edit.old[0]
         text = str(first.block.data.get("text", "")).strip()
-        only_system = all(unit.role == "system" for unit in edit.old)
-        if only_system and text and prompt.count(text) > old_prompt.count(text):
-            edit.rule, edit.hoisted = Rule.SYSTEM_MESSAGE_MOVED, True
-        elif target := appeared.get(first.block.digest):
-            rules = {"system": Rule.SYSTEM_MESSAGE_MOVED, "assistant": Rule.ASSISTANT_TURN_CHANGED}
-            one_role = all(unit.role == first.role for unit in edit.old)
-            edit.rule = rules.get(first.role, Rule.MESSAGE_CHANGED) if one_role else Rule.MESSAGE_CHANGED
-            edit.new = target.new
+        target = appeared.get(first.block.digest)
+        one_role = all(unit.role == first.role for unit in edit.old)
+        if one_role and first.role == "system" and text and prompt.count(text) > old_prompt.count(text):
+            edit.rule, edit.kind = Rule.SYSTEM_MESSAGE_MOVED, Kind.HOISTED
+        elif target:
             absorbed.add(id(target))
-    edits = [edit for edit in edits if id(edit) not in absorbed]
-    return _without_id_echoes(edits)
+            edit.new = target.new
+            _name_move(edit, one_role)
+        elif one_role and not edit.kind and edit.rule is Rule.CONTENT_REMOVED and first.block.digest in later:
+            edit.new = [later[first.block.digest]]
+            _name_move(edit, one_role)
+    # Results that now follow a merged turn are part of that edit.
+    merged = {unit.block.digest for edit in edits if edit.kind is Kind.MERGED for unit in edit.old}
+    absorbed |= {id(edit) for digest, edit in appeared.items() if digest in merged}
+    return _without_id_echoes([edit for edit in edits if id(edit) not in absorbed])
+
+
+def _name_move(edit: Edit, one_role: bool) -> None:
+    old, new = edit.old[0], edit.new[0]
+    if one_role and old.role == "system":
+        edit.rule, edit.kind = Rule.SYSTEM_MESSAGE_MOVED, Kind.MOVED
+    elif one_role and old.role == "assistant":
+        same_turn = old.link.turn == new.link.turn
+        edit.rule, edit.kind = (
+            Rule.ASSISTANT_TURN_CHANGED,
+            Kind.REORDERED if same_turn else Kind.MERGED if new.link.turn < old.link.turn else Kind.SPLIT,
+        )
+    elif one_role and old.link.turn == new.link.turn:
+        edit.rule, edit.kind = Rule.MESSAGE_CHANGED, Kind.REORDERED
+    elif old.block.type == "tool_result":
+        edit.rule, edit.kind = (
+            Rule.ASSISTANT_TURN_CHANGED,
+            Kind.MERGED if new.link.turn > old.link.turn else Kind.SPLIT,
+        )
+    else:
+        edit.rule, edit.kind = Rule.CONTENT_REMOVED, Kind.MOVED
 
 
 def _without_id_echoes(edits: list[Edit]) -> list[Edit]:

@@ -4,7 +4,23 @@ import json
 
 from prefixkeep.diagnosis.edits import Unit
 from prefixkeep.rules.canonical import canonical_block
-from prefixkeep.support.text import clip, difference, show
+from prefixkeep.support.text import clip, difference, shared_ends, show
+
+_SHOWN_LINES = 12
+_SHOWN_OF_LINE = 200
+
+
+def excerpts(before: str, after: str) -> tuple[str | None, str | None]:
+    """The part that differs, with a little around it. Where that spans lines, it keeps them."""
+    start, end = shared_ends(before, after)
+    if any("\n" in text[start : len(text) - end].strip() for text in (before, after)):
+        first = before.rfind("\n", 0, start) + 1
+        sides = [_lines(text[first:], len(text) - end - first) for text in (before, after)]
+    elif before and after:
+        sides = list(difference(before, after))
+    else:
+        sides = [clip(before, _SHOWN_OF_LINE), clip(after, _SHOWN_OF_LINE)]
+    return sides[0] or None, sides[1] or None
 
 
 def block_difference(old: list[Unit], new: list[Unit]) -> tuple[str | None, str | None]:
@@ -12,11 +28,22 @@ def block_difference(old: list[Unit], new: list[Unit]) -> tuple[str | None, str 
         for render in (_text, _whole, _with_message):
             before, after = render(old[0]), render(new[0])
             if before != after:
-                return difference(before, after)
+                return excerpts(before, after)
     before, after = _outline(old), _outline(new)
-    if not (old and new):
-        return clip(before) or None, clip(after) or None
-    return difference(before, after)
+    return excerpts(before, after) if before != after else (None, None)
+
+
+def plain_text(units: list[Unit]) -> str:
+    """Their text, if that is all they are and the client wrote it."""
+    if any(unit.block.type != "text" or unit.role == "assistant" for unit in units):
+        return ""
+    return "\n".join(unit.block.data["text"].strip() for unit in units)
+
+
+def _lines(text: str, changed: int) -> str:
+    lines = text.split("\n", _SHOWN_LINES + 1)[: text.count("\n", 0, changed) + 1]
+    more = ["…"] if len(lines) > _SHOWN_LINES else []
+    return "\n".join([*(clip(line, _SHOWN_OF_LINE) for line in lines[:_SHOWN_LINES]), *more])
 
 
 def _text(unit: Unit) -> str:
@@ -40,4 +67,8 @@ def _with_message(unit: Unit) -> str:
 def _outline(units: list[Unit]) -> str:
     if len(units) == 1:
         return _text(units[0])
-    return " ".join(f"[{unit.role} {unit.block.type}] {clip(_text(unit), 60)}" for unit in units[:6])
+    shown = [
+        f"[{unit.role} {unit.block.type}] {clip(' '.join(_text(unit)[:200].split()), 60)}"
+        for unit in units[:6]
+    ]
+    return "\n".join([*shown, *(["…"] if len(units) > len(shown) else [])])

@@ -1,44 +1,194 @@
-"""What an edit is about, so that its repeats are one finding and an independent edit is another."""
+"""Each changed place: what to show of it, what to search the source for, and what it is known by.
 
+A place's *site* stays the same while one mechanism goes on changing it, so that its repeats are one finding.
+Its *variant* tells it from another edit at that site. Neither holds a date, an id or conversation text.
+"""
+
+import json
 import re
-from difflib import SequenceMatcher
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
-from prefixkeep.diagnosis.edits import Edit
-from prefixkeep.rules.content import System, Tools
-from prefixkeep.rules.tools import difference
-from prefixkeep.support.text import sentences, shared_ends
+from prefixkeep.diagnosis.edits import Edit, Kind
+from prefixkeep.diagnosis.excerpts import block_difference, excerpts, plain_text
+from prefixkeep.diagnosis.lines import Line, aligned, lines_of
+from prefixkeep.diagnosis.values import fixed_parts, label_of, only_numbers_differ, template
+from prefixkeep.findings.catalog import Rule
+from prefixkeep.findings.finding import ANY_VARIANT, Change
+from prefixkeep.rules import tools
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import System
+from prefixkeep.rules.prefix import Transcript
+from prefixkeep.support.text import sentences, shared_ends, show
 
-Subjects = frozenset[object]
+_SHORT_LINE = 160
+_SHORTEST_NEEDLE = 8
+_QUOTED_FROM = 8  # characters, below which a match with a message is chance
+_LEADING_TAG = re.compile(r"<[A-Za-z][\w:-]*")
 
 
-@lru_cache(maxsize=16)
-def of_system(old: System, new: System) -> Subjects:
-    """A changing sentence is known by its unchanged neighbours."""
-    before, after = ["start", *sentences(old.text), "end"], ["start", *sentences(new.text), "end"]
-    changes = [
-        opcode for opcode in SequenceMatcher(None, before, after).get_opcodes() if opcode[0] != "equal"
+class Place(NamedTuple):
+    site: str
+    variant: str = ""
+    change: Change | None = None
+    needles: tuple[str, ...] = ()
+
+
+class _Sentence(NamedTuple):
+    text: str
+    line: Line
+
+
+def of_system(old: System, transcript: Transcript, hoisted: str = "") -> list[Place]:
+    """`hoisted` is the text of system messages that were moved here, which is another finding."""
+    new = transcript.system
+    places = _in_text(old.text, new.text)
+    if hoisted:  # with newer ones, which no block was made behind
+        return [place for place in places if place.change and place.change.before]
+    if not places:
+        sides = (old.text, new.text) if old.text != new.text else (show(old.blocks), show(new.blocks))
+        return [Place("spacing", change=Change("system", *excerpts(*sides)))]
+    return [
+        place._replace(variant=ANY_VARIANT) if _is_quoted(place, transcript) else place for place in places
     ]
-    return frozenset(
-        side
-        for _, i, end, *_ in changes
-        for side in (("after", before[i - 1]), ("before", *before[end : end + 1]))
-    )
 
 
-@lru_cache(maxsize=16)
-def of_tools(old: Tools, new: Tools) -> Subjects:
-    """Which tools are on offer is one matter, and their wording another."""
-    added, removed, redefined = difference(old.by_name, new.by_name)
-    differences = {"membership": added or removed, "wording": redefined}
-    return frozenset(kind for kind, differs in differences.items() if differs)
+def of_tools(old: dict[str, JSON], new: dict[str, JSON]) -> list[Place]:
+    """Which tools are on offer is one matter, and the wording of each another."""
+    added, removed, redefined = tools.difference(old, new)
+    places = []
+    if added or removed:
+        change = Change("tools", *excerpts(", ".join(sorted(old)), ", ".join(sorted(new))))
+        places.append(Place("offer", template(f"+{sorted(added)} -{sorted(removed)}"), change))
+    for name in redefined:
+        before, after = (json.dumps(each[name], ensure_ascii=False, sort_keys=True) for each in (old, new))
+        described = _in_text(*(str(each[name].get("description", "")) for each in (old, new)))
+        needles = tuple(needle for place in described for needle in place.needles)
+        variant = " ".join(place.site for place in described)
+        places.append(
+            Place(f"tool {template(name)}", variant, Change("tools", *excerpts(before, after)), needles)
+        )
+    return places
 
 
-def of_message(edit: Edit) -> Subjects:
-    """A mechanism takes out the same words, or puts in the same words, apart from their numbers."""
-    before, after = (
-        " ".join(str(unit.block.data.get("text")) for unit in side) for side in (edit.old, edit.new)
-    )
-    start, end = shared_ends(before, after)
-    taken, put = (re.sub(r"\d+", "", text[start : len(text) - end])[:200] for text in (before, after))
-    return frozenset({("taken", taken), ("put", put)})
+def of_edit(edit: Edit) -> list[Place]:
+    """Messages are conversation text, so only the kind of change tells one mechanism from another."""
+    change = Change(edit.path, *block_difference(edit.old, edit.new))
+    before, after = plain_text(edit.old), plain_text(edit.new)
+    if edit.rule in (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED, Rule.FOREIGN_BLOCK):
+        opening = after.partition("\n")[0].partition(": ")[0] if edit.rule is Rule.HISTORY_SUMMARIZED else ""
+        return [Place("", change=change, needles=_needles(opening))]
+    if edit.rule is Rule.TOOL_RESULT_CHANGED and edit.new:
+        marker = (change.after or "")[shared_ends(change.before or "", change.after or "")[0] :]
+        return [Place("", change=change, needles=_needles(marker.strip("… ")))]
+    kind = f"{(edit.old or edit.new)[0].role if edit.old or edit.new else ''} {edit.kind}"
+    if edit.kind in (Kind.MERGED, Kind.SPLIT):  # no content differs
+        return [Place(edit.kind)]
+    if edit.kind or not (before or after) or before == after:
+        return [Place(kind, change=change)]
+    places = _in_text(before, after)
+    needles = tuple(needle for place in places for needle in place.needles)
+    if edit.rule in (Rule.CONTENT_REMOVED, Rule.CONTENT_INSERTED):
+        piece = (
+            next((place.change.before or place.change.after for place in places if place.change), "") or ""
+        )
+        return [Place(kind, _marker(piece), change, needles)]
+    how = "value" if only_numbers_differ(before, after) else "text"
+    changes = [Change(edit.path, place.change.before, place.change.after) for place in places if place.change]
+    marker = _marker(changes[0].before or "") if changes else ""
+    return [
+        Place(f"{kind}{how}", marker, each, needles) for each in (changes if len(changes) > 1 else [change])
+    ]
+
+
+def needles_around(text: str, position: int) -> tuple[str, ...]:
+    lead = sentences(text[max(position - 200, 0) : position].rpartition("\n")[2])
+    return _needles(*lead[-1:])
+
+
+def _marker(text: str) -> str:
+    """The tag or the label with which a program introduces its own text."""
+    tag = _LEADING_TAG.match(text)
+    return tag[0] if tag else template(label_of(text))
+
+
+@lru_cache(maxsize=64)
+def _in_text(old: str, new: str) -> tuple[Place, ...]:
+    before, after = _sentences(old), _sentences(new)
+    places: list[Place] = []
+    for equal, gone, come in aligned([each.text for each in before], [each.text for each in after]):
+        if not equal:
+            following = template(after[come.stop].text) if come.stop < len(after) else ""
+            if before and len(gone) == len(before):  # nothing stays, so it is known by how it began
+                following = template(" ".join(before[0].text.split()[:3]))
+            places += _in_stretch(before[gone.start : gone.stop], after[come.start : come.stop], following)
+    return tuple(places)
+
+
+def _sentences(text: str) -> list[_Sentence]:
+    return [_Sentence(sentence, line) for line in lines_of(text) for sentence in sentences(line.text)]
+
+
+def _in_stretch(gone: list[_Sentence], come: list[_Sentence], following: str) -> Iterator[Place]:
+    successors: dict[str, _Sentence] = {}
+    for sentence in reversed(come):
+        successors[_slot(sentence)] = sentence
+    lost, paired = [], set()
+    for old in gone:
+        if (new := successors.pop(_slot(old), None)) is None:
+            lost.append(old)
+            continue
+        paired.add(new)
+        short = max(len(old.line.text), len(new.line.text)) <= _SHORT_LINE
+        sides = (old.line.text, new.line.text) if short else (old.text, new.text)
+        needles = _needles(new.text if template(old.text) == template(new.text) else label_of(new.text))
+        yield Place(_slot(old), change=Change("system", *excerpts(*sides)), needles=needles)
+    gained = [sentence for sentence in come if sentence not in paired]
+    if not (lost or gained):
+        return
+    before, after = _joined(lost), _joined(gained)
+    context = (gained or lost)[0].line.context[-1:]
+    site = f"{template(' '.join(context))} before {following}"
+    change = Change("system", *excerpts(before, after))
+    if lost and gained:  # the words in which they differ may be the conversation's
+        shared = before[: shared_ends(before, after)[0]].rpartition(" ")[0]
+        yield Place(
+            f"{site} as {template(' '.join(shared.split()[:3]))}", "", change, _needles(shared, *context)
+        )
+    else:
+        texts = [sentence.text for sentence in (gained or lost)[:3]]
+        yield Place(site, template(before or after), change, _needles(*texts, *context))
+
+
+def _slot(sentence: _Sentence) -> str:
+    """What stays when a value in it changes."""
+    return template(" ".join([*sentence.line.context[-1:], label_of(sentence.text) or sentence.text]))
+
+
+def _joined(parts: Sequence[_Sentence]) -> str:
+    by_line: dict[int, list[str]] = {}
+    for sentence in parts:
+        by_line.setdefault(sentence.line.number, []).append(sentence.text)
+    return "\n".join(" ".join(texts) for texts in by_line.values())
+
+
+def _needles(*texts: str) -> tuple[str, ...]:
+    parts = [part for text in texts for line in text.split("\n") for part in fixed_parts(line)]
+    return tuple(dict.fromkeys(part[:120] for part in parts if len(part) >= _SHORTEST_NEEDLE))
+
+
+def _is_quoted(place: Place, transcript: Transcript) -> bool:
+    """Whether the text that came or went holds something that was said in the conversation."""
+    if not (place.variant and place.change):
+        return False
+    text = place.change.after or place.change.before or ""
+    own = [part for part in sentences(text) for part in [part.removeprefix(label_of(part)).strip("-* .")]]
+    for link in transcript.links[-50:]:
+        for block in link.message.blocks if link.role != "system" else ():
+            said = block.data.get("text") or block.data.get("content")
+            if not isinstance(said, str) or len(said) < _QUOTED_FROM:
+                continue
+            if said.strip() in text or any(len(part) >= _QUOTED_FROM and part in said for part in own):
+                return True
+    return False

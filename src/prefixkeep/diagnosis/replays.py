@@ -4,6 +4,8 @@ from bisect import bisect_left
 
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.edits import Edit, Unit
+from prefixkeep.diagnosis.identity import of_edit
+from prefixkeep.diagnosis.turns import visible
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.ledger.originals import Originals, Reply, shares_content
 from prefixkeep.rules.content import THINKING_TYPES
@@ -16,7 +18,8 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
     transcript = judgement.transcript
     links = transcript.links
     ending_in, final = originals.ending_in.get, len(links) - 1
-    lost = Cause(Rule.THINKING_LOST, "")
+    lost = Cause(Rule.THINKING_LOST, "", empty=True, restorable=True)
+    sent: set[str] = set()
     altered: list[Cause] = []
     for link in links[transcript.start :]:
         if link.role != "assistant" or (link.index < final and links[link.index + 1].role == "assistant"):
@@ -29,7 +32,11 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
             elif (reply := originals.rebuilt_from(link)) is None:
                 continue
         if link.turn_thinking < reply.link.turn_thinking and reply.checked:
-            sent = {slot.signature for each in links[link.turn : link.index + 1] for slot in each.slots}
+            sent = sent or {slot.signature for slot in transcript.slots}
+            if sent.issuperset(reply.signatures):  # the turn was split, and all of it is there
+                continue
+            lost.empty &= not any(slot.block.size for slot in reply.link.slots)
+            lost.restorable &= reply.link.digest == link.digest
             lost.blocks += [
                 id_
                 for id_, signature in zip(reply.ids, reply.signatures, strict=True)
@@ -60,4 +67,6 @@ def _alteration(reply: Reply, link: Link) -> Cause:
     while old and new and old[-1].block.digest == new[-1].block.digest:
         old, new = old[:-1], new[:-1]
     path = new[0].path if new else f"messages.{link.index}"
-    return Cause(Rule.REPLAY_ALTERED, path, edit=Edit(Rule.REPLAY_ALTERED, path, old, new))
+    edit = Edit(Rule.REPLAY_ALTERED, path, old, new)
+    restorable = visible(unit.block.data for unit in old) == visible(unit.block.data for unit in new)
+    return Cause(Rule.REPLAY_ALTERED, path, edit=edit, places=of_edit(edit), restorable=restorable)

@@ -1,6 +1,7 @@
 """Blocks that meet another model or another account."""
 
 from prefixkeep.diagnosis.causes import Cause
+from prefixkeep.diagnosis.identity import Place
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.rules.judge import Doubt, Judgement, Ruling, Validity
 
@@ -16,7 +17,7 @@ def check_switches(judgement: Judgement) -> list[Cause]:
         causes.append(_cause(Rule.ACCOUNT_SWITCH, moved, f"{_maker(moved)} binds thinking to the account"))
     if unjudged:
         detail = f"the prefix has changed, but it is not known whether {reader} checks these blocks"
-        causes.append(Cause(Rule.MODEL_SWITCH, unjudged[0].slot.path, detail=detail))
+        causes.append(Cause(Rule.MODEL_SWITCH, unjudged[0].slot.path, detail=detail, places=[Place(detail)]))
     return causes
 
 
@@ -36,7 +37,7 @@ def _from_other_accounts(judgement: Judgement) -> list[Ruling]:
 
 def _cause(rule: Rule, rulings: list[Ruling], detail: str) -> Cause:
     blocks = [ruling.binding.id for ruling in rulings if ruling.binding]
-    return Cause(rule, rulings[0].slot.path, blocks, detail=detail)
+    return Cause(rule, rulings[0].slot.path, blocks, detail=detail, places=[Place(detail)])
 
 
 def _maker(rulings: list[Ruling]) -> str:

@@ -188,7 +188,8 @@ _ENTRIES = (
         Rule.THINKING_RUN_BROKEN,
         _ERROR,
         "adjacent thinking blocks were split up",
-        "Thinking blocks that stand next to each other are a unit. The API refuses a part of one with "
+        "Thinking blocks that stand next to each other are a unit. The API refuses a part of one, or "
+        "blocks of two replies side by side, with "
         '"cannot be modified", whatever `prefix_mismatch_behavior` says.',
         "send all of the adjacent blocks, together and in order, or none of them",
         ("a message type with room for only one thinking block",),

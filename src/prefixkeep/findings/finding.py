@@ -6,6 +6,10 @@ from msgspec import Struct
 
 from prefixkeep.findings.catalog import Rule, Severity
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.text import plural
+
+ANY_VARIANT = "*"
+UNSEEN_SITE = "?"  # the content that the block was made behind is not at hand
 
 
 class State(StrEnum):
@@ -34,6 +38,8 @@ class Remedy(Struct):
     append: JSON | None = None
     betas: list[str] = []  # what it needs
     paths: list[str] = []
+    fields: JSON = {}  # to set on the request
+    declare: list[JSON] = []  # tools to add to `tools`
 
 
 class Change(Struct, frozen=True):
@@ -81,3 +87,13 @@ class Finding(Struct, eq=False):
     reproduce: str | None = None  # a command that shows it alone
     repairable: bool = False
     sent_instead: str | None = None  # by the repair
+    sites: dict[str, str] = {}  # a digest of each changed place, with one of what happens there
+    outcome: str = ""  # `effect`, without the count of blocks
+
+    def advise(self, remedies: list[Remedy]) -> None:
+        self.remedies = remedies
+        self.fix, self.append, self.betas = remedies[0].fix, remedies[0].append, remedies[0].betas
+
+    def word_effect(self, outcome: str) -> None:
+        self.outcome = outcome
+        self.effect = outcome.format(blocks=plural(self.blocks, "thinking block"))

@@ -5,10 +5,14 @@ from collections.abc import Collection, Iterable
 from enum import StrEnum
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from prefixkeep.findings.catalog import RULES, Severity
+from prefixkeep.findings.context import Context
+from prefixkeep.findings.coverage import Coverage
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.grid import Moment, Row
+from prefixkeep.findings.merging import merge
 from prefixkeep.findings.verdict import Standing, Verdict, decide
 
 
@@ -80,6 +84,7 @@ class Report(Struct):
     totals: Totals = field(default_factory=Totals)
     sources: dict[str, Source] = {}
     findings: list[Finding] = []
+    coverage: Coverage = field(default_factory=Coverage)
     requests: list[Row] = []
     recent: list[Moment] = []  # the latest calls, where the traffic has no end
     disagreements: list[Disagreement] = []
@@ -95,6 +100,7 @@ class Report(Struct):
     program_exit: int = 0
     cut_short: str = ""  # why the rest of the traffic was not seen
     not_recorded: str = ""  # why the capture that was asked for is not whole
+    context: Context = field(default_factory=Context)  # how the report was made
 
     def fails_on(self, finding: Finding) -> bool:
         severe = finding.severity is Severity.ERROR or (self.strict and finding.severity is Severity.WARNING)
@@ -168,6 +174,7 @@ class Report(Struct):
             source.skipped = theirs.skipped
         self.cut_short = self.cut_short or other.cut_short
         self.passed_over += other.passed_over
+        self.coverage.absorb(other.coverage)
         self.findings += other.findings
         self.requests += other.requests
         self.disagreements += other.disagreements
@@ -178,6 +185,22 @@ class Report(Struct):
         self.models_without_check |= other.models_without_check
         self.unlisted_models |= other.unlisted_models
         self.loss = self.loss.worse(other.loss)
+
+    def merge_findings(self) -> None:
+        """Makes one finding of a cause that several conversations, or several runs, have shown."""
+        becomes = merge(self.findings)
+
+        def renamed(findings: Iterable[Finding]) -> list[Finding]:
+            return list(dict.fromkeys(becomes.get(finding, finding) for finding in findings))
+
+        self.findings = renamed(self.findings)
+        if len(self.findings) < len(becomes):
+            self.requests = [
+                replace(row, findings=renamed(row.findings)) if row.findings else row for row in self.requests
+            ]
+            self.recent = [replace(each, findings=renamed(each.findings)) for each in self.recent]
+            for source in self.sources.values():
+                source.findings = set(renamed(source.findings))
 
     def sort(self) -> None:
         severities, rules = list(Severity), list(RULES)

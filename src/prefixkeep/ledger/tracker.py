@@ -45,7 +45,7 @@ class Tracker:
             return None
         bindings = self.ledger.bindings(transcript, exchange.source)
         recipient = Recipient(
-            model=self.model(exchange.model, exchange.response),
+            model=self.model(exchange.model, exchange.response).on(exchange.platform),
             models=self._models,
             platform=exchange.platform,
             account=exchange.account,
@@ -60,7 +60,7 @@ class Tracker:
         content, transcript = exchange.content, judgement.transcript
         if content is None:
             return None
-        model = self._first_model(exchange, content)
+        model = self._first_model(exchange, content).on(exchange.platform)
         is_summary = content and content[0].get("type") == "compaction"
         try:
             if is_summary and (signature := str(content[0].get("signature") or "")):

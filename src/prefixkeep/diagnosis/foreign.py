@@ -1,0 +1,84 @@
+"""Blocks that were made in another conversation. They differ in every part, and are one cause."""
+
+import re
+from itertools import groupby
+
+from prefixkeep.diagnosis.edits import Unit, units_before
+from prefixkeep.diagnosis.lines import lines_of
+from prefixkeep.ledger.originals import Origin, Originals, shares_content
+from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.judge import Judgement, Part, Ruling
+from prefixkeep.rules.prefix import Transcript
+
+_ASKS_FOR_SUMMARY = re.compile(
+    r"\bsummar(?:i[sz]e|y of)\b.{0,80}\b(?:conversation|history|transcript|session)", re.I | re.S
+)
+
+
+def foreign_blocks(judgement: Judgement, originals: Originals) -> list[Ruling]:
+    known = [
+        (ruling, origin)
+        for ruling in judgement.failing
+        if Part.MESSAGES in ruling.parts
+        and ruling.binding
+        and (origin := originals.of_block.get(ruling.binding.id))
+    ]
+    foreign = []
+    for _, run in groupby(known, key=lambda pair: (pair[1].reply.lineage, pair[1].system.digest)):
+        pairs = list(run)
+        if _is_foreign(*pairs[0], judgement.transcript, originals):
+            foreign += [ruling for ruling, _ in pairs]
+    return foreign
+
+
+def _is_foreign(ruling: Ruling, origin: Origin, transcript: Transcript, originals: Originals) -> bool:
+    link = transcript.links[ruling.slot.message]
+    old, new = units_before(origin.link, origin.slot), units_before(link, ruling.slot)
+    if ruling.slot.context.summary or not old:
+        return False
+    present = {unit.block.digest for unit in new}
+    if old[-1].block.digest not in present and _is_summariser(origin, old):
+        return True
+    if any(unit.block.digest in present for unit in old):
+        return False
+    # Nothing before it is as it was. That is also true of a new first message, or of a summary.
+    had_content = any(block.type not in THINKING_TYPES for block in origin.link.message.blocks)
+    moved_alone = had_content and not shares_content(origin.link.message, link.message)
+    after_other_turns = any(unit.role == "assistant" and unit.link.turn != link.turn for unit in new)
+    others = originals.answering.get(link.turn_start) or []
+    opens_another = bool(others) and all(reply.lineage is not origin.reply.lineage for reply in others)
+    return (
+        moved_alone
+        or opens_another
+        or _is_other_agent(origin, transcript, old, new)
+        or (after_other_turns and not any(unit.role == "assistant" for unit in old[:-1] if _kept(unit, new)))
+    )
+
+
+def _kept(unit: Unit, new: list[Unit]) -> bool:
+    return "id" in unit.block.data and any(
+        other.block.data.get("id") == unit.block.data["id"] for other in new
+    )
+
+
+def _is_summariser(origin: Origin, old: list[Unit]) -> bool:
+    prompt = [str(unit.block.data.get("text", "")) for unit in old if unit.link.turn == old[-1].link.turn]
+    calls = any(block.type == "tool_use" for block in origin.link.message.blocks)
+    return not calls and any(_ASKS_FOR_SUMMARY.search(f"{text[:1000]} {text[-1000:]}") for text in prompt)
+
+
+def _is_other_agent(origin: Origin, transcript: Transcript, old: list[Unit], new: list[Unit]) -> bool:
+    """Another prompt and another question, and not just new values in both."""
+    prompts = ({line.text for line in lines_of(each.text)} for each in (origin.system, transcript.system))
+    tools = origin.tools.by_name.keys(), transcript.tools.by_name.keys()
+    other_tools = tools[0] != tools[1] and tools[0].isdisjoint(tools[1])
+    other_words = not _alike(origin.system.text, transcript.system.text) or (
+        other_tools and set.isdisjoint(*prompts)
+    )
+    questions = (" ".join(str(unit.block.data.get("text", "")) for unit in side[:1]) for side in (old, new))
+    return other_words and (other_tools or not _alike(*questions))
+
+
+def _alike(one: str, other: str) -> bool:
+    words = set(one.split()), set(other.split())
+    return 2 * len(words[0] & words[1]) >= min(map(len, words))
