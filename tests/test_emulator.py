@@ -423,7 +423,7 @@ def test_a_conversation_that_ends_in_a_refusal_is_no_pass(emulator):
     chat.turn()
     assert emulator.report().verdict == "pass"
     assert "top-level 'system'" in chat.refusal(messages=[misplaced[-2], *chat.messages[5:7]])["message"]
-    assert rules(emulator.report()) != []
+    assert (rules(emulator.report()), emulator.report().verdict) == ([], "inconclusive")
 
 
 def test_a_running_call_takes_a_later_result(emulator):

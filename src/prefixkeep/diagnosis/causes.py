@@ -14,7 +14,7 @@ from prefixkeep.diagnosis.turns import visible
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import UNSEEN_SITE
 from prefixkeep.ledger.originals import Origin, Originals, shares_content
-from prefixkeep.rules.binding import Basis
+from prefixkeep.rules.binding import Basis, same_system
 from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
 from prefixkeep.rules.prefix import Link
 from prefixkeep.rules.tools import difference
