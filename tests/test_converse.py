@@ -1,8 +1,12 @@
 """Bedrock's Converse, its faults and its frames, with boto3 as the client."""
 
 import json
+import struct
+import subprocess
+import sys
 from base64 import b64encode
 from copy import deepcopy
+from zlib import crc32
 
 import pytest
 from agents.converse_client import MODEL, WEATHER, Talk, runtime, said
@@ -385,3 +389,22 @@ def test_add_beta_goes_in_the_body_and_only_for_claude(cleanup):
     assert forwarded(chat, "converse", "amazon.nova-pro-v1:0") == "untouched"
     assert forwarded(chat, "invoke", "amazon.nova-pro-v1:0") == "untouched"
     assert forwarded(chat, "converse", PROFILE) == "untouched"
+
+
+def test_frames_may_have_headers_of_any_type():
+    others = b"\1a\0" + b"\1b\4" + bytes(4) + b"\1c\6\0\2hi" + b"\1d\x08" + bytes(8) + b"\1e\x09" + bytes(16)
+    headers, payload = others + b"\x0b:event-type\7\0\x0cmessageStart", b"{}"
+    frame = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame += struct.pack(">I", crc32(frame)) + headers + payload
+    frame += struct.pack(">I", crc32(frame))
+    buffer = EventStreamBuffer()
+    buffer.add_data(frame)
+    assert next(buffer).headers[":event-type"] == "messageStart"
+    assert read_response(frame) == {"output": {"message": {"role": "assistant", "content": []}}}
+
+
+def test_reading_frames_needs_no_botocore():
+    code = (
+        "import sys, prefixkeep.wire.framing as f; f.read_response(b'\\0'); exit('botocore' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

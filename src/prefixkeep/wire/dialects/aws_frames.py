@@ -11,7 +11,18 @@ import msgspec
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.wire.decoding import decode_json
 
+_PRELUDE, _OVERHEAD = 12, 16
 _STRING = 7
+_FIXED_SIZES = {
+    0: 0,
+    1: 0,
+    2: 1,
+    3: 2,
+    4: 4,
+    5: 8,
+    8: 8,
+    9: 16,
+}  # by type; the others begin with their length
 
 
 def write_frame(name: str, payload: JSON, message_type: str = "event") -> bytes:
@@ -27,20 +38,37 @@ def write_frame(name: str, payload: JSON, message_type: str = "event") -> bytes:
         for key, value in named.items()
     )
     body = msgspec.json.encode(payload)
-    lengths = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
-    frame = lengths + struct.pack(">I", crc32(lengths)) + headers + body
-    return frame + struct.pack(">I", crc32(frame))
+    lengths = struct.pack(">II", _OVERHEAD + len(headers) + len(body), len(headers))
+    frame = lengths + _checksum(lengths) + headers + body
+    return frame + _checksum(frame)
 
 
 def read_frames(data: bytes) -> Iterator[dict[str, Any]]:
     """Each event or exception as `{name: payload}`, up to the first frame that is cut or damaged."""
-    from botocore.eventstream import EventStreamBuffer, ParserError
+    start = 0
+    with suppress(ValueError, IndexError, struct.error):
+        while start < len(data):
+            length, header_length = struct.unpack_from(">II", data, start)
+            frame = data[start : start + length]
+            if len(frame) < max(length, _OVERHEAD) or frame[-4:] != _checksum(frame[:-4]):
+                return
+            headers = _string_headers(frame[_PRELUDE : _PRELUDE + header_length])
+            name = headers.get(":event-type") or headers.get(":exception-type", "")
+            yield {name: decode_json(frame[_PRELUDE + header_length : -4])}
+            start += length
 
-    buffer = EventStreamBuffer()
-    # botocore copies what remains after each frame, so it gets the data in pieces.
-    with suppress(ParserError, ValueError, KeyError, TypeError, struct.error):
-        for start in range(0, len(data), 16384):
-            buffer.add_data(data[start : start + 16384])
-            for frame in buffer:
-                name = frame.headers.get(":event-type") or frame.headers.get(":exception-type", "")
-                yield {name: decode_json(frame.payload)}
+
+def _string_headers(data: bytes) -> dict[str, str]:
+    """A header is its name's length, its name, its value's type and its value."""
+    headers = {}
+    while data:
+        name, kind, data = data[1 : 1 + data[0]], data[1 + data[0]], data[2 + data[0] :]
+        size = _FIXED_SIZES[kind] if kind in _FIXED_SIZES else 2 + int.from_bytes(data[:2])
+        if kind == _STRING:
+            headers[name.decode()] = data[2:size].decode()
+        data = data[size:]
+    return headers
+
+
+def _checksum(data: bytes) -> bytes:
+    return struct.pack(">I", crc32(data))
