@@ -5,11 +5,13 @@ import struct
 import subprocess
 import sys
 from base64 import b64encode
+from contextlib import suppress
 from copy import deepcopy
+from random import Random
 from zlib import crc32
 
 import pytest
-from agents.converse_client import MODEL, WEATHER, Talk, runtime, said
+from agents.converse_client import MODEL, SCHEMA, WEATHER, Talk, runtime, said
 from botocore.eventstream import EventStreamBuffer
 from botocore.exceptions import ClientError, EventStreamError
 from helpers import CONTROLS, HTTP, MISMATCH, agreed_report, audit, lines, post, rules, user, write_lines
@@ -18,6 +20,7 @@ from servers import serve
 from prefixkeep.config import Settings
 from prefixkeep.proxy.observer import Observer
 from prefixkeep.proxy.server import Proxy
+from prefixkeep.rules.canonical import Malformed
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.dialects.converse import write_message
 from prefixkeep.wire.framing import read_response
@@ -408,3 +411,39 @@ def test_reading_frames_needs_no_botocore():
         "import sys, prefixkeep.wire.framing as f; f.read_response(b'\\0'); exit('botocore' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_no_damage_to_a_call_brings_a_traceback(emulator):
+    talk = started(emulator)
+    talk.messages[-1]["content"] += [
+        {"image": {"format": "png", "source": {"s3Location": {"uri": "s3://a/b"}}}},
+        {"document": {"name": "a", "source": {"content": [{"text": "A"}]}}},
+        {"citationsContent": {"content": [{"text": "A"}], "citations": [{"title": "a"}]}},
+        {"searchResult": {"source": "a", "title": "a", "content": [{"text": "A"}]}},
+        {"guardContent": {"text": {"text": "A"}}},
+    ]
+    schema = {"type": "json_schema", "structure": {"jsonSchema": {"schema": json.dumps(SCHEMA)}}}
+    talk.ask(
+        toolConfig={"tools": [WEATHER], "toolChoice": {"auto": {}}},
+        outputConfig={"effort": "low", "textFormat": schema},
+        inferenceConfig={"maxTokens": 999},
+        additionalModelRequestFields={"thinking": {"type": "adaptive"}, "system": []},
+    )
+    record, random = lines(emulator.record)[-1], Random(1)
+
+    def damaged(value):
+        if not isinstance(value, dict | list) or not value or random.random() < 0.1:
+            return random.choice([None, 5, "", "x", [], [5], {}, {"x": []}])
+        copy = value.copy()
+        key = random.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
+        copy[key] = damaged(copy[key])
+        return copy
+
+    for _ in range(300):
+        request = damaged(record["request"])
+        assert post(emulator.url, request, path=record["path"]).status in (200, 400)
+        call = Call(
+            json.dumps(request).encode(), damaged(record["response"]), url=random.choice(["", record["path"]])
+        )
+        with suppress(Malformed):
+            list(Interpreter(Parser(), "").feed(call))

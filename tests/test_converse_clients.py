@@ -25,7 +25,8 @@ def test_it_passes_when_it_appends_and_fails_on_a_changed_system_prompt(client, 
     expected = (1, ["system-changed"]) if history == "edit" else (0, [])
     report = json.loads(output.read_text())
     assert (result.returncode, rules(report)) == expected, result.stdout + result.stderr
-    assert len(report["findings"]) == len(expected[1])
+    hides_the_error = client == "strands" and history == "edit"  # it retries without thinking
+    assert rules(report, "warning") == (["error-hidden"] if hides_the_error else [])
     assert "tool ran" in result.stdout + result.stderr
     assert {line["path"].rpartition("/")[2] for line in lines(capture)} == {
         "converse-stream" if form == "stream" else "converse"

@@ -13,13 +13,13 @@ EXCEPTIONS = {
     500: "InternalServerException",
     503: "ServiceUnavailableException",
 }
-IN_STREAM = {
+IN_CONVERSE_STREAM = {
     400: "validationException",
-    408: "modelTimeoutException",
     429: "throttlingException",
     500: "internalServerException",
     503: "serviceUnavailableException",
 }
+IN_STREAM = IN_CONVERSE_STREAM | {408: "modelTimeoutException"}
 OTHER_IN_STREAM = "modelStreamErrorException"
 _NEAREST = {401: 403, 502: 503, 504: 408, 529: 503}
 

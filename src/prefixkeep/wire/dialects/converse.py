@@ -41,7 +41,7 @@ class _Asked(Struct):
 
 class Converse(Bedrock):
     action, stream_action = "converse", "converse-stream"
-    stream_exceptions = {status: name for status, name in aws_errors.IN_STREAM.items() if status != 408}  # noqa: RUF012
+    stream_exceptions = aws_errors.IN_CONVERSE_STREAM
 
     def is_other_vendor(self, model: str) -> bool:
         return "claude" not in model and _VENDOR.search(model) is not None

@@ -26,6 +26,8 @@ def read_list(items: Any, at: str, read: Callable[[str, Any], JSON]) -> tuple[li
                 elements.append(read(name, value))
         except Malformed as error:
             raise error.under(f"{at}.{index}") from None
+        except RecursionError:
+            raise Malformed(at, "Input is nested too deeply") from None
     return elements, cache_points
 
 
@@ -101,7 +103,7 @@ def _media(kind: str, value: JSON) -> JSON:
 
 def _cited_text(value: JSON) -> JSON:
     parts, _ = read_list(value.get("content") or [], "content", read_block)
-    text = "".join(part.get("text", "") for part in parts)
+    text = "".join(part["text"] for part in parts if part["type"] == "text")
     return {"type": "text", "text": text, "citations": value.get("citations")}
 
 

@@ -1,5 +1,6 @@
 """A Converse request as the Messages request that Bedrock makes of it."""
 
+import re
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -21,6 +22,7 @@ from prefixkeep.wire.paths import Paths
 from prefixkeep.wire.request import Body
 
 _DEFAULTS = {"anthropic_version": "bedrock-2023-05-31", "max_tokens": 4096}
+_PLAINLY_MESSAGES = re.compile(rb'{\s*(?:"role"\s*:\s*"\w+"\s*,\s*)?"content"\s*:\s*(?:"|\[\s*{\s*"type")')
 _MOVED = {
     "tools": "toolConfig.tools",
     "tool_choice": "toolConfig.toolChoice",
@@ -128,6 +130,8 @@ def looks_like_converse(body: Body) -> bool:
 
 
 def _has_untyped_blocks(message: Raw) -> bool:
+    if _PLAINLY_MESSAGES.match(message):  # spares reading a first message that may be large
+        return False
     content = decode_json(bytes(message), _Outline).content
     return isinstance(content, list) and all(
         "type" not in block and any(map(is_block, block)) for block in content
