@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from prefixkeep.captures.formats import recorders
+from prefixkeep.captures.formats import cloudwatch, recorders
+from prefixkeep.captures.formats.base import Entry
 from prefixkeep.rules.canonical import MAX_NESTING
 
 BROKEN_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -34,7 +35,13 @@ class Fault(NamedTuple):
 
 
 def records_of(document: Any, line: int | None = None) -> Iterator[Record]:
-    for number, entry in enumerate(recorders.entries(document), 1):
+    """The value of one that is broken inside its envelope is a `Malformed`."""
+    entries = (
+        inner
+        for entry in recorders.entries(document)
+        for inner in (cloudwatch.contents(entry) if cloudwatch.is_envelope(entry) else [entry])
+    )
+    for number, entry in enumerate(entries, 1):
         yield Record(entry, document, None if entry is document else number, line)
 
 
@@ -49,6 +56,7 @@ def json_fault(error: Exception) -> str:
 def json_records(data: bytes) -> Iterator[Record | Fault]:
     line = 1
     cuts = [match.end() for match in _NEXT_PRETTY_OBJECT.finditer(data)]  # as `jq .` prints JSON Lines
+    cuts = sorted(cuts + cloudwatch.joints_in(data))
     for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
         text = data[start:end]
         try:
@@ -147,7 +155,7 @@ def _exchange(request: Record, response: Record | None = None) -> Record:
     )
 
 
-def is_cut(record: Record, entry: recorders.Entry | None) -> bool:
+def is_cut(record: Record, entry: Entry | None) -> bool:
     if not record.at_end or record.cut or not isinstance(record.value, dict):
         return record.cut
     if record.value.keys() & {"request", "when"} and (entry is None or entry.call.status is None):

@@ -3,24 +3,28 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, BinaryIO
 
 import msgspec
 
 from prefixkeep.captures import documents
 from prefixkeep.captures.documents import BROKEN_JSON, Fault, Record
-from prefixkeep.captures.formats import recorders
+from prefixkeep.captures.formats import cloudwatch
+from prefixkeep.captures.formats.base import CannotJudge, Entry, Format, Surroundings
+from prefixkeep.captures.formats.pairs import Pairing, Placed, response_in
+from prefixkeep.captures.formats.table import RECORD_FORMATS, TEXT_FORMATS
+from prefixkeep.captures.quick import quick_call
 from prefixkeep.findings.results import Problem
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompressed
 from prefixkeep.wire.call import Call, Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
-from prefixkeep.wire.request import Body, Parser
+from prefixkeep.wire.request import Parser
 from prefixkeep.wire.routes import batch_of_results, find_route
-from prefixkeep.wire.skipping import Skipper
 
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DOCUMENT_BYTES = 256 * 2**20
@@ -28,43 +32,37 @@ MAX_PROBLEMS = 1000
 MAX_BLANK_LINES = 100_000
 
 _CAPTURE_KEY = re.compile(
-    rb'(?m)"(?:messages|(?:http_)?interactions|postData)\\?"|(?:^|\r)(?:(?:http_)?interactions|requests|when):'
+    rb'(?m)"(?:messages|ModelInvocationLog|(?:http_)?interactions|postData)\\?"|(?:^|\r)(?:(?:http_)?interactions|requests|when):'
 )
 _OPENS_ARRAY = re.compile(rb"\s*\[\s*(?:\{|$)")
+_NO_RECORD = "not a recorded request"
 _LFS_POINTER = b"version https://git-lfs"
 
 
 class NotACapture(Exception):
-    """`obstacle` is what kept us from seeing whether it is one."""
+    """`obstacle` is what kept us from seeing whether it is one. `kind` is what it is instead."""
 
-    def __init__(self, obstacle: str = "") -> None:
+    def __init__(self, obstacle: str = "", kind: str = "") -> None:
         super().__init__(obstacle)
-        self.obstacle = obstacle
+        self.obstacle, self.kind = obstacle, kind
+
+
+class Doubted(Unread):
+    """Follows an exchange that has been given to be judged, but whose record could hide an edit."""
 
 
 class _TooMuch(Exception):
     pass
 
 
-class _Line(Body):
-    """Our own line, or a bare request body: either way the messages are passed over just once."""
-
-    request: Body | None = None
-    response: dict[str, Any] | None = None
-    status: int | None = None
-    path: str | None = None
-    time: str | None = None
-    account: str | None = None
-    version: int = recorders.CAPTURE_VERSION
-
-
-_decode_line = msgspec.json.Decoder(_Line).decode
 Item = Exchange | Unread | Problem
 
 
-def read_capture(file: io.BufferedReader, source: str, parser: Parser) -> Iterator[Item]:
+def read_capture(
+    file: io.BufferedReader, source: str, parser: Parser, surroundings: Surroundings | None = None
+) -> Iterator[Item]:
     """Raises `NotACapture`, before it yields anything, for a file that is something else."""
-    reader = _Reader(source, parser)
+    reader = _Reader(source, parser, surroundings or Surroundings())
     try:
         yield from reader.read(decompressed(file, reader.damage.append))
     except NotACapture:
@@ -79,17 +77,34 @@ def read_capture(file: io.BufferedReader, source: str, parser: Parser) -> Iterat
         yield Problem(
             source, f"cannot be read to its end: the compressed data is {state}", reader.line or None
         )
-    yield from reader.interpreter.finish()
+    yield from reader.finish()
+
+
+def lines_stand_alone(beginning: bytes, surroundings: Surroundings | None = None) -> bool:
+    """Whether a file may be read in parts, cut at line ends, to judge by its first whole lines."""
+    reader = _Reader("", Parser(), Surroundings(fields=(surroundings or Surroundings()).fields))
+    try:
+        for _ in reader.read(io.BytesIO(beginning)):
+            pass
+    except (NotACapture, _TooMuch):
+        return False
+    return reader.lines_stand_alone
 
 
 class _Reader:
-    def __init__(self, source: str, parser: Parser) -> None:
+    def __init__(self, source: str, parser: Parser, surroundings: Surroundings) -> None:
         self.interpreter = Interpreter(parser, source)
         self.line = 0
         self.damage: list[Exception] = []  # what ended the decompression early
         self._source, self._skipper = source, parser.skipper
         self._recognised = False
-        self._obstacle = ""
+        self._obstacle = self._kind = ""
+        self.lines_stand_alone = True
+        self._surroundings = surroundings
+        self._formats = [each(surroundings) for each in RECORD_FORMATS]
+        self._owner: Format | None = None  # of all further records
+        self._pairing = Pairing()
+        self._refusals: set[str] = set()
 
     def read(self, stream: BinaryIO) -> Iterator[Item]:
         lines = self._lines(stream)
@@ -99,54 +114,93 @@ class _Reader:
         self._obstacle = _obstacle(head[0][1][:4096])
         # The first line may be the torn one.
         if not _OPENS_ARRAY.match(head[0][1]) and any(_is_object(line) for _, line in head):
-            items = self._read_lines(head, lines)
+            items = self._read_lines(chain(head, lines))
         else:
+            self.lines_stand_alone = False
             items = self._read_document(head, stream)
+        items = chain(items, self._settle())
         held: list[Item] = []  # problems count only once the file has shown itself to be a capture
         problems = 0
         for item in items:
             held.append(item)
             if self._recognised:
-                yield from held
+                yield from filter(self._stands, held)
                 held = []
             problems += isinstance(item, Problem)
             if problems >= MAX_PROBLEMS:
                 break
         if not self._recognised:
-            raise NotACapture(self._obstacle)
-        yield from held
+            raise NotACapture(self._obstacle, self._kind)
+        yield from filter(self._stands, held)
         if problems >= MAX_PROBLEMS:
             raise _TooMuch(f"stopped after {MAX_PROBLEMS} unreadable records")
+
+    def finish(self) -> Iterator[Item]:
+        """What is still held back, however the reading has ended."""
+        yield from self._settle()
+        yield from self.interpreter.finish()
+
+    def _settle(self) -> Iterator[Item]:
+        owner = self._owner
+        if owner in self._formats:
+            self._formats = []  # a format finishes once
+            yield from self._queue(owner.finish(), None)
+        yield from self._interpret(self._pairing.finish())
+
+    def _stands(self, item: Item) -> bool:
+        """A session or a program's log also has records that are no calls."""
+        has_others = self._owner is not None or self._surroundings.fields.request is not None
+        return not (has_others and isinstance(item, Problem) and item.message.endswith(_NO_RECORD))
 
     def _lines(self, stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
         last_with_text = 0
         while line := stream.readline(MAX_LINE_BYTES + 1):
             self.line += 1
             line = line.removeprefix(codecs.BOM_UTF8)
+            if line[:1].isdigit():
+                line = cloudwatch.without_stamp(line)
             if line and not line.isspace():
                 last_with_text = self.line
                 yield self.line, line
             elif self.line - last_with_text > MAX_BLANK_LINES or len(line) > MAX_LINE_BYTES:
                 raise _TooMuch("stopped at an implausible amount of blank space")
 
-    def _read_lines(self, head: list[tuple[int, bytes]], rest: Iterator[tuple[int, bytes]]) -> Iterator[Item]:
-        for lines in (head, rest):
-            for number, line in lines:
-                if len(line) > MAX_LINE_BYTES:
-                    raise _TooMuch(f"stopped at a line of more than {MAX_LINE_BYTES >> 20} MB")
-                if call := _quick_call(line, self._skipper):
-                    self._recognised = True
-                    yield from self._feed(call, number)
-                    continue
-                try:
-                    document = msgspec.json.decode(line)
-                except BROKEN_JSON as error:
-                    self._recognised |= bool(_CAPTURE_KEY.search(line))
-                    if line.endswith(b"\n") or not self.damage:  # else the damage explains it
-                        yield Problem(self._source, documents.json_fault(error), number)
-                else:
-                    for record in documents.records_of(document, number):
-                        yield from self._read_record(record)
+    def _read_lines(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Item]:
+        has_fields = self._surroundings.fields.request is not None
+        for number, line in lines:
+            if len(line) > MAX_LINE_BYTES:
+                raise _TooMuch(f"stopped at a line of more than {MAX_LINE_BYTES >> 20} MB")
+            if isinstance(self._owner, TEXT_FORMATS):
+                yield from self._read_with(self._owner, Record(line, line=number))
+            elif not (has_fields or self._owner) and (call := quick_call(line, self._skipper)):
+                self._recognised = True
+                yield from self._interpret(
+                    self._pairing.add(Placed(Entry(call), number, "", line, len(line)))
+                )
+            else:
+                yield from self._read_line(number, line)
+
+    def _read_line(self, number: int, line: bytes) -> Iterator[Item]:
+        try:
+            document = msgspec.json.decode(line)
+        except BROKEN_JSON as error:
+            if cloudwatch.joints_in(line):
+                yield from self._read_records(documents.json_records(line), True, number)
+            elif not self._recognised and self._give_to_text_format(line):
+                yield from self._read_lines([(number, line)])
+            else:
+                self._recognised |= bool(_CAPTURE_KEY.search(line))
+                if line.endswith(b"\n") or not self.damage:  # else the damage explains it
+                    yield Problem(self._source, documents.json_fault(error), number)
+        else:
+            for record in documents.records_of(document, number):
+                yield from self._read_record(record, len(line))
+
+    def _give_to_text_format(self, text: bytes) -> bool:
+        formats = (each(self._surroundings) for each in TEXT_FORMATS)
+        if found := next((each for each in formats if each.fits(text)), None):
+            self._formats, self._owner, self._recognised = [found], found, True
+        return found is not None
 
     def _read_document(self, head: list[tuple[int, bytes]], stream: BinaryIO) -> Iterator[Item]:
         self.line = 0
@@ -156,48 +210,107 @@ class _Reader:
         is_json = head[0][1].lstrip().startswith((b"{", b"["))
         data += stream.read(max(2**20 - len(data), 0))
         plausible = bool(_CAPTURE_KEY.search(data, 0, 2**20))
-        if is_json:
-            records = documents.json_records(_whole(data, stream))
+        if self._give_to_text_format(data):
+            whole_lines = io.BytesIO(data + stream.readline(MAX_LINE_BYTES + 1))
+            yield from self._read_lines(chain(self._lines(whole_lines), self._lines(stream)))
+        elif is_json:
+            yield from self._read_records(documents.json_records(_whole(data, stream)), plausible)
         elif plausible:
             beginning = io.BytesIO(data)
             records = documents.yaml_records(lambda size: beginning.read(size) or stream.read(size))
-        else:
-            return
+            yield from self._read_records(records, plausible)
+
+    def _read_records(
+        self, records: Iterator[Record | Fault], plausible: bool, line: int | None = None
+    ) -> Iterator[Item]:
         empty = True
         for record in records:
             empty = False
             if isinstance(record, Fault):
                 self._recognised |= plausible
                 self._obstacle = self._obstacle or (record.message if record.truncated else "")
-                yield Problem(self._source, record.message, record.line)
+                yield Problem(self._source, record.message, line or record.line)
             else:
-                yield from self._read_record(record)
+                yield from self._read_record(record._replace(line=line) if line else record)
         self._recognised |= plausible and empty
 
-    def _read_record(self, record: Record) -> Iterator[Item]:
-        place = f"entry {record.number}: " if record.number else ""
+    def _read_record(self, record: Record, size: int = 2**20) -> Iterator[Item]:
+        """`size` is about what it takes to keep the record."""
+        value, place = record.value, _place(record)
+        if isinstance(value, Malformed):
+            self._recognised = True
+            yield Problem(self._source, f"{place}{value}", record.line)
+            return
+        reading = self._owner or next((each for each in self._formats if each.fits(value)), None)
+        if reading:
+            yield from self._read_with(reading, record, size)
+        elif self._pairing.has_requests and (answer := response_in(value, self._surroundings)):
+            self.lines_stand_alone = False
+            yield from self._interpret(self._pairing.answer(answer, value, record.line, place))
+        elif documents.is_cut(record, None) or record.foreign_tag:
+            yield from self._read_damaged(record, None)
+        else:
+            yield Problem(self._source, f"{place}{_NO_RECORD}", record.line)
+
+    def _read_with(self, reading: Format, record: Record, size: int = 0) -> Iterator[Item]:
+        self.lines_stand_alone &= reading.lines_stand_alone
+        if reading.takes_whole_file:
+            self._owner = reading
         try:
-            entry = recorders.read_entry(record.value, record.document)
+            entries = list(reading.read(record.value, record.document))
+        except CannotJudge as error:
+            self._recognised = True
+            if str(error) not in self._refusals:
+                self._refusals.add(str(error))
+                yield Problem(self._source, str(error), None if self._owner else record.line)
+            return
         except (Malformed, RecursionError, TypeError) as error:
             self._recognised = True
-            yield Problem(self._source, f"{place}{error}", record.line)
+            yield Problem(self._source, f"{_place(record)}{error}", record.line)
             return
-        self._recognised |= entry is not None
+        self._kind = self._kind or reading.if_empty
+        self._recognised |= bool(entries) or not reading.if_empty
+        entry = entries[0] if entries else None
+        if documents.is_cut(record, entry) or record.foreign_tag:
+            yield from self._read_damaged(record, entry)
+        else:
+            yield from self._queue(entries, None if self._owner else record.value, record, size)
+
+    def _read_damaged(self, record: Record, entry: Entry | None) -> Iterator[Item]:
+        place = _place(record)
         if documents.is_cut(record, entry):
             self._recognised |= documents.opens_an_exchange(record)
             if entry and documents.has_whole_request(record) and not record.foreign_tag:
-                yield from self._feed(Call(entry.call.request, url=entry.call.url), record.line, place)
+                yield from self._queue([Entry(Call(entry.call.request, url=entry.call.url))], None, record)
+            yield from self._interpret(self._pairing.finish())
             yield Problem(self._source, f"{place}{documents.CUT}", record.line)
-        elif record.foreign_tag:
-            yield from self._skip_tagged(record, entry.call if entry else None, place)
-        elif entry is None:
-            yield Problem(self._source, f"{place}not a recorded request", record.line)
         else:
-            items = list(self._feed(entry.call, record.line, place))
+            yield from self._interpret(self._pairing.finish())
+            yield from self._skip_tagged(record, entry.call if entry else None, place)
+
+    def _queue(
+        self, entries: Iterable[Entry], pairable: Any, record: Record | None = None, size: int = 0
+    ) -> Iterator[Item]:
+        """`pairable` is the record's value, if a later record may hold its response."""
+        line, place = (record.line, _place(record)) if record else (None, "")
+        for entry in entries:
+            yield from self._interpret(self._pairing.add(Placed(entry, line, place, pairable, size)))
+
+    def _interpret(self, ready: Iterable[Placed]) -> Iterator[Item]:
+        for entry, line, place, _, _ in ready:
+            call = entry.call
+            if entry.unread:
+                yield self.interpreter.unread(entry.unread, call)
+                continue
+            items = list(self._feed(call, line, place))
             yield from items
-            for_claude = "/messages/batches" in entry.call.url or any(isinstance(i, Exchange) for i in items)
-            if entry.response_lost and for_claude:
-                yield Problem(self._source, f"{place}the response cannot be decoded", record.line)
+            exchange = next((item for item in items if isinstance(item, Exchange)), None)
+            if entry.doubt and exchange:
+                yield Doubted(
+                    entry.doubt, Call(b""), exchange.model, source=self._source, index=exchange.index
+                )
+            if entry.response_lost and (exchange or "/messages/batches" in call.url):
+                yield Problem(self._source, f"{place}the response cannot be decoded", line)
 
     def _skip_tagged(self, record: Record, call: Call | None, place: str) -> Iterator[Item]:
         """Recorders tag what they cannot store as plain data, which is mostly a file upload."""
@@ -214,6 +327,10 @@ class _Reader:
             yield from self.interpreter.feed(call)
         except Malformed as error:
             yield Problem(self._source, f"{place}{error}", line)
+
+
+def _place(record: Record) -> str:
+    return f"entry {record.number}: " if record.number else ""
 
 
 def _whole(beginning: bytes, stream: BinaryIO) -> bytes:
@@ -241,17 +358,6 @@ def _calls_claude(call: Call) -> bool:
     if isinstance(call.response, dict) and call.response.get("type") == "message":
         return True
     return isinstance(call.request, bytes) and b'"messages"' in call.request and b"claude" in call.request
-
-
-def _quick_call(data: bytes, skipper: Skipper) -> Call | None:
-    try:
-        line = skipper.decode(data, _decode_line, lambda line: (line.request or line).messages)
-    except BROKEN_JSON:
-        return None
-    body = line.request or line
-    if body.messages is None or line.version != recorders.CAPTURE_VERSION:
-        return None
-    return Call(body, line.response, line.status, line.path or "", line.time, line.account or "")
 
 
 def _is_object(line: bytes) -> bool:

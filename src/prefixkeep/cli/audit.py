@@ -32,20 +32,30 @@ _PROGRESS_FROM_BYTES = 5 * 2**20
     show_default=True,
     help="Files to audit at once; 0 is one a core.",
 )
-def audit(paths: tuple[str, ...], jobs: int, **given: Any) -> None:
+@click.option(
+    "--request-field", metavar="A.B", help="Where the records of your own log have the request body."
+)
+@click.option("--response-field", metavar="A.B", help="Where they have the response body.")
+def audit(
+    paths: tuple[str, ...], jobs: int, request_field: str | None, response_field: str | None, **given: Any
+) -> None:
     """Report the edits in recorded traffic: files, folders, or - for standard input."""
     signals.handle(signals.STOPPING, signals.interrupt)
     from prefixkeep.audit.recordings.files import audit_files, size_of
     from prefixkeep.audit.recordings.inputs import find_inputs
+    from prefixkeep.captures.formats.base import Fields
     from prefixkeep.support.tuning import tune_process
 
+    if response_field is not None and request_field is None:
+        raise click.UsageError("--response-field needs --request-field")
+    fields = Fields(request_field, response_field)
     reporting = take_reporting(given)
     inputs = find_inputs(paths)
     if reporting.output:
         inputs = _without_earlier_report(inputs, reporting.output)
     tune_process()
     with _progress_bar(sum(map(size_of, inputs))) as advance, explained():
-        report = audit_files(inputs, reporting.settings, jobs or os.cpu_count() or 1, advance)
+        report = audit_files(inputs, reporting.settings, jobs or os.cpu_count() or 1, advance, fields)
     finish(report, reporting)
 
 

@@ -59,6 +59,12 @@ class Unchecked(StrEnum):
     BODY_ELSEWHERE = "their body is in an S3 object that is not in the audited folder; copy it there"
     ABRIDGED = "the log has shortened, redacted or left out a part of them"
     UNPAIRED = "their response cannot be matched to a request; log both in one record, or with one `id`"
+    SYSTEM_NOT_LOGGED = (
+        "LiteLLM logs a system prompt only if it is a string; record with `prefixkeep proxy --record`"
+    )
+    MAYBE_STRIPPED = (
+        "they replay no thinking, and LiteLLM logs just its retry without thinking after a 400 for an edit"
+    )
     TRANSCRIPT = (
         "a Claude Code transcript shows the API's own drops and no more; "
         "record the requests with `prefixkeep proxy --record`"

@@ -4,7 +4,7 @@ import io
 import os
 import signal
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from prefixkeep.audit.recordings.inference import UNANSWERED
 from prefixkeep.audit.recordings.inputs import STDIN, Input
+from prefixkeep.audit.recordings.neighbours import Neighbours
 from prefixkeep.audit.recordings.ordering import Sequencer
-from prefixkeep.captures.formats.recorders import FORMATS
-from prefixkeep.captures.reader import NotACapture, read_capture
+from prefixkeep.captures.formats.base import Fields, Surroundings
+from prefixkeep.captures.formats.table import FORMATS
+from prefixkeep.captures.reader import Doubted, NotACapture, read_capture
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Problem, Report
 from prefixkeep.support.compression import BUFFER_BYTES
@@ -22,10 +24,12 @@ from prefixkeep.support.tuning import tune_process
 from prefixkeep.wire.call import Unread
 
 Progress = Callable[[int], None]
+_OWN_LOG = "for a log of your own, say where the bodies are with --request-field"
 
 
 class _Job(NamedTuple):
     inputs: list[Input]
+    fields: Fields
     linking: frozenset[str] = frozenset()
 
 
@@ -33,18 +37,29 @@ class _Outcome(NamedTuple):
     report: Report
     offers: set[str]
     wants: set[str]
+    bodies: dict[str, str]  # the real paths of the files that were read as part of a log, and its name
+    fields_found: set[str]
 
 
 def audit_files(
-    inputs: list[Input], settings: Settings, jobs: int = 1, progress: Progress | None = None
+    inputs: list[Input],
+    settings: Settings,
+    jobs: int = 1,
+    progress: Progress | None = None,
+    fields: Fields | None = None,
 ) -> Report:
+    fields = fields or Fields()
     with ExitStack() as stack:
         if len(inputs) > 1:
             inputs = [_rereadable(item, stack) for item in inputs]
-        alone = _run([_Job([item]) for item in inputs], settings, jobs, progress)
+        alone = _run([_Job([item], fields) for item in inputs], settings, jobs, progress)
+        alone = _without_bodies(inputs, alone)
         groups = _linked(alone)
         joint = _run(
-            [_Job([inputs[i] for i in members], keys) for members, keys in groups], settings, jobs, None
+            [_Job([inputs[i] for i in members], fields, keys) for members, keys in groups],
+            settings,
+            jobs,
+            None,
         )
     grouped = {index for members, _ in groups for index in members}
     report = Report(settings.strict, settings.allow_unchecked)
@@ -53,8 +68,30 @@ def audit_files(
         for row in outcome.report.requests:
             row.conversation = numbers.setdefault((job, row.conversation), len(numbers))
         report.absorb(outcome.report)
+    report.problems += _fields_not_found(fields, alone)
     report.sort()
     return report
+
+
+def _without_bodies(inputs: list[Input], outcomes: list[_Outcome]) -> list[_Outcome]:
+    """A file that holds the body of a call in some log has been audited with that log."""
+    logs = {path: log for outcome in outcomes for path, log in outcome.bodies.items()}
+    kept = []
+    for item, outcome in zip(inputs, outcomes, strict=True):
+        if logs and not outcome.bodies and (log := logs.get(os.path.realpath(item.path))):
+            outcome = _Outcome(Report(), set(), set(), {}, set())
+            outcome.report.note_skipped(item.name, f"a body that was read with {log}")
+        kept.append(outcome)
+    return kept
+
+
+def _fields_not_found(fields: Fields, outcomes: list[_Outcome]) -> list[Problem]:
+    found = {path for outcome in outcomes for path in outcome.fields_found}
+    return [
+        Problem(f"--{side}-field", f"no record has anything at {path!r}")
+        for side, path in zip(fields._fields, fields, strict=True)
+        if path is not None and path not in found
+    ][:1]
 
 
 def _rereadable(item: Input, stack: ExitStack) -> Input:
@@ -116,6 +153,9 @@ def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _
     sequencer = Sequencer(settings, job.linking)
     auditor = sequencer.auditor
     problems, read, skipped = [], [], {}
+    doubts: Counter[tuple[str, str]] = Counter()
+    bodies: dict[str, str] = {}
+    fields_found: set[str] = set()
     for source in job.inputs:
         if source.passed_over:
             skipped[source.name] = source.passed_over
@@ -125,9 +165,12 @@ def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _
                 raise NotACapture(source.obstacle)
             with _open(source.path) as file:
                 advance = _advancing(file, progress)
-                for item in read_capture(file, source.name, auditor.parser):
+                surroundings = Surroundings(Neighbours(source, bodies).read, job.fields, fields_found.add)
+                for item in read_capture(file, source.name, auditor.parser, surroundings):
                     if isinstance(item, Problem):
                         problems.append(item)
+                    elif isinstance(item, Doubted):
+                        doubts[item.source, item.reason.value] += auditor.tracker.model(item.model).checks
                     elif isinstance(item, Unread):
                         auditor.observe(item)
                     else:
@@ -138,19 +181,21 @@ def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _
             problems.append(Problem(source.name, error.strerror or str(error)))
         except NotACapture as error:
             if source.named and not source.obstacle:
-                message = f"not a capture in a known format ({FORMATS})"
+                message = error.kind or f"not a capture in a known format ({FORMATS}); {_OWN_LOG}"
                 problems.append(Problem(source.name, "; ".join(filter(None, (error.obstacle, message)))))
             elif error.obstacle and source.looks_like_capture:
                 problems.append(Problem(source.name, error.obstacle))
             else:
-                skipped[source.name] = source.obstacle or "not in a known capture format"
+                skipped[source.name] = source.obstacle or error.kind or "not in a known capture format"
     report = sequencer.finish()
     report.problems = problems
+    for (name, reason), count in (+doubts).items():
+        report.note_unchecked(name, reason, count)
     for name in read:
         report.note_read(name)
     for name, reason in skipped.items():
         report.note_skipped(name, reason)
-    return _Outcome(report, sequencer.inference.offers, sequencer.inference.wants)
+    return _Outcome(report, sequencer.inference.offers, sequencer.inference.wants, bodies, fields_found)
 
 
 def _advancing(file: io.BufferedReader, progress: Progress | None) -> Iterator[None]:

@@ -17,6 +17,7 @@ class Input(NamedTuple):
     named: bool  # by the user, so that it has to be a capture
     obstacle: str = ""  # why it cannot be read
     passed_over: str = ""  # why it need not be
+    tree: tuple[str, ...] = ()  # the folders that the user named
 
     @property
     def looks_like_capture(self) -> bool:
@@ -28,13 +29,17 @@ class Input(NamedTuple):
 def find_inputs(paths: Iterable[str]) -> list[Input]:
     inputs: dict[str, Input] = {}
     searched: set[str] = set()
+    paths = list(paths)
+    tree = tuple(os.path.abspath(path) for path in paths if path != STDIN and os.path.isdir(path))
     for path in paths:
         if path == STDIN or not os.path.isdir(path):
             inputs[os.path.realpath(path)] = Input(path, path, named=True)
             continue
         for found in _search(path, searched):
             inputs.setdefault(found.path if found.obstacle else os.path.realpath(found.path), found)
-    return [item for key, item in inputs.items() if not (item.passed_over and key in searched)]
+    return [
+        item._replace(tree=tree) for key, item in inputs.items() if not (item.passed_over and key in searched)
+    ]
 
 
 def _search(top: str, searched: set[str]) -> Iterator[Input]:

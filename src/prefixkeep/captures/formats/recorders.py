@@ -1,4 +1,4 @@
-"""Where each recorder keeps the parts of an HTTP call. To read a new format, add a row."""
+"""Where each recorder keeps the parts of an HTTP call. To read a new recorder, add a row."""
 
 import re
 from base64 import b64decode
@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from prefixkeep.captures.formats.base import Entry, Format, first
+from prefixkeep.captures.formats.bodies import is_request_body
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.support.compression import compression_of, decompress_body
 from prefixkeep.wire.call import Call
+from prefixkeep.wire.dialects.converse import CONVERSE
 from prefixkeep.wire.framing import read_response
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
 from prefixkeep.wire.routes import batch_of_results
@@ -31,14 +34,11 @@ class Recorder(NamedTuple):
     account: str = ""
 
 
-class Entry(NamedTuple):
-    call: Call
-    response_lost: bool  # a body is stored, and we cannot make it out
-    stream_open: bool  # the stored stream stops before its last event
-
-
 _CAPTURE = Recorder(
     "prefixkeep capture", "request.messages path", "request", "response", "status", "path", "time", "account"
+)
+_BARE = Recorder(
+    "bare request bodies", "messages params.messages body.messages", "params body .", "response", url=""
 )
 RECORDERS = (
     Recorder(
@@ -89,7 +89,7 @@ RECORDERS = (
         time="timestamp",
     ),
     _CAPTURE,
-    Recorder("bare request bodies", "messages params.messages body.messages", "params body .", url=""),
+    _BARE,
 )
 _ENTRY_LISTS = "interactions http_interactions log.entries records"
 _METHOD = "request.method when.method"
@@ -99,16 +99,32 @@ _CODING = re.compile("gzip|deflate|br|zstd")
 _LAST_EVENT = re.compile(rb'"type": ?"(?:message_stop|error)".*}')
 _BLOB, _BLOB_RECORD = "__claude_tap_blob_ref__", "__claude_tap_compact_record__"
 
-FORMATS = ", ".join(recorder.name for recorder in RECORDERS)
+
+class Recorded(Format):
+    name = ", ".join(recorder.name for recorder in RECORDERS)
+
+    def fits(self, record: Any) -> bool:
+        return first(record, _BLOB_RECORD) is not None or _recorder_of(record) is not None
+
+    def read(self, record: Any, document: Any) -> list[Entry]:
+        if first(record, _BLOB_RECORD) is not None:
+            record = _with_blobs(record.get("record"), first(document, "blobs"))
+        recorder = _recorder_of(record)
+        if recorder is None:
+            raise Malformed("", "not a recorded request")
+        return [_read_entry(record, recorder)]
+
+
+FORMATS = Recorded.name
 
 
 def entries(document: Any) -> list[Any]:
     """The entries of a document that holds many, or the document as the only one."""
     if isinstance(document, list):
         return document
-    if isinstance(listed := _first(document, _ENTRY_LISTS), list):
+    if isinstance(listed := first(document, _ENTRY_LISTS), list):
         return listed
-    requests, responses = _first(document, "requests"), _first(document, "responses")
+    requests, responses = first(document, "requests"), first(document, "responses")
     if not isinstance(requests, list):
         return [document]
     if not isinstance(responses, list):
@@ -120,36 +136,36 @@ def entries(document: Any) -> list[Any]:
     ]
 
 
-def read_entry(entry: Any, document: Any) -> Entry | None:
-    """None if no recorder fits. Raises `Malformed` if one does and the entry cannot be used."""
-    if _first(entry, _BLOB_RECORD) is not None:
-        entry = _with_blobs(entry.get("record"), _first(document, "blobs"))
-    recorder = next((row for row in RECORDERS if _first(entry, row.marker) is not None), None)
-    if recorder is None:
+def _recorder_of(entry: Any) -> Recorder | None:
+    recorder = next((row for row in RECORDERS if first(entry, row.marker) is not None), None)
+    if recorder is _CAPTURE and "request" not in entry:
+        recorder = _BARE
+    if recorder is _BARE and not is_request_body(first(entry, _BARE.request)):
         return None
-    if recorder is _CAPTURE:
-        if "request" not in entry:
-            return None
-        check_version(entry.get("version", CAPTURE_VERSION))
-    code, time = str(_first(entry, recorder.status)), _first(entry, recorder.time)
-    status = int(code) if len(code) == 3 and code.isdecimal() else None
-    url = str(_first(entry, recorder.url) or "")
-    if str(_first(entry, _METHOD)).upper() in _OTHER_METHODS and not batch_of_results(url):
-        return Entry(Call(b"", status=status), response_lost=False, stream_open=False)
+    return recorder
 
-    request = _unwrapped(_first(entry, recorder.request), _first(entry, _REQUEST_HEADERS))
-    headers = _first(entry, _RESPONSE_HEADERS)
-    bodies = [
-        body for path in recorder.response.split() if (body := _unwrapped(_first(entry, path), headers))
-    ]
-    response = next(filter(None, (_response(body, status) for body in bodies)), None)
+
+def _read_entry(entry: Any, recorder: Recorder) -> Entry:
+    """Raises `Malformed` if the entry cannot be used."""
+    if recorder is _CAPTURE:
+        check_version(entry.get("version", CAPTURE_VERSION))
+    code, time = str(first(entry, recorder.status)), first(entry, recorder.time)
+    status = int(code) if len(code) == 3 and code.isdecimal() else None
+    url = str(first(entry, recorder.url) or "")
+    if str(first(entry, _METHOD)).upper() in _OTHER_METHODS and not batch_of_results(url):
+        return Entry(Call(b"", status=status))
+
+    request = _unwrapped(first(entry, recorder.request), first(entry, _REQUEST_HEADERS))
+    headers = first(entry, _RESPONSE_HEADERS)
+    bodies = [body for path in recorder.response.split() if (body := _unwrapped(first(entry, path), headers))]
+    response = next(filter(None, (stored_response(body, status) for body in bodies)), None)
     call = Call(
         request if isinstance(request, bytes) else msgspec.json.encode(request) if request else b"",
         response,
         status,
         url,
         time if isinstance(time, str) else None,
-        str(_first(entry, recorder.account) or ""),
+        str(first(entry, recorder.account) or ""),
     )
     raw = next((body for body in bodies if isinstance(body, bytes) and not body.isspace()), b"")
     return Entry(
@@ -163,16 +179,6 @@ def check_version(version: Any) -> None:
     if version != CAPTURE_VERSION:
         number = f" {version}" if isinstance(version, int) else ""
         raise Malformed("", f"capture format version{number} needs a newer prefixkeep")
-
-
-def _first(value: Any, paths: str) -> Any:
-    for path in paths.split():
-        found = value
-        for key in filter(None, path.split(".")):
-            found = found.get(key) if isinstance(found, dict) else None
-        if found is not None:
-            return found
-    return None
 
 
 def _unwrapped(body: Any, headers: Any) -> Any:
@@ -197,22 +203,23 @@ def _unwrapped(body: Any, headers: Any) -> Any:
 def _content_encoding(headers: Any) -> str:
     """Headers are a mapping to a value or a list of values, or a list of names and values."""
     if isinstance(headers, list):
-        headers = {str(_first(header, "name")): _first(header, "value") for header in headers}
+        headers = {str(first(header, "name")): first(header, "value") for header in headers}
     for name, value in headers.items() if isinstance(headers, dict) else ():
         if name.lower() == "content-encoding":
             return ", ".join(_CODING.findall(str(value).lower()))
     return ""
 
 
-def _response(body: Any, status: int | None) -> Any:
+def stored_response(body: Any, status: int | None) -> Any:
     if isinstance(body, bytes):
         response = read_response(body)
         if response is None and (status or 0) >= 400:
             with suppress(UnicodeDecodeError):  # a gateway's error may be any text
                 return body.decode()
         return response
-    if isinstance(body, list) and not any(_first(item, "custom_id") for item in body):
-        return assemble(_first(event, "data .") for event in body) or (body if (status or 0) >= 400 else None)
+    if isinstance(body, list) and not any(first(item, "custom_id") for item in body):
+        reply = assemble(first(event, "data .") for event in body) or CONVERSE.assemble(body)
+        return reply or (body if (status or 0) >= 400 else None)
     return body
 
 
@@ -227,7 +234,7 @@ def _with_blobs(value: Any, blobs: Any) -> Any:
         return value
     if _BLOB not in value:
         return {key: _with_blobs(item, blobs) for key, item in value.items()}
-    key = str(_first(value, f"{_BLOB}.hash"))
+    key = str(first(value, f"{_BLOB}.hash"))
     blob: JSON | None = blobs.get(key) if isinstance(blobs, dict) else None
     if not isinstance(blob, dict):
         raise Malformed("", "a blob that it refers to is missing from the file")

@@ -1,0 +1,66 @@
+"""The envelopes that CloudWatch Logs puts around a record, which may be of any format."""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from typing import Any
+
+from prefixkeep.captures.formats.base import first, text_at
+from prefixkeep.rules.canonical import Malformed
+from prefixkeep.support.compression import decompress_body
+from prefixkeep.wire.decoding import decode_json
+from prefixkeep.wire.request import MAX_REQUEST_BYTES
+
+_EXPORT_STAMP = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+Z (?=\{|Permissions are)")
+_JOINT = re.compile(rb'\}\{"messageType"')
+_PERMISSION_CHECK = b"Permissions are correctly set"
+
+
+def without_stamp(line: bytes) -> bytes:
+    """An export to S3 puts the time before each line. Bedrock's test of its access is no record."""
+    stamp = _EXPORT_STAMP.match(line)
+    if stamp is None:
+        return line
+    return b"" if line.startswith(_PERMISSION_CHECK, stamp.end()) else line[stamp.end() :]
+
+
+def joints_in(data: bytes) -> list[int]:
+    """Firehose joins a subscription's deliveries with no line break."""
+    return [joint.start() + 1 for joint in _JOINT.finditer(data)]
+
+
+def is_envelope(record: Any) -> bool:
+    if not isinstance(record, dict):
+        return False
+    if "logEvents" in record or "@message" in record or text_at(record, "awslogs.data"):
+        return True
+    events = record.get("events")
+    return _is_event(events[0] if isinstance(events, list) and events else record)
+
+
+def contents(envelope: Any) -> Iterator[Any]:
+    """The JSON records inside, and a `Malformed` for each that is broken. Plain text is left out."""
+    if packed := text_at(envelope, "awslogs.data"):
+        try:
+            envelope = decode_json(decompress_body(b64decode(packed), MAX_REQUEST_BYTES, "gzip"))
+        except (ValueError, Malformed):
+            yield Malformed("awslogs.data", "cannot be unpacked")
+            return
+    events = first(envelope, "logEvents events")
+    for event in events if isinstance(events, list) else [envelope]:
+        message = first(event, "message @message")
+        if isinstance(message, dict):
+            yield message
+        elif isinstance(message, str) and message.lstrip().startswith("{"):
+            try:
+                yield decode_json(message.encode())
+            except Malformed as error:
+                yield error
+
+
+def _is_event(record: Any) -> bool:
+    return (
+        isinstance(first(record, "message"), str)
+        and isinstance(record.get("timestamp"), int)
+        and record.keys() <= {"timestamp", "message", "ingestionTime", "logStreamName", "eventId", "id"}
+    )

@@ -1,0 +1,103 @@
+"""The Python SDK's debug log, which has each request's options as a repr, and no response bodies."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from prefixkeep.captures.formats.base import Entry, Surroundings, TextFormat, text_at, unreadable
+from prefixkeep.wire.call import Call, Unchecked
+from prefixkeep.wire.errors import INVALID, about_thinking
+from prefixkeep.wire.routes import find_route, speaks_other_api
+
+# Whatever the logger's format, nothing before it opens a string or an object.
+_OPTIONS = re.compile(rb"""(?m)^(?![ \t])[^\n"'{]{0,300}?Request options: (?=\{')""")
+_ENDING = re.compile(
+    rb"""[^\n"'{]{0,300}?(?:HTTP Response: \w+ \S+ "(\d{3})"""
+    rb"""|Encountered (?:Exception|\w+\.TimeoutException))"""
+)
+_STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
+_STRING_OR_OBJECT = re.compile(rf"({_STRING})|<(?:[^<>]|<[^<>]*+>)*+>")
+_TARGET = re.compile(r"\{'method': '(\w+)', 'url': '([^']*)'")
+_NOT_A_LITERAL = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
+
+
+class SdkDebugLog(TextFormat):
+    name = "the Python SDK's debug log"
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        super().__init__(surroundings)
+        self._latest: Entry | None = None
+        self._in_flight = 0
+        self._overlapping = False  # then a status could be that of any of them
+
+    def fits(self, record: Any) -> bool:
+        return bool(_OPTIONS.search(record))
+
+    def read(self, record: Any, document: Any) -> Iterator[Entry]:
+        if opening := _OPTIONS.match(record):
+            yield from self.finish()
+            self._latest = _entry(record[opening.end() :].decode(errors="replace").rstrip())
+            self._overlapping = self._in_flight > 0
+            self._in_flight += 1
+        elif ending := _ENDING.match(record):
+            self._in_flight = max(self._in_flight - 1, 0)
+            status = int(ending[1] or 500)
+            if not self._overlapping and self._latest and self._latest.call.status is None:
+                self._latest.call.status = status
+            elif status in INVALID and b"/chat/completions" not in record:
+                yield unreadable(Unchecked.UNPAIRED, "", Call(b"", status=status))
+        elif b"`" in record or b"cannot be modified" in record:
+            yield from self._note_complaint(record.decode(errors="replace"))
+
+    def finish(self) -> list[Entry]:
+        latest, self._latest = self._latest, None
+        return [latest] if latest else []
+
+    def _note_complaint(self, line: str) -> Iterator[Entry]:
+        """The SDK logs no error's text, but the program or its traceback may. We keep our own words of it."""
+        if not (complaint := about_thinking(line)) or "400" not in line:
+            return
+        response = {"error": {"message": f"{complaint.path}: {complaint.phrase}"}}
+        if self._latest and self._latest.call.status == 400:
+            self._latest.call.response = response
+        elif self._overlapping:
+            yield unreadable(Unchecked.UNPAIRED, "", Call(b"", response, 400))
+
+
+def _entry(options: str) -> Entry | None:
+    target = _TARGET.match(options)
+    if target is None:
+        return unreadable(Unchecked.ABRIDGED, "")
+    method, url = target.groups()
+    if method.lower() != "post" or not (find_route(url) or speaks_other_api(url)):
+        return None
+    try:
+        return Entry(Call(_body(options), url=url))
+    except _NOT_A_LITERAL:
+        if speaks_other_api(url) and "claude" not in options:
+            return None
+        return unreadable(Unchecked.ABRIDGED, "", Call(b"", url=url))
+
+
+def _body(options: str) -> bytes:
+    """Parses the repr and takes its literals. Nothing is run, and the headers are never looked at."""
+    source = _STRING_OR_OBJECT.sub(lambda match: match[1] or "unknown", options)
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(source, mode="eval").body
+    if not isinstance(tree, ast.Dict):
+        raise ValueError
+    parts = {
+        key.value: ast.literal_eval(value)
+        for key, value in zip(tree.keys, tree.values, strict=True)
+        if isinstance(key, ast.Constant) and key.value in ("json_data", "extra_json", "content")
+    }
+    if isinstance(content := parts.get("content"), bytes):
+        return content
+    body = (parts.get("json_data") or {}) | (parts.get("extra_json") or {})
+    if not (encoded := msgspec.json.encode(body) if body else text_at(parts, "content").encode()):
+        raise ValueError
+    return encoded

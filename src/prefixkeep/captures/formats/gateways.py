@@ -1,0 +1,170 @@
+"""The logs that gateways and clouds keep of the calls that pass through them."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from prefixkeep.captures.formats.base import Entry, Format, first, objects_in, text_at, unreadable
+from prefixkeep.captures.formats.recorders import stored_response
+from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.platforms import Platform
+from prefixkeep.wire.accounts import account_label
+from prefixkeep.wire.call import Call, Unchecked
+from prefixkeep.wire.decoding import decode_json
+from prefixkeep.wire.dialects.converse import CONVERSE
+
+_LITELLM_CUT = re.compile(
+    rb"redacted-by-litellm|litellm_truncated|truncated by litellm|base64_data truncated"
+)
+_LITELLM_PLATFORMS = {"bedrock": Platform.BEDROCK, "vertex_ai": Platform.VERTEX, "azure_ai": Platform.FOUNDRY}
+_PLAIN_REPLY_FIELDS = {"thinking_blocks", "reasoning_content"}
+_BEDROCK_ACTIONS = {
+    "InvokeModel": "invoke",
+    "InvokeModelWithResponseStream": "invoke-with-response-stream",
+    "Converse": "converse",
+    "ConverseStream": "converse-stream",
+}
+
+
+class LiteLLM(Format):
+    name = "LiteLLM's logging payload"
+
+    def fits(self, record: Any) -> bool:
+        return isinstance(record, dict) and "call_type" in record and "messages" in record
+
+    def read(self, record: Any, document: Any) -> list[Entry]:
+        model = text_at(record, "model")
+        call = Call(b"", time=_time_of(record.get("startTime")))
+        call.platform = _LITELLM_PLATFORMS.get(text_at(record, "custom_llm_provider"))
+        if record.get("status") == "failure":
+            code = str(first(record, "error_information.error_code"))
+            call.status = int(code) if re.fullmatch("[45][0-9][0-9]", code) else 500
+            call.response = {
+                "error": {"message": text_at(record, "error_str error_information.error_message")}
+            }
+        else:
+            call.status, call.response = 200, _from_chat_response(record.get("response"))
+
+        in_messages_format = record["call_type"] in ("anthropic_messages", "aanthropic_messages")
+        for_claude = "claude" in f"{model} {text_at(record, 'response.model')}".lower() or (
+            record.get("custom_llm_provider") == "anthropic" or "arn:" in model
+        )
+        if not for_claude and b'"signature"' not in msgspec.json.encode(first(record, "messages")):
+            return []
+        if not in_messages_format:
+            return [unreadable(Unchecked.OTHER_API, model, call)]
+        body = _litellm_body(record, model)
+        call.request = msgspec.json.encode(body)
+        if body is None or _LITELLM_CUT.search(call.request):
+            return [unreadable(Unchecked.ABRIDGED, model, call)]
+        return [Entry(call, doubt=_litellm_doubt(body))]
+
+
+def _litellm_body(record: JSON, model: str) -> JSON | None:
+    messages, parameters = record["messages"], record.get("model_parameters")
+    if not (messages and isinstance(messages, list) and isinstance(parameters, dict)):
+        return None
+    body = parameters | {"model": model, "messages": messages}
+    if first(messages[0], "role") == "system":  # where LiteLLM puts a `system` that is a string
+        return body | {"system": messages[0].get("content"), "messages": messages[1:]}
+    return body
+
+
+def _litellm_doubt(body: JSON) -> Unchecked | None:
+    if "system" not in body:
+        return Unchecked.SYSTEM_NOT_LOGGED
+    turns = [message for message in objects_in(body["messages"]) if message.get("role") == "assistant"]
+    kinds = (block.get("type") for turn in turns for block in objects_in(turn.get("content")))
+    return Unchecked.MAYBE_STRIPPED if turns and not any(kind in THINKING_TYPES for kind in kinds) else None
+
+
+def _from_chat_response(response: Any) -> JSON | None:
+    """OpenAI's shape has lost the order of the blocks. Where that leaves a doubt, it gives no content."""
+    if first(response, "type") == "message":
+        whole: JSON = response
+        return None if _LITELLM_CUT.search(msgspec.json.encode(whole)) else whole
+    message = first(next(iter(objects_in(first(response, "choices"))), None), "message")
+    if not isinstance(message, dict):
+        return None
+    reply = {"type": "message", "id": response.get("id")}
+    thinking, calls = objects_in(message.get("thinking_blocks")), objects_in(message.get("tool_calls"))
+    text, extras = text_at(message, "content"), message.get("provider_specific_fields")
+    is_plain = (
+        len(thinking) == 1
+        and all(call.get("index") == place for place, call in enumerate(calls, 2 if text else 1))
+        and not any(text_at(call, "id").startswith(("srvtoolu", "mcptoolu")) for call in calls)
+        and not (
+            isinstance(extras, dict) and any(extras[name] for name in extras.keys() - _PLAIN_REPLY_FIELDS)
+        )
+        and not _LITELLM_CUT.search(msgspec.json.encode(message))
+    )
+    if is_plain:
+        with suppress(Malformed):
+            said = [{"type": "text", "text": text}] if text else []
+            reply["content"] = [*thinking, *said, *map(_tool_use, calls)]
+    return reply
+
+
+def _tool_use(call: JSON) -> JSON:
+    arguments = decode_json((text_at(call, "function.arguments") or "{}").encode())
+    block = {
+        "type": "tool_use",
+        "id": call.get("id"),
+        "name": first(call, "function.name"),
+        "input": arguments,
+    }
+    return block | ({"caller": call["caller"]} if call.get("caller") else {})
+
+
+def _time_of(moment: Any) -> str | None:
+    with suppress(TypeError, ValueError, OverflowError, OSError):
+        return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")
+    return moment if isinstance(moment, str) else None
+
+
+class BedrockLog(Format):
+    name = "Bedrock invocation logs"
+
+    def fits(self, record: Any) -> bool:
+        return bool(first(record, "schemaType") == "ModelInvocationLog")
+
+    def read(self, record: Any, document: Any) -> list[Entry]:
+        model, action = text_at(record, "modelId"), _BEDROCK_ACTIONS.get(text_at(record, "operation"))
+        request, response = self._body(record, "input"), self._body(record, "output")
+        if CONVERSE.is_other_vendor(model):
+            return []
+        error = text_at(record, "errorCode")
+        status = 200 if not error else 400 if error.startswith("Validation") else 500
+        call = Call(
+            request if isinstance(request, bytes) else msgspec.json.encode(request),
+            stored_response(response, status),
+            status,
+            f"/model/{model}/{action or 'invoke'}",
+            text_at(record, "timestamp") or None,
+            account_label(text_at(record, "accountId")),
+        )
+        if not request:
+            elsewhere = first(record, "input.inputBodyS3Path")
+            return [unreadable(Unchecked.BODY_ELSEWHERE if elsewhere else Unchecked.NO_BODY, model, call)]
+        if action is None:
+            return [unreadable(Unchecked.OTHER_API, model, call)]
+        lacks_response = not response and first(record, "output.outputBodyS3Path")
+        return [Entry(call, doubt=Unchecked.BODY_ELSEWHERE if lacks_response else None)]
+
+    def _body(self, record: JSON, side: str) -> Any:
+        body, address = first(record, f"{side}.{side}BodyJson"), text_at(record, f"{side}.{side}BodyS3Path")
+        if address:
+            body = self.surroundings.neighbour(_copies_of(address, text_at(record, "requestId"))) or body
+        return body.encode() if isinstance(body, str) else body
+
+
+def _copies_of(address: str, request_id: str) -> list[str]:
+    """A copy of a bucket may begin at any folder, and be unpacked. The path must still name the request."""
+    steps = [step for step in address.removeprefix("s3://").split("/") if step][-32:]
+    endings = ["/".join(steps[-count:]) for count in range(1, len(steps) + 1)]
+    endings = [ending for ending in endings if request_id in ending or request_id not in address]
+    return list(dict.fromkeys(path for ending in endings for path in (ending, ending.removesuffix(".gz"))))

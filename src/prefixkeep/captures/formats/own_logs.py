@@ -1,0 +1,66 @@
+"""A team's own log, whose bodies are where `--request-field` and `--response-field` say."""
+
+from typing import Any
+
+import msgspec
+
+from prefixkeep.captures.formats.base import Entry, Format, first, text_at, unreadable
+from prefixkeep.captures.formats.bodies import chat_entries, is_chat_body, is_request_body
+from prefixkeep.captures.formats.recorders import stored_response
+from prefixkeep.rules.canonical import Malformed
+from prefixkeep.wire.call import Call, Unchecked
+from prefixkeep.wire.decoding import decode_json
+
+
+class OwnLog(Format):
+    name = "your own log"
+
+    def fits(self, record: Any) -> bool:
+        return field_at(record, self.surroundings.fields.request) is not None
+
+    def read(self, record: Any, document: Any) -> list[Entry]:
+        fields, found = self.surroundings.fields, self.surroundings.on_field_found
+        body = field_at(record, fields.request)
+        found(str(fields.request))
+        if isinstance(body, str):
+            try:
+                body = decode_json(body.encode())
+            except Malformed:
+                raise Malformed("", f"{fields.request} is not whole JSON text") from None
+        if not isinstance(body, dict):
+            raise Malformed("", f"{fields.request} is no request body, which is an object with `messages`")
+        stored = field_at(record, fields.response)
+        if stored is not None:
+            found(str(fields.response))
+        response = stored_response(stored.encode() if isinstance(stored, str) else stored, None)
+        call = Call(msgspec.json.encode(body), response, time=text_at(record, "time timestamp") or None)
+        if is_chat_body(body) or first(response, "choices"):
+            return chat_entries(body, call)
+        if is_request_body(body):
+            return [Entry(call, response_lost=bool(stored) and response is None)]
+        model = text_at(body, "model")
+        if "claude" in model.lower() or (not model and "messages" in body):
+            return [unreadable(Unchecked.ABRIDGED, model, call)]
+        if not model:
+            raise Malformed("", f"{fields.request} is no request body, which is an object with `messages`")
+        return []
+
+
+def field_at(value: Any, path: str | None) -> Any:
+    """A step is a key, which may itself hold dots, or a list's index. JSON text on the way is opened."""
+    if path is None:
+        return None
+    if not path.strip("."):
+        return value
+    if isinstance(value, str):
+        try:
+            value = decode_json(value.encode())
+        except Malformed:
+            return None
+    steps = path.lstrip(".").split(".")
+    if isinstance(value, list):
+        value = {str(index): item for index, item in enumerate(value)}
+    for count in range(len(steps), 0, -1) if isinstance(value, dict) else ():
+        if (key := ".".join(steps[:count])) in value:
+            return field_at(value[key], ".".join(steps[count:]))
+    return None

@@ -1,0 +1,91 @@
+"""The files in which coding agents keep their sessions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from prefixkeep.captures.formats import pi
+from prefixkeep.captures.formats.base import (
+    Entry,
+    Format,
+    Surroundings,
+    first,
+    objects_in,
+    text_at,
+    unreadable,
+)
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.wire.call import Call, Unchecked
+from prefixkeep.wire.errors import about_thinking
+
+
+class PiSession(Format):
+    """A tree of entries. Each reply stands for a request, made of the branch that leads to it."""
+
+    name = "pi's sessions"
+    lines_stand_alone = False
+    takes_whole_file = True
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        super().__init__(surroundings)
+        self._nodes: dict[str, pi.Node] = {}
+
+    def fits(self, record: Any) -> bool:
+        if first(record, "type") == "session":
+            return "cwd" in record and "id" in record
+        return first(record, "type") == "message" and "parentId" in record and "message" in record
+
+    def read(self, record: Any, document: Any) -> Iterator[Entry]:
+        if not isinstance(record, dict) or record.get("type") == "session":
+            return
+        parent = self._nodes.get(text_at(record, "parentId"))
+        is_rooted = parent.is_rooted if parent else record.get("parentId", "") is None
+        self._nodes[text_at(record, "id")] = pi.Node(record, parent, is_rooted)
+        if record.get("type") == "message" and first(record, "message.role") == "assistant":
+            yield from pi.call_of(record, parent if is_rooted else None)
+
+
+class ClaudeCodeTranscript(Format):
+    """It lacks what Claude Code adds to a request as it sends it, so only the API's word counts."""
+
+    name = "Claude Code's transcripts"
+    lines_stand_alone = False
+    takes_whole_file = True
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        super().__init__(surroundings)
+        self._reply: Entry | None = None  # each of its blocks has a line
+        self._has_replies = False
+
+    def fits(self, record: Any) -> bool:
+        return (
+            isinstance(record, dict)
+            and {"sessionId", "isSidechain"} <= record.keys()
+            and first(record, "message.parts") is None
+        )
+
+    def read(self, record: Any, document: Any) -> Iterator[Entry]:
+        time, kind = text_at(record, "timestamp") or None, first(record, "type")
+        failed = first(record, "isApiErrorMessage") or first(record, "subtype") == "api_error"
+        if failed and (complaint := about_thinking(record)):
+            refusal = {"error": {"message": f"{complaint.path}: {complaint.phrase}"}}
+            yield from self._flush()
+            yield unreadable(Unchecked.TRANSCRIPT, "", Call(b"", refusal, 400, time=time))
+        elif kind == "assistant" and not failed and first(record, "message.model") != "<synthetic>":
+            reply_id = first(record, "message.id")
+            if self._reply is None or self._reply.call.response["id"] != reply_id:
+                yield from self._flush()
+                call = Call(b"", {"id": reply_id, "input_transformations": []}, 200, time=time)
+                self._reply = unreadable(Unchecked.TRANSCRIPT, text_at(record, "message.model"), call)
+            drops: list[JSON] = self._reply.call.response["input_transformations"]
+            said = objects_in(first(record, "message.input_transformations input_transformations"))
+            drops += [entry for entry in said if entry not in drops]
+
+    def finish(self) -> Iterator[Entry]:
+        yield from self._flush()
+        if not self._has_replies:
+            yield unreadable(Unchecked.TRANSCRIPT, "")
+
+    def _flush(self) -> Iterator[Entry]:
+        if self._reply:
+            yield self._reply
+            self._reply, self._has_replies = None, True

@@ -1,0 +1,25 @@
+"""Every format that we know. A record goes to the first that it fits."""
+
+from prefixkeep.captures.formats.base import Format, TextFormat
+from prefixkeep.captures.formats.bodies import ChatLog, MessageStore
+from prefixkeep.captures.formats.debug_log import SdkDebugLog
+from prefixkeep.captures.formats.gateways import BedrockLog, LiteLLM
+from prefixkeep.captures.formats.own_logs import OwnLog
+from prefixkeep.captures.formats.recorders import Recorded
+from prefixkeep.captures.formats.sessions import ClaudeCodeTranscript, PiSession
+from prefixkeep.captures.formats.unusable import MitmproxyFlows, TypeScriptDebugLog
+
+RECORD_FORMATS: tuple[type[Format], ...] = (
+    OwnLog,
+    LiteLLM,
+    BedrockLog,
+    PiSession,
+    ClaudeCodeTranscript,
+    ChatLog,
+    Recorded,
+    MessageStore,
+)
+TEXT_FORMATS: tuple[type[TextFormat], ...] = (MitmproxyFlows, SdkDebugLog, TypeScriptDebugLog)
+
+_READ = (Recorded, LiteLLM, BedrockLog, SdkDebugLog, PiSession, ClaudeCodeTranscript)
+FORMATS = ", ".join(each.name for each in _READ)

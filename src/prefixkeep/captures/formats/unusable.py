@@ -1,0 +1,29 @@
+"""Files that hold traffic in a form that we do not read."""
+
+import re
+from typing import Any, ClassVar
+
+from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Entry, TextFormat
+
+
+class Unusable(TextFormat):
+    sign: ClassVar[re.Pattern[bytes]]
+    advice: ClassVar[str]
+
+    def fits(self, record: Any) -> bool:
+        return bool(self.sign.search(record))
+
+    def read(self, record: Any, document: Any) -> list[Entry]:
+        raise CannotJudge(f"{self.name}{self.advice}")
+
+
+class MitmproxyFlows(Unusable):
+    name = "a mitmproxy flow file"
+    sign = re.compile(rb"\A\d+:\d+:[a-z_]+[;,]")
+    advice = "; export it as HAR, with `mitmdump -nr FILE --set hardump=traffic.har`"
+
+
+class TypeScriptDebugLog(Unusable):
+    name = "the TypeScript SDK's debug log"
+    sign = re.compile(rb"(?m)^\[log_[0-9a-f]{6}\] sending request")
+    advice = f", which abbreviates the bodies; {RECORD_INSTEAD}"
