@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Models
 
 
@@ -19,7 +20,10 @@ class Options(Struct, frozen=True):
     every_tool: bool = False
     long_loop: int = 0
     fill_context: bool = False
+    long_answers: int = 0
+    rising_counts: bool = False
     faults: bool = False
+    arguments: dict[str, JSON] = {}
     linked_keys: tuple[tuple[str, ...], ...] = ()
     fetch_from: tuple[str, ...] = ()
     models: Models = field(default_factory=Models)

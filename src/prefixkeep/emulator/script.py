@@ -36,6 +36,7 @@ class Step(Struct, forbid_unknown_fields=True, kw_only=True):
 
 class _ScriptFile(Struct, forbid_unknown_fields=True):
     replies: list[Step] = []
+    arguments: dict[str, JSON] = {}  # for every call of the tool of that name
     mcp_servers: McpLists = {}
 
 
@@ -49,6 +50,7 @@ class ScriptError(ValueError):
 class Script:
     def __init__(self, source: ScriptSource | None = None) -> None:
         self.steps: list[Step] = []
+        self.arguments: dict[str, JSON] = {}
         self.mcp_servers: McpLists = {}
         self.function = source if callable(source) else None
         if isinstance(source, str | os.PathLike):
@@ -71,6 +73,7 @@ class Script:
     def _take(self, document: Any) -> None:
         script = _checked(document)
         self.steps += script.replies
+        self.arguments |= script.arguments
         self.mcp_servers |= script.mcp_servers
 
     def _load(self, path: Path) -> None:

@@ -21,15 +21,15 @@ from prefixkeep.support.hosting import LOOPBACK, Host
 
 
 class _Announcing(Service):
-    """Tells `on_request` each request's number, from 1, before the request is answered."""
+    """Tells `on_request` each request's number, from 1, and its count of messages, before it is answered."""
 
-    on_request: Callable[[int], None] | None = None
+    on_request: Callable[[int, int], None] | None = None
     _requests = 0
 
     async def handle(self, incoming: Incoming) -> Answer:
         self._requests += 1
         if self.on_request:
-            self.on_request(self._requests)
+            self.on_request(self._requests, len(incoming.body.messages or ()))
         return await super().handle(incoming)
 
 
@@ -58,6 +58,8 @@ class Emulator:
         every_tool: bool = False,
         long_loop: int = 0,
         fill_context: bool = False,
+        long_answers: int = 0,
+        rising_counts: bool = False,
         faults: bool = False,
         linked_keys: Iterable[Iterable[str]] = (),
         fetch_from: Iterable[str] = (),
@@ -65,11 +67,12 @@ class Emulator:
         record: str | os.PathLike[str] | None = None,
         settings: Settings | None = None,
         on_finding: Callable[[Finding], None] | None = None,
-        on_request: Callable[[int], None] | None = None,
+        on_request: Callable[[int, int], None] | None = None,
     ) -> None:
         if not 0 < token_scale <= 1e6:
             raise ValueError("the token scale should be above 0 and at most 1,000,000")
         settings = settings or Settings(strict=strict, grid=True)
+        self.script, self.record = Script(script), record
         options = Options(
             old_account=old_account,
             keep_going=keep_going,
@@ -84,12 +87,14 @@ class Emulator:
             every_tool=every_tool,
             long_loop=long_loop,
             fill_context=fill_context,
+            long_answers=long_answers,
+            rising_counts=rising_counts,
             faults=faults,
+            arguments=self.script.arguments,
             linked_keys=tuple(map(tuple, linked_keys)),
             fetch_from=tuple(fetch_from),
             models=settings.models,
         )
-        self.script, self.record = Script(script), record
         self._writer = CaptureWriter(record, append=False) if record else None
         self._service = _Announcing(Engine(options, self.script), settings, self._writer, on_finding)
         self._service.on_request = on_request

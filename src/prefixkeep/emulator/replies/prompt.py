@@ -1,23 +1,23 @@
 """What the responder needs to know about the request that it answers."""
 
 import re
+from itertools import takewhile
 
 from msgspec import Struct
 
+from prefixkeep.emulator.replies import tags
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Block
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Transcript
+from prefixkeep.wire.cues import asks_for_summary, ends_of
 from prefixkeep.wire.request import Body
 
 # A summary hides the earlier rounds of a tool loop, so our calls' ids and our summaries carry the count.
 _ROUND_IN_ID = re.compile(r"toolu_pk(\d{1,9})r")
 _ROUND_IN_SUMMARY = re.compile(r"after (\d{1,9}) tool rounds")
-_ASKS_FOR_SUMMARY = re.compile(
-    r"(?:summari[sz]e|(?:write|create|provide) an? (?:\w+ ){0,3}summary of) (?:\w+ ){0,3}"
-    r"(?:conversation|transcript|history|session)",
-    re.IGNORECASE,
-)
+_NO_TOOLS = re.compile(r"\b(?:do not|don't) (?:attempt to )?(?:call|use) any (?:more )?tools", re.IGNORECASE)
+_MAX_SYSTEM = 50_000
 
 
 class Prompt(Struct):
@@ -46,9 +46,38 @@ class Prompt(Struct):
         return "\n".join(str(block.data.get("text") or block.data.get("content") or "") for block in blocks)
 
     @property
+    def opening(self) -> str:
+        """The system prompt, and what the user said before the first reply."""
+        links = takewhile(lambda link: link.role != "assistant", self.transcript.links)
+        said = _texts([block for link in links for block in link.message.blocks])
+        return "\n".join([ends_of(self.transcript.system.text), *said])
+
+    def results(self) -> list[JSON]:
+        return [block.data for block in self.last_user_turn() if block.type == "tool_result"]
+
+    def instructions(self) -> list[str]:
+        """The texts since the last reply, from the user or in a system message."""
+        links = list(takewhile(lambda link: link.role != "assistant", reversed(self.transcript.links)))
+        return _texts([block for link in reversed(links) for block in link.message.blocks])
+
+    @property
     def asks_for_summary(self) -> bool:
-        texts = (block.data["text"][:2000] for block in self.last_user_turn() if block.type == "text")
-        return any(map(_ASKS_FOR_SUMMARY.search, texts))
+        # An agent's system prompt may well speak of summaries. One without tools is the summariser's own.
+        system = [] if self.tools or self.transcript.slots else [self.transcript.system.text]
+        return any(map(asks_for_summary, self.instructions() + system))
+
+    @property
+    def forbids_calls(self) -> bool:
+        return self.asks_for_summary or any(map(_NO_TOOLS.search, self.instructions()[-1:]))
+
+    @property
+    def one_call_only(self) -> bool:
+        return bool((self.body.tool_choice or {}).get("disable_parallel_tool_use"))
+
+    @property
+    def answer_tags(self) -> tuple[str, ...]:
+        texts = [*reversed(self.instructions()), self.transcript.system.text[:_MAX_SYSTEM]]
+        return next(filter(None, map(tags.asked_for, texts)), ())
 
     @property
     def output_schema(self) -> object:
@@ -57,15 +86,14 @@ class Prompt(Struct):
 
     def rounds_done(self) -> int:
         """How many tool rounds there have been since the last new user message."""
-        results = [
-            block.data["tool_use_id"] for block in self.last_user_turn() if block.type == "tool_result"
-        ]
+        results = [result["tool_use_id"] for result in self.results()]
         if rounds := [int(match[1]) for match in map(_ROUND_IN_ID.search, results) if match]:
             return max(rounds)
         if not results:
             last = self.last_block
-            noted = _ROUND_IN_SUMMARY.search(str(last.data.get("content"))) if last else None
-            return int(noted[1]) if noted else 0
+            summaries = [*self.instructions(), str(last.data.get("content")) if last else ""]
+            noted = _ROUND_IN_SUMMARY.findall("\n".join(summaries))
+            return int(noted[-1]) if noted else 0
         done = 0  # the client has replaced our ids, so what it shows is all there is
         for link in reversed(self.transcript.links):
             if link.role == "user":
@@ -73,3 +101,7 @@ class Prompt(Struct):
                     break
                 done += 1
         return done
+
+
+def _texts(blocks: list[Block]) -> list[str]:
+    return [ends_of(block.data["text"]) for block in blocks if block.type == "text"]

@@ -1,6 +1,5 @@
 """Makes up replies that keep an agent going. There is no model behind them."""
 
-import re
 from itertools import count
 from random import Random
 from typing import Any
@@ -8,25 +7,16 @@ from typing import Any
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies import server_tools
 from prefixkeep.emulator.replies.faults import Faults
+from prefixkeep.emulator.replies.filling import Filler, weight_of_thinking
+from prefixkeep.emulator.replies.planner import Planner, is_callable
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.samples import UnusableSchema, sample
 from prefixkeep.emulator.script import Step
 from prefixkeep.emulator.validation.parameters import unsupported
 from prefixkeep.rules.canonical import JSON, digest, encode
-from prefixkeep.support.memo import Memo
+from prefixkeep.rules.models import Model
+from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.errors import ApiError
-
-_FINAL_NAME = re.compile(
-    r"final_(result|answer|output)|structured_?output|^json(_tool_call)?$", re.IGNORECASE
-)
-_FINAL_DESCRIPTION = ("final response", "final answer")
-# Harmless calls to the tools whose schema the API holds.
-_BUILT_IN_INPUTS: dict[str, JSON] = {
-    "bash": {"command": "echo prefixkeep"},
-    "text_editor": {"command": "view", "path": "."},
-    "memory": {"command": "view", "path": "/memories"},
-    "computer": {"action": "screenshot"},
-}
 
 
 class Responder:
@@ -36,7 +26,9 @@ class Responder:
         self._salt = self._random.randbytes(16)
         self._serial = count()
         self._replies = count(1)
-        self._rotations: Memo[tuple[str, ...], int] = Memo(1000)
+        self._open_round = 0  # of the latest reply, if that called a tool
+        self.planner = Planner(options, self._random)
+        self._filler = Filler(options)
         self._faults = Faults(options.faults)
 
     def unique(self, history: bytes = b"") -> bytes:
@@ -47,13 +39,21 @@ class Responder:
         """The step for a request that the script has none for."""
         return self._faults.next(prompt) or Step()
 
+    def least_tokens(self, transcript: Transcript, model: Model) -> int:
+        """What a request is to count as, however short it is."""
+        return weight_of_thinking(transcript, model) if self._options.rising_counts else 0
+
     def summary(self, prompt: Prompt) -> str:
-        covered = f"{len(prompt.transcript.links)} messages, after {prompt.rounds_done()} tool rounds"
+        # A client may quote the history as one text, in which no round shows.
+        quoted = not prompt.transcript.slots and not prompt.tools
+        rounds = prompt.rounds_done() or (self._open_round if quoted else 0)
+        covered = f"{len(prompt.transcript.links)} messages, after {rounds} tool rounds"
         return f"Emulated summary {next(self._replies)} of {covered}."
 
     def reply(self, prompt: Prompt, step: Step) -> list[JSON]:
         """The blocks of a reply, with its thinking not yet signed."""
         number, done = next(self._replies), prompt.rounds_done()
+        self.planner.learn(prompt)
         if step.content is not None:
             return [self._completed(block, prompt, done) for block in step.content]
         opening = _thought(prompt, number, done)
@@ -64,9 +64,11 @@ class Responder:
         searches += _thought(prompt, number, done) if searches else []
         calls = self._calls(prompt, step, done)
         texts = self._texts(prompt, step, number, bool(calls))
+        if prompt.tools and not prompt.asks_for_summary:
+            self._open_round = done + 1 if calls else 0
         if self._options.multi_block and not (step.text or step.tool):
             opening += [{"type": "redacted_thinking", "data": ""}] if opening else []
-            if calls and not _is_single_call(prompt, calls[0]["name"]):
+            if calls and self._may_repeat(prompt, calls[0]["name"]):
                 calls += [*_thought(prompt, number, done), self._call(prompt, calls[0]["name"], None, done)]
             if texts and not prompt.output_schema:
                 texts.append({"type": "text", "text": f"More of reply {number}."})
@@ -95,49 +97,50 @@ class Responder:
             text = step.text
         elif schema := prompt.output_schema:
             text = "" if calls else encode(self._sample(schema, "output_config.format.schema")).decode()
+        elif calls:
+            text = f"Emulated step {number}: calling a tool.{self._padding(prompt, calls)}"
         else:
-            text = f"Emulated step {number}: calling a tool." if calls else f"Emulated answer {number}."
+            text = self.summary(prompt) if prompt.asks_for_summary else f"Emulated answer {number}."
+            tagged = "\n".join(f"<{tag}>{text}</{tag}>" for tag in prompt.answer_tags)
+            text = tagged or text + self._padding(prompt, calls)
         return [{"type": "text", "text": text}] if text else []
 
+    def _padding(self, prompt: Prompt, calls: bool) -> str:
+        if not self._filler.pads or prompt.asks_for_summary or self.planner.callers(prompt):
+            return ""
+        return f"\n{padding}".rstrip() if (padding := self._filler.padding(prompt, calls)) else ""
+
+    def _may_repeat(self, prompt: Prompt, name: str) -> bool:
+        return not (prompt.one_call_only or self.planner.finishes(prompt.tools[name]))
+
     def _calls(self, prompt: Prompt, step: Step, done: int) -> list[JSON]:
-        choice, rounds = (
-            prompt.body.tool_choice or {},
-            max(self._options.tool_rounds, self._options.long_loop),
-        )
+        choice = prompt.body.tool_choice or {}
         if _forces_web_search(prompt):
             return []
         if forced := step.tool or (choice.get("name") if choice.get("type") == "tool" else None):
             if not isinstance(forced, str) or forced not in prompt.tools:
                 chooser = "the script" if step.tool else "tool_choice"
                 raise ApiError(f"{chooser} names the tool {forced!r}, which is not available")
-            if not _is_callable(prompt.tools[forced]):
+            if not is_callable(prompt.tools[forced]):
                 raise unsupported(f"making up a call to {forced!r}; script the reply's `content`")
             return [self._call(prompt, forced, step.input, done)]
         if choice.get("type") == "none" or step.text is not None:
             return []
-        names = [name for name, tool in prompt.tools.items() if _is_callable(tool)]
-        finishers = [name for name in names if _ends_the_run(prompt.tools[name])]
-        workers = tuple(name for name in names if name not in finishers)
-        working = done < rounds and (done or not prompt.asks_for_summary)
-        if workers and (working or (choice.get("type") == "any" and not finishers)):
-            position = self._rotations.get(workers) or 0
-            self._rotations.put(workers, position + 1)
-            return [self._call(prompt, workers[position % len(workers)], None, done)]
-        if finishers and (done <= rounds or choice.get("type") == "any"):
-            return [self._call(prompt, finishers[0], None, done)]
-        return []
+        fills = self._filler.needs_rounds(done)
+        names = self.planner.choose(prompt, done, fills=fills, faults=bool(self._faults.pending))
+        return [self._call(prompt, name, None, done) for name in names]
 
     def _call(self, prompt: Prompt, name: str, arguments: JSON | None, done: int) -> JSON:
-        tool = prompt.tools[name]
-        if arguments is None:
-            arguments = _built_in_input(tool) or self._sample(
-                tool.get("input_schema"), f"the schema of {name!r}"
-            )
+        call_id = self._call_id(prompt, done)
+        try:
+            arguments = self.planner.arguments(prompt, name, call_id) if arguments is None else arguments
+        except UnusableSchema as error:
+            raise ApiError(f"the schema of {name!r}: {error}") from None
         return {
             "type": "tool_use",
-            "id": self._call_id(prompt, done),
+            "id": call_id,
             "name": name,
-            "input": arguments if isinstance(arguments, dict) else {},
+            "input": arguments,
             "caller": {"type": "direct"},
         }
 
@@ -174,27 +177,6 @@ def _thought(prompt: Prompt, number: int, done: int) -> list[JSON]:
     ]
 
 
-def _built_in_input(tool: JSON) -> JSON | None:
-    return _BUILT_IN_INPUTS.get(str(tool.get("type")).rpartition("_")[0])
-
-
-def _is_callable(tool: JSON) -> bool:
-    callers = tool.get("allowed_callers")
-    direct = not isinstance(callers, list) or "direct" in callers
-    return direct and "name" in tool and ("type" not in tool or _built_in_input(tool) is not None)
-
-
-def _ends_the_run(tool: JSON) -> bool:
-    description = str(tool.get("description"))[:40].lower()
-    return bool(_FINAL_NAME.search(tool["name"])) or any(words in description for words in _FINAL_DESCRIPTION)
-
-
 def _forces_web_search(prompt: Prompt) -> bool:
     forced = (prompt.body.tool_choice or {}).get("name") == "web_search"
     return forced and "type" in prompt.tools.get("web_search", {})
-
-
-def _is_single_call(prompt: Prompt, name: str) -> bool:
-    return bool((prompt.body.tool_choice or {}).get("disable_parallel_tool_use")) or _ends_the_run(
-        prompt.tools[name]
-    )

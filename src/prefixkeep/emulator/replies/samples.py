@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from fractions import Fraction
 from random import Random
-from typing import Any
+from typing import Any, Protocol
 from uuid import UUID
 
 from prefixkeep.rules.canonical import JSON
@@ -18,6 +18,8 @@ _MAX_VALUES = 5000
 _MAX_LENGTH = 10_000
 _CONSTRAINT = re.compile(r", ([a-zA-Z]+): ")
 _WORDS = ("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "heron")
+MADE_UP = re.compile(rf"\b(?:{'|'.join(_WORDS)})-\d+")
+UNGUIDED = object()
 _FORMATS: dict[str, Callable[[Random], str]] = {
     "date": lambda r: f"2030-01-{r.randint(10, 28)}",
     "date-time": lambda r: f"2030-01-{r.randint(10, 28)}T09:30:00Z",
@@ -38,9 +40,22 @@ class UnusableSchema(ValueError):
     pass
 
 
-def sample(schema: Any, random: Random) -> Any:
+class Guide(Protocol):
+    """Knows more of a named property than its schema says."""
+
+    def value(self, name: str, schema: JSON) -> Any:
+        """`UNGUIDED` where any valid one will do."""
+
+    def insists_on(self, name: str, schema: JSON) -> bool: ...
+
+    def avoids(self, name: str, schema: JSON) -> bool: ...
+
+    def prefers(self, name: str, option: JSON) -> bool: ...
+
+
+def sample(schema: Any, random: Random, guide: Guide | None = None) -> Any:
     try:
-        return _Sampler(schema, random).value(schema, 0)
+        return _Sampler(schema, random, guide).value(schema, 0)
     except UnusableSchema:
         raise
     except Exception as error:  # a schema is the client's input, and any keyword may hold anything
@@ -64,11 +79,11 @@ def _described_constraints(schema: JSON) -> JSON:
 
 
 class _Sampler:
-    def __init__(self, root: Any, random: Random) -> None:
-        self._root, self._random = root, random
+    def __init__(self, root: Any, random: Random, guide: Guide | None) -> None:
+        self._root, self._random, self._guide = root, random, guide
         self._budget = _MAX_VALUES
 
-    def value(self, schema: Any, depth: int) -> Any:
+    def value(self, schema: Any, depth: int, name: str = "") -> Any:
         self._budget -= 1
         if depth > _MAX_DEPTH or self._budget < 0:
             raise UnusableSchema("the emulator cannot make a value this large or this deep")
@@ -77,26 +92,33 @@ class _Sampler:
         if "$ref" in schema or "allOf" in schema:
             parts = [self._resolve(schema["$ref"])] if "$ref" in schema else []
             return self.value(
-                self._merged(schema, parts + schema.get("allOf", []), "$ref", "allOf"), depth + 1
+                self._merged(schema, parts + schema.get("allOf", []), "$ref", "allOf"), depth + 1, name
             )
         schema = _described_constraints(schema) | schema
         if "const" in schema:
             return schema["const"]
-        if schema.get("enum"):
-            return self._random.choice(schema["enum"])
         for keyword in ("anyOf", "oneOf"):
-            if options := schema.get(keyword):
-                return self.value(self._merged(schema, [self._pick(options, depth)], keyword), depth + 1)
+            if (options := schema.get(keyword)) and not schema.get("enum"):
+                option = self._pick(self._preferred(options, name), depth)
+                return self.value(self._merged(schema, [option], keyword), depth + 1, name)
         kind = schema.get("type") or (
             "object" if "properties" in schema else "array" if "items" in schema else "string"
         )
         if isinstance(kind, list):
-            kind = self._pick([{"type": name} for name in kind], depth)["type"]
+            kind = self._pick([{"type": each} for each in kind], depth)["type"]
+        if (
+            self._guide
+            and name
+            and (guided := self._guide.value(name, schema | {"type": kind})) is not UNGUIDED
+        ):
+            return guided
+        if schema.get("enum"):
+            return self._random.choice(schema["enum"])
         match kind:
             case "object":
                 return self._object(schema, depth)
             case "array":
-                return self._array(schema, depth)
+                return self._array(schema, depth, name)
             case "integer" | "number":
                 return self._number(schema, whole=kind == "integer")
             case "boolean":
@@ -125,6 +147,17 @@ class _Sampler:
             )
         return merged
 
+    def _preferred(self, options: list[Any], name: str) -> list[Any]:
+        if not (guide := self._guide):
+            return options
+        return [option for option in options if guide.prefers(name, self._shown(option))] or options
+
+    def _shown(self, schema: Any) -> JSON:
+        """With what it refers to."""
+        if not isinstance(schema, dict):
+            return {}
+        return self._merged(schema, [self._resolve(schema["$ref"])], "$ref") if "$ref" in schema else schema
+
     def _pick(self, options: list[Any], depth: int) -> Any:
         real = [option for option in options if option != {"type": "null"}]
         if depth > 2 * _OPTIONAL_DEPTH:
@@ -137,20 +170,25 @@ class _Sampler:
         properties = schema.get("properties") or {}
         names = list(dict.fromkeys(schema.get("required") or []))
         spare = [name for name in properties if name not in names]
+        if guide := self._guide:
+            spare = [name for name in spare if not guide.avoids(name, self._shown(properties[name]))]
+            names += [name for name in spare if guide.insists_on(name, self._shown(properties[name]))]
+            spare = [name for name in spare if name not in names]
         if not names and depth < _OPTIONAL_DEPTH:
             names, spare = spare[:1], spare[1:]
         missing = min(schema.get("minProperties", 0), _MAX_VALUES) - len(names)
         names += (spare + [f"key{number}" for number in range(missing)])[: max(missing, 0)]
         other = schema.get("additionalProperties")
-        return {str(name): self.value(properties.get(name, other), depth + 1) for name in names}
+        return {str(name): self.value(properties.get(name, other), depth + 1, str(name)) for name in names}
 
-    def _array(self, schema: JSON, depth: int) -> list[Any]:
+    def _array(self, schema: JSON, depth: int, name: str) -> list[Any]:
         items, fixed = schema.get("items"), schema.get("prefixItems", [])
         fixed, items = (items, None) if isinstance(items, list) else (fixed, items)
         values = [self.value(item, depth + 1) for item in fixed]
         wanted: int = max(schema.get("minItems", 0), int(depth < 2 * _OPTIONAL_DEPTH and not fixed))
         while len(values) < min(wanted, int(schema.get("maxItems", wanted))):
-            value = self.value(items, depth + 1)
+            repeats = bool(values and schema.get("uniqueItems"))  # a guide would give the same again
+            value = self.value(items, depth + 1, "" if repeats else name)
             if not (schema.get("uniqueItems") and value in values):
                 values.append(value)
         return values

@@ -1,0 +1,73 @@
+"""Three ways to fill the context, since no one way starts every client's compaction.
+
+- Long replies fill the window within one tool loop, for clients that count the text themselves.
+- Long answers grow turn by turn. A memory that keeps whole turns shows its edit only if the latest fits.
+- Rising counts hang on the thinking blocks, so they fall when a client clears old blocks. Such a
+  client gives up on long replies, of which it can free nothing.
+"""
+
+from prefixkeep.emulator.options import Options
+from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.emulator.validation.outline import BYTES_PER_TOKEN
+from prefixkeep.rules.models import Model
+from prefixkeep.rules.prefix import Transcript
+
+# Shares of the window. Many agents stop after ten requests a turn, and 0.19 is just under 200,000 tokens.
+_STAGES = (0.015, 0.05, 0.11, 0.19, 0.5, 0.8, 0.93, 0.99)
+_STAGES_WITHOUT_TOOLS = (0.19, 0.93, 0.99)
+ROUNDS = len(_STAGES) + 1  # in the last, the client has been told of the fullest count
+_LONG_REPLIES = 2 * ROUNDS
+_SIDE_REQUEST_TOKENS = 256  # a request that allows no more wants a title or a label
+# Short words, so that a real tokenizer also counts about four bytes a token.
+_LINE = "The old fox ran far and saw the big red sun set low over the bay, so we sat by it all day.\n"
+
+
+class Filler:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._left = _LONG_REPLIES if options.fill_context or options.long_answers else 0
+        self._least_answer = options.long_answers * BYTES_PER_TOKEN
+        self._last_answer = 0
+        self._longest_loop = 0
+
+    @property
+    def pads(self) -> bool:
+        return self._left > 0
+
+    def needs_rounds(self, done: int) -> bool:
+        self._longest_loop = max(self._longest_loop, done)
+        rising = self._options.rising_counts and self._longest_loop < ROUNDS
+        return rising or (self._options.fill_context and self.pads)
+
+    def padding(self, prompt: Prompt, calls: bool) -> str:
+        """The text that takes the conversation to its next stage."""
+        transcript, fills = prompt.transcript, self._options.fill_context
+        if (prompt.body.max_tokens or 0) <= _SIDE_REQUEST_TOKENS or (calls and not fills):
+            return ""
+        if fills and not (prompt.tools or transcript.slots):  # as likely a side request as a first one
+            return ""
+        self._left -= 1
+        history = sum(
+            block.size for link in transcript.links[transcript.start :] for block in link.message.blocks
+        )
+        size = transcript.system.size + transcript.tools.size + history
+        full = prompt.model.window * BYTES_PER_TOKEN / max(self._options.token_scale, 1)
+        if fills:
+            goals = (stage * full for stage in (_STAGES if calls else _STAGES_WITHOUT_TOOLS))
+            missing = next((goal for goal in goals if goal > size * 1.05), size) - size
+        else:
+            missing = min(self._answer_size(history), _STAGES[-1] * full - size)
+        return _LINE * int(missing // (len(_LINE) + 1))  # a newline is two bytes of JSON
+
+    def _answer_size(self, history: int) -> int:
+        """Doubles the history, so any limit comes to lie between the latest turn and the whole."""
+        if history < self._last_answer // 2:  # not even that turn was kept: the limit is lower
+            self._least_answer //= 3
+        self._last_answer = max(self._least_answer, history)
+        return self._last_answer
+
+
+def weight_of_thinking(transcript: Transcript, model: Model) -> int:
+    """A count that goes through the same stages, one for each thinking block after the first."""
+    blocks = min(len(transcript.slots) - 1, len(_STAGES))
+    return round(model.window * _STAGES[blocks - 1]) if blocks > 0 else 0
