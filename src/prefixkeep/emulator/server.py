@@ -109,7 +109,10 @@ class Emulator:
 
     def report(self) -> Report:
         """The findings on all requests so far."""
-        return self._service.report()
+        report = self._service.report()
+        report.coverage.emulated = True
+        report.coverage.avoided = dict(self._service.engine.responder.planner.left_alone)
+        return report
 
     def environment(self) -> dict[str, str | None]:
         """The variables that send a program here. None stands for one to unset."""
