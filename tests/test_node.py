@@ -6,7 +6,7 @@ import pytest
 from helpers import command, rules
 from prerequisites import NODE, need_node_modules
 
-OPERATIONS = ["InvokeModel"]
+OPERATIONS = ["InvokeModel", "Converse", "ConverseStream"]
 
 
 def report_on(*arguments, options=()):

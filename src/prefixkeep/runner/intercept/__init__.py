@@ -1,0 +1,80 @@
+"""Catches the requests of a program that has its base URL written into it.
+
+We become the program's HTTPS proxy. What it sends to an intercepted host is decrypted and handed
+to our own server. Everything else goes where it would have gone without us.
+"""
+
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+API_HOST = "api.anthropic.com"
+_HOST = re.compile(r"(?:https://)?(?P<name>[a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?(?::\d+)?(?:/.*)?")
+_PRELOAD = Path(__file__).with_name("preload.cjs")
+
+
+def host_name(text: str) -> str:
+    """The host in a name, with or without a port, or in a URL."""
+    if text.strip().lower().startswith("http://"):
+        raise ValueError(f"{text!r} cannot be intercepted: only HTTPS can")
+    if not (found := _HOST.fullmatch(text.strip().lower())):
+        raise ValueError(f"{text!r} is not a host name, such as gateway.example.com")
+    if found["name"] == "127.0.0.1":
+        raise ValueError("127.0.0.1 cannot be intercepted, since prefixkeep itself listens there")
+    return found["name"]
+
+
+class Interceptor:
+    """Answers for Anthropic's API host and for `hosts`, from its creation until `close`."""
+
+    def __init__(self, hosts: Iterable[str], current: Mapping[str, str]) -> None:
+        """`current` is the user's environment. Raises `ValueError` for a bad host."""
+        names = sorted({API_HOST, *map(host_name, hosts)})
+        self.port = 0
+        self.distrusted: set[str] = set()  # hosts for which a client refused our certificate
+        self._variables: dict[str, str] = {}
+        self._cleanup = ExitStack()
+        if sys.platform != "win32":
+            self._start(names, current)
+        elif names != [API_HOST]:
+            raise ValueError("hosts cannot be intercepted on Windows")
+
+    def environment(self, target: str) -> dict[str, str]:
+        """Sends what is caught to the local URL `target` from now on. Returns the variables to set last."""
+        if self._variables:
+            self._listener.target = target
+        return dict(self._variables)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _start(self, hosts: list[str], current: Mapping[str, str]) -> None:
+        # Not at the top, so that checking an option with `host_name` stays instant.
+        from prefixkeep.runner.intercept.certificates import issue, trust
+        from prefixkeep.runner.intercept.listener import Listener
+        from prefixkeep.runner.intercept.outside import Outside
+
+        authority, tls = issue(hosts)
+        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="prefixkeep-"))
+        trusting = trust(authority, Path(folder), current)
+        outside = Outside(current, trusting["SSL_CERT_FILE"])
+        self._listener = Listener(hosts, tls, outside, self.distrusted.add)
+        self._cleanup.callback(self._listener.close)
+        self.port = self._listener.port
+        preload = str(_PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
+        self._variables = {
+            **trusting,
+            **outside.variables(self._listener.url, hosts),
+            "NODE_OPTIONS": f'--require "{preload}" {current.get("NODE_OPTIONS", "")}'.strip(),
+            "PREFIXKEEP_INTERCEPT": " ".join([str(self._listener.tls_port), *hosts]),
+        }

@@ -1,0 +1,176 @@
+"""The proxy that the program talks to. It reads the head of a request, and then only copies bytes."""
+
+import asyncio
+import secrets
+import socket
+import ssl
+import threading
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Collection
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+from prefixkeep.runner.intercept.outside import Outside, Streams
+from prefixkeep.support.hosting import LOOPBACK
+
+_ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+_FOR_THIS_HOP = ("connection", "host", "keep-alive", "proxy-authorization", "proxy-connection")
+
+
+@dataclass
+class _Head:
+    method: str
+    target: str
+    headers: list[tuple[str, str]]
+
+    @classmethod
+    async def read(cls, reader: asyncio.StreamReader) -> "_Head":
+        first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
+        method, target, _ = first.split(" ")
+        return cls(method, target, [line.partition(":")[::2] for line in lines])
+
+    def value(self, wanted: str) -> str:
+        return next((value.strip() for name, value in self.headers if name.lower() == wanted), "")
+
+    def sent_to(self, host: str) -> bytes:
+        """As the only request of its connection, so that no later head passes unread."""
+        path = self.target
+        if not path.startswith("/"):
+            path = urlsplit(path)._replace(scheme="", netloc="").geturl() or "/"
+        kept = [f"{name}:{value}" for name, value in self.headers if name.lower() not in _FOR_THIS_HOP]
+        lines = [f"{self.method} {path} HTTP/1.1", f"Host: {host}", "Connection: close", *kept, "", ""]
+        return "\r\n".join(lines).encode("latin-1")
+
+
+class Listener:
+    """A proxy at `url`, and for Node's preload the intercepted hosts themselves at `tls_port`."""
+
+    def __init__(
+        self,
+        hosts: Collection[str],
+        tls: ssl.SSLContext,
+        outside: Outside,
+        on_distrust: Callable[[str], None],
+    ) -> None:
+        self.target = ""
+        self._hosts, self._tls, self._outside, self._on_distrust = hosts, tls, outside, on_distrust
+        self._proxy_socket = socket.create_server((LOOPBACK, 0))
+        self._tls_socket = socket.create_server((LOOPBACK, 0))
+        self.port: int = self._proxy_socket.getsockname()[1]
+        self.tls_port: int = self._tls_socket.getsockname()[1]
+        # Without a password, any user of this machine could borrow the user's own proxy.
+        login = f"prefixkeep:{secrets.token_hex(16)}"
+        self._login = b64encode(login.encode())
+        self.url = f"http://{login}@{LOOPBACK}:{self.port}"
+        self._connections: set[asyncio.Task[None]] = set()
+        self._stop: Future[None] = Future()
+        self._thread = threading.Thread(target=asyncio.run, args=(self._serve(),), daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        if not self._stop.done():
+            self._stop.set_result(None)
+        self._thread.join(1)  # a name lookup cannot be broken off
+
+    async def _serve(self) -> None:
+        proxy = await asyncio.start_server(partial(self._accept, self._as_proxy), sock=self._proxy_socket)
+        host = await asyncio.start_server(
+            partial(self._accept, self._as_host), sock=self._tls_socket, ssl=self._tls
+        )
+        with closing(proxy), closing(host):
+            await asyncio.wrap_future(self._stop)
+
+    def _accept(
+        self,
+        handle: Callable[[Streams], Awaitable[None]],
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        async def connection() -> None:
+            # A client that leaves, or speaks no HTTP, sees the connection close.
+            with closing(writer), suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
+                await handle((reader, writer))
+
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        task = asyncio.create_task(connection())
+        self._connections.add(task)
+        task.add_done_callback(self._connections.discard)
+
+    async def _as_proxy(self, client: Streams) -> None:
+        reader, writer = client
+        head = await _Head.read(reader)
+        # Some clients, such as axios, send the whole URL and leave the encryption to their proxy.
+        tunnel = head.method == "CONNECT"
+        url = urlsplit(f"https://{head.target}" if tunnel else head.target)
+        host = (url.hostname or "").removesuffix(".")
+        if host in self._hosts and tunnel:
+            writer.write(_ESTABLISHED)
+            await self._decrypt(client, host)
+        elif host in self._hosts:
+            await self._hand_over(client, head)
+        elif not secrets.compare_digest(
+            head.value("proxy-authorization").rpartition(" ")[2].encode(), self._login
+        ):
+            _refuse(writer, HTTPStatus.PROXY_AUTHENTICATION_REQUIRED, "use the password in HTTPS_PROXY")
+        else:
+            secure = url.scheme == "https"
+            port = url.port or (443 if secure else 80)
+            try:
+                server = await self._outside.connect(host, port, encrypt=secure and not tunnel)
+            except (OSError, ValueError) as error:
+                _refuse(writer, HTTPStatus.BAD_GATEWAY, f"no way to {host}: {error}")
+                return
+            if tunnel:
+                writer.write(_ESTABLISHED)
+            else:
+                server[1].write(head.sent_to(url.netloc))
+            await _join(client, server)
+
+    async def _decrypt(self, client: Streams, host: str) -> None:
+        try:
+            await client[1].start_tls(self._tls)
+        except ssl.SSLError:
+            self._on_distrust(host)
+            return
+        await self._as_host(client)
+
+    async def _as_host(self, client: Streams) -> None:
+        reader, writer = client
+        is_http2 = writer.get_extra_info("ssl_object").selected_alpn_protocol() == "h2"
+        await self._hand_over(client, None if is_http2 else await _Head.read(reader))
+
+    async def _hand_over(self, client: Streams, head: _Head | None) -> None:
+        target = urlsplit(self.target)
+        server = await asyncio.open_connection(target.hostname, target.port)
+        if head:
+            # Our server builds links, such as a batch's `results_url`, from the Host. They must lead to it.
+            server[1].write(head.sent_to(target.netloc))
+        await _join(client, server)
+
+
+def _refuse(writer: asyncio.StreamWriter, status: HTTPStatus, reason: str) -> None:
+    body = f"prefixkeep: {reason}\n".encode()
+    head = [f"HTTP/1.1 {status.value} {status.phrase}", f"Content-Length: {len(body)}", "Connection: close"]
+    if status is HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+        head.append('Proxy-Authenticate: Basic realm="prefixkeep"')
+    writer.write("\r\n".join([*head, "", ""]).encode() + body)
+
+
+async def _join(client: Streams, server: Streams) -> None:
+    with closing(server[1]):
+        await asyncio.gather(_copy(client[0], server[1]), _copy(server[0], client[1]))
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError):
+        while data := await reader.read(2**16):
+            writer.write(data)
+            await writer.drain()
+        if not writer.is_closing() and writer.can_write_eof():
+            writer.write_eof()
+            return
+    writer.close()
