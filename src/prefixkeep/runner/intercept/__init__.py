@@ -34,7 +34,7 @@ class Interceptor:
     def __init__(self, hosts: Iterable[str], current: Mapping[str, str]) -> None:
         """`current` is the user's environment. Raises `ValueError` for a bad host."""
         names = sorted({API_HOST, *map(host_name, hosts)})
-        self.port = 0
+        self.port = self.tls_port = 0  # where the program connects to us
         self.distrusted: set[str] = set()  # hosts for which a client refused our certificate
         self._variables: dict[str, str] = {}
         self._cleanup = ExitStack()
@@ -70,11 +70,11 @@ class Interceptor:
         outside = Outside(current, trusting["SSL_CERT_FILE"])
         self._listener = Listener(hosts, tls, outside, self.distrusted.add)
         self._cleanup.callback(self._listener.close)
-        self.port = self._listener.port
+        self.port, self.tls_port = self._listener.port, self._listener.tls_port
         preload = str(_PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
         self._variables = {
             **trusting,
             **outside.variables(self._listener.url, hosts),
             "NODE_OPTIONS": f'--require "{preload}" {current.get("NODE_OPTIONS", "")}'.strip(),
-            "PREFIXKEEP_INTERCEPT": " ".join([str(self._listener.tls_port), *hosts]),
+            "PREFIXKEEP_INTERCEPT": " ".join([str(self.tls_port), *hosts]),
         }
