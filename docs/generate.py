@@ -4,7 +4,7 @@ from pathlib import Path
 from textwrap import fill
 
 from prefixkeep.findings.catalog import RULES
-from prefixkeep.rules.evidence import FACTS, MODEL_FACTS
+from prefixkeep.rules.evidence import CONVERSE_FACTS, FACTS, MODEL_FACTS
 from prefixkeep.rules.models import TABLE
 
 NOTICE = "<!-- Made by `make docs` from the tables in the code. Edit those, not this page. -->"
@@ -64,7 +64,7 @@ def fixing_edits():
 
 
 def model_row(model):
-    unset = "400" if model.always_enforces else "400 on new accounts" if model.checks else "no check"
+    unset = "400" if model.always_enforces else "400, dropped or let through" if model.checks else "no check"
     readers = [name.removeprefix("claude-") for name in model.read_by or () if name != model.id]
     features = {
         "system messages": model.system_messages,
@@ -108,15 +108,31 @@ def evidence():
             "the other "
             "sources are cited as they were reported to us."
         ),
+        wrapped(
+            "Where a measurement contradicts the documentation, the emulator and the verdict follow the "
+            "measurement, and `--strict` follows the documentation. What prefixkeep sends or advises stays "
+            "within both. Most measurements are single runs."
+        ),
         "## Rules",
         facts(FACTS),
         "## Models",
         wrapped(
-            "A new account is one made from 2026-08-31 on. Models older than those listed are like the "
-            "last row."
+            "Where the table gives several outcomes, none is promised: `prefixkeep probe` shows which one "
+            "your account gets. Models older than those listed are like the last row."
         ),
         table(header, map(model_row, TABLE)),
         facts(MODEL_FACTS),
+        "## Bedrock Converse",
+        facts(CONVERSE_FACTS),
+        "## Signatures and ledger entries of the first release",
+        wrapped(
+            "The first release counted the attribution block and effort levels, and its records do not show "
+            "whether they held either. They are still checked. A block is unverifiable where that cannot be "
+            "decided: when the system prompt differs and has an attribution block, or when the messages "
+            "differ behind a summary from the other release or behind more than about three system "
+            "messages. Keep sending the attribution block in a conversation from that release: leaving it "
+            "out looks like a changed system prompt."
+        ),
     ]
 
 

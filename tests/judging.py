@@ -213,3 +213,10 @@ def _in_words(ruling):
 def stored(record):
     """The fields of a binding or a summary that the first release stored, as plain values."""
     return msgspec.to_builtins(record)[: 18 if isinstance(record, binding.Binding) else 9]
+
+
+def restored(entry, block_type):
+    """A record from the bytes that the shared ledger holds for a block of this type."""
+    return msgspec.msgpack.decode(
+        entry, type=prefix.Summary if block_type == "compaction" else binding.Binding
+    )

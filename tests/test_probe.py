@@ -52,8 +52,10 @@ def test_a_model_without_the_check_shows_nothing(emulator):
         assert probe(emulator, "--yes", "--model", "claude-opus-5", *options).exit_code == 3
 
 
-def test_every_rule_agrees_with_the_emulator_mostly_by_counting(emulator):
-    result = probe(emulator, "--yes", "--rules", "--format", "json")
+@pytest.mark.parametrize("model", ["claude-opus-5-5", "claude-sonnet-5-5"])
+def test_every_rule_agrees_with_the_emulator_mostly_by_counting(emulator, model):
+    result = probe(emulator, "--yes", "--rules", "--model", model, "--format", "json")
+    assert outcomes(result)["effort-thinking-off"] == ("pass" if "sonnet" in model else "skipped")
     assert (result.exit_code, set(outcomes(result).values())) == (0, {"pass", "skipped"})
     answered = [record for record in lines(emulator.record) if "content" in record["response"]]
     assert f"{len(answered)} requests" in result.stderr
@@ -63,7 +65,11 @@ def test_an_endpoint_that_disagrees_is_reported_without_secrets(emulate):
     emulator = emulate(strict=True)
     result = probe(emulator, "--yes", "--rules", "--format", "json")
     differing = {name for name, outcome in outcomes(result).items() if outcome == "fail"}
-    assert differing == {"thinking-text", "direct-caller", "same-role", "clear-at-never", "fallback-marker"}
+    assert differing == {
+        *("thinking-text", "direct-caller", "same-role", "clear-at-never", "fallback-marker"),
+        *("effort-level", "effort-behind-text", "effort-on-text"),
+        *("clearing-beta", "per-turn-control", "untyped-thinking"),
+    }
     assert result.exit_code == 1
     assert not any(secret in result.stdout for secret in ("SECRET-KEY", "prefixkeepEmulator", emulator.url))
 

@@ -57,6 +57,7 @@ class Binding(Struct, frozen=True, array_like=True, gc=False):
     urls: tuple[bytes, ...] = ()  # the digest of each URL in `media`
     form: int = 1
     reply: bytes = b""  # the id of its reply's first block
+    follows_thinking: bool = False  # which the first block of a reply does only in a resumed turn
 
 
 class Prefix(Struct, frozen=True):
@@ -136,6 +137,7 @@ def bind(
         urls=tuple([url_key(url) for _, url in context.urls]),
         form=FORM,
         reply=reply,
+        follows_thinking=slot.follows_thinking,
     )
 
 

@@ -24,6 +24,10 @@ _SKILL = "anthropics/skills, the preserved-thinking migration guide"
 _SCRIPT = "anthropics/skills, its comparison script, which only approximates the server"
 _SDK = "Python SDK 2.25, type docstrings"
 _COMPACTION = "Claude docs, the pages on compaction"
+_SYSTEM_MESSAGES = "Claude docs, the page on mid-conversation system messages"
+_LOGS = "public logs of live calls"
+_ONE_RUN = f"{_LOGS}; one run"
+_AWS = "Amazon Bedrock user guide"
 _NONE = "none"
 
 FACTS = (
@@ -104,7 +108,188 @@ FACTS = (
         "Thinking and open calls from before the last `fallback` block are not sent back.",
         "Claude docs, the page on refusals and fallback",
     ),
-    Fact("batches", _DOCUMENTED, 'A batch item fails only under an explicit "error".', _OVERVIEW),
+    Fact(
+        "batches",
+        _DOCUMENTED,
+        'A batch item fails only under an explicit "error". With the behaviour unset it never does: its '
+        "failing blocks are dropped or let through.",
+        _CHECKS,
+    ),
+    Fact(
+        "tool-limits",
+        _DOCUMENTED,
+        "At most 10,000 tools may be deferred and 10,000 defined in `messages`. Those defined there, and "
+        "all that are available, may each take 4 MB. The emulator measures their JSON, at the end of the "
+        "history.",
+        _SYSTEM_MESSAGES,
+    ),
+    Fact(
+        "inline-tools",
+        _DOCUMENTED,
+        "A definition in `messages` may replace a tool of its own type, in any version, but not one of "
+        "another. Computer use cannot be defined there, and `cache_control` goes on the addition or on "
+        "its definition.",
+        _SYSTEM_MESSAGES,
+    ),
+    Fact(
+        "running-calls",
+        _DOCUMENTED,
+        "While a programmatic call or a server tool is pending, the user turn holds only tool results.",
+        "Claude docs, the page on changing tools and instructions",
+    ),
+    Fact(
+        "resumption",
+        _DOCUMENTED,
+        "With `resumption` enabled, a turn that stops early gives a token, which continues only that "
+        "turn. The emulator compares `system`, `tools` and `messages`, and gives no token after a "
+        "refusal.",
+        _SDK,
+    ),
+    Fact(
+        "attribution",
+        _OBSERVED,
+        "A first `system` block that begins `x-anthropic-billing-header:` does not count, under "
+        "`--strict` either.",
+        f"{_LOGS}; Claude Code's gateway guide says that the API strips it",
+    ),
+    Fact(
+        "effort-level",
+        _OBSERVED,
+        "The effort level of a system message does not count. `--strict` counts it.",
+        f"{_LOGS}, on Opus 5.5 and Fable 5.1",
+    ),
+    Fact(
+        "effort-behind-text",
+        _OBSERVED,
+        "An effort-only message directly behind a system message with text does not count. `--strict` "
+        "counts it.",
+        _ONE_RUN,
+    ),
+    Fact(
+        "late-reference",
+        _OBSERVED,
+        "Blocks from before a deferred tool's first reference are not bound to it.",
+        _LOGS,
+    ),
+    Fact(
+        "joined-replies",
+        _OBSERVED,
+        'Thinking blocks of two replies that are made adjacent get the "cannot be modified" 400, also '
+        "where mismatches are let through.",
+        _LOGS,
+    ),
+    Fact(
+        "final-thinking",
+        _OBSERVED,
+        "An assistant turn that ends in thinking is a 400.",
+        _LOGS,
+    ),
+    Fact(
+        "marked-thinking",
+        _OBSERVED,
+        "`cache_control` on a thinking block is a 400.",
+        _LOGS,
+    ),
+    Fact(
+        "marked-deferred",
+        _OBSERVED,
+        "`cache_control` on a deferred tool is a 400.",
+        "router-for-me/CLIProxyAPI",
+    ),
+    Fact(
+        "five-markers",
+        _OBSERVED,
+        "More than four `cache_control` markers are a 400.",
+        _LOGS,
+    ),
+    Fact(
+        "all-deferred",
+        _OBSERVED,
+        "A tool list in which every tool is deferred is a 400.",
+        _LOGS,
+    ),
+    Fact(
+        "blank-system-message",
+        _OBSERVED,
+        "A system message of whitespace is a 400.",
+        _LOGS,
+    ),
+    Fact(
+        "misplaced-run",
+        _OBSERVED,
+        "The 400 for a misplaced run of system messages names the last of them.",
+        _LOGS,
+    ),
+    Fact(
+        "undeclared-tool",
+        _OBSERVED,
+        "A tool change that names an undeclared tool is a 400.",
+        _LOGS,
+    ),
+    Fact(
+        "user-tool-change",
+        _OBSERVED,
+        "A tool change in a user message is a 400.",
+        _LOGS,
+    ),
+    Fact(
+        "clear-thinking-first",
+        _OBSERVED,
+        "`clear_thinking` after another context edit is a 400.",
+        _LOGS,
+    ),
+    Fact(
+        "unsigned-summary",
+        _OBSERVED,
+        "An on-demand summary without its signature is a 400.",
+        _LOGS,
+    ),
+    Fact(
+        "compaction-beta",
+        _OBSERVED,
+        "The `compaction` parameter, or a signed summary, without its beta is a 400 that names the beta.",
+        _LOGS,
+    ),
+    Fact(
+        "threshold-beta",
+        _OBSERVED,
+        "A threshold compaction edit or block without its beta is a 400 about an unknown tag.",
+        _LOGS,
+    ),
+    Fact(
+        "clearing-beta",
+        _OBSERVED,
+        "`clear_tool_uses` is accepted under the threshold compaction beta alone. `--strict` refuses it.",
+        _LOGS,
+    ),
+    Fact(
+        "per-turn-control",
+        _OBSERVED,
+        "The beta `per-turn-control-2026-07-01` stands in for that of effort messages. `--strict` refuses "
+        "it.",
+        _LOGS,
+    ),
+    Fact(
+        "folded-sentence",
+        _OBSERVED,
+        "Paths in a closing sentence count after system messages and same-role neighbours are folded. A "
+        "removed neighbour is named by the first block of the folded message.",
+        _LOGS,
+    ),
+    Fact(
+        "inserted-sentence",
+        _OBSERVED,
+        'The 400 for an inserted system message speaks of content "that was not present". The emulator '
+        "says so of any inserted content, and the rest of the sentence is its own.",
+        _ONE_RUN,
+    ),
+    Fact(
+        "thinking-tokens",
+        _OBSERVED,
+        "A thinking block's text does not change the token count, and Haiku 4.5 does not bill the "
+        "thinking of earlier turns.",
+        _LOGS,
+    ),
     Fact(
         "thinking-text",
         _OBSERVED,
@@ -151,7 +336,7 @@ FACTS = (
         "direct-caller",
         _ASSUMED,
         '`caller: {"type": "direct"}` equals no caller. `--strict` counts it.',
-        _NONE,
+        'a client that stores no `caller` passed long sessions under "error"',
     ),
     Fact(
         "same-role",
@@ -189,10 +374,16 @@ FACTS = (
         "follows from the docs' recovery steps",
     ),
     Fact(
-        "late-reference",
+        "effort-on-text",
         _ASSUMED,
-        "Blocks from before a deferred tool's first reference are not bound to it.",
-        _NONE,
+        "Adding or removing the effort of a system message with text does not count. `--strict` counts it.",
+        "follows from `effort-behind-text`, since neighbours are folded",
+    ),
+    Fact(
+        "effort-alone",
+        _ASSUMED,
+        "Any other effort-only message counts, whatever its level.",
+        _SYSTEM_MESSAGES,
     ),
     Fact("removal-refers", _ASSUMED, "A `tool_removal` is a reference to a deferred tool.", _NONE),
     Fact("file-id", _ASSUMED, "A `file_id` does not equal the same bytes sent inline.", _NONE),
@@ -216,14 +407,15 @@ MODEL_FACTS = (
     Fact(
         "check",
         _DOCUMENTED,
-        "Which models run the check, and what happens when the behaviour is unset.",
+        "Which models run the check, and which always answer with the 400 when the behaviour is unset. For "
+        "the others no outcome is promised. An older page gave the 400 to accounts made from 2026-08-31 on.",
         _CHECKS,
     ),
     Fact(
         "mythos-5-1",
         _DOCUMENTED,
-        "Mythos 5.1 runs the check and always answers with the 400. An older page says that it runs none.",
-        _CHECKS,
+        "Mythos 5.1 runs the check and always answers with the 400, except on Bedrock, where it runs none.",
+        f"{_CHECKS}; {_AWS}",
     ),
     Fact(
         "readers",
@@ -237,7 +429,7 @@ MODEL_FACTS = (
         _DOCUMENTED,
         "Bedrock matches the API for the 5.1 and 5.5 models. Other pairs there, and all on Foundry, are "
         "unverifiable.",
-        "Amazon Bedrock user guide",
+        _AWS,
     ),
     Fact(
         "vertex-readers",
@@ -253,6 +445,38 @@ MODEL_FACTS = (
         "Claude docs, the page on each feature",
     ),
     Fact(
+        "effort-offer",
+        _DOCUMENTED,
+        "Effort messages are not offered with thinking off, and on Bedrock only for Opus 5.5 and for "
+        "Fable and Mythos 5.1 and 5.2.",
+        "Claude docs, the page on effort per message",
+    ),
+    Fact(
+        "effort-thinking-off",
+        _OBSERVED,
+        "Sonnet 5.5 under `between_tools` and Haiku 5.5 under `disabled` accept an effort message. "
+        "`--strict` refuses it.",
+        _LOGS,
+    ),
+    Fact(
+        "untyped-thinking",
+        _OBSERVED,
+        "Fable 5.1 and Opus 5.5 alone accept `block_binding` without `thinking.type`. `--strict` refuses it.",
+        _LOGS,
+    ),
+    Fact(
+        "sonnet-5-system",
+        _OBSERVED,
+        "Sonnet 5 accepts a system message, though no tool change. `--strict` refuses it.",
+        f"{_LOGS}; three reports",
+    ),
+    Fact(
+        "bedrock-compaction",
+        _OBSERVED,
+        "Bedrock InvokeModel accepts on-demand compaction. `--strict` refuses it.",
+        f"{_LOGS}; two reports, on Opus 5.5",
+    ),
+    Fact(
         "features-5-6",
         _ASSUMED,
         "The 5.6 models take system messages and per-message effort, and their blocks are not bound to "
@@ -260,4 +484,66 @@ MODEL_FACTS = (
         _NONE,
     ),
     Fact("default-fallback", _ASSUMED, 'In the emulator `fallbacks: "default"` means Opus 4.8.', _NONE),
+)
+
+CONVERSE_FACTS = (
+    Fact(
+        "converse-fields",
+        _DOCUMENTED,
+        "Betas and `thinking` go in `additionalModelRequestFields`. There is no `tool_choice: none`, "
+        "`defer_loading`, `clear_at` or effort message.",
+        _AWS,
+    ),
+    Fact(
+        "converse-faults",
+        _DOCUMENTED,
+        "Errors and faults in mid-stream are those of the service model, which has no 529.",
+        "botocore",
+    ),
+    Fact(
+        "converse-mismatch",
+        _OBSERVED,
+        'The prefix 400 begins "The model returned the following errors: " and has a path in the style of '
+        "the Messages API, on ConverseStream too.",
+        _LOGS,
+    ),
+    Fact(
+        "converse-refusals",
+        _OBSERVED,
+        "A final system message is a 400, and so are tool blocks without `toolConfig`.",
+        _LOGS,
+    ),
+    Fact(
+        "converse-reasoning-config",
+        _OBSERVED,
+        "`reasoning_config` stands for `thinking`.",
+        _LOGS,
+    ),
+    Fact(
+        "converse-harmless",
+        _ASSUMED,
+        'A `cachePoint` does not count and takes no index in the API\'s paths. `status: "success"` equals '
+        "no status, and `guardContent` equals the text or image in it.",
+        _NONE,
+    ),
+    Fact(
+        "converse-content",
+        _ASSUMED,
+        "A `json` tool result differs from any `text` one, and the order of its keys does not count. S3 "
+        "media counts by its address, and `promptVariables` count as system prompt.",
+        _NONE,
+    ),
+    Fact(
+        "converse-reports",
+        _ASSUMED,
+        "`/input_transformations` comes back when `additionalModelResponseFieldPaths` asks for it, and "
+        "CountTokens runs the prefix check.",
+        _NONE,
+    ),
+    Fact(
+        "converse-arn",
+        _ASSUMED,
+        "An ARN that names no model is a Claude model that runs the check.",
+        _NONE,
+    ),
 )

@@ -267,10 +267,9 @@ def _flaws(slots: list[Slot], bindings: Sequence[Binding | None]) -> list[tuple[
 
 
 def _joins_two_replies(before: Binding | None, own: Binding) -> bool:
-    if before is None or before.reply == own.reply or _FIRST_APPEARANCE in (before.basis, own.basis):
+    if before is None or not own.reply or _FIRST_APPEARANCE in (before.basis, own.basis):
         return False
-    resumed = own.messages == before.messages and (own.chain.last == before.id or not own.checked)
-    return not resumed
+    return before.reply != own.reply and not own.follows_thinking
 
 
 def _barrier(binding: Binding, recipient: Recipient) -> _Barrier:

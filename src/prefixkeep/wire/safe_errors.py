@@ -19,33 +19,35 @@ _WORDS = frozenset(
         ambiguous an and another anthropic any api are argument array as assistant at authentication
         authorization auto available awaits bad balance base64 batch batches be bearer because bedrock been
         before behavior below beta between billing binding block blocks body bool boolean both bound budget
-        but by bytes cache call calls can canceled cannot change changes characters choice citations clear
-        code come compact compaction config conflict connection contacting contain content context continue
-        continued continuing control conversation converse corresponding could count counting create created
-        credentials credit custom data declared decode deep default defer deferred definition denied
-        description detail details dictionary did differ different differs directive disabled display do
-        document does download drop duplicate each earlier edits effort either empty emulator enable enabled
-        encrypted end ended ending ephemeral equal error errored errors exceed exceeded exceeds except
-        exception exhausted exist expected expired extra failed fallback fallbacks fault field fields file
-        final fingerprint first flight float follow followed for forbidden form format found foundry from
-        gateway got greater has have header high holds id identifier ids if image immediately in incomplete
-        initial inline input inputs instructions int integer internal invalid invoke is it item items its
-        json key large last later latest least length less level levels limit list listing lists litellm
-        loading loc long low made making malformed management many match max maximum may mb mcp media medium
-        message messages metadata method minimum mismatch misplaced missing model modified more most msg
-        must name named names needs nested never next no non none not nothing now null number object of
-        omitted on once one only optional or original output overloaded param parameter params path pattern
-        per permission permitted please position precede preceded precedes prefill prefix prefixkeep
-        previous prompt properties provided provider quota rate raw reason received redacted reference
-        remain removal remove reply request requests require required requires resource response result
-        results resumption retry rewritten role s same schema scoped script scripted send sent sequences
+        but by bytes cache caching call calling calls can canceled cannot change changes characters choice
+        citations clear code come compact compaction computer config conflict connection contacting contain
+        content context continue continued continuing control conversation converse corresponding could
+        count counting create created credentials credit custom data declared decode deep default defer
+        deferred defined definition denied description detail details dictionary did differ different
+        differs directive disabled display do document does download drop duplicate each earlier edits
+        effort either empty emulator enable enabled encrypted end ended ending ephemeral equal error errored
+        errors exceed exceeded exceeds except exception exhausted exist expected expired extra failed
+        fallback fallbacks fault field fields file final fingerprint first flight float follow followed
+        following for forbidden form format found foundry from gateway got greater has have header high
+        holds id identifier ids if image immediately in incomplete initial inline input inputs instructions
+        int integer internal invalid invoke is it item items its json key large last later latest least
+        length less level levels limit list listing lists litellm loading loc long low made making malformed
+        management many match max maximum may mb mcp media medium message messages metadata method minimum
+        mismatch misplaced missing model modified more most msg must name named names needs nested never
+        next no non none not nothing now null number object of omitted on once one only optional or original
+        output overloaded param parameter params path pattern per permission permitted please position
+        precede preceded precedes prefill prefix prefixkeep present previous programmatic prompt properties
+        provided provider quota rate raw reason received redacted reference references remain removal remove
+        reply request requests require required requires resource responding response result results
+        resumption retry returned rewritten role s same schema scoped script scripted send sent sequences
         server servers service set setting should signature signed since size source starting status stay
         still stop stored str strategy stream streaming string such summarize summarized summary support
-        supported supports system tag temperature text than that the there these they thinking this thread
-        throttling throughout timeout titles to token tokens too tool tools toolset top trailing trigger
-        truncated try ttl turn type unable unauthenticated unauthorized unavailable under unexpected unique
-        unknown unresolved unsupported up updates upstream url use used user valid validation value values
-        version vertex was were when which whitespace window with within without x xhigh you your
+        supported supports system tag tags temperature text than that the there these they thinking this
+        thread throttled throttling throughout timeout titles to token tokens too tool toolconfig tools
+        toolset top trailing trigger truncated try ttl turn type unable unauthenticated unauthorized
+        unavailable under unexpected unique unknown unresolved unsupported up updates upstream url use used
+        user using valid validation value values version vertex was were when which whitespace window with
+        within without x xhigh you your
         """,
     )
 )
@@ -56,6 +58,7 @@ _PUBLIC_NAME = re.compile(
     r"(?:[a-z]{1,20}_){1,4}(?:error|exception)|(?:litellm\.)?(?:[A-Z][a-z]{0,20}){1,6}(?:Error|Exception)"
     r"|(?:[a-z]+\.){0,2}claude(?:-[a-z]{1,10})?(?:-\d{1,2}){1,2}(?:-[a-z]{1,10})?(?:[-@]20\d{6})?(?:-v\d)?"
     r"|(?:[a-z]{1,20}-){1,6}20\d\d-\d\d-\d\d"
+    r"|tool_addition/tool_removal|mid-conversation"
 )
 _NUMBER_IN_NAME = re.compile(r"\.\d{1,5}(?=\.|$)|_20\d{6}(?=\.|$)")  # an index, or a tool's version
 _BEFORE_AMOUNT = re.compile(r"(?:least|most|than|between|and|size of|long:|>) $")

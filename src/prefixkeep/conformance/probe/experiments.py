@@ -8,14 +8,16 @@ from typing import NamedTuple
 from prefixkeep.conformance.checklist import Check, Outcome
 from prefixkeep.conformance.endpoint import EndpointError, Result
 from prefixkeep.conformance.probe.prober import QUESTIONS, NoThinking, Prober, asking, with_messages
-from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.appends import effort, instruction
+from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.evidence import FACTS, MODEL_FACTS, Label
+from prefixkeep.rules.evidence import CONVERSE_FACTS, FACTS, MODEL_FACTS, Label
+from prefixkeep.rules.models import Models, plain_id
 from prefixkeep.rules.tools import tool_addition, tool_removal
 from prefixkeep.support.text import clip
-from prefixkeep.wire import errors
+from prefixkeep.wire import betas, errors
 
-ANSWERED_REQUESTS = 9  # if the model thinks each time, and the endpoint can count tokens
+ANSWERED_REQUESTS = 10  # if the model thinks each time, and the endpoint can count tokens
 
 _ACCEPTED = ""
 _MISMATCH = errors.DIFFERENT_CONVERSATION
@@ -26,7 +28,19 @@ _NOT_PROBED = {
     "default-fallback": "it would need a refusal",
     "vertex-readers": "it would need Vertex credentials",
     "features-5-6": "it would need a second account",
+    "thinking-tokens": "it is about token counts, and gives no verdict",
+    "sonnet-5-system": "that model runs no check, so the control fails",
+    "bedrock-compaction": "it would need Bedrock credentials",
+    **{
+        fact.name: "the probe does not speak Converse"
+        for fact in CONVERSE_FACTS
+        if fact.label is not Label.DOCUMENTED
+    },
 }
+_THINKING_OFF = {"claude-sonnet-5-5": "between_tools", "claude-haiku-5-5": "disabled"}
+_ONLY_ON = {"effort-thinking-off": tuple(_THINKING_OFF)}
+_MARKER = {"cache_control": {"type": "ephemeral"}}
+_BRIEF = instruction("Be brief.")
 _SCHEMA = {"type": "object", "properties": {}}
 _CALL = {
     "type": "tool_use",
@@ -59,6 +73,16 @@ class Trial(NamedTuple):
     request: JSON
     expected: str  # a part of the 400's text, or nothing for a 200
     countable: bool = True
+    betas: tuple[str, ...] | None = None  # in place of those that the request needs
+
+
+def _refused(request: JSON, expected: str, names: tuple[str, ...] | None = None) -> Trial:
+    """A refusal costs nothing, and token counting may validate less."""
+    return Trial(request, expected, countable=False, betas=names)
+
+
+def _editing(*kinds: str) -> JSON:
+    return _OPENING | {"context_management": {"edits": [{"type": kind} for kind in kinds]}}
 
 
 class Experiments:
@@ -74,6 +98,22 @@ class Experiments:
     @cached_property
     def _two(self) -> JSON:
         return asking(self._prober.turn(self._one), 2)
+
+    @cached_property
+    def _with_efforts(self) -> JSON:
+        """Messages 3 to 5 are an effort, a text and an effort."""
+        return self._behind(effort("medium"), _BRIEF, effort("high"))
+
+    def _with_system_messages(self, *new: JSON) -> JSON:
+        messages = self._with_efforts["messages"]
+        return self._with_efforts | {"messages": [*messages[:3], *new, *messages[6:]]}
+
+    def _inserted(self, index: int, *new: JSON) -> JSON:
+        messages = self._one["messages"]
+        return self._one | {"messages": [*messages[:index], *new, *messages[index:]]}
+
+    def _reply_of(self, content: list[JSON]) -> JSON:
+        return self._varied(lambda request: request["messages"][3].update(content=content))
 
     def _varied(self, change: Callable[[JSON], object], base: JSON | None = None) -> JSON:
         request = deepcopy(base or self._one)
@@ -129,6 +169,101 @@ class Experiments:
             lambda request: request["messages"].insert(4, {"role": "system", "content": "Be brief."})
         )
         return Trial(request, "role 'system' must follow a 'user' message")
+
+    def attribution(self) -> Trial:
+        texts = ("x-anthropic-billing-header: cc_version=0; cc_entrypoint=prefixkeep;", _OPENING["system"])
+        return Trial(self._one | {"system": [{"type": "text", "text": text} for text in texts]}, _ACCEPTED)
+
+    def effort_level(self) -> Trial:
+        return Trial(self._with_system_messages(effort("low"), _BRIEF, effort("high")), _ACCEPTED)
+
+    def effort_behind_text(self) -> Trial:
+        return Trial(self._with_system_messages(effort("medium"), _BRIEF), _ACCEPTED)
+
+    def effort_on_text(self) -> Trial:
+        return Trial(self._with_system_messages(effort("medium"), effort("high") | _BRIEF), _ACCEPTED)
+
+    def effort_alone(self) -> Trial:
+        return Trial(self._with_system_messages(_BRIEF, effort("high")), _MISMATCH)
+
+    def joined_replies(self) -> Trial:
+        first, second = (self._two["messages"][index]["content"] for index in (3, 5))
+        return _refused(self._reply_of([*_thinking_in(first), *second]), errors.CANNOT_BE_MODIFIED)
+
+    def final_thinking(self) -> Trial:
+        thinking = _thinking_in(self._one["messages"][3]["content"])
+        return _refused(self._reply_of(thinking), "The final block in an assistant message cannot be")
+
+    def marked_thinking(self) -> Trial:
+        content = [block | _MARKER for block in self._one["messages"][3]["content"]]
+        return _refused(self._reply_of(content), f"thinking.cache_control: {errors.EXTRA_INPUT}")
+
+    def marked_deferred(self) -> Trial:
+        lookup, spare = _OPENING["tools"]
+        return _refused(_OPENING | {"tools": [lookup, spare | _MARKER]}, "cannot use prompt caching")
+
+    def five_markers(self) -> Trial:
+        system = [{"type": "text", "text": "Be brief."} | _MARKER] * 5
+        return _refused(_OPENING | {"system": system}, "A maximum of 4 blocks with cache_control")
+
+    def all_deferred(self) -> Trial:
+        tools = [tool | {"defer_loading": True} for tool in _OPENING["tools"]]
+        return _refused(_OPENING | {"tools": tools}, "At least one tool must have defer_loading=false")
+
+    def blank_system_message(self) -> Trial:
+        return _refused(with_messages(_OPENING, instruction(" ")), "must contain non-whitespace text")
+
+    def misplaced_run(self) -> Trial:
+        return _refused(self._inserted(4, _BRIEF, _BRIEF), "messages.5: role 'system' must")
+
+    def undeclared_tool(self) -> Trial:
+        request = with_messages(_OPENING, instruction([tool_removal("absent")]))
+        return _refused(request, "references unknown tool 'absent'")
+
+    def user_tool_change(self) -> Trial:
+        request = with_messages(_OPENING, {"role": "user", "content": [tool_removal("lookup")]})
+        return _refused(request, "blocks are only permitted within role")
+
+    def clear_thinking_first(self) -> Trial:
+        request = _editing("clear_tool_uses_20250919", "clear_thinking_20251015")
+        return _refused(request, "must be the first strategy")
+
+    def unsigned_summary(self) -> Trial:
+        summary = {"role": "assistant", "content": [{"type": "compaction", "content": "So far."}]}
+        return _refused(
+            asking({"messages": [summary]}, 0), "requires its `signature`", (betas.COMPACT_ON_DEMAND,)
+        )
+
+    def compaction_beta(self) -> Trial:
+        request = _OPENING | {"compaction": {"type": "summarize"}}
+        return _refused(request, f"requires anthropic-beta: {betas.COMPACT_ON_DEMAND}", ())
+
+    def threshold_beta(self) -> Trial:
+        return _refused(
+            _editing("compact_20260112"), "Input tag 'compact_20260112'", (betas.CONTEXT_EDITING,)
+        )
+
+    def clearing_beta(self) -> Trial:
+        return Trial(_editing("clear_tool_uses_20250919"), _ACCEPTED, betas=(betas.COMPACT_THRESHOLD,))
+
+    def per_turn_control(self) -> Trial:
+        return Trial(with_messages(_OPENING, effort("low")), _ACCEPTED, betas=(betas.PER_TURN_CONTROL,))
+
+    def folded_sentence(self) -> Trial:
+        request = self._with_system_messages(effort("medium"), instruction("Be long."), effort("high"))
+        return Trial(request, "first at `messages.2.content.2`")
+
+    def inserted_sentence(self) -> Trial:
+        return Trial(self._inserted(1, _BRIEF), "content before this block that was not present")
+
+    def effort_thinking_off(self) -> Trial:
+        thinking = {"type": _THINKING_OFF[plain_id(self._prober.model)]}
+        return Trial(with_messages(_OPENING, effort("low")) | {"thinking": thinking}, _ACCEPTED)
+
+    def untyped_thinking(self) -> Trial:
+        request = _OPENING | {"thinking": {"block_binding": {"prefix_mismatch_behavior": "error"}}}
+        accepted = Models().find(self._prober.model).accepts_untyped_thinking()
+        return Trial(request, _ACCEPTED) if accepted else _refused(request, "thinking")
 
     def defaults(self) -> Trial:
         request = self._with_block(2, _RESULT | {"is_error": False, "cache_control": None})
@@ -193,6 +328,10 @@ class Experiments:
         return Trial(self._with_spare_changed(self._behind(removal)), _MISMATCH)
 
 
+def _thinking_in(content: list[JSON]) -> list[JSON]:
+    return [block for block in content if block["type"] in THINKING_TYPES]
+
+
 def _without_thinking(request: JSON, index: int) -> JSON:
     request = deepcopy(request)
     message = request["messages"][index]
@@ -220,26 +359,32 @@ def try_rules(prober: Prober) -> Iterator[Check]:
         f"a changed system prompt is refused{' by token counting' if counting else ''}",
     )
 
-    for fact in (*FACTS, *MODEL_FACTS):
+    for fact in (*FACTS, *MODEL_FACTS, *CONVERSE_FACTS):
         name = f"{fact.name} ({fact.label})"
         if fact.name in _NOT_PROBED:
             yield Check(name, Outcome.SKIPPED, _NOT_PROBED[fact.name])
+        elif fact.name in _ONLY_ON and plain_id(prober.model) not in _ONLY_ON[fact.name]:
+            yield Check(name, Outcome.SKIPPED, f"it needs --model {' or '.join(_ONLY_ON[fact.name])}")
         elif fact.label is not Label.DOCUMENTED:
             try:
                 trial: Trial = getattr(experiments, fact.name.replace("-", "_"))()
-                result = prober.send(trial.request, "error", count=counting and trial.countable)
+                count = counting and trial.countable
+                result = prober.send(trial.request, "error", count=count, betas=trial.betas)
             except (NoThinking, EndpointError) as why:
                 yield Check(name, Outcome.UNKNOWN, str(why))
             else:
-                yield _compared(name, fact.statement, trial.expected, result)
+                yield _compared(name, fact.statement, trial, result)
 
 
-def _compared(name: str, statement: str, expected: str, result: Result) -> Check:
+def _compared(name: str, statement: str, trial: Trial, result: Result) -> Check:
+    expected = trial.expected
     if expected in result.error if expected else not result.error:
         return Check(name, Outcome.PASS, "as in our table")
     about_thinking = any(text in result.error for text in (errors.BAD_SIGNATURE, errors.CANNOT_BE_MODIFIED))
     got = f"{result.status} {clip(result.error, 400)}".strip()
-    if result.error and not about_thinking and expected in (_ACCEPTED, _MISMATCH):
+    # A trial that replays no thinking is about validation, so there any refusal is the answer.
+    replays = any(_thinking_in(as_blocks(message["content"])) for message in trial.request["messages"])
+    if replays and result.error and not about_thinking and expected in (_ACCEPTED, _MISMATCH):
         return Check(name, Outcome.UNKNOWN, f"refused for another reason: {got}")
     wanted = f"400 with {expected!r}" if expected else "200"
     return Check(

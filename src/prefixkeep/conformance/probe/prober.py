@@ -28,15 +28,24 @@ class NoThinking(Exception):
 
 class Prober:
     def __init__(self, endpoint: Endpoint, model: str) -> None:
-        self._endpoint, self._model = endpoint, model
+        self._endpoint, self.model = endpoint, model
 
-    def send(self, request: JSON, behavior: str | None, *, count: bool = False) -> Result:
+    def send(
+        self,
+        request: JSON,
+        behavior: str | None,
+        *,
+        count: bool = False,
+        betas: tuple[str, ...] | None = None,
+    ) -> Result:
+        """`betas` take the place of those that the request needs."""
         thinking: JSON = {"type": "adaptive", "display": "summarized"}
         thinking |= {"block_binding": {"prefix_mismatch_behavior": behavior}} if behavior else {}
-        body = {"model": self._model, "thinking": thinking, **request} | (
+        body = {"model": self.model, "thinking": thinking, **request} | (
             {} if count else {"max_tokens": MAX_TOKENS}
         )
-        result = self._endpoint.post(body, {BINDING_CONTROLS, *betas_for(body, Platform.API)}, count=count)
+        names = betas_for(body, Platform.API) if betas is None else betas
+        result = self._endpoint.post(body, {BINDING_CONTROLS, *names}, count=count)
         if result.status not in (200, 400) and not (count and result.status in (404, 405)):
             raise _unexpected(result)
         return result
@@ -48,7 +57,8 @@ class Prober:
             result = self.send(request | effort, behavior)
             if result.error:
                 raise _unexpected(result)
-            if any(block.get("type") in THINKING_TYPES for block in result.content):
+            thinking = [block.get("type") in THINKING_TYPES for block in result.content]
+            if any(thinking) and not thinking[-1]:  # a reply that was cut off in thinking cannot be sent back
                 return with_messages(request, {"role": "assistant", "content": result.content})
         raise NoThinking
 

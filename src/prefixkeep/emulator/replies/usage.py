@@ -23,7 +23,7 @@ def head_tokens(judgement: Judgement) -> int:
 
 
 def input_tokens(
-    judgement: Judgement, outline: Outline, strategies: list[Strategy], scale: float
+    judgement: Judgement, outline: Outline, strategies: list[Strategy], scale: float, least: int = 0
 ) -> tuple[int, list[JSON]]:
     """What the model reads, and the context edits that made it less."""
     dropped = _dropped(judgement)
@@ -32,7 +32,7 @@ def input_tokens(
             *{*dropped, *(slot for slot in judgement.transcript.slots if slot.message < outline.prompt)}
         ]
     tokens = head_tokens(judgement) + outline.tokens - sum(block_tokens(slot.block) for slot in dropped)
-    tokens = min(round(tokens * scale), judgement.recipient.model.window - _ROOM_FOR_REPLY)
+    tokens = min(max(round(tokens * scale), least), judgement.recipient.model.window - _ROOM_FOR_REPLY)
     edits = apply_edits(strategies, judgement.transcript, dropped, tokens, scale)
     return max(tokens - sum(edit["cleared_input_tokens"] for edit in edits), 1), edits
 

@@ -8,7 +8,7 @@ from prefixkeep.emulator.validation.outline import Feature, Outline, check_final
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Tools, require
 from prefixkeep.rules.models import EFFORTS, THINKING_OFF, Model, Models
-from prefixkeep.rules.platforms import OFFERS, Offer, Platform
+from prefixkeep.rules.platforms import ACCEPTED, OFFERS, Offer, Platform
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
 from prefixkeep.wire.exchange import Kind
@@ -37,7 +37,9 @@ def need_beta(incoming: Incoming, what: str, beta: str) -> None:
 
 
 def need_offer(incoming: Incoming, what: str, offered: Callable[[Offer], bool]) -> None:
-    offer = OFFERS[incoming.platform]
+    # Of Bedrock's routes only InvokeModel has been measured. It is the one with a version in the body.
+    measured = not incoming.strict and incoming.body.anthropic_version is not None
+    offer = (ACCEPTED if measured else OFFERS)[incoming.platform]
     if not offered(offer):
         raise ApiError(f"{what} is not available on {offer.name}")
 
