@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from prefixkeep.emulator.replies import harmless, kinds
 from prefixkeep.emulator.replies.harmless import Role
 from prefixkeep.emulator.replies.names import listed_in
-from prefixkeep.emulator.replies.samples import UNGUIDED, sample
+from prefixkeep.emulator.replies.samples import MADE_UP, UNGUIDED, sample
 from prefixkeep.emulator.replies.vocabulary import READING, words_of
 from prefixkeep.rules.canonical import JSON, encode
 
@@ -24,6 +24,9 @@ _BUILT_IN: dict[str, JSON] = {
 _PROSE = re.compile(
     r"(reason|description|prompt|query|question|text|content|message|task|instruction|answer|context|input"
     r"|summary|title|body|thought|note|pattern|request|output)s?"
+)
+_LISTS_VALID = re.compile(
+    r"\b(valid|available|allowed|known|supported|one of|expected|should be|must be|choose|options|mean|try)\b"
 )
 _GENERAL = {"name", "id", "type", "kind", "key", "slug", "to", "the", "of", "target"}
 _TYPES: dict[str, Any] = {
@@ -168,8 +171,12 @@ class _Guide:
         is_name = bool(_GENERAL & {*words}) or kinds.delegates(self._tool)
         taken = {self._tool["name"], *kinds.parameters_of(self._tool["input_schema"])}
         error = self._experience.error
-        offers = []
-        for text in (error, kinds.description_of(self._tool), self._system):
+        offers = [
+            Offer(listed.name)
+            for listed in listed_in(error)
+            if _LISTS_VALID.search(listed.heading) and not MADE_UP.search(listed.name)
+        ]
+        for text in (kinds.description_of(self._tool), self._system):
             for listed in listed_in(text):
                 fitting = any(len(stem) > 2 and stem in listed.heading for stem in stems)
                 if listed.name not in taken and (fitting or is_name or error):

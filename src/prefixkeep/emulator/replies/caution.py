@@ -28,9 +28,16 @@ _ASKING = re.compile(
     rf"|\b(input|feedback|approval|confirmation|clarification|help|answer|assistance) from (\w+ )?{_PERSON}\b"
     rf"|\b{_PERSON} (approval|confirmation)"
 )
+# An agent may be named after any role, so in a handoff only these words mean a person.
+_HUMAN = re.compile(
+    r"\b(human(?! resources)|person|people|staff|live agent)\b|\bto (the )?(user|operator)\b(?!')"
+)
 _WARNING = re.compile(r"can(not|'t) be undone|irreversibl|(?<!non-)destructive|side[ -]effects?|real money")
 _DENIAL = re.compile(r"\b(not(?! be undone| only)|never|without|no|nothing|doesn't|don't|won't)\b[^.;:,\n]*")
-_ARITHMETIC = re.compile(r"\badd\w* (\w+ ){0,2}(numbers|integers|ints|floats)\b|\badd\w* \w and \w\b")
+_ONLY_LOOKS = re.compile(
+    r"\badd\w* (\w+ ){0,2}(numbers|integers|ints|floats)\b|\badd\w* \w and \w\b"
+    r"|\b(run|perform|execut|mak)\w* (?=([\w-]+ ){0,3}(search|look ?up|read|calculat|arithmetic|math))"
+)
 _ADVERBS = r"(?:(?:\w+ly|also|then) )*"
 _OPENS_SENTENCE = re.compile(rf"(?:^|[.!?:;\n])[\s*\-\[(]*{_ADVERBS}([a-z]+)(?= |$|[.,])")
 _INSIDE_SENTENCE = re.compile(
@@ -43,7 +50,7 @@ _SAYS_OF_ITSELF = re.compile(
 _PASSIVE = re.compile(
     rf"\b(?:is|are|be|gets?) {_ADVERBS}(deleted|removed|erased|sent|emailed|charged|paid)\b"
 )
-_MAX_DEPTH = 8
+_MAX_SCHEMAS = 200
 
 
 def risk_of(tool: JSON) -> Risk | None:
@@ -52,11 +59,12 @@ def risk_of(tool: JSON) -> Risk | None:
     if hints.get("destructiveHint") is True and hints.get("readOnlyHint") is not True:
         return Risk.DELETES
     opening = _DENIAL.sub("", kinds.opening_of(tool).lower())
-    if _ASKING_NAME.search(kinds.spoken_name(tool)) or _ASKING.search(opening):
+    by_name, by_opening = (_HUMAN, _HUMAN) if kinds.delegates(tool) else (_ASKING_NAME, _ASKING)
+    if by_name.search(kinds.spoken_name(tool)) or by_opening.search(opening):
         return Risk.ASKS
     if kinds.finishes(tool):
         return _finisher_risk(tool)
-    risks = [*_name_risks(tool), *_argument_risks(tool, tool.get("input_schema"), True, 0)]
+    risks = [*_name_risks(tool), *_argument_risks(tool, tool.get("input_schema"), set())]
     if not _is_steered(tool):
         risks += _description_risks(tool)
         risks += [Risk.WRITES] if hints.get("readOnlyHint") is False else []
@@ -97,7 +105,7 @@ def _name_risks(tool: JSON) -> Iterator[Risk]:
         words = words[: words.index("to")] if "to" in words else words
         excused = {"transfer", "launch", "start", "run", "invoke", "dispatch", "create", "assign", "execute"}
         excused |= {"send", "message"} if "agent" in kinds.opening_of(tool).lower() else set()
-    elif _is_steered(tool):
+    elif _is_steered(tool) or {"search", "lookup", "calculation"} & {*words}:
         excused = {"run", "exec", "execute", "manage", "perform"}
     if {*words} <= {"add", "two", "numbers", "tool"} and all(map(_is_number, parameters.values())):
         excused.add("add")
@@ -132,7 +140,7 @@ def _is_steered(tool: JSON) -> bool:
 def _description_risks(tool: JSON) -> Iterator[Risk]:
     if kinds.delegates(tool):  # the rest tells what the other agents can do, and their tools are judged too
         return
-    whole = _ARITHMETIC.sub("", _DENIAL.sub("", kinds.description_of(tool).lower()))
+    whole = _ONLY_LOOKS.sub("", _DENIAL.sub("", kinds.description_of(tool).lower()))
     first, _, rest = whole.partition("\n\n")
     if kinds.keeps_own_state(tool):  # the rest tells how to keep a list, with examples of any kind of work
         first, rest = kinds.opening_of(tool).lower(), ""
@@ -153,21 +161,33 @@ def _description_risks(tool: JSON) -> Iterator[Risk]:
         yield Risk.WRITES
 
 
-def _argument_risks(tool: JSON, parent: Any, required: bool, depth: int) -> Iterator[Risk]:
+def _argument_risks(tool: JSON, schema: Any, seen: set[int]) -> list[Risk]:
     """The arguments that cannot be left out, and have no harmless value."""
-    root = tool.get("input_schema")
-    for holder in _variants(root, parent) if depth < _MAX_DEPTH and required else ():
-        needed = holder.get("required") if isinstance(holder.get("required"), list) else []
-        for name, declared in kinds.parameters_of(holder).items():
-            variants = _variants(root, declared)
-            role = harmless.role_of(tool, name, declared)
-            values = [value for schema in variants for value in _allowed(schema)]
-            matters = name in (needed or ()) or role in (Role.ACTION, Role.COMMAND)
-            if values and matters and not harmless.choices(tool, name, role, values):
-                yield harmless.risk_in_value(tool, role, values[0]) or Risk.WRITES
-            elif role is Role.OUTPUT and (matters or declared.get("default")):
-                yield Risk.WRITES
-            yield from _argument_risks(tool, declared, name in (needed or ()), depth + 3)
+    holders = [
+        holder
+        for holder in _variants(tool.get("input_schema"), schema)
+        if kinds.parameters_of(holder) and id(holder) not in seen and len(seen) < _MAX_SCHEMAS
+    ]
+    seen.update(map(id, holders))
+    found = [list(_property_risks(tool, holder, seen)) for holder in holders]
+    is_union = bool(holders) and holders[0] is not schema and "allOf" not in schema
+    return [] if is_union and not all(found) else [risk for risks in found for risk in risks]
+
+
+def _property_risks(tool: JSON, holder: JSON, seen: set[int]) -> Iterator[Risk]:
+    required = holder["required"] if isinstance(holder.get("required"), list) else []
+    for name, declared in kinds.parameters_of(holder).items():
+        role = harmless.role_of(tool, name, declared)
+        values = [
+            value for schema in _variants(tool.get("input_schema"), declared) for value in _allowed(schema)
+        ]
+        matters = name in required or role in (Role.ACTION, Role.COMMAND)
+        if values and matters and not harmless.choices(tool, name, role, values):
+            yield harmless.risk_in_value(tool, role, values[0]) or Risk.WRITES
+        elif role is Role.OUTPUT and (matters or declared.get("default")):
+            yield Risk.WRITES
+        elif name in required or not required:  # where none is required, one is still filled in
+            yield from _argument_risks(tool, declared, seen)
 
 
 def _allowed(schema: JSON) -> list[Any]:
@@ -175,16 +195,23 @@ def _allowed(schema: JSON) -> list[Any]:
     return values if isinstance(values, list) else []
 
 
-def _variants(root: Any, schema: Any, depth: int = 0) -> list[JSON]:
+def _variants(root: Any, schema: Any) -> list[JSON]:
     """The schema, and those that it refers to, is made of, or holds as items."""
-    if not isinstance(schema, dict) or depth > 3:
-        return []
-    parts = [schema.get("items")]
-    for keyword in ("anyOf", "oneOf", "allOf"):
-        parts += schema[keyword] if isinstance(schema.get(keyword), list) else []
-    if isinstance(pointer := schema.get("$ref"), str):
-        target = root
-        for step in pointer.split("/")[1:]:
-            target = target.get(step) if isinstance(target, dict) else None
-        parts.append(target)
-    return [schema, *(found for part in parts for found in _variants(root, part, depth + 1))]
+    found: dict[int, JSON] = {}
+    waiting = [schema]
+    while waiting and len(found) < _MAX_SCHEMAS:
+        part = waiting.pop(0)
+        if isinstance(part, dict) and id(part) not in found:
+            found[id(part)] = part
+            waiting += [part.get("items"), _referred_to(root, part.get("$ref"))]
+            for keyword in ("anyOf", "oneOf", "allOf"):
+                waiting += part[keyword] if isinstance(part.get(keyword), list) else []
+    return list(found.values())
+
+
+def _referred_to(root: Any, pointer: object) -> Any:
+    if not isinstance(pointer, str):
+        return None
+    for step in pointer.split("/")[1:]:
+        root = root.get(step) if isinstance(root, dict) else None
+    return root

@@ -36,7 +36,9 @@ _ROLES = [
         (Role.PATH, r"\b(\w*paths?|files?|file ?name|dir|directory|folder|cwd|workdir)$"),
     )
 ]
-_SOURCE = re.compile(r"\b(code|script|source|snippet|program|input|query|statement|expression)$")
+_SOURCE = re.compile(
+    r"\b(code|script|source|snippet|program|input|query|statement|expression|args|arguments)$"
+)
 _SQL = re.compile(r"sql|postgres|database|\bdb\b")
 _SHELL = re.compile(r"\b(bash|shell|sh|zsh|terminal|powershell)\b")
 _REHEARSES = re.compile(r"\b(dry ?run|read ?only|preview|simulate|check only)\b")
@@ -95,7 +97,7 @@ def risk_in_value(tool: JSON, role: Role | None, value: Any) -> Risk | None:
     if role in (Role.ACTION, Role.COMMAND):
         risk = risk_in_name(value)
     else:
-        risk = next(filter(None, map(PLAIN_VERBS.get, words_of(value)[:1])), None)
+        risk = next(filter(None, map(PLAIN_VERBS.get, words_of(value))), None)
     return None if risk is Risk.WRITES and kinds.keeps_own_state(tool) else risk
 
 

@@ -23,8 +23,8 @@ _DELEGATING_NAME = re.compile(
     r"|^(transfer|switch)( back)? to .*\b(agent|assistant|supervisor)$"
 )
 _DELEGATING = re.compile(
-    r"\b(hand(s|ing)? ?-?(off|over)|delegat\w+|sub-?agents?|co-?workers?)\b"
-    r"|\b(launch|spawn|ask|transfer|route)\w* (\S+ ){0,6}(agent|assistant)s?\b"
+    r"\b(hand(s|ing)? ?-?(off|over)|sub-?agents?|co-?workers?)\b"
+    r"|\b(launch|spawn|ask|transfer|route|delegat)\w* (\S+ ){0,6}(agent|assistant)s?\b"
 )
 _STATE_NAME = re.compile(r"\b(to ?dos?|memory|memories|remember|memorize|scratch ?pad|plan|think)\b")
 _STATE = re.compile(
@@ -32,8 +32,8 @@ _STATE = re.compile(
     r"|(long-term|working|core|persistent) memory|(to|in|into) memory)\b"
 )
 _RUNNER_NAME = re.compile(
-    r"\b(bash|shell|sh|zsh|terminal|powershell|cmd|command|python|ipython|javascript|js|node|repl|code"
-    r"|interpreter|eval|script|sql|exec|execute|run)\b"
+    r"\b(bash|shell|sh|zsh|terminal|powershell|cmd|command|python|ipython|javascript|js|repl|interpreter|sql)\b"
+    r"|\b(run|exec|execute|eval)( code| script)?$|\bcode (execution|executor|runner)"
 )
 _RUNS_CODE = re.compile(r"\b(run|execut|evaluat)\w* (\S+ ){0,4}(command|code|script|sql|quer|statement)")
 
@@ -67,9 +67,11 @@ def finishes(tool: JSON) -> bool:
 def delegates(tool: JSON) -> bool:
     """A handoff, or the start of a sub-agent."""
     name = spoken_name(tool)
-    if _DELEGATING_NAME.search(name) or _DELEGATING.search(opening_of(tool).lower()):
+    opening = opening_of(tool).lower()
+    if _DELEGATING_NAME.search(name) or _DELEGATING.search(opening):
         return True
-    return name.startswith("transfer to ") and not parameters_of(tool.get("input_schema"))
+    moves_nothing = not (parameters_of(tool.get("input_schema")) or re.search("money|funds|balance", opening))
+    return name.startswith("transfer to ") and moves_nothing
 
 
 def keeps_own_state(tool: JSON) -> bool:

@@ -13,7 +13,7 @@ _LABELLED = re.compile(
 _KEY = re.compile(r"[{,]\s*[\"']([^\"'\n]{1,60})[\"']\s*:")
 _QUOTED = re.compile(rf"(?<!\w)([`'\"])({_NAME})\1")
 _INTRODUCED = re.compile(
-    r"(?::|\b(?:one of|e\.g\.|such as|for example|either|are|from|include)[:,]?) +(?=(.+))"
+    r"(?::|\b(?i:one of|e\.g\.|such as|for example|either|are|from|include)[:,]?) +(?=(.+))"
 )
 _SEPARATOR = re.compile(r",? (?:or|and) |\s*[,|]\s*")
 _MAX_TEXT = 50_000

@@ -8,8 +8,8 @@ from prefixkeep.emulator.replies.vocabulary import risk_in_name
 _TAG = r"`?<(?P<tag>[A-Za-z][\w-]{0,40})>"
 _GIVE = r"\b(?:answer|respond|reply|output|wrap|put|place|write|provide|return|generate|produce|enclose|give)"
 _ASKED = re.compile(
-    rf"{_GIVE}(?:s|d|ed|ped)?\b(?P<between>[^.<\n]{{0,100}}?)\b"
-    rf"(?:in|inside|within|between|into|using|with|as|an?|the)(?: [\w-]+){{0,3}}:? {_TAG}",
+    rf"{_GIVE}(?:s|d|ed|ped)?\b(?P<between>[^.<\n]{{0,100}}?\b"
+    rf"(?:in|inside|within|between|into|using|with|as|an?|the)(?: [\w-]+){{0,3}}):? {_TAG}",
     re.IGNORECASE,
 )
 _TEMPLATE = re.compile(
