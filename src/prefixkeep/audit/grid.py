@@ -1,11 +1,12 @@
 """The row of the HTML report's grid for one request."""
 
 from prefixkeep.findings.finding import Finding
-from prefixkeep.findings.grid import Cell, Row
+from prefixkeep.findings.grid import MAX_FAILING, Cell, Column, Columns, Row, Run
 from prefixkeep.rules.judge import Judgement, Validity
 from prefixkeep.wire.exchange import Exchange
 
 Blame = dict[Finding, list[bytes]]  # a request's findings, each with the ids of the blocks that it harms
+_Look = tuple[Cell, tuple[int, ...], int, int]  # what the cells of a run share
 
 _CELLS = {
     Validity.VALID: Cell.VALID,
@@ -21,38 +22,59 @@ def row_of(
     exchange: Exchange,
     judgement: Judgement,
     conversation: int,
-    columns: dict[bytes, int] | None,
+    columns: Columns | None,
     blame: Blame,
     removed: list[bytes],
 ) -> Row:
     """`columns` numbers the conversation's blocks, and is None if no grid is wanted."""
+    failing = judgement.failing
     return Row(
         source=exchange.source,
         index=exchange.index,
-        failing=[ruling.slot.path for ruling in judgement.failing],
+        failing=[ruling.slot.path for ruling in failing[:MAX_FAILING]],
+        failing_count=len(failing),
+        time=exchange.time,
         model=judgement.recipient.model.id,
         status=exchange.status,
         conversation=conversation,
         findings=list(blame),
-        cells=[] if columns is None else _cells(exchange, judgement, columns, removed),
+        cells=[] if columns is None else _cells(exchange, judgement, columns, blame, removed),
+        columns=columns,
     )
 
 
 def _cells(
-    exchange: Exchange, judgement: Judgement, columns: dict[bytes, int], removed: list[bytes]
-) -> list[tuple[int, int, Cell]]:
+    exchange: Exchange, judgement: Judgement, columns: Columns, blame: Blame, removed: list[bytes]
+) -> list[Run]:
     dropping = not (exchange.refused or judgement.recipient.lets_through) and (
         exchange.response is not None or exchange.request.behavior == "drop_block"
     )
     states = _CELLS | {Validity.PREFIX: Cell.DROPPED} if dropping else _CELLS
-    blocks = [(block, Cell.LOST) for block in removed]
-    blocks += [(judgement.id_of(v), states[v.validity]) for v in judgement.rulings]
-    runs: list[tuple[int, int, Cell]] = []
-    start, count, state = 0, 0, Cell.VALID
-    for block, cell in blocks:
-        column = columns.setdefault(block, len(columns))
-        if column != start + count or cell is not state:
-            runs.append((start, count, state))
-            start, count, state = column, 0, cell
-        count += 1
-    return [run for run in (*runs, (start, count, state)) if run[1]]
+    harmed_by: dict[bytes, tuple[int, ...]] = {}
+    for number, blocks in enumerate(blame.values()):
+        for block in set(blocks):
+            harmed_by[block] = (*harmed_by.get(block, ()), number)
+
+    cells = []
+    for block in removed:
+        column = columns.setdefault(block, Column(len(columns), 0, 0))
+        cells.append((column.number, (Cell.LOST, harmed_by.get(block, ()), 0, 0)))
+    shift = 0
+    for ruling in judgement.rulings:
+        block, message, index = judgement.id_of(ruling), ruling.slot.message, ruling.slot.block.index
+        if block not in columns:  # placed by its neighbour's shift, so that a sliding window makes one run
+            columns[block] = Column(len(columns), message - shift, index)
+        column = columns[block]
+        shift = message - column.message
+        look = (states[ruling.validity], harmed_by.get(block, ()), shift, index - column.block)
+        cells.append((column.number, look))
+    return _runs(cells)
+
+
+def _runs(cells: list[tuple[int, _Look]]) -> list[Run]:
+    runs, first = [], 0
+    for position, (column, look) in enumerate(cells, 1):
+        if position == len(cells) or cells[position] != (column + 1, look):
+            runs.append(Run(cells[first][0], position - first, *look))
+            first = position
+    return runs

@@ -89,7 +89,8 @@ def explain(rule: str | None) -> None:
     from textwrap import fill
 
     from prefixkeep.config import ConfigError, check_rules
-    from prefixkeep.findings.catalog import RULES
+    from prefixkeep.findings.catalog import RULES, Rule, Severity
+    from prefixkeep.report.wording import cost
 
     if rule is None:
         show("".join(f"{each.severity:8} {each.name:23} {each.title}\n" for each in RULES.values()))
@@ -101,4 +102,6 @@ def explain(rule: str | None) -> None:
     parts += [fill(text, 100, break_on_hyphens=False) for text in (entry.meaning, f"Fix: {entry.fix}.")]
     if entry.usual_causes:
         parts.append("\n  - ".join(["Usual causes:", *entry.usual_causes]))
+    if entry.severity is Severity.ERROR or entry.name in (Rule.THINKING_LOST, Rule.ERROR_HIDDEN):
+        parts.append(fill(f"A model that loses its thinking has to work it out again. {cost()}", 100))
     show("\n\n".join(parts) + "\n")

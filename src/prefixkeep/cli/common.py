@@ -124,12 +124,20 @@ def save_and_show(path: str, saved: str, shown: str, *, private: bool) -> None:
 
 def finish(report: "Report", reporting: Reporting, programs: Sequence["Program"] = ()) -> NoReturn:
     """With `--output`, the text report is printed as well. `programs` are those that made the traffic."""
-    from prefixkeep.diagnosis.sources import locate
+    from prefixkeep.cli import conclusion
     from prefixkeep.report import render, text_view
     from prefixkeep.report.redact import without_content
     from prefixkeep.support.text import printable
 
-    locate(report.findings, reporting.sources, programs)
+    conclusion.find_sources(report, reporting.sources, programs)
+    report.context.options = conclusion.options_in_force(reporting.config)
+    if baseline := reporting.baseline:
+        try:
+            review = conclusion.review_baseline(report, baseline, update=reporting.update_baseline)
+        except OSError as error:
+            remark(text_view.coloured(report if reporting.content else without_content(report)))
+            raise BadInput(describe(error, baseline.path)) from None
+        report.context.baseline = review
     report = report if reporting.content else without_content(report)
     if reporting.output:
         saved = render(report, reporting.format_name)
@@ -145,12 +153,14 @@ def finish(report: "Report", reporting: Reporting, programs: Sequence["Program"]
 
 def close_baseline(report: "Report", reporting: Reporting) -> None:
     """For a server that has stopped. It cannot know that it saw everything, so it removes no entry."""
-    from prefixkeep.findings.baseline import entry_for, review
+    from prefixkeep.cli.conclusion import review_baseline
+    from prefixkeep.report.wording import baseline_notes
+    from prefixkeep.support.text import printable
 
-    if reporting.baseline and reporting.update_baseline:
-        result = review(reporting.baseline, map(entry_for, report.findings), whole=False, update=True)
+    if reporting.baseline:
         with explained():
-            report_file.write_report(result.baseline.path, result.baseline.text(), private=False)
+            review = review_baseline(report, reporting.baseline, update=reporting.update_baseline, ended=False)
+        remark("".join(f"{name}: {printable(text)}\n" for name, text in baseline_notes(review)))
 
 
 def log_finding(finding: "Finding", *, content: bool = True) -> None:

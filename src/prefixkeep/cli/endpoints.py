@@ -12,6 +12,7 @@ from prefixkeep.cli import options, report_file
 from prefixkeep.cli.common import (
     BadInput,
     announce_and_wait,
+    close_baseline,
     explained,
     log_finding,
     remark,
@@ -61,16 +62,26 @@ _STRICT_TABLE = click.option("--strict", is_flag=True, help="Fail on a check tha
     show_default=True,
     help="How long open streams may take after SIGTERM.",
 )
+@click.option(
+    "--window",
+    type=click.IntRange(1, 365 * 86_400),
+    default=3600,
+    metavar="SECONDS",
+    show_default=True,
+    help="How far back the verdict on the report page looks.",
+)
 @options.judging
 @options.allow_unchecked
 @options.record
 def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, **given: Any) -> None:
     """Forward live traffic unchanged, and report its edits."""
     from prefixkeep.captures.writer import CaptureWriter
+    from prefixkeep.cli.conclusion import options_in_force
     from prefixkeep.proxy.observer import Observer
     from prefixkeep.proxy.server import OWN_ROUTES, Proxy
 
-    settings = take_reporting(given, grid=True, for_ever=True).settings
+    reporting = take_reporting(given, grid=True, for_ever=True)
+    settings = reporting.settings
     record = given.pop("record")
     if ledger and not ledger.startswith(("redis://", "rediss://", "unix://")):
         raise click.BadParameter("should begin with redis://, rediss:// or unix://", param_hint="--ledger")
@@ -84,13 +95,14 @@ def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, *
             raise BadInput("--ledger needs the redis package; install prefixkeep's `redis` extra") from None
         except (ValueError, TypeError):  # its text could quote the password
             raise click.BadParameter("is not a valid Redis URL", param_hint="--ledger") from None
-        server = Proxy(upstream, observer, **given)
+        server = Proxy(upstream, observer, options=options_in_force(reporting.config), **given)
         on_failure.pop_all()
     sys.setswitchinterval(0.0005)  # how long the observer's thread may keep the relay's waiting
     announce_and_wait(
         f"prefixkeep proxy: ANTHROPIC_BASE_URL={server.url} (report: {server.url}{OWN_ROUTES}report)"
     )
     server.close(drain)
+    close_baseline(observer.report(), reporting)
 
 
 @click.command("check-gateway")

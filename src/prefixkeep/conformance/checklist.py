@@ -9,6 +9,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from click import style
 
+from prefixkeep.findings.finding import Location
+from prefixkeep.report import sarif_view
 from prefixkeep.report.junit_view import document
 from prefixkeep.support.text import printable
 
@@ -52,7 +54,7 @@ class Table(NamedTuple):
 def render(table: Table, format_name: str) -> str:
     """Text comes coloured."""
     checks = [Check(printable(c.name), c.outcome, printable(c.evidence), c.fix) for c in table.checks]
-    views = {"text": _text, "json": _json, "junit": _junit, "html": _html}
+    views = {"text": _text, "json": _json, "junit": _junit, "html": _html, "sarif": _sarif}
     return views[format_name](Table(printable(table.title), checks))
 
 
@@ -84,6 +86,28 @@ def _junit(table: Table) -> str:
         if check.outcome in tags:
             SubElement(case, tags[check.outcome], message=check.evidence).text = check.fix
     return document(suite)
+
+
+def _sarif(table: Table) -> str:
+    """A check that showed nothing is a warning, so that an inconclusive table does not look clean."""
+    levels = {Outcome.FAIL: "error", Outcome.UNKNOWN: "warning"}
+    results = [
+        {
+            "ruleId": check.name,
+            "level": levels[check.outcome],
+            "message": {"text": f"{check.outcome}: {check.evidence}" + (check.fix and f"\nfix: {check.fix}")},
+            "locations": [sarif_view.location(Location(".", 1))],
+        }
+        for check in table.checks
+        if check.outcome in levels
+    ]
+    invocation = {
+        "executionSuccessful": table.exit_code <= 1,
+        "exitCode": table.exit_code,
+        "exitCodeDescription": f"{table.title}: {table.summary}",
+    }
+    rules = [{"id": name} for name in dict.fromkeys(check.name for check in table.checks)]
+    return sarif_view.document(rules, results, invocation, table.verdict)
 
 
 def _html(table: Table) -> str:

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from prefixkeep.findings.finding import Finding
 
+MAX_FAILING = 100  # paths a request; all of them would grow with the square of a conversation's length
+
 
 class Cell(StrEnum):
     VALID = "valid"
@@ -25,7 +27,18 @@ class Column(NamedTuple):
     block: int
 
 
-Columns = dict[bytes, int]  # by the block's id
+Columns = dict[bytes, Column]  # by the block's id
+
+
+class Run(NamedTuple):
+    """Cells side by side that are alike, so that a row's size does not grow with the conversation."""
+
+    start: int
+    length: int
+    state: Cell
+    findings: tuple[int, ...]  # places in the row's findings
+    message_shift: int
+    block_shift: int
 
 
 class Row(Struct):
@@ -33,12 +46,15 @@ class Row(Struct):
 
     source: str
     index: int
-    failing: list[str]
+    failing: list[str]  # the first MAX_FAILING
+    failing_count: int
+    time: str | None
     model: str
     status: int | None
     conversation: int
     findings: list[Finding]
-    cells: list[tuple[int, int, Cell]]  # first column, how many, state
+    cells: list[Run]
+    columns: Columns | None  # shared by the rows of a conversation
 
 
 class Moment(Struct):

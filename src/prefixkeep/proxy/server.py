@@ -1,6 +1,7 @@
 """The proxy: a relay, its observer, and three routes of its own."""
 
 import asyncio
+from collections.abc import Sequence
 from ipaddress import ip_address
 
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -10,8 +11,11 @@ from starlette.types import Receive, Scope, Send
 
 from prefixkeep.proxy.observer import Observer
 from prefixkeep.proxy.relay import Relay
+from prefixkeep.proxy.window import narrowed
 from prefixkeep.report import render
+from prefixkeep.report.redact import without_content
 from prefixkeep.support.hosting import LOOPBACK, Host
+from prefixkeep.wire.call import now
 
 OWN_ROUTES = "/_prefixkeep/"
 
@@ -28,7 +32,11 @@ class Proxy:
         port: int = 0,
         add_beta: bool = False,
         show_content: bool = False,
+        window: int | None = None,
+        options: Sequence[str] = (),
     ) -> None:
+        """The report page looks back `window` seconds, or to the start, and names the `options`."""
+        self._window, self._options = window, list(options)
         self._observer, self._show_content = observer, show_content
         self._local_only = _is_loopback(host)
         self._relay = Relay(upstream, add_beta, observer.submit)
@@ -56,10 +64,14 @@ class Proxy:
         # A web page can point its own host name at 127.0.0.1 to read this.
         if self._local_only and not _is_loopback(request.url.hostname or ""):
             return PlainTextResponse("the report is served only under a loopback address\n", 403)
-        page = await asyncio.to_thread(
-            lambda: render(self._observer.report(), "html", content=self._show_content)
-        )
-        return HTMLResponse(page, headers={"cache-control": "no-store"})
+        return HTMLResponse(await asyncio.to_thread(self._page), headers={"cache-control": "no-store"})
+
+    def _page(self) -> str:
+        report = self._observer.report()
+        report.context.options = self._options
+        if not self._show_content:
+            report = without_content(report, "start the proxy with `--show-content`")
+        return render(narrowed(report, self._window, now()) if self._window else report, "html")
 
 
 def _is_loopback(host: str) -> bool:

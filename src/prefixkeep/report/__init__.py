@@ -1,4 +1,4 @@
-"""Views of a report: text, JSON, JUnit and HTML."""
+"""Views of a report: text, JSON, JUnit, HTML and SARIF."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from prefixkeep.findings.results import Report
 
-FORMATS = ("text", "json", "junit", "html")
+FORMATS = ("text", "json", "junit", "html", "sarif")
 
 
 def render(report: "Report", format_name: str, *, content: bool = True) -> str:

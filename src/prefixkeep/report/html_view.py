@@ -1,57 +1,117 @@
 """The report as one self-contained page."""
 
 from base64 import b64encode
+from collections import Counter
 from hashlib import sha256
 from importlib.resources import files
 
 from jinja2 import Environment
 
+from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import Row
 from prefixkeep.findings.results import Report
-from prefixkeep.report import wording
+from prefixkeep.report import describe, wording
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.support.text import printable
+from prefixkeep.support.text import plural, printable
+
+_WORST_FIRST = ("fail", "unreadable", "inconclusive", "pass", "skipped")
 
 
 def render(report: Report) -> str:
     assets = files(__package__)
-    page, style, script = (
-        assets.joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
+    page, style, grid, script = (
+        assets.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "grid.js", "page.js")
     )
+    script = grid + script
+    window = report.context.window
+    current = report.findings if window else wording.new_first(report)
+    findings = current + (window.earlier if window else [])
+    sources = _files(report)
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["printable"] = printable
+    environment.filters |= {"printable": printable, "time": describe.time, "plural": plural}
     return environment.from_string(page).render(
         report=report,
+        window=window,
         wording=wording,
-        conversations=_conversations(report),
+        describe=describe,
+        findings=findings,
+        current=len(current),
+        files=sources,
+        verdicts=Counter(file["verdict"] for file in sources),
+        data={
+            "files": {file["name"]: file["verdict"] for file in sources},
+            "findings": _filed(report, findings),
+            "conversations": _conversations(report, findings),
+        },
         style=style,
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )
 
 
-def _conversations(report: Report) -> list[JSON]:
-    numbers = {finding: number for number, finding in enumerate(report.findings)}
+def _files(report: Report) -> list[JSON]:
+    problems = {problem.source: problem.message for problem in reversed(report.problems)}
+    listed: list[JSON] = []
+    for name in report.sources.keys() | problems.keys():
+        source, verdict = report.sources.get(name), report.verdict_of(name)
+        rules = sorted({finding.rule for finding in source.findings}) if source else []
+        reason = problems.get(name, "")
+        if source and source.skipped:
+            reason = source.skipped
+        elif source and verdict == "inconclusive" and not reason:
+            reason = wording.why_inconclusive(source)
+        listed.append(
+            {
+                "name": printable(name),
+                "verdict": verdict or ("unreadable" if name in problems else "skipped"),
+                "calls": source.calls if source else 0,
+                "rules": rules,
+                "reason": printable(reason),
+            }
+        )
+    return sorted(listed, key=lambda file: (_WORST_FIRST.index(file["verdict"]), file["name"]))
+
+
+def _filed(report: Report, findings: list[Finding]) -> list[JSON]:
+    """What the filters need to know of each finding."""
+    names = {finding: {finding.source, *finding.other_sources} for finding in findings}
+    for name, source in report.sources.items():
+        for finding in source.findings & names.keys():
+            names[finding].add(name)
+    return [{"rule": finding.rule, "files": sorted(map(printable, names[finding]))} for finding in findings]
+
+
+def _conversations(report: Report, findings: list[Finding]) -> list[JSON]:
+    numbers = {finding: number for number, finding in enumerate(findings)}
+    # By their columns, since the conversations of two runs or workers may have one number.
     grouped: dict[int, list[Row]] = {}
     for row in report.requests:
-        grouped.setdefault(row.conversation, []).append(row)
-    conversations = [
-        {
-            "source": printable(rows[0].source),
-            "model": printable(rows[0].model),
-            "failing": sum(bool(row.failing) for row in rows),
-            "rows": [
-                {
-                    "index": row.index,
-                    "source": printable(row.source) if row.source != rows[0].source else "",
-                    "status": row.status,
-                    "cells": row.cells,
-                    "findings": [numbers[finding] for finding in row.findings if finding in numbers],
-                }
-                for row in rows
-            ],
-        }
-        for rows in grouped.values()
-        if any(row.cells for row in rows)
-    ]
-    return sorted(conversations, key=lambda conversation: not conversation["failing"])
+        grouped.setdefault(id(row.columns), []).append(row)
+    drawn = [rows for rows in grouped.values() if any(row.cells for row in rows)]
+    if report.context.window:
+        drawn.sort(key=lambda rows: -rows[-1].index)
+    else:
+        drawn.sort(key=lambda rows: not any(row.failing for row in rows))
+    return [_conversation(rows, numbers) for rows in drawn]
+
+
+def _conversation(rows: list[Row], numbers: dict[Finding, int]) -> JSON:
+    names = {name: number for number, name in enumerate(dict.fromkeys(row.source for row in rows))}
+    columns = list((rows[0].columns or {}).values())
+    return {
+        "files": list(map(printable, names)),
+        "model": printable(rows[0].model),
+        "failing": sum(bool(row.failing) for row in rows),
+        "last": printable(describe.time(rows[-1].time or "")),
+        "places": [(column.message, column.block) for column in columns],
+        "rows": [
+            {
+                "index": row.index,
+                "file": names[row.source],
+                "status": row.status,
+                "cells": row.cells,
+                "findings": [numbers.get(finding) for finding in row.findings],
+            }
+            for row in rows
+        ],
+    }

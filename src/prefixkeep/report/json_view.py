@@ -4,6 +4,9 @@ import json
 
 import msgspec
 
+from prefixkeep.findings.baseline import Review
+from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.grid import MAX_FAILING, Row
 from prefixkeep.findings.results import Report
 from prefixkeep.report import wording
 from prefixkeep.rules.canonical import JSON
@@ -12,6 +15,7 @@ REPORT_VERSION = 1
 
 
 def as_dict(report: Report) -> JSON:
+    lost, context = wording.loss(report), report.context
     result: JSON = msgspec.to_builtins(
         {
             "version": REPORT_VERSION,
@@ -19,15 +23,14 @@ def as_dict(report: Report) -> JSON:
             "exit_code": report.exit_code,
             "totals": report.totals,
             "sources": _sources(report),
-            "findings": report.findings,
-            "requests": [
-                {"source": row.source, "index": row.index, "failing": row.failing} for row in report.requests
-            ],
+            "findings": list(map(_finding, report.findings)),
+            "requests": list(map(_request, report.requests)),
+            "failing_limit": MAX_FAILING,
             "disagreements": report.disagreements,
             "loss": {
                 "blocks": report.totals.blocks_lost,
                 "when": report.loss,
-                "estimate": wording.loss(report),
+                "estimate": f"{lost}. {wording.cost(report.loss)}" if lost else None,
             },
             "unverifiable": dict(report.unverifiable),
             "not_checked": dict(report.not_checked),
@@ -38,10 +41,30 @@ def as_dict(report: Report) -> JSON:
             "unlisted_models": sorted(report.unlisted_models),
             "problems": report.problems,
             "program_exit": report.program_exit,
+            "options": context.options,
+            "baseline": _baseline(context.baseline) if context.baseline else None,
             "hints": wording.hints(report),
         }
     )
     return result
+
+
+def _finding(finding: Finding) -> JSON:
+    return {name: value for name, value in msgspec.structs.asdict(finding).items() if name != "needles"}
+
+
+def _request(row: Row) -> JSON:
+    return {"source": row.source, "index": row.index, "failing": row.failing, "failing_count": row.failing_count}
+
+
+def _baseline(review: Review) -> JSON:
+    return {
+        "file": review.baseline.path,
+        "stale": review.unseen if review.whole else [],
+        "kept": [] if review.whole else review.unseen,
+        "added": review.added,
+        "removed": review.removed,
+    }
 
 
 def _sources(report: Report) -> list[JSON]:

@@ -2,8 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from prefixkeep.findings.finding import State
 from prefixkeep.findings.results import Report
-from prefixkeep.report import wording
+from prefixkeep.report import describe, wording
 from prefixkeep.report.text_view import diagnostic
 from prefixkeep.support.text import printable
 
@@ -11,15 +12,17 @@ from prefixkeep.support.text import printable
 def render(report: Report) -> str:
     suite = Element("testsuite", name="prefixkeep")
     for finding in report.findings:
-        name = printable(f"{finding.rule}: {wording.place(finding)}")
+        name = printable(f"{finding.rule}: {describe.place(finding)}")
         case = SubElement(suite, "testcase", classname=printable(finding.source or "prefixkeep"), name=name)
         if report.fails_on(finding):
             SubElement(case, "failure", type=finding.rule, message=finding.title).text = diagnostic(finding)
         else:
+            if finding.state is not State.NEW:
+                SubElement(case, "skipped", message=describe.heading(finding))
             SubElement(case, "system-out").text = diagnostic(finding)
 
     headline = f"{wording.label(report)}  {wording.summary(report)}"
-    notes = [f"{name}: {printable(text)}" for name, text in wording.notes(report)]
+    notes = [f"{name}: {printable(text)}" for name, text in wording.notes(report) + wording.reach(report)]
     verdict = SubElement(suite, "testcase", classname="prefixkeep", name="traffic could be checked")
     if report.problems or report.exit_code > 1:  # inconclusive is an error: dashboards show a skip as green
         SubElement(verdict, "error", message=headline).text = "\n".join(notes)

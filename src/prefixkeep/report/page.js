@@ -1,113 +1,167 @@
-"use strict";
-const STATES = {
-  valid: ["✓", "Its prefix is unchanged."],
-  invalid: ["✕", "Its prefix was edited."],
-  dropped: ["↓", "The API removed it before the model read it."],
-  lost: ["∅", "The client sent the turn back without it."],
-  unverifiable: ["?", "There is not enough in this traffic to check it."],
-  unchecked: ["–", "One of the two models does not run the check."],
-};
-const CELL = 26, LABEL = 150, PAGE = 50;
-const conversations = JSON.parse(document.getElementById("data").textContent);
-const detail = document.getElementById("detail");
-
-function make(tag, className, text) {
-  return Object.assign(document.createElement(tag), { className, textContent: text ?? "" });
-}
+const { files, findings, conversations } = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
+const detail = byId("detail"), filters = byId("filters");
+const cards = findings.map((_, number) => byId(`finding-${number}`));
+const isFolder = Object.keys(files).length > 1;
+const LISTED = 12;
+const limits = { findings: LISTED, conversations: LISTED };
+let chosenGrid = null;
 
 function plural(count, noun) {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-function showDetail(row, column, state) {
-  const close = make("button", "", "Close");
-  close.onclick = () => (detail.hidden = true);
-  const source = row.source ? ` of ${row.source}` : "";
-  const heading = make("p", "", ` ${STATES[state][1]}`);
-  heading.prepend(make("strong", "", `Request ${row.index}${source}, block ${column + 1}: ${state}.`));
-  const findings = state === "valid" ? [] : row.findings.map((number) => {
-    const copy = document.getElementById(`finding-${number}`).cloneNode(true);
+function action(text, onclick, className = "link") {
+  return Object.assign(make("button", className, text), { onclick });
+}
+
+function closeDetail() {
+  const grid = chosenGrid, hadFocus = detail.contains(document.activeElement);
+  detail.hidden = true;
+  chosenGrid = null;
+  grid?.release();
+  if (hadFocus) grid.go(grid.current, false);
+}
+
+// Below the grid and not over it, so that the chosen cell stays in sight.
+function showDetail(grid, { request, file, column, path, state, findings: own }) {
+  if (chosenGrid !== grid) chosenGrid?.release();
+  chosenGrid = grid;
+  const heading = make("p", "");
+  heading.append(make("strong", "", `Request ${request.index}${file ? ` of ${file}` : ""}, block ${column + 1}`));
+  if (path) heading.append(" at ", make("code", "", path));
+  heading.append(`: ${state}. ${STATES[state][1]}`);
+  const copies = own.map((number) => {
+    const copy = Object.assign(cards[number].cloneNode(true), { open: true, hidden: false });
     copy.removeAttribute("id");
+    copy.querySelector(".jump")?.remove();
+    copy.append(action("Go to this finding", () => showFinding(number), "link jump"));
     return copy;
   });
-  detail.replaceChildren(close, heading, ...findings);
+  detail.replaceChildren(action("Close", closeDetail, "close"), heading, ...copies);
+  if (grid.view.nextSibling !== detail) grid.view.after(detail);
   detail.hidden = false;
+  detail.scrollIntoView({ block: "nearest" });
 }
 
-// Only the cells in view exist, since a thousand requests have half a million.
-function grid(rows) {
-  let first = Infinity, last = 0;
-  for (const row of rows) {
-    for (const [start, count] of row.cells) {
-      first = Math.min(first, start);
-      last = Math.max(last, start + count);
-    }
-  }
-  const view = make("div", "grid"), sheet = view.appendChild(make("div", ""));
-  sheet.style.width = `${LABEL + (last - first) * CELL}px`;
-  sheet.style.height = `${(rows.length + 1) * CELL}px`;
-  const put = (element, x, y) => {
-    element.style.left = `${x}px`;
-    element.style.top = `${y}px`;
-    return sheet.appendChild(element);
-  };
-  const draw = () => {
-    const { scrollLeft: left, scrollTop: top } = view;
-    const from = first + Math.floor(left / CELL), to = Math.min(last, from + Math.ceil(view.clientWidth / CELL));
-    const topRow = Math.floor(top / CELL);
-    sheet.replaceChildren();
-    rows.slice(topRow, topRow + Math.ceil(view.clientHeight / CELL)).forEach((row, offset) => {
-      const y = (topRow + offset + 1) * CELL;
-      put(make("div", "axis row", `request ${row.index}${row.status >= 400 ? ` (${row.status})` : ""}`), left, y);
-      for (const [start, count, state] of row.cells) {
-        for (let column = Math.max(start, from); column < Math.min(start + count, to); column++) {
-          const cell = put(make("button", `cell ${state}`, STATES[state][0]), LABEL + (column - first) * CELL, y);
-          cell.title = cell.ariaLabel = `request ${row.index}, block ${column + 1}: ${state}`;
-          cell.onclick = () => {
-            document.querySelector(".chosen")?.classList.remove("chosen");
-            cell.classList.add("chosen");
-            showDetail(row, column, state);
-          };
-        }
-      }
-    });
-    for (let column = from; column < to; column++) {
-      put(make("div", "axis column", column + 1), LABEL + (column - first) * CELL, top);
-    }
-    put(make("div", "axis row", "block"), left, top);
-  };
-  view.onscroll = draw;
-  new ResizeObserver(draw).observe(view);
-  requestAnimationFrame(() => {
-    const edited = rows.findIndex((row) => row.cells.some((run) => ["invalid", "dropped"].includes(run[2])));
-    if (edited > 0) view.scrollTop = (edited - 3) * CELL;
-  });
-  return view;
+function showFinding(number) {
+  Object.assign(cards[number], { open: true, hidden: false }).scrollIntoView({ block: "center" });
+  cards[number].querySelector("summary").focus({ preventScroll: true });
 }
 
-function addConversations(from) {
-  const list = document.getElementById("conversations");
-  conversations.slice(from, from + PAGE).forEach((conversation, offset) => {
-    const { source, model, rows, failing } = conversation;
-    const section = list.appendChild(make("details", ""));
-    const facts = [source, model, plural(rows.length, "request"), failing ? `${failing} failing` : ""];
-    section.append(make("summary", "", facts.filter(Boolean).join(" · ")));
-    const fill = () => section.open && section.children.length === 1 && section.append(grid(rows));
-    section.open = from + offset < 5;
-    section.ontoggle = fill;
-    fill();
-  });
-  if (from + PAGE < conversations.length) {
-    const more = list.appendChild(make("button", "", `Show more (${conversations.length - from - PAGE} left)`));
-    more.onclick = () => (more.remove(), addConversations(from + PAGE));
-  }
+function showInGrid(number) {
+  const having = conversations.filter((each) => each.findings.has(number));
+  const conversation = having.find(conversationMatches) ?? having[0], section = sectionOf(conversation);
+  if (!section.isConnected) byId("conversations").append(section);
+  const grid = open(conversation);
+  const blamed = grid.find((run) => run.findings.includes(number));
+  grid.go(blamed ?? grid.find(() => true, (row) => row.findings.includes(number)) ?? grid.current, true);
 }
 
-if (conversations.length) {
-  for (const [state, [symbol]] of Object.entries(STATES)) {
-    const entry = document.getElementById("legend").appendChild(make("span", "", ` ${state}`));
-    entry.prepend(make("span", `cell ${state}`, symbol));
+function open(conversation) {
+  const section = Object.assign(sectionOf(conversation), { open: true });
+  if (!conversation.grid) {
+    conversation.grid = new Grid(conversation, showDetail);
+    section.append(conversation.grid.view);
+    conversation.grid.start();
   }
-  addConversations(0);
-  addEventListener("keydown", (event) => event.key === "Escape" && (detail.hidden = true));
+  return conversation.grid;
 }
+
+function sectionOf(conversation) {
+  if (!conversation.section) {
+    const { model, rows, failing, last } = conversation, names = conversation.files.filter(Boolean);
+    const named = names.length > 3 ? `${names[0]} and ${names.length - 1} more files` : names.join(", ");
+    const summary = make("summary", "", [named, model, plural(rows.length, "request"), last].filter(Boolean).join(" · "));
+    if (failing) summary.append(" ", make("span", "badge fail", `${failing} failing`));
+    conversation.section = make("details", "conversation");
+    conversation.section.append(summary);
+    conversation.section.ontoggle = () => conversation.section.open && open(conversation);
+  }
+  return conversation.section;
+}
+
+function wanted(name) {
+  return filters?.elements[name]?.value ?? "";
+}
+
+function fileMatches(name) {
+  const text = wanted("file");
+  const named = Object.hasOwn(files, text) && text ? name === text : name.toLowerCase().includes(text.toLowerCase());
+  return named && [files[name], ""].includes(wanted("verdict"));
+}
+
+function ruleMatches(rules) {
+  return !wanted("rule") || rules.includes(wanted("rule"));
+}
+
+function conversationMatches(conversation) {
+  return conversation.files.some(fileMatches) && ruleMatches([...conversation.findings].map((number) => findings[number].rule));
+}
+
+function count(id, shown, all) {
+  if (byId(id)) byId(id).textContent = shown === all ? all : `${shown} of ${all}`;
+}
+
+function offerMore(list, matching) {
+  byId(list).querySelector(".more")?.remove();
+  if (matching <= limits[list]) return;
+  const more = () => ((limits[list] += 100), refresh());
+  byId(list).append(action(`Show more (${matching - limits[list]} left)`, more, "more"));
+}
+
+function refresh() {
+  const rows = [...document.querySelectorAll("#files tbody tr")];
+  for (const row of rows) row.hidden = !(fileMatches(row.dataset.file) && ruleMatches(row.dataset.rules.split(" ")));
+  count("file-count", rows.filter((row) => !row.hidden).length, rows.length);
+
+  const found = cards.filter((_, number) => findings[number].files.some(fileMatches) && ruleMatches([findings[number].rule]));
+  const shown = new Set(found.slice(0, limits.findings));
+  for (const card of cards) card.hidden = !shown.has(card);
+  if (found.length < cards.length && found.length <= 3) for (const card of found) card.open = true;
+  count("finding-count", found.length, cards.length);
+  offerMore("findings", found.length);
+
+  if (!conversations.length) return;
+  const matching = conversations.filter(conversationMatches);
+  byId("conversations").replaceChildren(...matching.slice(0, limits.conversations).map(sectionOf));
+  if (!isFolder || matching.length <= 3) matching.slice(0, 3).forEach(open);
+  count("conversation-count", matching.length, conversations.length);
+  offerMore("conversations", matching.length);
+}
+
+// The clipboard's own interface is missing on a proxy's page that is served over plain HTTP.
+async function copy(button) {
+  const code = button.parentElement.querySelector("code");
+  getSelection().selectAllChildren(code);
+  const done = await (navigator.clipboard?.writeText(code.textContent).then(() => true, () => false) ?? false);
+  button.textContent = done || document.execCommand("copy") ? "Copied" : "Selected";
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+}
+
+for (const conversation of conversations) {
+  conversation.findings = new Set(conversation.rows.flatMap((row) => row.findings).filter((number) => number !== null));
+}
+for (const number of new Set(conversations.flatMap((conversation) => [...conversation.findings]))) {
+  cards[number].append(action("Show in the grid", () => showInGrid(number), "link jump"));
+}
+for (const [state, [symbol, meaning]] of Object.entries(STATES)) {
+  const entry = Object.assign(make("span", "", ` ${state}`), { title: meaning });
+  entry.prepend(make("span", `cell ${state}`, symbol));
+  byId("legend")?.append(entry);
+}
+if (filters) {
+  filters.hidden = false;
+  filters.oninput = refresh;
+  filters.onreset = () => setTimeout(refresh);
+  filters.onsubmit = (event) => event.preventDefault();
+}
+addEventListener("click", ({ target }) => {
+  if (target.matches(".copy")) copy(target);
+  if (target.matches("#files .link")) {
+    filters.elements.file.value = target.closest("tr").dataset.file;
+    refresh();
+  }
+});
+addEventListener("keydown", (event) => event.key === "Escape" && closeDetail());
+refresh();

@@ -2,12 +2,13 @@
 
 from click import style, unstyle
 
-from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Report
-from prefixkeep.report import wording
+from prefixkeep.report import describe, wording
 from prefixkeep.support.text import printable
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+_SIGNS = {"-": "red", "+": "green", " ": None}
 
 
 def render(report: Report) -> str:
@@ -15,9 +16,9 @@ def render(report: Report) -> str:
 
 
 def coloured(report: Report) -> str:
-    parts = [_finding(finding) for finding in report.findings]
+    parts = [_finding(finding) for finding in wording.new_first(report)]
     if notes := wording.notes(report):
-        parts.append("\n".join(f"{style(name, bold=True)}: {printable(text)}" for name, text in notes))
+        parts.append(_labelled(notes))
     colour = {0: "green", 1: "red"}.get(report.exit_code, "yellow")
     parts.append(f"{style(wording.label(report), fg=colour, bold=True)}  {wording.summary(report)}")
     return "\n\n".join(parts) + "\n"
@@ -27,14 +28,24 @@ def diagnostic(finding: Finding) -> str:
     return unstyle(_finding(finding))
 
 
+def _labelled(lines: list[tuple[str, str]]) -> str:
+    return "\n".join(f"{style(name, bold=True)}: {printable(text)}" for name, text in lines)
+
+
 def _finding(finding: Finding) -> str:
-    heading = style(f"{finding.severity}[{finding.rule}]", fg=_COLOURS[finding.severity], bold=True)
-    lines = [f"{heading}: {style(finding.title, bold=True)}", f"  --> {printable(wording.place(finding))}"]
-    for sign, lead, changed, rest in wording.diff(finding):
-        if finding.severity == "note":
-            lines.append(f"   | {changed}")
-        else:
-            colour = "red" if sign == "-" else "green"
-            lines.append(f"   | {style(sign, fg=colour)} {lead}{style(changed, fg=colour, bold=True)}{rest}")
-    lines += [f"   = {style(name, bold=True)}: {printable(text)}" for name, text in wording.remarks(finding)]
+    colour = _COLOURS[finding.severity] if finding.state is State.NEW else None
+    rule = style(f"{finding.severity}[{finding.rule}]", fg=colour, bold=True)
+    lines = [f"{rule}: {style(describe.heading(finding), bold=True)}", f"  --> {describe.place(finding)}"]
+    path = None
+    for hunk in describe.diff(finding):
+        if path:
+            lines.append("   | …" if hunk.path == path else f"  --> {hunk.path}")
+        path = hunk.path
+        for sign, lead, changed, rest in hunk.lines:
+            if finding.severity == "note":
+                lines.append(f"   | {lead}{changed}{rest}")
+            else:
+                marked = style(changed, fg=_SIGNS[sign], bold=True)
+                lines.append(f"   | {style(sign, fg=_SIGNS[sign])} {lead}{marked}{rest}")
+    lines += [f"   = {style(name, bold=True)}: {text}" for name, text, _ in describe.remarks(finding)]
     return "\n".join(lines)

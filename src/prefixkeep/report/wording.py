@@ -1,13 +1,15 @@
 """The sentences that all reports share."""
 
 from collections import Counter
+from http.client import responses
 from math import ceil
 
+from prefixkeep.findings.baseline import Entry, Review
 from prefixkeep.findings.catalog import Severity
-from prefixkeep.findings.finding import Finding
-from prefixkeep.findings.results import Disagreement, Loss, Report
+from prefixkeep.findings.finding import Finding, State
+from prefixkeep.findings.results import Disagreement, Loss, Report, Source
 from prefixkeep.findings.verdict import Verdict
-from prefixkeep.support.text import plural, printable, shared_ends
+from prefixkeep.support.text import plural
 from prefixkeep.wire.call import Unchecked
 
 _NAMED_FILES = 20
@@ -22,44 +24,52 @@ def label(report: Report) -> str:
 
 
 def summary(report: Report) -> str:
-    counts = Counter(finding.severity for finding in report.findings)
+    counts = Counter(finding.severity for finding in report.findings if finding.state is State.NEW)
     found = ", ".join(plural(counts[severity], severity) for severity in Severity if counts[severity])
-    totals = report.totals
+    states = Counter(finding.state for finding in report.findings if finding.state is not State.NEW)
+    if others := ", ".join(f"{count} {state}" for state, count in sorted(states.items())):
+        found = f"{found or 'no new findings'} ({others})"
+    found, totals = found or "no findings", report.totals
+    if report.context.window:
+        traffic = report.sources[""]
+        return f"{found} in the window's {plural(traffic.calls, 'call')}; {traffic.checked} checked"
     return (
-        f"{found or 'no findings'} in {plural(totals.requests, 'request')}; "
+        f"{found} in {plural(totals.requests, 'request')}; "
         f"{plural(totals.blocks_checked, 'replayed block')} checked, {totals.blocks_unverifiable} "
         "unverifiable"
     )
 
 
-def place(finding: Finding) -> str:
-    later = f" (and {len(finding.requests) - 1} later)" if len(finding.requests) > 1 else ""
-    source = f"{finding.source}, " if finding.source else ""
-    return f"{source}request {finding.requests[0]}{later}, {finding.path}"
+def meaning(report: Report) -> str:
+    """The verdict in one plain sentence."""
+    failing = [finding for finding in report.findings if report.fails_on(finding)]
+    if any(finding.severity is Severity.ERROR for finding in failing):
+        return (
+            "The client changed something that Claude's earlier thinking depends on, so the API rejects "
+            "the request or the model loses or misreads that reasoning."
+        )
+    if failing:
+        return "No edit was found, but there are warnings, and in strict mode they fail the run."
+    if report.problems:
+        return "Some of the input could not be read, so an edit in it would not have been seen."
+    if report.exit_code == 2:
+        return "No edit was found, but the capture that was asked for is not whole."
+    if report.exit_code == 4:
+        return "The program itself failed, and it made no new edit up to that point."
+    if report.exit_code == 3:
+        return "No new edit was found, but too little could be checked to say that there is none."
+    if any(finding.severity is Severity.ERROR for finding in report.findings):
+        return "The traffic was checked, and its only edits are those that were accepted or repaired."
+    return "The thinking that the client sent back was checked, and nothing that it depends on had changed."
 
 
-def diff(finding: Finding) -> list[tuple[str, str, str, str]]:
-    """For each side: its sign, and the text before, in and after the change."""
-    before, after = printable(finding.before or ""), printable(finding.after or "")
-    start, end = shared_ends(before, after)
-    return [
-        (sign, text[:start], text[start : len(text) - end], text[len(text) - end :])
-        for sign, text in (("-", before), ("+", after))
-        if text
-    ]
+def new_first(report: Report) -> list[Finding]:
+    return sorted(report.findings, key=lambda finding: finding.state is not State.NEW)
 
 
-def remarks(finding: Finding) -> list[tuple[str, str]]:
-    elsewhere = finding.other_paths + finding.other_sources
-    pairs = {
-        "what": finding.detail,
-        "also at": ", ".join(elsewhere[:4]) + (" and more" if len(elsewhere) > 4 else ""),
-        "effect": finding.effect,
-        "inferred": "the response that made this thinking was not recorded" if finding.inferred else "",
-        "fix": finding.fix,
-        "the API said": finding.recorded,
-    }
-    return [(name, text) for name, text in pairs.items() if text]
+def reach(report: Report) -> list[tuple[str, str]]:
+    """How far the program got."""
+    return []
 
 
 def disagreement(item: Disagreement) -> str:
@@ -72,17 +82,36 @@ def loss(report: Report) -> str | None:
     if not report.totals.blocks_lost:
         return None
     when = {Loss.EVERY_TURN: "on every turn", Loss.REPEATEDLY: "on several turns"}.get(report.loss, "once")
-    figures = {Loss.ONCE: _ONE_DROP, Loss.EVERY_TURN: _EVERY_TURN}.get(
-        report.loss, f"{_ONE_DROP}, {_EVERY_TURN}"
-    )
+    return f"{plural(report.totals.blocks_lost, 'distinct thinking block')} invalid or left out, {when}"
+
+
+def cost(how_often: Loss = Loss.REPEATEDLY) -> str:
+    figures = {Loss.ONCE: _ONE_DROP, Loss.EVERY_TURN: _EVERY_TURN}.get(how_often, f"{_ONE_DROP}, {_EVERY_TURN}")
     return (
-        f"{plural(report.totals.blocks_lost, 'distinct thinking block')} invalid or left out, {when}. "
-        f"Anthropic's estimates of the extra output tokens, which have a wide error, at low, medium, high "
+        "Anthropic's estimates of the extra output tokens, which have a wide error, at low, medium, high "
         f"and max effort: {figures}."
     )
 
 
-def notes(report: Report) -> list[tuple[str, str]]:
+def baseline_notes(review: Review) -> list[tuple[str, str]]:
+    lines = []
+    if review.updated:
+        counts = f"{len(review.added)} added, {len(review.removed)} removed"
+        lines.append(("baseline", f"wrote {review.baseline.path}: {counts}"))
+    lines += [("removed", f"{_entry(entry)} no longer occurs") for entry in review.removed]
+    for entry in review.unseen:
+        if review.whole:
+            lines.append(("stale", f"{_entry(entry)} no longer occurs; updating the baseline removes it"))
+        else:
+            lines.append(("kept", f"{_entry(entry)} did not occur, but the traffic was not seen whole"))
+    return lines
+
+
+def _entry(entry: Entry) -> str:
+    return f"the baseline's {entry.rule} {entry.fingerprint}" + (f" ({entry.file})" if entry.file else "")
+
+
+def notes(report: Report, *, name_files: bool = True) -> list[tuple[str, str]]:
     """Everything beside the findings that bears on how far the verdict can be trusted."""
     totals = report.totals
     lines = [("unreadable", str(problem)) for problem in report.problems]
@@ -95,7 +124,7 @@ def notes(report: Report) -> list[tuple[str, str]]:
     lines += [("passed over", f"{plural(n, 'request')}: {why}") for why, n in report.passed_over.items()]
     lines += [("cut short", report.cut_short)] if report.cut_short else []
     lines += [("not recorded", report.not_recorded)] if report.not_recorded else []
-    lines += _source_notes(report)
+    lines += _source_notes(report) if name_files else []
     lines += [("refused", f"{plural(n, 'request')}: {why}") for why, n in report.refusals.most_common(3)]
     for name, count, text in (
         ("inferred", totals.blocks_inferred, "{} checked against a binding inferred from requests alone"),
@@ -103,6 +132,7 @@ def notes(report: Report) -> list[tuple[str, str]]:
     ):
         noun = {"inferred": "replayed block", "ignored": "finding"}[name]
         lines += [(name, text.format(plural(count, noun)))] if count else []
+    lines += baseline_notes(report.context.baseline) if report.context.baseline else []
     if unlisted := sorted(report.unlisted_models - {""}):
         assumed = (
             "assumed to run the check and to read only its own thinking" if report.live else "not judged"
@@ -113,6 +143,26 @@ def notes(report: Report) -> list[tuple[str, str]]:
     return lines + [("try", hint) for hint in hints(report)]
 
 
+def window_notes(report: Report) -> list[tuple[str, str]]:
+    """The notes of a proxy's page, where most counts go back further than the verdict does."""
+    timeless = ("not checked", "not recorded", "disagreement", "unknown model", "try")
+    return [(name, text if name in timeless else f"{text} (since the start)") for name, text in notes(report)]
+
+
+def duration(seconds: int) -> str:
+    size, unit = next(pair for pair in ((3600, "hour"), (60, "minute"), (1, "second")) if not seconds % pair[0])
+    return unit if seconds == size else plural(seconds // size, unit)
+
+
+def status(code: int) -> str:
+    own = {502: "Bad Gateway, or the proxy could not reach the upstream", 529: "Overloaded"}
+    return own.get(code) or responses.get(code, "")
+
+
+def why_inconclusive(source: Source) -> str:
+    return "some requests were not checked" if source.unchecked else "nothing to check"
+
+
 def _source_notes(report: Report) -> list[tuple[str, str]]:
     """The files that do not speak for a pass, where there are several."""
     named: dict[tuple[str, str], list[str]] = {}
@@ -120,8 +170,7 @@ def _source_notes(report: Report) -> list[tuple[str, str]]:
         if source.skipped:
             named.setdefault(("skipped", source.skipped), []).append(name)
         elif len(report.sources) > 1 and report.verdict_of(name) is Verdict.INCONCLUSIVE:
-            why = "some requests were not checked" if source.unchecked else "nothing to check"
-            named.setdefault(("inconclusive", why), []).append(name)
+            named.setdefault(("inconclusive", why_inconclusive(source)), []).append(name)
     lines = []
     for (heading, why), names in named.items():
         more = ", and others that --format json lists" if len(names) > _NAMED_FILES else ""
@@ -131,6 +180,15 @@ def _source_notes(report: Report) -> list[tuple[str, str]]:
     return lines
 
 
+def _window_hint(report: Report) -> str:
+    traffic = report.sources[""]
+    if not traffic.calls:
+        return "no call has come through in this window; point ANTHROPIC_BASE_URL at the proxy"
+    if traffic.unchecked:
+        return "some calls could hide an edit; to accept a share, start the proxy with `--allow-unchecked`"
+    return "no call in this window sent thinking back to a model that runs the check; wait for a second turn"
+
+
 def hints(report: Report) -> list[str]:
     """What to do about an inconclusive result."""
     totals = report.totals
@@ -138,6 +196,8 @@ def hints(report: Report) -> list[str]:
         return []
     if report.cut_short:
         return []
+    if report.context.window:
+        return [_window_hint(report)]
     if Unchecked.REFUSED in report.not_checked:
         if report.refusals or not report.live:
             return ["a conversation ended in a refused request, so the rest was not seen; fix that first"]

@@ -1,0 +1,68 @@
+"""What is done between the last request and the report: sources are found, and the baseline is reviewed."""
+
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+from msgspec.structs import replace
+
+from prefixkeep.cli import report_file
+from prefixkeep.diagnosis.sources import Program, locate, program_file
+from prefixkeep.findings.baseline import Baseline, Review, entry_for, review
+from prefixkeep.findings.finding import State
+from prefixkeep.findings.results import Report
+from prefixkeep.findings.verdict import Verdict
+
+if TYPE_CHECKING:
+    from prefixkeep.config import Config
+
+_SHAPING_THE_TRAFFIC = (
+    *("explore", "repair", "old_account", "keep_going", "script", "seed", "tool_rounds", "multi_block"),
+    *("token_scale", "timeout", "max_requests", "add_beta"),
+)
+
+
+def find_sources(report: Report, folders: Sequence[str], programs: Sequence[Program]) -> None:
+    locate(report.findings, folders, programs)
+    report.context.program_file = program_file(programs)
+
+
+def review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: bool = True) -> Review:
+    """`ended`: the traffic had an end of its own, which that of a server has not."""
+    whole = ended and not report.program_exit and replace(report, findings=[]).verdict is Verdict.PASS
+    seen = [each for each in report.findings if each.state is State.NEW or baseline.accepts(each)]
+    result = review(baseline, map(entry_for, seen), whole=whole, update=update)
+    if update:
+        report_file.write_report(baseline.path, result.baseline.text(), private=False)
+    for finding in seen:
+        if finding.state is State.NEW and result.baseline.accepts(finding):
+            finding.state = State.ACCEPTED
+    return result
+
+
+def options_in_force(config: "Config") -> list[str]:
+    """As they would be typed, whether they were or come from the settings."""
+    names = ("strict", "as_model", "ignore", "allow_unchecked", "baseline", "models")
+    values = {name: getattr(config, name) for name in names}
+    command = click.get_current_context()
+    for name in _SHAPING_THE_TRAFFIC:
+        source = command.get_parameter_source(name)
+        if source is ParameterSource.DEFAULT:
+            values[name] = getattr(config, name, None)
+        elif source:
+            values[name] = command.params[name]
+    return [
+        _typed(name, each)
+        for name, value in values.items()
+        for each in (dict.fromkeys(value) if isinstance(value, list) else [value])
+        if each
+    ]
+
+
+def _typed(name: str, value: object) -> str:
+    flag = f"--{name.replace('_', '-')}"
+    if value is True:
+        return flag
+    return f"{flag} {value:g}" if isinstance(value, float) else f"{flag} {shlex.quote(str(value))}"

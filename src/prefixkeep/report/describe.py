@@ -1,0 +1,129 @@
+"""One finding in words: its place, its diff and its remarks, for every format."""
+
+import re
+from datetime import datetime, timedelta
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from prefixkeep.findings.finding import Action, Change, Finding, Remedy, State
+from prefixkeep.support.text import plural, printable, shared_ends, show
+
+_NAMED_PLACES = 4
+_WORTH_DATING = timedelta(minutes=10)  # within one short run, the times say nothing
+_HIGH_CONTROLS = re.compile("[\x7f-\x9f]")
+
+
+class Line(NamedTuple):
+    """A line of a diff: "-", "+" or " ", and the text before, in and after the change."""
+
+    sign: str
+    lead: str
+    changed: str
+    rest: str
+
+
+class Hunk(NamedTuple):
+    path: str
+    lines: list[Line]
+
+
+class Remark(NamedTuple):
+    name: str
+    text: str
+    code: str = ""  # the part of the text that is meant to be copied
+
+
+def heading(finding: Finding) -> str:
+    return finding.title if finding.state is State.NEW else f"{finding.title} ({finding.state})"
+
+
+def place(finding: Finding) -> str:
+    later = f" (and {len(finding.requests) - 1} later)" if len(finding.requests) > 1 else ""
+    source = f"{finding.source}, " if finding.source else ""
+    return printable(f"{source}request {finding.requests[0]}{later}, {finding.path}")
+
+
+def diff(finding: Finding) -> list[Hunk]:
+    changes = finding.changes or [Change(finding.path, finding.before, finding.after)]
+    return [Hunk(printable(each.path), _lines(each)) for each in changes if each.before or each.after]
+
+
+def _lines(change: Change) -> list[Line]:
+    before, after = (
+        list(map(printable, text.split("\n"))) if text else [] for text in (change.before, change.after)
+    )
+    lines = []
+    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
+        old, new = before[old_start:old_end], after[new_start:new_end]
+        if kind == "equal":
+            lines += [Line(" ", text, "", "") for text in old]
+            continue
+        ends = list(map(shared_ends, old, new)) if len(old) == len(new) else [(0, 0)] * len(old + new)
+        for sign, texts in (("-", old), ("+", new)):
+            lines += [
+                Line(sign, text[:start], text[start : len(text) - end], text[len(text) - end :])
+                for text, (start, end) in zip(texts, ends, strict=False)
+            ]
+    return lines
+
+
+def remarks(finding: Finding, *, dated: bool = False) -> list[Remark]:
+    """`dated`: give the times however close together they are."""
+    shown = {change.path for change in finding.changes}
+    elsewhere = [path for path in finding.other_paths if path not in shown] + finding.other_sources
+    more = " and more" if len(elsewhere) > _NAMED_PLACES else ""
+    inferred = "the response that made this thinking was not recorded"
+    unrepaired = finding.repairable and finding.state is not State.REPAIRED
+    found = [
+        Remark("what", finding.detail or ""),
+        Remark("also at", ", ".join(elsewhere[:_NAMED_PLACES]) + more),
+        Remark("seen", _seen(finding, dated)),
+        Remark("effect", finding.effect),
+        Remark("inferred", inferred if finding.inferred else ""),
+        Remark("likely source", ", ".join(f"{each.file}:{each.line}" for each in finding.likely_sources)),
+        *_remedies(finding),
+        Remark("repair", "`--repair` can apply this fix in flight" if unrepaired else ""),
+        Remark("sent instead", finding.sent_instead or ""),
+        Remark("the API said", finding.recorded or ""),
+        Remark("reproduce", finding.reproduce or "", finding.reproduce or ""),
+    ]
+    return [Remark(name, _safe(text), _safe(code)) for name, text, code in found if text]
+
+
+def _remedies(finding: Finding) -> list[Remark]:
+    found = []
+    for number, remedy in enumerate(finding.remedies or [Remedy(Action.BY_HAND, finding.fix, finding.append)]):
+        name, code = "or" if number else "fix", show(remedy.append) if remedy.append else ""
+        if code in remedy.fix:
+            found.append(Remark(name, remedy.fix, code))
+        else:
+            found += [Remark(name, remedy.fix), Remark("append", code, code)]
+    return found
+
+
+def _safe(text: str) -> str:
+    """As `printable`, but with escapes that JSON has too."""
+    return printable(_HIGH_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+
+
+def _seen(finding: Finding, dated: bool) -> str:
+    parts = [f"in {plural(finding.conversations, 'conversation')}"] if finding.conversations > 1 else []
+    first, last = finding.first_seen, finding.last_seen
+    if first and last and (dated or _far_apart(first, last)):
+        parts.append(f"first {time(first)}, last {time(last)}")
+    return "; ".join(parts)
+
+
+def _far_apart(first: str, last: str) -> bool:
+    try:
+        return abs(datetime.fromisoformat(last) - datetime.fromisoformat(first)) >= _WORTH_DATING
+    except (ValueError, TypeError):
+        return False
+
+
+def time(stamp: str) -> str:
+    """To the second. A recording's time may be any text."""
+    try:
+        return datetime.fromisoformat(stamp).strftime("%Y-%m-%d %H:%M:%S %Z").strip()
+    except ValueError:
+        return stamp
