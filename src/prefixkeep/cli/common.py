@@ -159,7 +159,9 @@ def close_baseline(report: "Report", reporting: Reporting) -> None:
 
     if reporting.baseline:
         with explained():
-            review = review_baseline(report, reporting.baseline, update=reporting.update_baseline, ended=False)
+            review = review_baseline(
+                report, reporting.baseline, update=reporting.update_baseline, ended=False
+            )
         remark("".join(f"{name}: {printable(text)}\n" for name, text in baseline_notes(review)))
 
 

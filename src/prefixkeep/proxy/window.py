@@ -30,7 +30,9 @@ def narrowed(report: Report, seconds: int, now: str) -> Report:
     not_checked[Unchecked.REFUSED.value] = min(refused, report.not_checked[Unchecked.REFUSED.value])
     checked = sum(moment.checked for moment in moments)
 
-    window = Window(seconds, REMEMBERED_REQUESTS, moments[0].time if moments else None, now, _errors(moments), earlier)
+    window = Window(
+        seconds, REMEMBERED_REQUESTS, moments[0].time if moments else None, now, _errors(moments), earlier
+    )
     return replace(
         report,
         sources={"": Source(len(moments), checked, not_checked.total(), set(findings))},

@@ -92,7 +92,9 @@ def remarks(finding: Finding, *, dated: bool = False) -> list[Remark]:
 
 def _remedies(finding: Finding) -> list[Remark]:
     found = []
-    for number, remedy in enumerate(finding.remedies or [Remedy(Action.BY_HAND, finding.fix, finding.append)]):
+    for number, remedy in enumerate(
+        finding.remedies or [Remedy(Action.BY_HAND, finding.fix, finding.append)]
+    ):
         name, code = "or" if number else "fix", show(remedy.append) if remedy.append else ""
         if code in remedy.fix:
             found.append(Remark(name, remedy.fix, code))

@@ -54,7 +54,12 @@ def _finding(finding: Finding) -> JSON:
 
 
 def _request(row: Row) -> JSON:
-    return {"source": row.source, "index": row.index, "failing": row.failing, "failing_count": row.failing_count}
+    return {
+        "source": row.source,
+        "index": row.index,
+        "failing": row.failing,
+        "failing_count": row.failing_count,
+    }
 
 
 def _baseline(review: Review) -> JSON:

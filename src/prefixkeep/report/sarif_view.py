@@ -80,7 +80,9 @@ def _rule(name: str) -> JSON:
 def _result(finding: Finding, report: Report) -> JSON:
     first, *others = finding.likely_sources or [_stand_in(report, finding.source)]
     # Not every viewer heeds a suppression, so what cannot fail the run is a note as well.
-    level = "error" if report.fails_on(finding) else finding.severity if finding.state is State.NEW else "note"
+    level = (
+        "error" if report.fails_on(finding) else finding.severity if finding.state is State.NEW else "note"
+    )
     result: JSON = {
         "ruleId": finding.rule,
         "level": level,
@@ -116,4 +118,6 @@ def _uri(file: str) -> str:
     """From the root of the repository, wherever in it we were started."""
     here, path = Path.cwd(), Path(os.path.abspath(file))
     root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-    return quote(os.fsencode(path.relative_to(root).as_posix())) if path.is_relative_to(root) else path.as_uri()
+    return (
+        quote(os.fsencode(path.relative_to(root).as_posix())) if path.is_relative_to(root) else path.as_uri()
+    )

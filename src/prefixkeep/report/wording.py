@@ -86,7 +86,9 @@ def loss(report: Report) -> str | None:
 
 
 def cost(how_often: Loss = Loss.REPEATEDLY) -> str:
-    figures = {Loss.ONCE: _ONE_DROP, Loss.EVERY_TURN: _EVERY_TURN}.get(how_often, f"{_ONE_DROP}, {_EVERY_TURN}")
+    figures = {Loss.ONCE: _ONE_DROP, Loss.EVERY_TURN: _EVERY_TURN}.get(
+        how_often, f"{_ONE_DROP}, {_EVERY_TURN}"
+    )
     return (
         "Anthropic's estimates of the extra output tokens, which have a wide error, at low, medium, high "
         f"and max effort: {figures}."
@@ -150,7 +152,9 @@ def window_notes(report: Report) -> list[tuple[str, str]]:
 
 
 def duration(seconds: int) -> str:
-    size, unit = next(pair for pair in ((3600, "hour"), (60, "minute"), (1, "second")) if not seconds % pair[0])
+    size, unit = next(
+        pair for pair in ((3600, "hour"), (60, "minute"), (1, "second")) if not seconds % pair[0]
+    )
     return unit if seconds == size else plural(seconds // size, unit)
 
 
