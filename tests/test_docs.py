@@ -1,21 +1,24 @@
 """The manual's examples run, its links lead somewhere, and its generated pages are current."""
 
+import json
 import os
 import re
 import runpy
 import shlex
 import subprocess
 import sys
+import tomllib
 import typing
 from pathlib import Path
 
 import anthropic
 import pytest
 import yaml
-from helpers import ROOT, cli, command
+from helpers import ROOT, audit, cli, command
 
 from prefixkeep import Emulator
 from prefixkeep.cli import main
+from prefixkeep.findings.baseline import read_baseline
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -61,6 +64,7 @@ def test_command_lines_parse(tmp_path, monkeypatch):
     """Only parsed, since some of them name the real API."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "capture.jsonl").touch()
+    (tmp_path / "src").mkdir()
     text = "".join(code for _, code in examples("sh") + examples("yaml"))
     found = re.findall(r"^(?:  run: )?prefixkeep (.*)", text, re.M)
     assert len(found) > 10
@@ -68,31 +72,55 @@ def test_command_lines_parse(tmp_path, monkeypatch):
         assert main.commands[name].make_context(name, arguments).params
 
 
-def test_file_examples_are_accepted(tmp_path, monkeypatch):
+def each(*languages):
+    found = [(page, code) for language in languages for page, code in examples(language)]
+    return pytest.mark.parametrize("code", [code for _, code in found], ids=[page.name for page, _ in found])
+
+
+@each("toml")
+def test_settings_and_models_examples_are_accepted(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    [(_, capture)], [(_, settings), (_, models)] = examples("json"), examples("toml")
-    [script] = [code for _, code in examples("yaml") if "replies" in yaml.safe_load(code)]
-    for name, content in {
-        "a.jsonl": capture,
-        "pyproject.toml": settings,
-        "models.toml": models,
-        "a.yaml": script,
-    }.items():
-        (tmp_path / name).write_text(content)
-    assert "in 1 request" in cli("audit", "a.jsonl", "--models", "models.toml").stdout
-    with Emulator(script="a.yaml") as emulator:
-        assert len(emulator.script.steps) == 4
+    document = tomllib.loads(code)
+    is_models = "aliases" in document or isinstance(document.get("models"), dict)
+    name = "models.toml" if is_models else "pyproject.toml" if "tool" in document else "prefixkeep.toml"
+    Path(name).write_text(code)
+    Path("empty.jsonl").write_text('{"model": "claude-fable-5-1", "messages": []}')
+    options = ["--models", name] if is_models else ["--baseline", "new.json", "--update-baseline"]
+    assert cli("audit", "empty.jsonl", *options).exit_code == 3
+
+
+@each("json", "jsonl")
+def test_json_examples_are_accepted(code, tmp_path):
+    (path := tmp_path / "example.json").write_text(code)
+    first, _ = json.JSONDecoder().raw_decode(code)
+    if "request" in first:
+        report = audit(path)
+        assert sum(report["not_checked"].values(), report["totals"]["requests"]) and not report["problems"]
+    elif "accepted" in first:
+        assert read_baseline(str(path)).text() == code
+
+
+@each("yaml")
+def test_yaml_examples_are_accepted(code, tmp_path):
+    document = yaml.safe_load(code)
+    assert isinstance(document, dict | list)
+    if "replies" in document:
+        (tmp_path / "script.yaml").write_text(code)
+        with Emulator(script=tmp_path / "script.yaml") as emulator:
+            assert len(emulator.script.steps) == len(document["replies"])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_file_names_lead_somewhere(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        if target.startswith("https://"):
+            continue
         linked = page.parent / target if target else page
         assert linked.exists()
         if anchor:
             assert anchor in [
-                title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             ]
     for name in re.findall(r"`((?:\w+/)+\w+\.py)`", text):
         assert (ROOT / "src/prefixkeep" / name).exists() or (ROOT / name).exists()

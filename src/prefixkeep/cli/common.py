@@ -13,6 +13,7 @@ import click
 
 from prefixkeep.cli import report_file
 from prefixkeep.support import signals
+from prefixkeep.support.writing import write_file
 
 if TYPE_CHECKING:
     from prefixkeep.config import Config, Settings
@@ -115,7 +116,7 @@ def _colour() -> bool | None:
 def save_and_show(path: str, saved: str, shown: str, *, private: bool) -> None:
     """Each is done even if the other fails."""
     try:
-        report_file.write_report(path, saved, private=private)
+        write_file(path, saved, private=private)
     except OSError as error:
         show(shown)
         raise BadInput(describe(error, path)) from None

@@ -8,12 +8,12 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from prefixkeep.cli import report_file
 from prefixkeep.diagnosis.sources import Program, locate, program_file
 from prefixkeep.findings.baseline import Baseline, Review, entry_for, review
 from prefixkeep.findings.finding import State
 from prefixkeep.findings.results import Report
 from prefixkeep.findings.verdict import Verdict
+from prefixkeep.support.writing import write_file
 
 if TYPE_CHECKING:
     from prefixkeep.config import Config
@@ -35,7 +35,7 @@ def review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: 
     seen = [each for each in report.findings if each.state is State.NEW or baseline.accepts(each)]
     result = review(baseline, map(entry_for, seen), whole=whole, update=update)
     if update:
-        report_file.write_report(baseline.path, result.baseline.text(), private=False)
+        write_file(baseline.path, result.baseline.text(), private=False)
     for finding in seen:
         if finding.state is State.NEW and result.baseline.accepts(finding):
             finding.state = State.ACCEPTED

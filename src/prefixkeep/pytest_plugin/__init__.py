@@ -1,11 +1,15 @@
 """The `prefixkeep` fixture. pytest loads this on every run, so its imports wait until it is used."""
 
+import sys
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
+from prefixkeep.pytest_plugin.baselines import SIGHTING, Baselines, Sighting
+
 if TYPE_CHECKING:
+    from prefixkeep.config import Settings
     from prefixkeep.emulator.server import Emulator
     from prefixkeep.findings.finding import Finding
     from prefixkeep.findings.results import Report
@@ -22,6 +26,7 @@ class _Watch(NamedTuple):
     emulator: "Emulator"
     expected: set[str]
     expect_requests: bool
+    updating: bool  # the baseline, which then takes every finding
 
 
 _WATCHED: "pytest.StashKey[_Watch]" = pytest.StashKey()
@@ -32,7 +37,16 @@ class InconclusiveWarning(UserWarning):
     """The test caused no finding, but not all of its traffic could be checked."""
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("prefixkeep")
+    group.addoption("--prefixkeep-baseline", metavar="FILE", help="Accept the findings that this file lists.")
+    group.addoption(
+        "--prefixkeep-update-baseline", action="store_true", help="Write the tests' findings to the baseline."
+    )
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Baselines(config))
     config.addinivalue_line(
         "markers",
         "prefixkeep(expect=RULE, expect_requests=True, old_account=False, ...): what the test must cause, "
@@ -47,28 +61,36 @@ def prefixkeep(
     """An emulator of this test's own, which Claude clients reach by default. The test fails on an edit."""
     from prefixkeep.config import ConfigError, check_rules, find_config, to_settings
     from prefixkeep.emulator.server import Emulator
-    from prefixkeep.report import render
 
-    options = {"record": tmp_path_factory.mktemp("prefixkeep") / "capture.jsonl"}
+    options: dict[str, Any] = {"record": tmp_path_factory.mktemp("prefixkeep") / "capture.jsonl"}
     for marker in reversed(list(request.node.iter_markers("prefixkeep"))):
         options |= marker.kwargs | ({"expect": marker.args} if marker.args else {})
     expected, ignored = (_names(options.pop(name, ())) for name in ("expect", "ignore"))
     expect_requests = bool(options.pop("expect_requests", True))
+    updating = request.config.getoption("prefixkeep_update_baseline")
     try:
         check_rules(expected)
         config = find_config(request.config.rootpath)
         config.ignore = [rule for rule in (*config.ignore, *ignored) if rule not in expected]
         config.strict = bool(options.pop("strict", config.strict))
-        settings = to_settings(config, grid=True)
+        if named := options.pop("baseline", None):
+            config.baseline = str(request.config.rootpath / named)
+        elif named := request.config.getoption("prefixkeep_baseline"):
+            config.baseline = str(request.config.invocation_params.dir / named)
+        if updating and not config.baseline:
+            raise ConfigError("there is no baseline to update; name one with --prefixkeep-baseline FILE")
+        settings = to_settings(config, grid=True, updating=updating)
     except ConfigError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
-    with Emulator(settings=settings, **options) as emulator:  # type: ignore[arg-type]
+    if settings.baseline and not expected:  # or an accepted edit would end the test before a new one
+        options = {"keep_going": True} | options
+    with Emulator(settings=settings, **options) as emulator:
         for name, value in emulator.environment().items():
             if value is None:
                 monkeypatch.delenv(name, raising=False)
             else:
                 monkeypatch.setenv(name, value)
-        request.node.stash[_WATCHED] = _Watch(emulator, expected, expect_requests)
+        request.node.stash[_WATCHED] = _Watch(emulator, expected, expect_requests, updating)
         yield emulator
         del request.node.stash[_WATCHED]
         # An edit in the teardown of a fixture that depends on this one.
@@ -76,8 +98,30 @@ def prefixkeep(
         late = [
             f for f in report.findings if judged is not None and f not in judged and f.rule not in expected
         ]
-        if any(map(report.fails_on, late)):
-            pytest.fail(render(report, "text"), pytrace=False)
+        if settings.baseline:
+            request.node.stash[SIGHTING] = _sighting(report, settings, expected)
+        if any(map(report.fails_on, late)) and not updating:
+            pytest.fail(_complaint(report, request.node), pytrace=False)
+
+
+def _sighting(report: "Report", settings: "Settings", expected: set[str]) -> Sighting:
+    from msgspec import to_builtins
+
+    from prefixkeep.findings.baseline import entry_for
+
+    assert settings.baseline
+    by_rule = expected | settings.ignore
+    seen = [each for each in report.findings if each.rule not in by_rule or settings.baseline.accepts(each)]
+    entries = to_builtins(list(map(entry_for, seen)))
+    return Sighting(baseline=settings.baseline.path, entries=entries, whole=not report.not_checked)
+
+
+def _complaint(report: "Report", item: pytest.Item) -> str:
+    from prefixkeep.diagnosis.sources import Program, locate
+    from prefixkeep.report import render
+
+    locate(report.findings, [str(item.config.rootpath)], [Program([sys.executable])])
+    return render(report, "text")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -100,7 +144,7 @@ def _judge(item: pytest.Item, *, warn: bool = False) -> str | None:
         return "prefixkeep: this test expects a finding, but does not use the fixture" if expects else None
     from prefixkeep.report import render
 
-    emulator, expected, expect_requests = item.stash[_WATCHED]
+    emulator, expected, expect_requests, updating = item.stash[_WATCHED]
     report = emulator.report()
     item.stash[_JUDGED] = report.findings
     reached = report.totals.requests or report.totals.requests_not_checked or report.refusals
@@ -111,8 +155,9 @@ def _judge(item: pytest.Item, *, warn: bool = False) -> str | None:
             f"prefixkeep: expected {', '.join(sorted(missing))}, which did not "
             f"occur\n\n{render(report, 'text')}"
         )
-    if any(report.fails_on(finding) and finding.rule not in expected for finding in report.findings):
-        return render(report, "text")
+    unexpected = [finding for finding in report.findings if finding.rule not in expected]
+    if any(map(report.fails_on, unexpected)) and not updating:
+        return _complaint(report, item)
     if warn and reached and not expected and report.verdict == "inconclusive":
         item.warn(InconclusiveWarning(_why_inconclusive(report)))
     return None
