@@ -120,7 +120,8 @@ def test_links_and_file_names_lead_somewhere(page):
         assert linked.exists()
         if anchor:
             assert anchor in [
-                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+                for title in re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             ]
     for name in re.findall(r"`((?:\w+/)+\w+\.py)`", text):
         assert (ROOT / "src/prefixkeep" / name).exists() or (ROOT / name).exists()

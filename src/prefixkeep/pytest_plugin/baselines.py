@@ -71,11 +71,18 @@ class Baselines:
         from prefixkeep.support.writing import write_file
 
         update = self._config.getoption("prefixkeep_update_baseline")
-        seen = [Entry(**entry) for each in self._sightings if each["baseline"] == path for entry in each["entries"]]
+        seen = [
+            Entry(**entry)
+            for each in self._sightings
+            if each["baseline"] == path
+            for entry in each["entries"]
+        ]
         result = review(read_baseline(path, may_be_new=update), seen, whole=whole, update=update)
         if update:
             write_file(path, result.baseline.text(), private=False)
-        accepted = {entry.fingerprint: entry.rule for entry in seen if entry.fingerprint in result.baseline.entries}
+        accepted = {
+            entry.fingerprint: entry.rule for entry in seen if entry.fingerprint in result.baseline.entries
+        }
         if accepted:
             rules = ", ".join(sorted(set(accepted.values())))
             self._lines.append(f"accepted: {plural(len(accepted), 'finding')} of the baseline ({rules})")
