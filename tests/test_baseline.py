@@ -67,7 +67,10 @@ def test_the_example_goes_from_red_through_a_baseline_to_red_again(tmp_path):
     assert run("--baseline", "known.json", "--update-baseline") == (0, [])
     assert run("--baseline", "known.json") == (0, [])
 
-    lines[first:first] = ["    hour = 9 + number\n", '    system += f"\\nThe office clock shows {hour}:00."\n']
+    lines[first:first] = [
+        "    hour = 9 + number\n",
+        '    system += f"\\nThe office clock shows {hour}:00."\n',
+    ]
     (tmp_path / "agent.py").write_text("".join(lines))
     code, places = run("--baseline", "known.json")
     assert (code, places) == (1, [("agent.py", first + 2)])
@@ -151,7 +154,9 @@ def test_the_settings_name_a_baseline_from_their_own_folder(name, record, baseli
 @pytest.mark.parametrize("by", ["--baseline", "--ignore"])
 def test_what_is_accepted_shows_in_every_format(by, record, baseline):
     def report(name):
-        result = cli("audit", capture, by, baseline if by == "--baseline" else "system-changed", "--format", name)
+        result = cli(
+            "audit", capture, by, baseline if by == "--baseline" else "system-changed", "--format", name
+        )
         assert result.exit_code == 0
         return result.stdout
 
@@ -173,14 +178,21 @@ def test_an_inconclusive_run_is_not_clean_in_sarif(tmp_path, monkeypatch):
     write_lines(tmp_path / "my logs/a.jsonl", [{"model": MODEL, "messages": [user("Go.")]}])
     run = sarif_run(cli("audit", "a.jsonl", "--format", "sarif").stdout)
     [result] = run["results"]
-    assert (result["ruleId"], result["level"], place(result)) == ("inconclusive", "error", ("my%20logs/a.jsonl", 1))
+    assert (result["ruleId"], result["level"], place(result)) == (
+        "inconclusive",
+        "error",
+        ("my%20logs/a.jsonl", 1),
+    )
     assert run["invocations"][0]["executionSuccessful"] is False
 
 
 def test_a_table_of_checks_is_valid_sarif():
     checks = [checklist.Check(outcome.value, outcome, "Seen.") for outcome in checklist.Outcome]
     run = sarif_run(checklist.render(checklist.Table("Gateway", checks), "sarif"))
-    assert [(each["ruleId"], each["level"]) for each in run["results"]] == [("fail", "error"), ("unknown", "warning")]
+    assert [(each["ruleId"], each["level"]) for each in run["results"]] == [
+        ("fail", "error"),
+        ("unknown", "warning"),
+    ]
 
 
 def test_a_proxy_logs_only_new_findings_and_adds_them_when_it_stops(emulate, baseline, tmp_path):
@@ -202,7 +214,8 @@ def test_{name}(prefixkeep):
     messages = []
     for value in (10, 11, 12):
         messages.append({{"role": "user", "content": "Go."}})
-        body = {{"model": "claude-fable-5-1", "max_tokens": 9, "system": {prompt!r}.format(value), "messages": messages}}
+        system = {prompt!r}.format(value)
+        body = {{"model": "claude-fable-5-1", "max_tokens": 9, "system": system, "messages": messages}}
         reply = json.load(urllib.request.urlopen(prefixkeep.url + "/v1/messages", json.dumps(body).encode()))
         messages.append({{"role": "assistant", "content": reply["content"]}})
 """

@@ -1,11 +1,15 @@
-"""The four report formats. The HTML is tested in headless Chromium."""
+"""The report formats. test_page.py has the HTML in a browser, and test_baseline.py more of SARIF."""
 
 import json
-import shutil
 from xml.etree import ElementTree
 
 import pytest
-from helpers import MODEL, Chat, behavior, cli, strip_thinking, text, tool, user, write_lines
+from helpers import MODEL, Chat, audit, behavior, cli, strip_thinking, text, tool, user, write_lines
+
+from prefixkeep.findings.catalog import Rule, Severity
+from prefixkeep.findings.finding import Action, Change, Finding, Remedy, State
+from prefixkeep.findings.results import Report
+from prefixkeep.report import FORMATS, render
 
 HOSTILE = "PRIVATE</script><img src=x onerror=alert(1)>]]>&\x1b[2J\x9b\x00\x7f\u202e\nPASS"
 
@@ -42,7 +46,7 @@ def test_the_text_form(emulate):
     assert output.endswith("\nFAIL  1 error in 6 requests; 15 replayed blocks checked, 0 unverifiable\n")
 
 
-@pytest.mark.parametrize("format_name", ["text", "json", "junit", "html"])
+@pytest.mark.parametrize("format_name", ["text", "json", "junit", "html", "sarif"])
 def test_conversation_text_stays_text_or_stays_out(capture, format_name):
     output = cli("audit", capture, "--format", format_name).stdout
     assert "PRIVATE" in output
@@ -66,62 +70,71 @@ def test_junit_counts_failures_and_never_shows_inconclusive_as_green(capture, tm
     assert counts(write_lines(tmp_path / "a.jsonl", [{"model": MODEL, "messages": [user("Go.")]}])) == (0, 1)
 
 
-@pytest.fixture
-def open_report(tmp_path):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
-        trouble = []
-
-        def open_report(capture):
-            cli("audit", capture, "--format", "html", "--output", tmp_path / "report.html")
-            page = browser.new_page()
-            page.on("request", lambda request: request.url.startswith("file:") or trouble.append(request.url))
-            for event in ("dialog", "pageerror", "console"):
-                page.on(event, lambda what: trouble.append(what))
-            page.goto((tmp_path / "report.html").as_uri())
-            return page
-
-        yield open_report
-        browser.close()
-    assert trouble == []
+def test_a_diff_keeps_its_lines_and_a_fix_stays_json(emulate):
+    emulator = emulate(keep_going=True)
+    chat = Chat(emulator)
+    added = "\n## Rules\n- Be brief\x9b.\n- " + "Say please. " * 60
+    for system in ("You plan trips.", f"You plan trips.{added}"):
+        chat.turn("Go.", system=system)
+    output = cli("audit", emulator.record).stdout
+    assert "\n   | + ## Rules\n   | + - Be brief" in output
+    [fix] = [line for line in output.splitlines() if line.startswith("   = fix:")]
+    message, _ = json.JSONDecoder().raw_decode(fix[fix.index("{") :])
+    assert added.strip() in message["content"]
 
 
-def test_the_page_shows_each_state_and_a_click_shows_the_fix(open_report, capture):
-    page = open_report(capture)
-    assert page.inner_text("h1").startswith("FAIL")
-    symbols = {
-        page.locator(f"button.{state}").first.inner_text()
-        for state in ("valid", "invalid", "dropped", "lost")
-    }
-    assert len(symbols) == 4
-    page.locator("button.dropped").first.click()
-    assert "<img src=x onerror=alert(1)>" in page.inner_text("#detail")
-    assert "keep `system` as first sent" in page.inner_text("#detail")
-    assert page.locator("img").count() == 0
-    backgrounds = set()
-    for scheme in ("light", "dark"):
-        page.emulate_media(color_scheme=scheme)
-        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    assert len(backgrounds) == 2
+def test_every_field_that_can_quote_a_conversation_is_shown_or_withheld():
+    message = {"role": "system", "content": "PRIVATE append"}
+    finding = Finding(
+        *(Rule.SYSTEM_CHANGED, Severity.ERROR, "", [2], "system"),
+        changes=[Change("system", "PRIVATE one", None), Change("messages.0", None, "PRIVATE two")],
+        remedies=[
+            Remedy(Action.STRIP, "strip once"),
+            Remedy(Action.APPEND, f"append {json.dumps(message)}", message, declare=[tool("PRIVATE_tool")]),
+        ],
+        needles=["PRIVATE needle"],
+        sent_instead="PRIVATE repair",
+        reproduce="agent -p 'PRIVATE prompt'",
+        state=State.REPAIRED,
+    )
+    for name in FORMATS:
+        shown = render(Report(findings=[finding]), name)
+        for part in ("one", "two", "append", "repair", "prompt"):
+            assert f"PRIVATE {part}" in shown
+        assert "repaired" in shown and "strip once" in shown and "needle" not in shown
+        assert "PRIVATE" not in render(Report(findings=[finding]), name, content=False)
 
 
-def test_the_page_stays_small_at_a_thousand_requests(open_report, tmp_path):
+def test_the_cost_of_lost_thinking_is_left_to_explain(capture):
+    report = cli("audit", capture).stdout
+    assert "distinct thinking blocks invalid or left out" in report and "%" not in report
+    assert "+2.5, 3.9, 4.5 and 20.1%" in cli("explain", "system-changed").stdout
+
+
+def long_conversation(path, length, edit_at, window=None):
     messages = []
-    with (tmp_path / "long.jsonl").open("w") as file:
-        for number in range(1000):
-            messages.append(user("Go."))
+    with path.open("w") as file:
+        for number in range(length):
+            messages.append(user(f"Go {number}."))
             content = [{"type": "thinking", "thinking": "", "signature": f"s{number}"}, text(str(number))]
-            request = {"model": MODEL, "system": "A." if number < 990 else "B.", "messages": messages}
+            sent = messages[-2 * window - 1 :] if window else messages
+            request = {"model": MODEL, "system": "A." if number < edit_at else "B.", "messages": sent}
             print(json.dumps({"request": request, "response": {"content": content}}), file=file)
             messages.append({"role": "assistant", "content": content})
-    page = open_report(tmp_path / "long.jsonl")
-    page.get_by_label("request 991, block 1: invalid").click()
-    assert "system-changed" in page.inner_text("#detail")
-    assert page.locator("button.cell").count() < 2000
-    assert (tmp_path / "report.html").stat().st_size < 300_000
+    return path
+
+
+def test_failing_is_bounded_and_counted(tmp_path):
+    report = audit(long_conversation(tmp_path / "a.jsonl", 151, edit_at=150))
+    last = report["requests"][-1]
+    assert (report["failing_limit"], last["failing_count"]) == (100, 150)
+    assert last["failing"] == [f"messages.{2 * turn + 1}.content.0" for turn in range(100)]
+
+
+def test_the_page_grows_in_step_with_a_sliding_window(tmp_path):
+    def size(length):
+        capture = long_conversation(tmp_path / "a.jsonl", length, edit_at=length, window=length // 2)
+        page = cli("audit", capture, "--format", "html").stdout
+        return len(page.partition('id="data">')[2].partition("</script>")[0])
+
+    assert size(200) < 2.5 * size(100)

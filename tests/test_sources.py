@@ -41,7 +41,13 @@ def test_audit_searches_only_when_asked_and_never_names_its_own_files(emulate):
     chat = Chat(emulator)
     for hour in (10, 11):
         chat.turn("Go.", system=f"Be brief.\n{NEEDLE} {hour}:00.")
-    for name, suffix in {"text": "txt", "json": "json", "junit": "xml", "html": "html", "sarif": "sarif"}.items():
+    for name, suffix in {
+        "text": "txt",
+        "json": "json",
+        "junit": "xml",
+        "html": "html",
+        "sarif": "sarif",
+    }.items():
         cli("audit", "capture.json", "--format", name, "--output", f"report.{suffix}")
     assert audit("capture.json", "--source", ".")["findings"][0]["likely_sources"] == []
     write({"cmd/main.go": WRITES})
@@ -52,7 +58,14 @@ def test_audit_searches_only_when_asked_and_never_names_its_own_files(emulate):
 
 
 def test_code_comes_before_templates_and_tests_and_prose_never_counts():
-    write({"README.md": WRITES, "docs/guide.md": WRITES, "notes.py": f"# we say {NEEDLE} x", ".old/a.py": WRITES})
+    write(
+        {
+            "README.md": WRITES,
+            "docs/guide.md": WRITES,
+            "notes.py": f"# we say {NEEDLE} x",
+            ".old/a.py": WRITES,
+        }
+    )
     assert found() == []
     for name in ("tests/test_prompt.py", "prompts/system.md", "src/prompt.rs"):
         write({name: WRITES})
@@ -70,7 +83,9 @@ def test_a_short_text_or_part_of_a_word_is_no_answer():
     assert found(needles=["It is", NEEDLE]) == []
 
 
-@pytest.mark.parametrize("written", ["'The user\\'s café is'", '"The user\'s caf\\u00e9 is"', '"\\nThe user\'s café is"'])
+@pytest.mark.parametrize(
+    "written", ["'The user\\'s café is'", '"The user\'s caf\\u00e9 is"', '"\\nThe user\'s café is"']
+)
 def test_escapes_in_a_literal(written):
     write({"a.js": f"say({written})"})
     assert found(needles=["The user's café is"]) == ["a.js:1"]

@@ -3,6 +3,7 @@
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import MAX_FAILING, Cell, Column, Columns, Row, Run
 from prefixkeep.rules.judge import Judgement, Validity
+from prefixkeep.rules.prefix import Slot
 from prefixkeep.wire.exchange import Exchange
 
 Blame = dict[Finding, list[bytes]]  # a request's findings, each with the ids of the blocks that it harms
@@ -31,7 +32,7 @@ def row_of(
     return Row(
         source=exchange.source,
         index=exchange.index,
-        failing=[ruling.slot.path for ruling in failing[:MAX_FAILING]],
+        failing=[exchange.own_path(ruling.slot.path) for ruling in failing[:MAX_FAILING]],
         failing_count=len(failing),
         time=exchange.time,
         model=judgement.recipient.model.id,
@@ -61,7 +62,7 @@ def _cells(
         cells.append((column.number, (Cell.LOST, harmed_by.get(block, ()), 0, 0)))
     shift = 0
     for ruling in judgement.rulings:
-        block, message, index = judgement.id_of(ruling), ruling.slot.message, ruling.slot.block.index
+        block, (message, index) = judgement.id_of(ruling), _place(exchange, ruling.slot)
         if block not in columns:  # placed by its neighbour's shift, so that a sliding window makes one run
             columns[block] = Column(len(columns), message - shift, index)
         column = columns[block]
@@ -69,6 +70,14 @@ def _cells(
         look = (states[ruling.validity], harmed_by.get(block, ()), shift, index - column.block)
         cells.append((column.number, look))
     return _runs(cells)
+
+
+def _place(exchange: Exchange, slot: Slot) -> tuple[int, int]:
+    """In the client's own body."""
+    if not exchange.paths.skipped:
+        return slot.message, slot.block.index
+    _, message, _, block = exchange.own_path(slot.path).split(".")
+    return int(message), int(block)
 
 
 def _runs(cells: list[tuple[int, _Look]]) -> list[Run]:

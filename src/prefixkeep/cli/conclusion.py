@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from msgspec.structs import replace
 
 from prefixkeep.diagnosis.sources import Program, locate, program_file
-from prefixkeep.findings.baseline import Baseline, Review, entry_for, review
+from prefixkeep.findings.baseline import Baseline, Review, review
 from prefixkeep.findings.finding import State
 from prefixkeep.findings.results import Report
 from prefixkeep.findings.verdict import Verdict
@@ -31,14 +31,17 @@ def find_sources(report: Report, folders: Sequence[str], programs: Sequence[Prog
 
 def review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: bool = True) -> Review:
     """`ended`: the traffic had an end of its own, which that of a server has not."""
-    whole = ended and not report.program_exit and replace(report, findings=[]).verdict is Verdict.PASS
+    passes = report.coverage.passes
+    all_passes = len(passes) != 1 and all(each.completed for each in passes)  # one alone was chosen by --pass
+    ended = ended and all_passes and not report.program_exit
+    whole = ended and replace(report, findings=[]).verdict is Verdict.PASS
     seen = [each for each in report.findings if each.state is State.NEW or baseline.accepts(each)]
-    result = review(baseline, map(entry_for, seen), whole=whole, update=update)
+    result = review(baseline, list(map(baseline.occurrence, seen)), whole=whole, update=update)
     if update:
         write_file(baseline.path, result.baseline.text(), private=False)
-    for finding in seen:
-        if finding.state is State.NEW and result.baseline.accepts(finding):
-            finding.state = State.ACCEPTED
+        for finding in seen:
+            if finding.state is State.NEW:
+                finding.state = State.ACCEPTED
     return result
 
 

@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.merging import known_parts, parts_of
 
 BASELINE_VERSION = 1
 
@@ -29,6 +31,13 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     note: str = ""  # the user's own
 
 
+class Occurrence(Struct):
+    """A finding as a baseline sees it. A fingerprint has a part for each changed place."""
+
+    entry: Entry
+    parts: list[str]  # those that accept it, or else its own
+
+
 class _Versioned(Struct):
     version: Annotated[int, Meta(ge=1)]
 
@@ -42,7 +51,11 @@ class Baseline(Struct, frozen=True):
     entries: dict[str, Entry] = {}  # by fingerprint
 
     def accepts(self, finding: Finding) -> bool:
-        return finding.fingerprint in self.entries
+        return bool(known_parts(finding, parts_of(self.entries)))
+
+    def occurrence(self, finding: Finding) -> "Occurrence":
+        parts = known_parts(finding, parts_of(self.entries)) or parts_of([finding.fingerprint])
+        return Occurrence(_entry_for(finding), sorted(parts))
 
     def text(self) -> str:
         entries = sorted(self.entries.values(), key=lambda entry: (entry.rule, entry.fingerprint))
@@ -61,22 +74,29 @@ class Review(Struct, frozen=True):
     removed: list[Entry] = []
 
 
-def entry_for(finding: Finding) -> Entry:
+def _entry_for(finding: Finding) -> Entry:
     own_files = [place.file for place in finding.likely_sources if not Path(place.file).is_absolute()]
     path = re.sub(r"\b\d+\b", "*", finding.path)
     return Entry(finding.rule.value, finding.fingerprint, path, finding.title, next(iter(own_files), ""))
 
 
-def review(baseline: Baseline, seen: Iterable[Entry], *, whole: bool, update: bool) -> Review:
+def review(baseline: Baseline, seen: Sequence[Occurrence], *, whole: bool, update: bool) -> Review:
     """An update adds what was seen, and removes what was not only if the traffic was seen whole."""
-    found = {entry.fingerprint: entry for entry in seen if entry.fingerprint}
-    unseen = [entry for key, entry in baseline.entries.items() if key not in found]
+    occurring = {part for each in seen for part in each.parts}
+    unseen = [entry for key, entry in baseline.entries.items() if not parts_of([key]) <= occurring]
     if not update:
         return Review(baseline, whole, unseen)
-    added = [entry for key, entry in found.items() if key not in baseline.entries]
-    kept = {key: entry for key, entry in baseline.entries.items() if key in found or not whole}
     removed, unseen = (unseen, []) if whole else ([], unseen)
-    return Review(Baseline(baseline.path, found | kept), whole, unseen, True, added, removed)
+    kept = {key: entry for key, entry in baseline.entries.items() if entry not in removed}
+    covered = parts_of(kept)
+    # What remains of an entry that was partly fixed inherits its note.
+    notes = {part: entry.note for entry in removed for part in parts_of([entry.fingerprint]) if entry.note}
+    added = {
+        each.entry.fingerprint: replace(each.entry, note=next(filter(None, map(notes.get, each.parts)), ""))
+        for each in seen
+        if not covered.issuperset(each.parts)
+    }
+    return Review(Baseline(baseline.path, added | kept), whole, unseen, True, list(added.values()), removed)
 
 
 def read_baseline(path: str, *, may_be_new: bool = False) -> Baseline:

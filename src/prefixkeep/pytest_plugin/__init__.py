@@ -107,13 +107,11 @@ def prefixkeep(
 def _sighting(report: "Report", settings: "Settings", expected: set[str]) -> Sighting:
     from msgspec import to_builtins
 
-    from prefixkeep.findings.baseline import entry_for
-
     assert settings.baseline
     by_rule = expected | settings.ignore
     seen = [each for each in report.findings if each.rule not in by_rule or settings.baseline.accepts(each)]
-    entries = to_builtins(list(map(entry_for, seen)))
-    return Sighting(baseline=settings.baseline.path, entries=entries, whole=not report.not_checked)
+    occurrences = to_builtins(list(map(settings.baseline.occurrence, seen)))
+    return Sighting(baseline=settings.baseline.path, occurrences=occurrences, whole=not report.not_checked)
 
 
 def _complaint(report: "Report", item: pytest.Item) -> str:

@@ -13,7 +13,7 @@ class Sighting(TypedDict):
     """What one test showed. Plain values, which xdist can send."""
 
     baseline: str
-    entries: list[dict[str, Any]]
+    occurrences: list[dict[str, Any]]
     whole: bool
 
 
@@ -36,7 +36,7 @@ class Baselines:
         if call.when == "teardown" and SIGHTING in item.stash:
             setattr(report, _CARRIED, item.stash[SIGHTING])
         if report.skipped and "prefixkeep" in getattr(item, "fixturenames", ()):
-            setattr(report, _CARRIED, Sighting(baseline="", entries=[], whole=False))
+            setattr(report, _CARRIED, Sighting(baseline="", occurrences=[], whole=False))
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -65,24 +65,22 @@ class Baselines:
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
     def _review(self, path: str, whole: bool) -> None:
-        from prefixkeep.findings.baseline import Entry, read_baseline, review
+        from msgspec import convert
+
+        from prefixkeep.findings.baseline import Occurrence, read_baseline, review
+        from prefixkeep.findings.merging import parts_of
         from prefixkeep.report.wording import baseline_notes
         from prefixkeep.support.text import plural, printable
         from prefixkeep.support.writing import write_file
 
         update = self._config.getoption("prefixkeep_update_baseline")
-        seen = [
-            Entry(**entry)
-            for each in self._sightings
-            if each["baseline"] == path
-            for entry in each["entries"]
-        ]
+        own = [sighting for sighting in self._sightings if sighting["baseline"] == path]
+        seen = [convert(each, Occurrence) for sighting in own for each in sighting["occurrences"]]
         result = review(read_baseline(path, may_be_new=update), seen, whole=whole, update=update)
         if update:
             write_file(path, result.baseline.text(), private=False)
-        accepted = {
-            entry.fingerprint: entry.rule for entry in seen if entry.fingerprint in result.baseline.entries
-        }
+        known = parts_of(result.baseline.entries)
+        accepted = {each.entry.fingerprint: each.entry.rule for each in seen if known.issuperset(each.parts)}
         if accepted:
             rules = ", ".join(sorted(set(accepted.values())))
             self._lines.append(f"accepted: {plural(len(accepted), 'finding')} of the baseline ({rules})")

@@ -67,8 +67,8 @@ def _lines(change: Change) -> list[Line]:
     return lines
 
 
-def remarks(finding: Finding, *, dated: bool = False) -> list[Remark]:
-    """`dated`: give the times however close together they are."""
+def remarks(finding: Finding, *, full: bool = False) -> list[Remark]:
+    """`full`: with times however close together they are, and with messages too long for a sentence."""
     shown = {change.path for change in finding.changes}
     elsewhere = [path for path in finding.other_paths if path not in shown] + finding.other_sources
     more = " and more" if len(elsewhere) > _NAMED_PLACES else ""
@@ -77,11 +77,11 @@ def remarks(finding: Finding, *, dated: bool = False) -> list[Remark]:
     found = [
         Remark("what", finding.detail or ""),
         Remark("also at", ", ".join(elsewhere[:_NAMED_PLACES]) + more),
-        Remark("seen", _seen(finding, dated)),
+        Remark("seen", _seen(finding, full)),
         Remark("effect", finding.effect),
         Remark("inferred", inferred if finding.inferred else ""),
         Remark("likely source", ", ".join(f"{each.file}:{each.line}" for each in finding.likely_sources)),
-        *_remedies(finding),
+        *_remedies(finding, full),
         Remark("repair", "`--repair` can apply this fix in flight" if unrepaired else ""),
         Remark("sent instead", finding.sent_instead or ""),
         Remark("the API said", finding.recorded or ""),
@@ -90,16 +90,19 @@ def remarks(finding: Finding, *, dated: bool = False) -> list[Remark]:
     return [Remark(name, _safe(text), _safe(code)) for name, text, code in found if text]
 
 
-def _remedies(finding: Finding) -> list[Remark]:
+def _remedies(finding: Finding, full: bool) -> list[Remark]:
     found = []
     for number, remedy in enumerate(
         finding.remedies or [Remedy(Action.BY_HAND, finding.fix, finding.append)]
     ):
         name, code = "or" if number else "fix", show(remedy.append) if remedy.append else ""
         if code in remedy.fix:
-            found.append(Remark(name, remedy.fix, code))
-        else:
-            found += [Remark(name, remedy.fix), Remark("append", code, code)]
+            if all(each.text != remedy.fix for each in found):  # without content, two may read the same
+                found.append(Remark(name, remedy.fix, code))
+            continue
+        found.append(Remark(name, remedy.fix))
+        if full:
+            found.append(Remark("append", code, code))
     return found
 
 

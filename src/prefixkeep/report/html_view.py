@@ -10,7 +10,7 @@ from jinja2 import Environment
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import Row
 from prefixkeep.findings.results import Report
-from prefixkeep.report import describe, wording
+from prefixkeep.report import coverage, describe, wording
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.text import plural, printable
 
@@ -34,6 +34,7 @@ def render(report: Report) -> str:
         window=window,
         wording=wording,
         describe=describe,
+        reached=coverage.lines(report),
         findings=findings,
         current=len(current),
         files=sources,

@@ -8,10 +8,11 @@ from prefixkeep.findings.baseline import Review
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import MAX_FAILING, Row
 from prefixkeep.findings.results import Report
-from prefixkeep.report import wording
+from prefixkeep.report import coverage, wording
 from prefixkeep.rules.canonical import JSON
 
 REPORT_VERSION = 1
+_INTERNAL = ("needles", "sites", "outcome")
 
 
 def as_dict(report: Report) -> JSON:
@@ -27,6 +28,7 @@ def as_dict(report: Report) -> JSON:
             "requests": list(map(_request, report.requests)),
             "failing_limit": MAX_FAILING,
             "disagreements": report.disagreements,
+            "coverage": coverage.as_dict(report),
             "loss": {
                 "blocks": report.totals.blocks_lost,
                 "when": report.loss,
@@ -50,7 +52,7 @@ def as_dict(report: Report) -> JSON:
 
 
 def _finding(finding: Finding) -> JSON:
-    return {name: value for name, value in msgspec.structs.asdict(finding).items() if name != "needles"}
+    return {name: value for name, value in msgspec.structs.asdict(finding).items() if name not in _INTERNAL}
 
 
 def _request(row: Row) -> JSON:

@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from prefixkeep.findings.finding import State
 from prefixkeep.findings.results import Report
-from prefixkeep.report import describe, wording
+from prefixkeep.report import coverage, describe, wording
 from prefixkeep.report.text_view import diagnostic
 from prefixkeep.support.text import printable
 
@@ -22,7 +22,7 @@ def render(report: Report) -> str:
             SubElement(case, "system-out").text = diagnostic(finding)
 
     headline = f"{wording.label(report)}  {wording.summary(report)}"
-    notes = [f"{name}: {printable(text)}" for name, text in wording.notes(report) + wording.reach(report)]
+    notes = [f"{name}: {printable(text)}" for name, text in wording.notes(report) + coverage.lines(report)]
     verdict = SubElement(suite, "testcase", classname="prefixkeep", name="traffic could be checked")
     if report.problems or report.exit_code > 1:  # inconclusive is an error: dashboards show a skip as green
         SubElement(verdict, "error", message=headline).text = "\n".join(notes)

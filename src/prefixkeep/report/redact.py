@@ -12,7 +12,10 @@ from prefixkeep.findings.results import Report
 
 def finding_without_content(finding: Finding) -> Finding:
     general = RULES[finding.rule].fix
-    remedies = [replace(each, append=None, fix=general) if each.append else each for each in finding.remedies]
+    remedies = [
+        replace(each, append=None, declare=[], fix=general if each.append else each.fix)
+        for each in finding.remedies
+    ]
     return replace(
         finding,
         before=None,
@@ -40,6 +43,7 @@ def without_content(report: Report, how_to_get_it: str = "leave out `--no-conten
         },
         requests=[replace(row, findings=list(map(bare, row.findings))) for row in report.requests],
         recent=[replace(moment, findings=list(map(bare, moment.findings))) for moment in report.recent],
+        coverage=report.coverage.without_names(),
         refusals=Counter(),
         context=replace(report.context, withheld=how_to_get_it),
     )

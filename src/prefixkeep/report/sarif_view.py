@@ -9,7 +9,7 @@ from urllib.parse import quote
 from prefixkeep.findings.catalog import RULES
 from prefixkeep.findings.finding import Finding, Location, State
 from prefixkeep.findings.results import Report
-from prefixkeep.report import wording
+from prefixkeep.report import coverage, wording
 from prefixkeep.report.text_view import diagnostic
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.text import printable
@@ -25,7 +25,7 @@ _INCONCLUSIVE: JSON = {
 def render(report: Report) -> str:
     results = [_result(finding, report) for finding in wording.new_first(report)]
     rules = [_rule(name) for name in sorted({finding.rule for finding in report.findings})]
-    notes = [f"{name}: {printable(text)}" for name, text in wording.notes(report) + wording.reach(report)]
+    notes = [f"{name}: {printable(text)}" for name, text in wording.notes(report) + coverage.lines(report)]
     headline = f"{wording.label(report)}  {wording.summary(report)}"
     complete = report.exit_code <= 1 and not report.problems
     if not complete:  # as a result too, since few viewers show an invocation's notifications

@@ -4,7 +4,7 @@ from click import style, unstyle
 
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Report
-from prefixkeep.report import describe, wording
+from prefixkeep.report import coverage, describe, wording
 from prefixkeep.support.text import printable
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -21,6 +21,8 @@ def coloured(report: Report) -> str:
         parts.append(_labelled(notes))
     colour = {0: "green", 1: "red"}.get(report.exit_code, "yellow")
     parts.append(f"{style(wording.label(report), fg=colour, bold=True)}  {wording.summary(report)}")
+    if reached := coverage.lines(report):
+        parts[-1] += f"\n{_labelled(reached)}"
     return "\n\n".join(parts) + "\n"
 
 

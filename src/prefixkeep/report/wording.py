@@ -9,6 +9,7 @@ from prefixkeep.findings.catalog import Severity
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Disagreement, Loss, Report, Source
 from prefixkeep.findings.verdict import Verdict
+from prefixkeep.report import coverage
 from prefixkeep.support.text import plural
 from prefixkeep.wire.call import Unchecked
 
@@ -67,11 +68,6 @@ def new_first(report: Report) -> list[Finding]:
     return sorted(report.findings, key=lambda finding: finding.state is not State.NEW)
 
 
-def reach(report: Report) -> list[tuple[str, str]]:
-    """How far the program got."""
-    return []
-
-
 def disagreement(item: Disagreement) -> str:
     api, ours = (", ".join(paths) or "no block" for paths in (item.api, item.ours))
     source = f"{item.source}, " if item.source else ""
@@ -100,17 +96,17 @@ def baseline_notes(review: Review) -> list[tuple[str, str]]:
     if review.updated:
         counts = f"{len(review.added)} added, {len(review.removed)} removed"
         lines.append(("baseline", f"wrote {review.baseline.path}: {counts}"))
-    lines += [("removed", f"{_entry(entry)} no longer occurs") for entry in review.removed]
+    lines += [("removed", f"{_entry(entry)} no longer occurs as listed") for entry in review.removed]
     for entry in review.unseen:
         if review.whole:
-            lines.append(("stale", f"{_entry(entry)} no longer occurs; updating the baseline removes it"))
+            lines.append(("stale", f"{_entry(entry)} no longer occurs as listed; update the baseline"))
         else:
             lines.append(("kept", f"{_entry(entry)} did not occur, but the traffic was not seen whole"))
     return lines
 
 
 def _entry(entry: Entry) -> str:
-    return f"the baseline's {entry.rule} {entry.fingerprint}" + (f" ({entry.file})" if entry.file else "")
+    return f"the baseline's {entry.fingerprint}" + (f" ({entry.file})" if entry.file else "")
 
 
 def notes(report: Report, *, name_files: bool = True) -> list[tuple[str, str]]:
@@ -210,13 +206,13 @@ def hints(report: Report) -> list[str]:
         if totals.requests_not_checked:
             return ["no request could be judged; see why above"]
         if report.live:
-            return ["no request arrived; let the program take its base URL from ANTHROPIC_BASE_URL"]
+            return [coverage.why_no_request(report)]
         return ["no Claude Messages request was found; record some with `prefixkeep run --record FILE`"]
     if "" in report.unlisted_models:
         return ["these requests name no model; name it with --as-model, such as claude-fable-5-1"]
-    if totals.requests_checked:
+    if any(source.checked for source in report.sources.values()):
         calls = sum(source.calls for source in report.sources.values())
-        share = ceil(1000 * totals.requests_not_checked / calls) / 10
+        share = ceil(1000 * sum(source.unchecked for source in report.sources.values()) / calls) / 10
         return [
             f"{share:g}% of the requests could hide an edit; to accept that, use --allow-unchecked {share:g}"
         ]

@@ -1,0 +1,251 @@
+"""The HTML report in headless Chromium."""
+
+import json
+import shutil
+
+import pytest
+from helpers import (
+    HTTP,
+    MODEL,
+    Chat,
+    behavior,
+    cli,
+    eventually,
+    lines,
+    post,
+    serving,
+    strip_thinking,
+    tool,
+    user,
+    write_lines,
+)
+from test_reports import HOSTILE, long_conversation
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        arguments = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=arguments)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    page, trouble = browser.new_page(), []
+    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
+    for event in ("dialog", "pageerror", "console"):
+        page.on(event, lambda what: trouble.append(what))
+    yield page
+    page.close()
+    assert trouble == []
+
+
+@pytest.fixture
+def show(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def show(*arguments):
+        cli("audit", *arguments, "--format", "html", "--output", "report.html")
+        page.goto((tmp_path / "report.html").as_uri())
+
+    return show
+
+
+def visible(page, selector):
+    return page.locator(f"{selector}:visible").all_inner_texts()
+
+
+def focused(page):
+    """The focused element's label, if it is in sight and nothing covers it."""
+    return page.evaluate("""() => {
+        const element = document.activeElement, box = element.getBoundingClientRect();
+        const top = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
+        return element.contains(top) ? element.ariaLabel ?? element.textContent : null;
+    }""")
+
+
+def test_each_state_has_its_symbol_and_users_text_stays_text(page, show, emulate):
+    emulator = emulate(old_account=True)
+    chat = Chat(emulator, system="Before.")
+    chat.turn("Go.")
+    chat.turn("More.", system=HOSTILE, thinking=behavior("drop_block"))
+    lossy = Chat(emulator, tools=[])
+    lossy.turn("Go.")
+    strip_thinking(*lossy.messages)
+    lossy.turn("More.")
+    lossy.turn("Again.", system="Let through.")
+    show(emulator.record)
+    assert page.inner_text("h1").startswith("FAIL")
+    states = ("valid", "invalid", "dropped", "lost")
+    assert len({page.locator(f"button.{state}").first.inner_text() for state in states}) == 4
+    page.locator("button.dropped").first.click()
+    assert "<img src=x onerror=alert(1)>" in page.inner_text("#detail")
+    assert page.locator("img").count() == 0
+    backgrounds = set()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
+
+
+def test_a_cell_gives_its_own_finding_and_place(page, show, emulate):
+    emulator = emulate(keep_going=True)
+    chat = Chat(emulator, tools=[], system="Today is 2020-12-30.")
+    chat.turn("One.")
+    chat.turn("Two.")
+    strip_thinking(chat.messages[1])
+    chat.turn("Three.", system="Today is 2020-12-31.")
+    show(emulator.record)
+    page.get_by_label("request 3, block 2: invalid").click()
+    assert "messages.3.content.0" in page.inner_text("#detail > p")
+    assert visible(page, "#detail .rule") == ["error[system-changed]"]
+    page.keyboard.press("ArrowLeft")
+    assert visible(page, "#detail .rule") == ["warning[thinking-lost]"]
+
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.locator("#findings .copy").first.click()
+    page.get_by_text("Copied").wait_for()
+    copied = json.loads(page.evaluate("navigator.clipboard.readText()"))
+    assert copied["role"] == "system" and "2020-12-31" in copied["content"]
+
+
+def test_a_block_is_named_by_its_place_in_each_request(page, show, tmp_path):
+    show(long_conversation(tmp_path / "a.jsonl", 8, edit_at=8, window=3))
+    for request, message in ((6, 5), (7, 3), (8, 1)):
+        page.get_by_label(f"request {request}, block 5:").click()
+        assert f"messages.{message}.content.0" in page.inner_text("#detail > p")
+
+
+def test_a_grid_that_scrolls_keeps_its_place(page, show, tmp_path):
+    show(long_conversation(tmp_path / "long.jsonl", 1000, edit_at=990))
+    assert (tmp_path / "report.html").stat().st_size < 300_000
+    page.get_by_label("request 991, block 1: invalid").click()
+    assert "system-changed" in page.inner_text("#detail")
+    for keys, expected in [
+        ([], "request 991, block 1: invalid"),
+        (["ArrowRight"] * 45, "request 991, block 46: invalid"),
+        (["ArrowUp"] * 25, "request 966, block 46: valid"),
+        (["End"], "request 966, block 965: valid"),
+        (["Tab"], "Close"),
+        (["Shift+Tab"], "request 966, block 965: valid"),
+        (["Tab", "Enter"], "request 966, block 965: valid"),
+        (["Control+Home"], "request 2, block 1: valid"),
+        (["Control+End", "Enter"], "request 1000, block 1: invalid"),
+    ]:
+        for key in keys:
+            page.keyboard.press(key)
+        assert focused(page) == expected
+    page.evaluate("document.querySelector('.grid').scrollTop = 5000")
+    page.get_by_label("request 200, block 1: valid").wait_for()
+    page.keyboard.press("ArrowUp")
+    assert focused(page) == "request 999, block 1: invalid"
+    assert page.locator("button.cell").count() < 2000
+
+
+@pytest.fixture
+def folder(emulate, tmp_path):
+    def record(**changes):
+        emulator = emulate(keep_going=True, seed=None)
+        chat = Chat(emulator)
+        chat.turn("Go.")
+        chat.turn("More.", **changes)
+        return lines(emulator.record)
+
+    (logs := tmp_path / "logs").mkdir()
+    write_lines(logs / "clean.jsonl", record())
+    write_lines(logs / "tools.jsonl", record(tools=[tool("hotels")]))
+    split = record(system="You are a pirate.")
+    write_lines(logs / "monday.jsonl", split[:3])
+    write_lines(logs / "tuesday.jsonl", split[3:])
+    for number in range(60):
+        write_lines(logs / f"short-{number}.jsonl", [{"model": MODEL, "messages": [user("Go.")]}])
+    return "logs"
+
+
+def test_a_folder_lists_its_files_and_filters_them(page, show, folder):
+    show(folder)
+    assert page.evaluate("document.body.scrollHeight") < 2000
+    assert visible(page, "#files .badge") == ["fail"] * 2 + ["inconclusive"] * 60 + ["pass"] * 2
+    page.get_by_label("Verdict").select_option("pass")
+    assert visible(page, "#files .link") == ["logs/clean.jsonl", "logs/monday.jsonl"]
+    assert visible(page, "#findings .rule") == []
+    page.get_by_role("button", name="Clear").click()
+    page.get_by_label("Rule").select_option("tools-changed")
+    assert (visible(page, "#files .link"), visible(page, "#findings .rule")) == (
+        ["logs/tools.jsonl"],
+        ["error[tools-changed]"],
+    )
+    page.get_by_label("Rule").select_option("")
+    page.get_by_role("button", name="logs/tuesday.jsonl", exact=True).click()
+    assert (visible(page, "#findings .rule"), len(visible(page, ".conversation"))) == (
+        ["error[system-changed]"],
+        1,
+    )
+
+
+def test_a_finding_and_its_grid_link_to_each_other_across_files(page, show, folder):
+    show(folder)
+    page.locator(".finding", has_text="system-changed").get_by_text("Show in the grid").click()
+    assert focused(page) == "logs/tuesday.jsonl, request 1, block 1: invalid"
+    assert "Request 1 of logs/tuesday.jsonl" in page.inner_text("#detail")
+    page.keyboard.press("ArrowUp")
+    assert "Request 3 of logs/monday.jsonl" in page.inner_text("#detail")
+    page.keyboard.press("ArrowDown")
+    page.get_by_text("Go to this finding").click()
+    assert "system-changed" in focused(page)
+
+
+def test_the_page_names_what_shaped_it(page, show, tmp_path):
+    capture = long_conversation(tmp_path / "a.jsonl", 3, edit_at=2)
+    show(capture, "--as-model", MODEL, "--ignore", "system-changed", "--no-content")
+    assert visible(page, "#options code") == [f"--as-model {MODEL}", "--ignore system-changed"]
+    assert "--no-content" in page.inner_text("#withheld")
+    assert "accepted" in page.inner_text("#meaning")
+
+
+def edit(proxy, **changes):
+    chat = Chat(proxy)
+    chat.turn("Go.")
+    chat.turn("More.", **changes)
+
+
+def report_of(proxy):
+    return HTTP.request("GET", f"{proxy.url}/_prefixkeep/report").data.decode()
+
+
+def test_the_proxys_page_has_times_and_the_newest_finding_first(page, emulate):
+    with serving("proxy", "--upstream", emulate(keep_going=True).url) as proxy:
+        edit(proxy, system="You are a pirate.")
+        edit(proxy, tools=[tool("hotels")])
+        eventually(lambda: "12 calls" in report_of(proxy))
+        page.goto(f"{proxy.url}/_prefixkeep/report")
+    assert visible(page, "#findings .rule") == ["error[tools-changed]", "error[system-changed]"]
+    assert "last hour" in page.inner_text("#window") and "--show-content" in page.inner_text("#withheld")
+    assert page.locator("dd", has_text="UTC, last 20").count() == 2
+    assert "pirate" not in page.content()
+
+
+def test_a_failure_leaves_the_proxys_window_with_time(emulate):
+    def passes():
+        edit(proxy)
+        return "<title>prefixkeep: PASS" in (text := report_of(proxy)) and text
+
+    with serving("proxy", "--upstream", emulate(keep_going=True).url, "--window", "2") as proxy:
+        edit(proxy, system="You are a pirate.")
+        eventually(lambda: "system-changed" in report_of(proxy))
+        assert "system-changed" in eventually(passes, 60).partition("Before the window")[2]
+
+
+def test_the_proxys_page_shows_an_upstream_that_is_down(page, free_port):
+    with serving("proxy", "--upstream", f"http://127.0.0.1:{free_port()}") as proxy:
+        assert post(proxy.url, {"model": MODEL, "max_tokens": 9, "messages": [user("Go.")]}).status == 502
+        eventually(lambda: "Upstream errors" in report_of(proxy))
+        page.goto(f"{proxy.url}/_prefixkeep/report")
+    assert visible(page, "#errors .badge") == ["502"]
+    assert page.inner_text("h1").startswith("INCONCLUSIVE") and "--record" not in page.inner_text("main")
