@@ -39,7 +39,7 @@ def test_the_text_form(emulate):
         "  --> request 4 (and 2 later), system\n"
         "   | - You are a travel assistant. Today is 2020-12-30.\n"
         "   | + You are a travel assistant. Today is 2020-12-31.\n"
-        "   = effect: 3 thinking blocks invalid; a 400 on new accounts, stale reasoning on old ones\n"
+        "   = effect: 3 thinking blocks invalid; a 400, or reasoning about content that has changed\n"
         '   = fix: keep `system` as first sent, and append {"role": "system", "content": "Today is '
         '2020-12-31."}\n'
     )

@@ -13,6 +13,7 @@ _MAX_FILE_BYTES = 32 * 2**20
 _NEVER_SOURCE = {"node_modules", "site-packages", "dist-packages", "__pycache__"}
 _SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?(\.exe)?")
+_INTERPRETER = re.compile(r"(python|pypy|node|nodejs|bun|deno|ruby|perl|php|java|dotnet|(ba|da|z)?sh)[\d.]*")
 _PYTHON_IMPORT = re.compile(
     rb"(?:\n|;)[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import\b|import[ \t]+(\w[\w., \t]*))"
 )
@@ -56,8 +57,10 @@ def scripts_of(programs: Iterable[Program]) -> list[Path]:
 
 
 def binaries_of(programs: Iterable[Program]) -> list[Path]:
+    """Without interpreters, whose own messages could match by chance."""
     paths = [Path(program.executable) if program.executable else _launcher(program) for program in programs]
-    return [path for path in dict.fromkeys(paths) if path and not _is_text(path)]
+    own = [path for path in dict.fromkeys(paths) if path and not _INTERPRETER.fullmatch(path.name)]
+    return [path for path in own if not _is_text(path)]
 
 
 def _named_files(program: Program) -> list[Path]:

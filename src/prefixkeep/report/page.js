@@ -125,7 +125,7 @@ function refresh() {
   if (!conversations.length) return;
   const matching = conversations.filter(conversationMatches);
   byId("conversations").replaceChildren(...matching.slice(0, limits.conversations).map(sectionOf));
-  if (!isFolder || matching.length <= 3) matching.slice(0, 3).forEach(open);
+  if (!isFolder || matching.length === 1) matching.slice(0, 3).forEach(open);
   count("conversation-count", matching.length, conversations.length);
   offerMore("conversations", matching.length);
 }
