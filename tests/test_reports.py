@@ -24,7 +24,7 @@ def capture(emulate):
     lossy.turn("PRIVATE")
     strip_thinking(*lossy.messages)
     lossy.turn("More.")
-    lossy.turn("Again.", system="Let through.")
+    lossy.turn("Again.", system="You are a travel assistant. Be brief.")
     return emulator.record
 
 

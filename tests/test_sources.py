@@ -112,6 +112,18 @@ def test_python_packages_count_only_if_the_program_imports_them():
     assert found(Program(["env/bin/python"], loaded=[f"{Path.cwd()}/{SITE}/core/fast.so"])) == expected
 
 
+def test_a_sample_of_a_packages_output_is_not_its_source():
+    write({"env/pyvenv.cfg": "", "env/bin/python": b"\0", "agent.py": "import framework\n"})
+    write(
+        {
+            f"{SITE}/framework/api.py": f'example = "- {NEEDLE} 2025-09-05"',
+            f"{SITE}/framework/text.py": WRITES,
+        }
+    )
+    places = found(Program(["env/bin/python", "agent.py"]), needles=[f"- {NEEDLE}"])
+    assert places == [f"{SITE}/framework/text.py:2"]
+
+
 def test_node_packages_count_only_if_the_program_depends_on_them():
     write({"agent.mjs": 'import { run } from "@acme/agent/run";', "node_modules/unused/index.js": WRITES})
     write({"node_modules/@acme/agent/package.json": json.dumps({"dependencies": {"core": "1"}})})

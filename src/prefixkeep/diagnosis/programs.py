@@ -164,6 +164,19 @@ def _declared(manifest: bytes) -> list[str]:
     return []
 
 
+def _added_by(site: Path) -> Iterator[Path]:
+    """The folders that editable installs and layered environments put on the path."""
+    for listing in site.glob("*.pth"):
+        for line in os.fsdecode(read(listing)).splitlines():
+            if line.startswith("import"):
+                yield from map(Path, re.findall(r"""addsitedir\(["']([^"']+)""", line))
+            elif line and not line.startswith("#"):
+                yield site / line
+    for finder in site.glob("__editable__*_finder.py"):
+        mapping = re.search(r"^MAPPING\b.*", os.fsdecode(read(finder)), re.M)
+        yield from (Path(path).parent for path in re.findall(r": '([^']+)'", mapping[0] if mapping else ""))
+
+
 def _python_path(program: Program) -> list[Path]:
     """Where this program's interpreter looks for packages, if it is Python."""
     command = _command_path(program) or ""
@@ -181,13 +194,7 @@ def _python_path(program: Program) -> list[Path]:
         Path(path.partition("-packages/")[0] + "-packages") for path in program.loaded if "-packages/" in path
     ]
     sites = list(dict.fromkeys(sites))
-    editable = [
-        site / os.fsdecode(line)
-        for site in sites
-        for listing in site.glob("*.pth")
-        for line in read(listing).splitlines()
-        if line and not line.startswith((b"#", b"import"))
-    ]
+    editable = [folder for site in sites for folder in _added_by(site)]
     extra = [
         Path(program.folder, path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path
     ]

@@ -20,7 +20,8 @@ from prefixkeep.diagnosis.programs import Dependencies, binaries_of, files_in, r
 from prefixkeep.diagnosis.programs import Program as Program
 from prefixkeep.findings.finding import Finding, Location
 
-MAX_PLACES = 3
+MAX_FILES = 3
+MAX_PLACES = 6  # a library often has each line twice, for its synchronous and its asynchronous use
 _SECONDS_FOR_PROJECT = 5
 _SECONDS_FOR_PACKAGES = 10
 _MAX_NEEDLES = 200
@@ -40,6 +41,8 @@ _RECORDED = re.compile(
 )
 _TEST = re.compile(r"(^|/)(tests?|__tests__|spec|testdata|fixtures)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
 _PROSE = re.compile(r"(^|/)docs?/")
+_BULLET = re.compile(r"^([-*•]|#+) +")  # usually added by other code than that which has the words
+_DATE = re.compile(rb"[ :]*\d{4}-\d\d-\d\d")
 _COMMENT = re.compile(rb"\s*(#|//|/\*|\* |>>> )")
 
 _Hits = dict[str, list[Location]]  # by needle, in one kind of file
@@ -76,7 +79,8 @@ class _Search:
 
     def answer(self, needle: str) -> list[Location]:
         places = next((kind[needle] for kind in (*self._kinds, self._tests) if kind.get(needle)), [])
-        return places if len(places) <= MAX_PLACES else []
+        few = len(places) <= MAX_PLACES and len({place.file for place in places}) <= MAX_FILES
+        return places if few else []
 
     def project(self, roots: list[Path]) -> None:
         deadline = time.monotonic() + _SECONDS_FOR_PROJECT
@@ -135,7 +139,8 @@ class _Search:
         if not found or (is_data and _RECORDED.search(data)):
             return
         for needle, text in found:
-            for line in islice(_lines_with(data, text, comments=bool(is_data)), MAX_PLACES + 1):
+            lines = _lines_with(data, text, comments=bool(is_data), samples=not _is_installed(path))
+            for line in islice(lines, MAX_PLACES + 1):
                 if (place := Location(_shown(path), line)) not in hits[needle][: MAX_PLACES + 1]:
                     hits[needle].append(place)
 
@@ -164,11 +169,14 @@ def _starts(data: bytes | mmap.mmap, text: bytes) -> Iterator[int]:
         yield start
 
 
-def _lines_with(data: bytes, text: bytes, *, comments: bool) -> Iterator[int]:
+def _lines_with(data: bytes, text: bytes, *, comments: bool, samples: bool) -> Iterator[int]:
+    """`samples`: also where a date is already filled in, which in a package is an example of its output."""
     for start in islice(_starts(data, text), 100):
         end = start + len(text)
         inside_word = data[max(start - 1, 0) : start + 1].isalpha() and data[start - 2 : start - 1] != b"\\"
         if (start and inside_word) or (end < len(data) and data[end - 1 : end + 1].isalpha()):
+            continue
+        if not samples and _DATE.match(data, end):
             continue
         lead = data[data.rfind(b"\n", 0, start) + 1 : start]
         # A prompt's heading or bullet looks like a comment, but then the needle follows at once.
@@ -177,7 +185,7 @@ def _lines_with(data: bytes, text: bytes, *, comments: bool) -> Iterator[int]:
 
 
 def _usable(needles: list[str]) -> list[str]:
-    lines = (line.strip() for needle in needles for line in needle.splitlines())
+    lines = (_BULLET.sub("", line.strip()) for needle in needles for line in needle.splitlines())
     return list(dict.fromkeys(line for line in lines if _letters(line) >= _MIN_LETTERS))
 
 

@@ -196,7 +196,11 @@ class Report(Struct):
         self.findings = renamed(self.findings)
         if len(self.findings) < len(becomes):
             self.requests = [
-                replace(row, findings=renamed(row.findings)) if row.findings else row for row in self.requests
+                # Repeats stay, since a row's cells refer to its findings by position.
+                replace(row, findings=[becomes.get(each, each) for each in row.findings])
+                if row.findings
+                else row
+                for row in self.requests
             ]
             self.recent = [replace(each, findings=renamed(each.findings)) for each in self.recent]
             for source in self.sources.values():

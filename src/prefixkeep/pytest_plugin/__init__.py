@@ -11,7 +11,6 @@ from prefixkeep.pytest_plugin.baselines import SIGHTING, Baselines, Sighting
 if TYPE_CHECKING:
     from prefixkeep.config import Settings
     from prefixkeep.emulator.server import Emulator
-    from prefixkeep.findings.finding import Finding
     from prefixkeep.findings.results import Report
 
 _NO_REQUEST = """\
@@ -30,7 +29,7 @@ class _Watch(NamedTuple):
 
 
 _WATCHED: "pytest.StashKey[_Watch]" = pytest.StashKey()
-_JUDGED: "pytest.StashKey[list[Finding]]" = pytest.StashKey()
+_JUDGED: "pytest.StashKey[set[str]]" = pytest.StashKey()  # fingerprints
 
 
 class InconclusiveWarning(UserWarning):
@@ -96,7 +95,9 @@ def prefixkeep(
         # An edit in the teardown of a fixture that depends on this one.
         report, judged = emulator.report(), request.node.stash.get(_JUDGED, None)
         late = [
-            f for f in report.findings if judged is not None and f not in judged and f.rule not in expected
+            f
+            for f in report.findings
+            if judged is not None and f.fingerprint not in judged and f.rule not in expected
         ]
         if settings.baseline:
             request.node.stash[SIGHTING] = _sighting(report, settings, expected)
@@ -144,7 +145,7 @@ def _judge(item: pytest.Item, *, warn: bool = False) -> str | None:
 
     emulator, expected, expect_requests, updating = item.stash[_WATCHED]
     report = emulator.report()
-    item.stash[_JUDGED] = report.findings
+    item.stash[_JUDGED] = {finding.fingerprint for finding in report.findings}
     reached = report.totals.requests or report.totals.requests_not_checked or report.refusals
     if expect_requests and not reached:
         return _NO_REQUEST

@@ -91,7 +91,7 @@ def remarks(finding: Finding, *, full: bool = False) -> list[Remark]:
 
 
 def _remedies(finding: Finding, full: bool) -> list[Remark]:
-    found = []
+    found: list[Remark] = []
     for number, remedy in enumerate(
         finding.remedies or [Remedy(Action.BY_HAND, finding.fix, finding.append)]
     ):

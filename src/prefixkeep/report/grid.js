@@ -15,7 +15,7 @@ function make(tag, className, text) {
 
 function runsOf(row) {
   return row.cells.map(([start, length, state, blamed, messageShift, blockShift]) => {
-    const findings = blamed.map((place) => row.findings[place]).filter((number) => number !== null);
+    const findings = [...new Set(blamed.map((place) => row.findings[place]))].filter((number) => number !== null);
     return { start, end: start + length, state, findings, messageShift, blockShift };
   });
 }
