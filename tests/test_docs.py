@@ -14,7 +14,7 @@ from pathlib import Path
 import anthropic
 import pytest
 import yaml
-from helpers import ROOT, audit, cli, command
+from helpers import MODEL, ROOT, audit, cli, command, user, write_lines
 
 from prefixkeep import Emulator
 from prefixkeep.cli import main
@@ -84,9 +84,9 @@ def test_settings_and_models_examples_are_accepted(code, tmp_path, monkeypatch):
     is_models = "aliases" in document or isinstance(document.get("models"), dict)
     name = "models.toml" if is_models else "pyproject.toml" if "tool" in document else "prefixkeep.toml"
     Path(name).write_text(code)
-    Path("empty.jsonl").write_text('{"model": "claude-fable-5-1", "messages": []}')
+    write_lines(tmp_path / "a.jsonl", [{"model": MODEL, "messages": [user("Go.")]}])
     options = ["--models", name] if is_models else ["--baseline", "new.json", "--update-baseline"]
-    assert cli("audit", "empty.jsonl", *options).exit_code == 3
+    assert cli("audit", "a.jsonl", *options).exit_code == 3
 
 
 @each("json", "jsonl")

@@ -91,4 +91,5 @@ def test_loading_the_plugin_imports_nothing_else():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
         "prefixkeep",
         "prefixkeep.pytest_plugin",
+        "prefixkeep.pytest_plugin.baselines",
     ]
