@@ -155,6 +155,7 @@ WRITERS = {
     "lambda": lambda_event,
     "debug log": debug_log,
     "debug log, CRLF": lambda calls: b"\xef\xbb\xbf" + debug_log(calls).replace(b"\n", b"\r\n"),
+    "debug log, CR": lambda calls: debug_log(calls).replace(b"\n", b"\r"),
     "alternate lines": lambda calls: as_lines(alternating(calls)),
     "alternate bodies": lambda calls: as_lines(c[side] for c in calls for side in ("request", "response")),
     "annotated bodies": lambda calls: as_lines(call["request"] | {"user": "a"} for call in calls),
@@ -499,3 +500,12 @@ def test_a_wrong_field_is_an_error(options, words, calls, tmp_path):
     path = own_log(calls, tmp_path / "log")
     assert cli("audit", path, *options).exit_code == 2
     assert words in said(path, *options)
+
+
+@pytest.mark.parametrize("name", ["system_prompt", "odd\\", "note"])
+def test_a_later_body_is_judged_by_its_own_fields(name, calls, tmp_path):
+    bodies = [call["request"] | {"note": "fine", "odd\\": 1} for call in calls[:3]]
+    bodies += [call["request"] | {"note": "fine"} for call in calls[3:]]
+    assert outcome(write_lines(tmp_path / "log", bodies)) == (0, [])
+    bodies[-1][name] = {"system": "Another."}
+    assert outcome(write_lines(tmp_path / "log", bodies)) == (2, [])

@@ -7,13 +7,14 @@ from msgspec import Raw
 
 from prefixkeep.captures.documents import BROKEN_JSON
 from prefixkeep.captures.formats.bodies import are_annotations, may_be_chat_body
+from prefixkeep.captures.formats.pairs import ID_FIELDS
 from prefixkeep.captures.formats.recorders import CAPTURE_VERSION
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.request import Body
 from prefixkeep.wire.skipping import Skipper
 
 
-class _Line(Body):
+class _Line(Body, forbid_unknown_fields=True):
     request: Body | None = None
     response: dict[str, Any] | None = None
     status: int | None = None
@@ -24,39 +25,55 @@ class _Line(Body):
     headers: Any = None
 
 
-class _FamiliarLine(_Line, forbid_unknown_fields=True):
-    pass
-
-
-_decode_familiar = msgspec.json.Decoder(_FamiliarLine).decode
-_decode_any = msgspec.json.Decoder(_Line).decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _FIELDS = frozenset(_Line.__struct_encode_fields__)
+_MAX_ADDED = 64
+_ABSENT = Raw(b"null")
 
 
-def quick_call(data: bytes, skipper: Skipper) -> Call | None:
-    """None for a line that needs a closer look."""
-    try:
-        line = skipper.decode(data, _decode_line, lambda line: (line.request or line).messages)
-    except BROKEN_JSON:
-        return None
-    body = line.request or line
-    if body.messages is None or line.version != CAPTURE_VERSION:
-        return None
-    if body is line and line.max_tokens is None:
-        return None
-    if not line.path and (may_be_chat_body(body) or "choices" in (line.response or ())):
-        return None
-    return Call(body, line.response, line.status, line.path or "", line.time, line.account or "")
+class QuickLines:
+    """Learns the fields that a log adds to its lines, so that one pass also shows what they hold."""
 
+    def __init__(self, skipper: Skipper) -> None:
+        self._skipper = skipper
+        self._added: dict[str, str] = {}  # by the attribute that takes each
+        self._decoder = msgspec.json.Decoder(_Line)
+        self.has_ids = False
 
-def _decode_line(data: bytes) -> _Line:
-    try:
-        return _decode_familiar(data)
-    except msgspec.ValidationError:
-        line = _decode_any(data)
-        if line.request is None and line.messages is not None:
-            others = {name: value for name, value in _decode_fields(data).items() if name not in _FIELDS}
-            if not are_annotations(others):
+    def call(self, data: bytes) -> Call | None:
+        """None for a line that needs a closer look."""
+        try:
+            line = self._skipper.decode(data, self._decode, lambda line: (line.request or line).messages)
+        except (*BROKEN_JSON, ValueError):
+            return None
+        body = line.request or line
+        if body.messages is None or line.version != CAPTURE_VERSION:
+            return None
+        if body is line and not self._is_whole_body(line):
+            return None
+        if not line.path and (may_be_chat_body(body) or "choices" in (line.response or ())):
+            return None
+        return Call(body, line.response, line.status, line.path or "", line.time, line.account or "")
+
+    def _is_whole_body(self, line: _Line) -> bool:
+        return line.max_tokens is not None and (not self._added or are_annotations(self._additions(line)))
+
+    def _additions(self, line: _Line) -> dict[str, Raw]:
+        values = ((name, getattr(line, attribute)) for attribute, name in self._added.items())
+        return {name: value for name, value in values if value is not _ABSENT}
+
+    def _decode(self, data: bytes) -> _Line:
+        try:
+            return self._decoder.decode(data)
+        except msgspec.ValidationError:
+            fields = _decode_fields(data).keys()
+            new = fields - _FIELDS - set(self._added.values())
+            if not new or not fields & {"request", "max_tokens"} or len(self._added) + len(new) > _MAX_ADDED:
                 raise
-        return line
+        added = {f"added_{number}": name for number, name in enumerate([*self._added.values(), *new])}
+        shape = msgspec.defstruct(
+            "Line", [(each, Raw, _ABSENT) for each in added], bases=(_Line,), rename=added
+        )
+        self.has_ids |= not new.isdisjoint(ID_FIELDS)
+        self._added, self._decoder = added, msgspec.json.Decoder(shape)
+        return self._decoder.decode(data)

@@ -16,7 +16,7 @@ from prefixkeep.captures.formats import cloudwatch
 from prefixkeep.captures.formats.base import CannotJudge, Entry, Format, Surroundings
 from prefixkeep.captures.formats.pairs import Pairing, Placed, response_in
 from prefixkeep.captures.formats.table import RECORD_FORMATS, TEXT_FORMATS
-from prefixkeep.captures.quick import quick_call
+from prefixkeep.captures.quick import QuickLines
 from prefixkeep.findings.results import Problem
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompressed
@@ -96,7 +96,7 @@ class _Reader:
         self.interpreter = Interpreter(parser, source)
         self.line = 0
         self.damage: list[Exception] = []  # what ended the decompression early
-        self._source, self._skipper = source, parser.skipper
+        self._source, self._quick = source, QuickLines(parser.skipper)
         self._recognised = False
         self._obstacle = self._kind = ""
         self.lines_stand_alone = True
@@ -170,13 +170,15 @@ class _Reader:
         for number, line in lines:
             if len(line) > MAX_LINE_BYTES:
                 raise _TooMuch(f"stopped at a line of more than {MAX_LINE_BYTES >> 20} MB")
-            if isinstance(self._owner, TEXT_FORMATS):
+            if self._owner and isinstance(self._owner, TEXT_FORMATS):
                 yield from self._read_with(self._owner, Record(line, line=number))
-            elif not (has_fields or self._owner) and (call := quick_call(line, self._skipper)):
+            elif not (has_fields or self._owner) and (call := self._quick.call(line)):
                 self._recognised = True
-                yield from self._interpret(
-                    self._pairing.add(Placed(Entry(call), number, "", line, len(line)))
-                )
+                if call.response and not self._pairing.has_requests:  # nothing waits, so it need not queue
+                    yield from self._feed(call, number)
+                else:
+                    placed = Placed(Entry(call), number, "", line if self._quick.has_ids else b"", len(line))
+                    yield from self._interpret(self._pairing.add(placed))
             else:
                 yield from self._read_line(number, line)
 

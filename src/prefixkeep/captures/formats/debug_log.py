@@ -13,8 +13,9 @@ from prefixkeep.wire.call import Call, Unchecked
 from prefixkeep.wire.errors import INVALID, about_thinking
 from prefixkeep.wire.routes import find_route, speaks_other_api
 
+_OPTIONS = b"Request options: {'"
 # Whatever the logger's format, nothing before it opens a string or an object.
-_OPTIONS = re.compile(rb"""(?m)^(?![ \t])[^\n"'{]{0,300}?Request options: (?=\{')""")
+_OWN_LINE = re.compile(rb"""(?![ \t])[^"'{]{0,300}?""" + re.escape(_OPTIONS))
 _ENDING = re.compile(
     rb"""[^\n"'{]{0,300}?(?:HTTP Response: \w+ \S+ "(\d{3})"""
     rb"""|Encountered (?:Exception|\w+\.TimeoutException))"""
@@ -35,12 +36,16 @@ class SdkDebugLog(TextFormat):
         self._overlapping = False  # then a status could be that of any of them
 
     def fits(self, record: Any) -> bool:
-        return bool(_OPTIONS.search(record))
+        return _OPTIONS in record and any(map(_OWN_LINE.match, record.splitlines()))
 
     def read(self, record: Any, document: Any) -> Iterator[Entry]:
-        if opening := _OPTIONS.match(record):
+        for line in record.splitlines():  # a progress bar ends its own with a carriage return
+            yield from self._read_line(line)
+
+    def _read_line(self, record: bytes) -> Iterator[Entry]:
+        if (at := record.find(_OPTIONS)) >= 0:
             yield from self.finish()
-            self._latest = _entry(record[opening.end() :].decode(errors="replace").rstrip())
+            self._latest = _entry(record[record.index(b"{", at) :].decode(errors="replace").rstrip())
             self._overlapping = self._in_flight > 0
             self._in_flight += 1
         elif ending := _ENDING.match(record):

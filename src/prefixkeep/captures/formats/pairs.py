@@ -13,14 +13,14 @@ from prefixkeep.wire.call import Call, Unchecked
 
 _MAX_WAITING = 64
 _MAX_WAITING_BYTES = 8 * 2**20
-_IDS = ("request_id", "requestId", "flow_id", "call_id", "id")
+ID_FIELDS = ("request_id", "requestId", "flow_id", "call_id", "id")
 
 
 class Placed(NamedTuple):
     entry: Entry
     line: int | None
     place: str = ""
-    record: Any = None  # as a value or as JSON text, for its id
+    record: Any = None  # as a value or as JSON text, for its id; empty if it has none
     size: int = 0
 
 
@@ -84,7 +84,7 @@ class Pairing:
         while waiting and (
             not _is_open(waiting[0])
             or len(waiting) > _MAX_WAITING
-            or (self._bytes > _MAX_WAITING_BYTES and len(waiting) > 1)
+            or (len(waiting) > 1 and (self._bytes > _MAX_WAITING_BYTES or not waiting[0].record))
         ):
             self._bytes -= waiting[0].size
             yield waiting.popleft()
@@ -98,5 +98,5 @@ def _is_open(placed: Placed) -> bool:
 def _id_of(record: Any) -> Any:
     if isinstance(record, bytes):
         fields = msgspec.json.decode(record, type=dict[str, msgspec.Raw])
-        return next((msgspec.json.decode(fields[name]) for name in _IDS if name in fields), None)
-    return first(record, " ".join(_IDS))
+        return next((msgspec.json.decode(fields[name]) for name in ID_FIELDS if name in fields), None)
+    return first(record, " ".join(ID_FIELDS))
