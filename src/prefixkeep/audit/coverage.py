@@ -51,6 +51,8 @@ class Surveyor:
             key = (lineage.number, hash(newest.signature))
             if self._places.get(key) is None:  # its response was not recorded
                 self._places.put(key, _Place(newest.turn, turns - _opens_turn(tail)))
+        managed = (exchange.response or {}).get("context_management")
+        coverage.history_shrank |= isinstance(managed, dict) and bool(managed.get("applied_edits"))
         place = _Place(tail.turn if tail.role == "assistant" else tail.index + 1, turns)
         for block in exchange.content or ():
             kind = block.get("type")
