@@ -71,6 +71,13 @@ class Agent:
     def errors(report):
         return {finding["rule"] for finding in report["findings"] if finding["severity"] == "error"}
 
+    @staticmethod
+    def stopped_passes(report):
+        """Those in which the agent met a bound."""
+        return [
+            each["name"] for each in report["coverage"]["passes"] if "more than" in (each["reason"] or "")
+        ]
+
 
 @pytest.fixture
 def agent(request, tmp_path):

@@ -19,6 +19,7 @@ from helpers import PREFIXKEEP, ROOT, command, eventually
 from prefixkeep.runner.child import Child
 
 SOUND_AGENT = shlex.join([sys.executable, str(ROOT / "src/prefixkeep/cli/demo_agent.py"), "--fixed"]) + " >&2"
+EDITING_AGENT = SOUND_AGENT.replace(" --fixed", "")
 # Each prints its process id.
 OFFSPRING = """
 sleep 300 & echo $!
@@ -113,6 +114,18 @@ def test_an_agent_that_is_left_at_work_in_the_background_does_not_pass():
     assert "ended what the program left running: sleep" in result.stderr
 
 
+def test_an_agent_in_the_background_is_waited_for_while_it_loads_and_talks():
+    loading = "import time\nwhile time.process_time() < 1.5: pass"
+    late = f"{shlex.join([sys.executable, '-c', loading])}; {SOUND_AGENT}; sleep 1.5; {EDITING_AGENT}"
+    assert command("run", "--", "sh", "-c", f"{SOUND_AGENT}; ({late}) &").returncode == 1
+
+
+def test_an_agent_that_rests_in_the_background_without_a_connection_does_not_pass(tmp_path):
+    script = f"mkfifo done; ({SOUND_AGENT}; echo > done; sleep 300; {EDITING_AGENT}) & read line < done"
+    result = command("run", "--", "sh", "-c", script, cwd=tmp_path)
+    assert (result.returncode, "which it started, was at work" in result.stdout) == (3, True)
+
+
 def test_an_orphan_that_has_ended_is_gone_for_the_program_too():
     script = "orphan=$(sleep 0.1 >/dev/null & echo $!); while kill -0 $orphan; do sleep 0.05; done; exit 7"
     assert command("run", "--", "sh", "-c", script).returncode == 4
@@ -130,7 +143,7 @@ def test_another_thread_can_stop_the_program(tmp_path):
     child = Child(["sh", "-c", 'touch "$READY"; exec sleep 300'])
     ready = tmp_path / "ready"
     threading.Thread(target=lambda: eventually(ready.exists) and child.stop("time is up")).start()
-    assert child.run({"READY": str(ready)}) == (128 + signal.SIGTERM, "time is up", [])
+    assert child.run({"READY": str(ready)})[:3] == (128 + signal.SIGTERM, "time is up", [])
 
 
 class Console:

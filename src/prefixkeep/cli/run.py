@@ -5,14 +5,14 @@ import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 import click
-from click.core import ParameterSource
 
-from prefixkeep.cli import options
+from prefixkeep.cli import options, run_options
 from prefixkeep.cli.common import (
+    Reporting,
     announce_and_wait,
+    close_baseline,
     explained,
     finish,
     log_finding,
@@ -20,92 +20,77 @@ from prefixkeep.cli.common import (
     show,
     take_reporting,
 )
+from prefixkeep.runner.passes import PASSES, PLAIN
 
 if TYPE_CHECKING:
-    from prefixkeep.config import Settings
-    from prefixkeep.emulator.server import Emulator
-    from prefixkeep.findings.results import Report
-    from prefixkeep.runner.child import Child, Ending
-
-
-def _start(settings: "Settings", **given: Any) -> "Emulator":
-    from prefixkeep.emulator.server import Emulator
-
-    given["linked_keys"] = [keys.split(",") for keys in given.get("linked_keys", ())]
-    with explained(ValueError):
-        return Emulator(settings=settings, **given)
-
-
-def _prepare(command: list[str], *, keep_stdout_clean: bool = False) -> "Child":
-    from prefixkeep.runner.child import Child
-
-    child = Child(command, keep_stdout_clean=keep_stdout_clean)
-    child.take_signals()
-    return child
-
-
-def _run_emulated(child: "Child", settings: "Settings", **given: Any) -> "Report":
-    with _start(settings, **given) as emulator, explained():
-        ending = child.run(emulator.environment(), urlsplit(emulator.url).port)
-    return _with_ending(emulator.report(), ending)
-
-
-def _run_proxied(child: "Child", settings: "Settings", upstream: str, record: str | None) -> "Report":
-    from prefixkeep.captures.writer import CaptureWriter
-    from prefixkeep.emulator.environment import redirect
-    from prefixkeep.proxy.observer import Observer
-    from prefixkeep.proxy.server import Proxy
-
-    with explained():
-        observer = Observer(settings, CaptureWriter(record, append=False) if record else None)
-        proxy = Proxy(upstream, observer)
-        try:
-            ending = child.run(redirect(proxy.url, os.environ), urlsplit(proxy.url).port)
-        finally:
-            proxy.close(grace=1)
-    report = observer.report()
-    report.live = True
-    return _with_ending(report, ending)
-
-
-def _with_ending(report: "Report", ending: "Ending") -> "Report":
-    from prefixkeep.support.text import printable
-
-    if ending.left_behind:
-        names = printable(", ".join(dict.fromkeys(ending.left_behind)))
-        remark(f"prefixkeep: ended what the program left running: {names}\n")
-    report.program_exit, report.cut_short = ending.status, ending.cut_short
-    return report
+    from prefixkeep.runner.counterpart import Opener
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@run_options.running
 @options.reporting
 @options.record
 @options.emulating
-@click.option(
-    "--upstream", type=options.Url(), help="Use this real endpoint, with your own key, and not the emulator."
-)
 @click.pass_context
-def run(context: click.Context, /, command: tuple[str, ...], upstream: str | None, **given: Any) -> None:
+def run(context: click.Context, /, command: tuple[str, ...], **given: Any) -> None:
     """Run a program against the emulator and report its edits.
 
     The program needs no change, no API key and no network: prefixkeep run -- python my_agent.py
 
     The emulator calls the program's tools with made-up arguments, and the program really runs them.
+    It leaves alone those that say they delete, send, pay, deploy, write or ask a person.
     """
+    from prefixkeep.runner.child import Streams
+    from prefixkeep.runner.explore import Exploration
+    from prefixkeep.runner.intercept import Interceptor
+    from prefixkeep.runner.limits import Limits
+    from prefixkeep.runner.midnight import NoClock
+    from prefixkeep.runner.runner import Runner
+    from prefixkeep.support.text import printable
+
     reporting = take_reporting(given)
-    clean = reporting.format_name != "text" and not reporting.output
-    child = _prepare(list(command), keep_stdout_clean=clean)
-    if upstream is None:
-        finish(_run_emulated(child, reporting.settings, **given), reporting)
-    record = given.pop("record")
-    for option in context.command.params:
-        if option.name in given and context.get_parameter_source(option.name) is not ParameterSource.DEFAULT:
-            raise click.UsageError(
-                f"{option.opts[0]} is for the emulator, and cannot be used with --upstream"
+    wishes = run_options.take(context, given, reporting.config)
+    limits = Limits.chosen(wishes.timeout, wishes.max_requests)
+    report_takes_stdout = reporting.format_name != "text" and not reporting.output
+    streams = Streams(stdout=sys.stderr if report_takes_stdout else None)
+    with explained(ValueError, NoClock), Interceptor(wishes.intercept, os.environ) as interceptor:
+        runner = Runner(command, _opener(wishes, given, reporting), interceptor)
+        if wishes.explore or wishes.only:
+            exploration = Exploration(
+                runner,
+                limits,
+                streams,
+                seed=given["seed"],
+                reproduce=partial(
+                    run_options.repeating, context, command if reporting.content else ["COMMAND"]
+                ),
+                say=lambda line: remark(f"prefixkeep: {line}\n"),
             )
-    finish(_run_proxied(child, reporting.settings, upstream, record), reporting)
+            outcome = exploration.one(PASSES[wishes.only]) if wishes.only else exploration.all()
+        else:
+            outcome = runner.run(PLAIN, limits, streams)
+    if names := printable(", ".join(dict.fromkeys(outcome.ending.left_behind))):
+        remark(f"prefixkeep: ended what the program left running: {names}\n")
+    finish(outcome.report, reporting, runner.programs)
+
+
+def _opener(wishes: run_options.Wishes, given: dict[str, Any], reporting: Reporting) -> "Opener":
+    """What the program talks to, in every pass."""
+    from prefixkeep.runner import counterpart
+
+    if wishes.upstream:
+        return counterpart.upstream(reporting.settings, wishes.upstream, given["record"])
+    tools = {"call": wishes.call, "skip": wishes.skip}
+    return counterpart.emulator(reporting.settings, _keywords(given, reporting) | tools)
+
+
+def _keywords(given: dict[str, Any], reporting: Reporting) -> dict[str, Any]:
+    """For `Emulator`. The 400 for an edit that the baseline accepts would end the run before a new one."""
+    return given | {
+        "linked_keys": [keys.split(",") for keys in given["linked_keys"]],
+        "keep_going": given["keep_going"] or reporting.baseline is not None,
+    }
 
 
 @click.command()
@@ -113,6 +98,11 @@ def demo() -> None:
     """Watch a small agent make an edit, and then pass once it is fixed."""
     from prefixkeep.config import Settings
     from prefixkeep.report.text_view import coloured
+    from prefixkeep.runner import counterpart
+    from prefixkeep.runner.child import Streams
+    from prefixkeep.runner.intercept import Interceptor
+    from prefixkeep.runner.limits import Limits
+    from prefixkeep.runner.runner import Runner
 
     agent = [sys.executable, "-I", str(Path(__file__).with_name("demo_agent.py"))]
     codes = []
@@ -121,7 +111,9 @@ def demo() -> None:
         ("2. The same agent, fixed: it appends the new date as a system message", ["--fixed"]),
     ):
         show(f"{click.style(heading, bold=True)}\n\n")
-        report = _run_emulated(_prepare([*agent, *flags]), Settings(), seed=1)
+        with explained(ValueError), Interceptor((), os.environ) as interceptor:
+            runner = Runner([*agent, *flags], counterpart.emulator(Settings(), {"seed": 1}), interceptor)
+            report = runner.run(PLAIN, Limits(), Streams()).report
         show(f"\n{coloured(report)}\n")
         if report.cut_short:
             sys.exit(3)
@@ -138,8 +130,12 @@ def demo() -> None:
 @options.emulating
 def serve(**given: Any) -> None:
     """Run the emulator on its own, and print each finding as it occurs."""
+    from prefixkeep.emulator.server import Emulator
+
     reporting = take_reporting(given, for_ever=True)
-    with _start(
-        reporting.settings, on_finding=partial(log_finding, content=reporting.content), **given
-    ) as emulator:
+    on_finding = partial(log_finding, content=reporting.content)
+    with explained(ValueError):
+        emulator = Emulator(settings=reporting.settings, on_finding=on_finding, **_keywords(given, reporting))
+    with emulator:
         announce_and_wait(f"prefixkeep emulator: ANTHROPIC_BASE_URL={emulator.url}")
+    close_baseline(emulator.report(), reporting)

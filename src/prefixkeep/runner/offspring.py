@@ -7,6 +7,7 @@ process can leave its group.
 import ctypes
 import os
 import sys
+import threading
 import uuid
 from contextlib import suppress
 
@@ -25,21 +26,15 @@ class Offspring:
         self._inherited = set(self._us.children())  # as after `server & exec prefixkeep run …`
         self._adopting = _adopt_orphans(True)
         self._known: set[psutil.Process] = set()
+        self._lock = threading.Lock()  # the server's thread asks too
 
     def add(self, pid: int) -> None:
-        with suppress(psutil.Error):
+        with self._lock, suppress(psutil.Error):
             self._known.add(psutil.Process(pid))
 
     def alive(self) -> list[psutil.Process]:
-        if self._adopting and not self._inherited:
-            self._known = set(self._us.children(recursive=True))
-        else:
-            candidates = self._us.children(recursive=True) if self._adopting else psutil.process_iter()
-            self._known.update(filter(self._is_marked, candidates))
-            for process in list(self._known):
-                with suppress(psutil.Error):
-                    self._known.update(process.children(recursive=True))
-        return list(filter(_is_alive, self._known))
+        with self._lock:
+            return self._find()
 
     def reap(self, program: int) -> None:
         """Does init's work for the orphans that have ended, since the program may wait for them to go."""
@@ -51,6 +46,17 @@ class Offspring:
 
     def close(self) -> None:
         _adopt_orphans(False)
+
+    def _find(self) -> list[psutil.Process]:
+        if self._adopting and not self._inherited:
+            self._known = set(self._us.children(recursive=True))
+        else:
+            candidates = self._us.children(recursive=True) if self._adopting else psutil.process_iter()
+            self._known.update(filter(self._is_marked, candidates))
+            for process in list(self._known):
+                with suppress(psutil.Error):
+                    self._known.update(process.children(recursive=True))
+        return list(filter(_is_alive, self._known))
 
     def _is_marked(self, process: psutil.Process) -> bool:
         try:

@@ -1,0 +1,23 @@
+"""opencode has a tool that waits for a person, and sub-agents."""
+
+import json
+
+COMMAND = ("opencode", "run", "--model", "anthropic/claude-fable-5-1", "Look around.")
+SWITCHED_OFF = ("AUTOUPDATE", "DEFAULT_PLUGINS", "EXTERNAL_SKILLS", "LSP_DOWNLOAD", "MODELS_FETCH")
+SETTINGS = {
+    "share": "disabled",
+    "permission": {"webfetch": "deny", "websearch": "deny"},
+    "provider": {"anthropic": {"options": {"baseURL": "{env:ANTHROPIC_BASE_URL}/v1"}}},
+}
+VARIABLES = {f"OPENCODE_DISABLE_{name}": "true" for name in SWITCHED_OFF} | {
+    "OPENCODE_CONFIG_CONTENT": json.dumps(SETTINGS),
+    "OPENCODE_ENABLE_QUESTION_TOOL": "true",
+    "npm_config_offline": "true",
+}
+
+
+def test_it_ends_by_itself_in_every_pass(agent):
+    report = agent.run(*COMMAND, options=["--explore"], variables=VARIABLES)
+    assert (report["cut_short"], report["program_exit"]) == (None, 0)
+    assert "task" in report["coverage"]["tools_called"]
+    assert agent.stopped_passes(report) == []

@@ -1,0 +1,43 @@
+"""Adds the report of a later pass to that of the plain one.
+
+The findings of every pass count. Whether the traffic was all accounted for is asked of the plain pass
+alone, since the others push the program to where it may well give up.
+"""
+
+from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.merging import add_site, fingerprint, known_parts, parts_of
+from prefixkeep.findings.results import Report
+
+
+def add_pass(report: Report, later: Report, name: str) -> None:
+    """Uses up `later`."""
+    becomes = {finding: _fold(finding, report.findings) for finding in later.findings}
+    later.findings = [finding for finding in later.findings if becomes[finding] is finding]
+    label = f"{name} pass"  # each pass numbers its own requests and conversations
+    for finding in later.findings:
+        finding.source = label
+    taken = max((row.conversation for row in report.requests), default=0) + 1
+    for row in later.requests:
+        row.source, row.conversation = label, row.conversation + taken
+        row.findings = [becomes.get(finding, finding) for finding in row.findings]
+    for source in later.sources.values():
+        source.calls = source.checked = source.unchecked = 0
+        source.findings &= set(later.findings)
+    later.not_checked.clear()  # the entry of the pass tells of these
+    later.totals.requests_not_checked, later.cut_short = 0, ""
+    report.absorb(later)
+
+
+def _fold(finding: Finding, earlier: list[Finding]) -> Finding:
+    """The earlier finding that already shows this one, or else itself."""
+    kind = (finding.rule, finding.severity, finding.state)
+    alike = [each for each in earlier if (each.rule, each.severity, each.state) == kind]
+    showing = {site: each for each in reversed(alike) for site in each.sites}
+    if not (finding.sites and finding.sites.keys() <= showing.keys()):
+        return next((each for each in alike if each.fingerprint == finding.fingerprint), finding)
+    if not known_parts(finding, parts_of(each.fingerprint for each in alike)):
+        # A baseline that is written from the earlier findings has to cover this one too.
+        for site, variant in finding.sites.items():
+            add_site(showing[site], site, variant)
+            showing[site].fingerprint = fingerprint(showing[site])
+    return showing[next(iter(finding.sites))]

@@ -1,0 +1,89 @@
+"""Learns from outside what a program's processes run, and which of them talk to us."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import TypeVar
+
+import psutil
+
+from prefixkeep.diagnosis.programs import Program
+from prefixkeep.runner.offspring import Offspring
+
+T = TypeVar("T")
+
+_REQUESTS_ALWAYS_TRACED = 20
+_SECONDS_BETWEEN_LOOKS = 0.5
+_REST = 10  # times as long as a look took, so that looking does not slow a long run
+_MAX_PROGRAMS = 200
+
+
+class Watch:
+    """`ports` are those of our servers. Any thread may call the methods."""
+
+    def __init__(self, offspring: Offspring, ports: Collection[int]) -> None:
+        self._offspring, self._ports = offspring, ports
+        self._lock = threading.Lock()
+        self._requests = 0
+        self._rested_at = 0.0
+        self.last_request = 0.0
+        self.programs: dict[tuple[str, ...], Program] = {}  # by command line
+        self.clients: list[Program] = []
+        self.involved: set[psutil.Process] = set()  # the clients, and whatever started them
+
+    def note_request(self) -> None:
+        """While a request waits for its answer, its sender is sure to be alive and connected."""
+        self._requests += 1
+        self.last_request = time.monotonic()
+        if self._requests <= _REQUESTS_ALWAYS_TRACED or self.last_request > self._rested_at:
+            self.look()
+
+    def look_if_due(self) -> None:
+        if time.monotonic() > self._rested_at + _SECONDS_BETWEEN_LOOKS:
+            self.look()
+
+    def look(self) -> None:
+        with self._lock:
+            began = time.monotonic()
+            for process in self._offspring.alive():
+                self._look_at(process)
+            now = time.monotonic()
+            self._rested_at = now + _REST * (now - began)
+
+    def _look_at(self, process: psutil.Process) -> None:
+        is_new_client = process not in self.involved and self._is_connected(process)
+        if is_new_client:
+            self.involved |= {process, *_all(process.parents)}
+        arguments = tuple(_all(process.cmdline))
+        has_room = len(self.programs) < _MAX_PROGRAMS
+        # A client is described anew, since by its first request it has loaded what it needs.
+        if arguments and has_room and (is_new_client or arguments not in self.programs):
+            self.programs[arguments] = Program(
+                arguments, _text(process.exe), _text(process.cwd), _files_of(process)
+            )
+            if is_new_client:
+                self.clients.append(self.programs[arguments])
+
+    def _is_connected(self, process: psutil.Process) -> bool:
+        connections = _all(lambda: process.net_connections("tcp"))
+        return any(each.raddr and each.raddr.port in self._ports for each in connections)
+
+
+def _files_of(process: psutil.Process) -> list[str]:
+    paths = [file.path for file in _all(process.open_files)]
+    with suppress(psutil.Error, OSError, AttributeError):  # macOS does not tell
+        paths += [region.path for region in process.memory_maps() if not region.path.startswith("[")]
+    return paths
+
+
+def _all(ask: Callable[[], list[T]]) -> list[T]:
+    """A process may end, or be another user's, at any moment."""
+    try:
+        return ask()
+    except (psutil.Error, OSError):
+        return []
+
+
+def _text(ask: Callable[[], str]) -> str:
+    return "".join(_all(lambda: [ask()]))
