@@ -10,6 +10,8 @@ import threading
 from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from socketserver import StreamRequestHandler
+from urllib.parse import urlsplit
 
 import pytest
 import trustme
@@ -113,6 +115,10 @@ def python_fetching(url):
     return [sys.executable, "-c", f"import requests; print(requests.get({url!r}).text)"]
 
 
+def login_of(interceptor):
+    return b64encode(urlsplit(interceptor.variables["HTTPS_PROXY"]).netloc.split("@")[0].encode()).decode()
+
+
 def send_to_proxy(interceptor, head):
     with socket.create_connection(("127.0.0.1", interceptor.port), timeout=60) as connection:
         connection.sendall(head.encode())
@@ -183,6 +189,23 @@ def test_only_other_hosts_go_through_the_users_proxy(intercept, site, own_proxy,
     assert own_proxy.asked == [("other.example.test:443", f"Basic {b64encode(b'me:p@ss').decode()}")]
 
 
+def test_the_users_proxy_may_speak_socks(intercept, cleanup):
+    asked = []
+
+    class Socks(StreamRequestHandler):
+        def handle(self):
+            self.rfile.read(self.rfile.read(2)[1])
+            self.wfile.write(b"\5\0")
+            asked.append(self.rfile.read(self.rfile.read(5)[4] + 2)[:-2])
+            self.wfile.write(b"\5\0\0\1" + bytes(6))
+            self.wfile.write(self.rfile.readline().upper())
+
+    interceptor = intercept(ALL_PROXY=f"socks5h://127.0.0.1:{start_server(cleanup, Socks).server_port}")
+    head = f"CONNECT other.example.test:443 HTTP/1.1\r\nProxy-Authorization: Basic {login_of(interceptor)}"
+    assert send_to_proxy(interceptor, f"{head}\r\n\r\nhello\n").endswith("HELLO\n")
+    assert asked == [b"other.example.test"]
+
+
 @pytest.mark.parametrize("entry", ["*", ".example.test"])
 def test_the_users_no_proxy_still_holds_for_other_hosts(intercept, own_proxy, entry):
     result = intercept(HTTPS_PROXY=own_proxy.url, NO_PROXY=entry).run(*curl("https://other.example.test"))
@@ -196,7 +219,7 @@ def test_without_the_password_there_is_no_tunnel(intercept, site):
 
 def test_a_client_may_leave_the_encryption_to_its_proxy(intercept, site):
     interceptor = intercept(SSL_CERT_FILE=site.authority)
-    login = b64encode(interceptor.variables["HTTPS_PROXY"].split("//")[1].split("@")[0].encode()).decode()
+    login = login_of(interceptor)
     rest = f"HTTP/1.1\r\nProxy-Authorization: Basic {login}\r\nx-api-key: k\r\n\r\n"
     assert MODEL in send_to_proxy(interceptor, f"GET {URL}/v1/models {rest}")
     echoed = send_to_proxy(interceptor, f"GET {site.url}/page?q=1 {rest}")
