@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import trustme
-from helpers import MODEL, ROOT, eventually, user
+from helpers import MODEL, ROOT, command, eventually, rules, user
 from prerequisites import NODE
 
 from prefixkeep.runner.intercept import Interceptor
@@ -139,6 +139,20 @@ def test_a_client_with_a_fixed_url_is_judged_and_its_key_is_not_kept(intercept, 
     assert (report.exit_code, len(report.requests)) == (0, 2)
     emulator.close()
     assert KEY not in emulator.record.read_text()
+
+
+def report_of_run(*arguments):
+    return json.loads(command("run", "--format", "json", "--intercept", HOST, *arguments, env=PLAIN).stdout)
+
+
+def test_run_finds_an_edit_behind_a_fixed_url():
+    report = report_of_run("--", *PYTHON_AGENT, "urllib", URL, "edit")
+    assert (report["exit_code"], rules(report)) == (1, ["system-changed"])
+
+
+def test_run_hands_a_fixed_url_to_the_upstream(emulator):
+    report = report_of_run("--upstream", emulator.url, "--", *PYTHON_AGENT, "urllib", URL)
+    assert (report["exit_code"], len(report["requests"]), len(emulator.report().requests)) == (0, 2, 2)
 
 
 def test_each_emulator_gets_the_requests_of_its_own_pass(intercept, emulator, emulate):
