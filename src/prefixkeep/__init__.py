@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from prefixkeep.emulator.server import Emulator as Emulator
     from prefixkeep.middleware.guard import Guard as Guard
     from prefixkeep.middleware.guard import PrefixEditError as PrefixEditError
+    from prefixkeep.middleware.repair import Repair as Repair
 
 # pytest imports this package on every run, so each name is loaded on first use.
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "Emulator": "emulator.server",
     "Guard": "middleware.guard",
     "PrefixEditError": "middleware.guard",
+    "Repair": "middleware.repair",
     "Step": "emulator.script",
 }
 

@@ -7,11 +7,13 @@ from msgspec.structs import replace
 
 from prefixkeep.audit.accounting import Accounting, Entry
 from prefixkeep.audit.coverage import Surveyor
+from prefixkeep.audit.cures import Cures
 from prefixkeep.audit.tally import Tally
 from prefixkeep.config import Settings
 from prefixkeep.diagnosis.crosscheck import disagreements, recorded_causes
 from prefixkeep.diagnosis.diagnose import Diagnosis, Diagnostician
 from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.repairs import Outcome
 from prefixkeep.findings.results import Report
 from prefixkeep.ledger.bindings import Ledger
 from prefixkeep.ledger.originals import Lineage, Originals, Reply
@@ -31,6 +33,7 @@ class Observation(NamedTuple):
     lineage: Lineage
     findings: list[Finding]
     entry: Entry
+    repaired: bool = False  # none of its edits has cost a block
     reply: Reply | None = None
 
 
@@ -61,13 +64,15 @@ class Auditor:
         report.coverage.absorb(self._surveyor.coverage)
         return report
 
-    def observe(self, item: Exchange | Unread) -> Observation | None:
-        """None if the request cannot be judged."""
+    def observe(self, item: Exchange | Unread, outcome: Outcome | None = None) -> Observation | None:
+        """None if the request cannot be judged. `outcome` is what the repair made of it."""
         judgement = self.tracker.judge(item) if isinstance(item, Exchange) else None
         if judgement is None or isinstance(item, Unread):
             self._record_unjudged(item)
+            if outcome:
+                self.tally.add_repair(outcome, outcome.checked)
             return None
-        observation = self._record(item, judgement)
+        observation = self._record(item, judgement, outcome)
         return observation._replace(reply=self.tracker.learn(item, judgement, observation.lineage))
 
     def adopt(self, exchange: Exchange, judgement: Judgement, bound: BoundReply | None) -> None:
@@ -85,28 +90,42 @@ class Auditor:
         causes, _ = self._diagnostician.diagnose(exchange, judgement, self.tally.past(lineage), quote=False)
         return self.tally.preview(exchange, judgement, lineage, causes)
 
-    def _record(self, exchange: Exchange, judgement: Judgement) -> Observation:
+    def _record(
+        self, exchange: Exchange, judgement: Judgement, outcome: Outcome | None = None
+    ) -> Observation:
         lineage = self.tracker.lineage_of(judgement)
         past = self.tally.past(lineage)
-        if _refused_before_the_check(
-            exchange
-        ):  # if it holds an edit, so will the request that takes its place
+        # If it holds an edit, so will the request that takes its place.
+        if _refused_before_the_check(exchange):
             judgement = replace(judgement, rulings=[], flagged=[], flaws=[])
             causes, removed = Diagnosis([], [])
         else:
             causes, removed = self._diagnostician.diagnose(
                 exchange, judgement, past, quote=not self._emulated
             )
-        blame = self.tally.add_causes(exchange, judgement, lineage, causes)
         entry = self._accounting.judged(exchange, judgement, lineage.number)
+        cures = Cures(outcome, self.tracker.originals) if outcome else None
+        if cures:
+            causes, entry = cures.causes(causes, judgement), cures.entry(entry)
+        blame = self.tally.add_causes(exchange, judgement, lineage, causes, cures.settle if cures else None)
         self._note_refusal(exchange)
         if not exchange.seen_before:
-            differing = disagreements(exchange, judgement) if self._crosschecks else []
-            self.tally.add_request(exchange, judgement, lineage, blame, removed, differing)
+            differing = (
+                disagreements(exchange, judgement)
+                if self._crosschecks and not (outcome and outcome.changed)
+                else []
+            )
+            self.tally.add_request(
+                exchange, judgement, lineage, blame, removed, differing, cures.kept if cures else ()
+            )
+            if outcome:
+                self.tally.add_repair(outcome, judgement.checked)
             self.tally.count_call(exchange.source, entry)
             self._surveyor.note(exchange, judgement.transcript, lineage)
             self.tally.note_moment(exchange.time, exchange.status, entry, list(blame))
-        return Observation(judgement, lineage, list(blame), entry)
+        return Observation(
+            judgement, lineage, list(blame), entry, bool(outcome and outcome.changed and not outcome.loses)
+        )
 
     def _record_unjudged(self, item: Exchange | Unread) -> None:
         if isinstance(item, Unread):

@@ -1,7 +1,7 @@
 """Adds requests up into a report: one finding a cause, however many requests repeat it."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -15,6 +15,7 @@ from prefixkeep.diagnosis.diagnose import Past
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.grid import Columns, Moment, Row
+from prefixkeep.findings.repairs import Outcome, Repairs
 from prefixkeep.findings.results import Disagreement, Loss, Report
 from prefixkeep.ledger.originals import Lineage
 from prefixkeep.rules.judge import Judgement, Ruling
@@ -127,14 +128,25 @@ class Tally:
         judgement: Judgement | None,
         lineage: Lineage,
         causes: list[Cause],
+        on_found: Callable[[Blame, list[Finding]], None] | None = None,
     ) -> Blame:
+        """`on_found` gets the findings, and those that are new, before any is announced."""
         if not causes:
             return {}
         blame, opened = self._history(lineage).sightings.add(exchange, judgement, causes)
+        if on_found:
+            on_found(blame, opened)
         self._report.note_read(exchange.source).findings.update(blame)
         for finding in opened:
             self._open(finding)
         return blame
+
+    def add_repair(self, outcome: Outcome, judged: int) -> None:
+        """The blocks that count as checked are those that went out, not the `judged` ones of the client."""
+        report = self._report
+        report.repairs = report.repairs or Repairs()
+        report.repairs.add(outcome)
+        report.totals.blocks_checked += outcome.checked - judged if outcome.newest_checked else 0
 
     def add_request(
         self,
@@ -144,8 +156,9 @@ class Tally:
         blame: Blame,
         removed: list[bytes],
         disagreements: list[Disagreement],
+        kept: Collection[bytes] = (),
     ) -> None:
-        """`removed` are the blocks that the client left out of turns that it sent."""
+        """`removed` are the blocks that the client left out of turns that it sent; `kept` were repaired."""
         report, totals, model = self._report, self._report.totals, judgement.recipient.model
         failing = judgement.failing
         totals.requests += 1
@@ -164,7 +177,8 @@ class Tally:
             if applies and len(names) < _MAX_NAMES:
                 names.add(model.id)
         history = self._history(lineage)
-        self._count_loss(history, failing, removed)
+        unsaved = [each for each in failing if judgement.id_of(each) not in kept] if kept else failing
+        self._count_loss(history, unsaved, [block for block in removed if block not in kept])
         columns = history.columns if self._settings.grid else None
         report.requests.append(row_of(exchange, judgement, lineage.number, columns, blame, removed))
         report.disagreements += disagreements
@@ -181,7 +195,7 @@ class Tally:
         if self._on_finding and finding.state is not State.ACCEPTED and not self._is_announced(finding):
             self._on_finding(finding)
         for site in finding.sites if self._on_finding else ():
-            self._announced.put((finding.rule, site), True)
+            self._announced.put((finding.rule, finding.state, site), True)
 
     def _settle_state(self, finding: Finding) -> None:
         """Its fingerprint changes when it is seen to do more than it did."""
@@ -189,7 +203,7 @@ class Tally:
             finding.state = State.ACCEPTED if self._settings.accepts(finding) else State.NEW
 
     def _is_announced(self, finding: Finding) -> bool:
-        return all(self._announced.get((finding.rule, site)) for site in finding.sites)
+        return all(self._announced.get((finding.rule, finding.state, site)) for site in finding.sites)
 
     def _count_loss(self, history: _History, failing: list[Ruling], removed: list[bytes]) -> None:
         if not (failing or removed or history.lost):

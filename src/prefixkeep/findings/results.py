@@ -13,6 +13,7 @@ from prefixkeep.findings.coverage import Coverage
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.grid import Moment, Row
 from prefixkeep.findings.merging import merge
+from prefixkeep.findings.repairs import Repairs
 from prefixkeep.findings.verdict import Standing, Verdict, decide
 
 
@@ -85,6 +86,7 @@ class Report(Struct):
     sources: dict[str, Source] = {}
     findings: list[Finding] = []
     coverage: Coverage = field(default_factory=Coverage)
+    repairs: Repairs | None = None  # under --repair
     requests: list[Row] = []
     recent: list[Moment] = []  # the latest calls, where the traffic has no end
     disagreements: list[Disagreement] = []
@@ -175,6 +177,9 @@ class Report(Struct):
         self.cut_short = self.cut_short or other.cut_short
         self.passed_over += other.passed_over
         self.coverage.absorb(other.coverage)
+        if other.repairs:
+            self.repairs = self.repairs or Repairs()
+            self.repairs.absorb(other.repairs)
         self.findings += other.findings
         self.requests += other.requests
         self.disagreements += other.disagreements

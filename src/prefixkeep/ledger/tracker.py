@@ -1,6 +1,6 @@
 """Judges an exchange by what earlier responses have shown, and learns from its own response."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 
@@ -14,7 +14,7 @@ from prefixkeep.rules.prefix import Slot, Transcript, summary_id
 from prefixkeep.support.memo import Memo
 from prefixkeep.support.text import shared_ends
 from prefixkeep.wire.exchange import Exchange, Kind
-from prefixkeep.wire.request import Parser
+from prefixkeep.wire.request import Body, Parser
 from prefixkeep.wire.threads import Thread, thread_store
 
 _LINEAGE_KEYS = 100_000
@@ -60,7 +60,9 @@ class Tracker:
         content, transcript = exchange.content, judgement.transcript
         if content is None:
             return None
-        model = self._first_model(exchange, content).on(exchange.platform)
+        model = first_model(
+            self.model(exchange.model), exchange.request.body, exchange.response or {}, self.model
+        ).on(exchange.platform)
         is_summary = content and content[0].get("type") == "compaction"
         try:
             if is_summary and (signature := str(content[0].get("signature") or "")):
@@ -146,12 +148,14 @@ class Tracker:
             return exchange.status in (None, 400)  # if the API took it, the recorder has blanked it
         return slot.signature not in issued and any(_is_damaged(slot.signature, each) for each in issued)
 
-    def _first_model(self, exchange: Exchange, content: list[JSON]) -> Model:
-        """The response names the model that ended the turn. Without a fallback block it began it too."""
-        served = (exchange.response or {}).get("model")
-        if exchange.request.body.fallbacks and all(block.get("type") != "fallback" for block in content):
-            return self.model(str(served or exchange.model))
-        return self.model(exchange.model, exchange.response)
+
+def first_model(asked: Model, body: Body, response: JSON, find: Callable[[str], Model]) -> Model:
+    """The response names the model that ended the turn. Without a fallback block it began it too."""
+    served = response.get("model")
+    fell_back_unseen = body.fallbacks and all(
+        block.get("type") != "fallback" for block in response["content"]
+    )
+    return find(served) if isinstance(served, str) and (fell_back_unseen or not asked.listed) else asked
 
 
 def _is_damaged(sent: str, issued: str) -> bool:

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, generate_latest
 
 from prefixkeep.audit.auditor import Observation
 from prefixkeep.findings.finding import Finding, State
+from prefixkeep.findings.repairs import Outcome
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Validity
 from prefixkeep.rules.models import TABLE
@@ -34,6 +35,13 @@ class Metrics:
         self._faults = self._counter(
             "observer_faults", "Traffic that was forwarded but not fully observed", "kind"
         )
+        self._repaired = self._counter("repaired_requests", "Requests that the repair changed")
+        self._saved = self._counter("repair_blocks", "Distinct blocks in repaired requests", "outcome")
+        self._retries = self._counter("repair_retries", "Requests sent once more without their thinking")
+        self._repair_faults = self._counter("repair_faults", "Faults that the repair stood aside for", "kind")
+        for outcome, kind in (("kept", "store"), ("stripped", "internal")):
+            self._saved.labels(outcome)
+            self._repair_faults.labels(kind)
         for kind in FAULTS:
             self._faults.labels(kind)
         for name in ("other", *(model.id for model in TABLE if model.checks)):
@@ -45,6 +53,14 @@ class Metrics:
     def fault(self, kind: str) -> None:
         self._faults.labels(kind).inc()
 
+    def repair(self, outcome: Outcome) -> None:
+        self._repaired.inc(outcome.changed)
+        self._saved.labels("kept").inc(outcome.kept)
+        self._saved.labels("stripped").inc(outcome.stripped)
+        self._retries.inc(outcome.retried_after is not None)
+        for kind in outcome.faults:
+            self._repair_faults.labels(kind).inc()
+
     def finding(self, finding: Finding) -> None:
         self._findings.labels(finding.rule, self._label(finding.model)).inc()
 
@@ -52,7 +68,9 @@ class Metrics:
         model = self._label(model_id)
         named = self._count_answer(exchange.complaint, exchange.transformations, model)
         rulings = observation.judgement.rulings if observation else []
-        states = Tally(ruling.validity for ruling in rulings)
+        states: Tally[str] = Tally(ruling.validity for ruling in rulings)
+        if observation and observation.repaired:  # the API saw no mismatch, so there is nothing to alert on
+            states["repaired"] = states.pop(Validity.PREFIX, 0)
         # The API's word counts too, since it knows the blocks that the ledger lacks.
         beyond_ours = max(named - states[Validity.PREFIX], 0)
         seen_before = isinstance(exchange, Exchange) and exchange.seen_before
@@ -61,7 +79,7 @@ class Metrics:
         states[Validity.PREFIX] += beyond_ours
         states[Validity.UNVERIFIABLE] -= beyond_ours
         for state, count in (+states).items():
-            self._blocks.labels(state.value, model).inc(count)
+            self._blocks.labels(str(state), model).inc(count)
         if observation is None:
             self.fault("not_checked")
         elif not seen_before:

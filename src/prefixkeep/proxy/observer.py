@@ -14,6 +14,7 @@ from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import Settings
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import Moment
+from prefixkeep.findings.repairs import Outcome
 from prefixkeep.findings.results import Report
 from prefixkeep.ledger.bindings import Ledger
 from prefixkeep.proxy.metrics import Metrics
@@ -41,6 +42,7 @@ class Seen(Struct):
     response_encoding: str = ""
     size: int = 2000
     ended: float = 0
+    outcome: Outcome | None = None  # of the repair
 
     def keep(self, pieces: list[bytes], piece: bytes) -> None:
         self.size += len(piece)
@@ -126,6 +128,8 @@ class Observer:
             self._auditor.tally.count_missed()
 
     def _observe(self, seen: Seen) -> None:
+        if seen.outcome:
+            self.metrics.repair(seen.outcome)
         encoding = dict(seen.headers).get("content-encoding", "")
         request = decompress_body(b"".join(seen.request), MAX_REQUEST_BYTES, encoding)
         call = Call.sent(seen.url, seen.headers, request)
@@ -139,7 +143,7 @@ class Observer:
             time.sleep(max(seen.ended + self._lag - time.monotonic(), 0))
         for item in self._interpreter.feed(call):
             with self._lock:
-                observation = self._auditor.observe(item)
+                observation = self._auditor.observe(item, seen.outcome)
             model = (
                 observation.judgement.recipient.model
                 if observation

@@ -133,6 +133,9 @@ class Parser:
         rest = msgspec.structs.replace(body, messages=None, system=_NULL, tools=_NULL)
         return Request(rest, system, tools, link, self._spent - spent, restates)
 
+    def message(self, data: bytes) -> Message:
+        return self._message(Raw(data), 0)[0]
+
     def as_sent(self, request: Request) -> Transcript:
         """Remembered for the latest request only: many that wait would hold the square of a history."""
         if self._latest is None or self._latest[0] is not request:

@@ -1,0 +1,177 @@
+"""One call's way to the upstream and back, piece by piece."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable, Iterable
+from hashlib import sha256
+
+import aiohttp
+import msgspec
+from starlette.responses import Response
+from starlette.types import Receive, Send
+from yarl import URL
+
+from prefixkeep.proxy.observer import Seen
+from prefixkeep.wire.betas import split_betas
+from prefixkeep.wire.errors import ApiError
+from prefixkeep.wire.request import MAX_REQUEST_BYTES
+
+_HOP_BY_HOP = frozenset(
+    {b"connection", b"expect", b"host", b"keep-alive", b"proxy-authorization", b"proxy-connection"}
+    | {b"te", b"trailer", b"transfer-encoding", b"upgrade"}
+)
+Headers = list[tuple[str, str]]
+
+_RESULTS_URL = re.compile(rb'("results_url"\s*:\s*)"[^"]*(/messages/batches/[\w-]+/results")')
+
+
+class Forwarding:
+    def __init__(self, receive: Receive, send: Send, seen: Seen | None) -> None:
+        self.seen = seen
+        self.own_url: str | None = None  # what the address of a batch's results is to begin with
+        self.change_body: Callable[[bytes], bytes] | None = None  # gets it whole, before any of it is sent
+        self.whole_request = asyncio.Event()
+        self._receive, self._send = receive, send
+        self._started = self.answered = False
+
+    async def cancel_when_client_leaves(self, forwarding: "asyncio.Future[None]") -> None:
+        await self.whole_request.wait()
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        if not self.answered:
+            forwarding.cancel()
+
+    async def forward(self, session: aiohttp.ClientSession, method: str, url: URL, headers: Headers) -> None:
+        try:
+            first = await self._next_piece()
+            if self.change_body:
+                first, headers = await self._changed(self.change_body, first, headers)
+            await self.exchange(session, method, url, headers, first)
+        except (aiohttp.ClientError, OSError, TimeoutError) as error:
+            if not self._started:  # otherwise the response stays unfinished, and the client sees the cut
+                failure = ApiError(
+                    f"prefixkeep's proxy got no answer from its upstream ({type(error).__name__})", 502
+                )
+                self.answered = True
+                if self.seen:
+                    self.seen.status = 502
+                await Response(msgspec.json.encode(failure.body()), 502, None, "application/json")(
+                    {"type": "http"}, self._receive, self._send
+                )
+
+    async def exchange(
+        self, session: aiohttp.ClientSession, method: str, url: URL, headers: Headers, first: bytes
+    ) -> None:
+        body = (first or None) if self.whole_request.is_set() else self._pieces(first)
+        async with session.request(
+            method, url, data=body, headers=headers, allow_redirects=False
+        ) as response:
+            await self._return(response)
+
+    async def settle(self) -> None:
+        """Whatever is left to do once the call has ended, however it did."""
+
+    async def gather(self, first: bytes) -> bytes:
+        """The whole body, unless it is too large for the API. Then the rest is still to come."""
+        pieces, size = [first], len(first)
+        while not self.whole_request.is_set() and size <= MAX_REQUEST_BYTES:
+            pieces.append(await self._next_piece())
+            size += len(pieces[-1])
+        return b"".join(pieces)
+
+    def note(self, response: aiohttp.ClientResponse) -> None:
+        if self.seen:
+            self.seen.status = response.status
+            self.seen.response_encoding = response.headers.get("content-encoding", "")
+
+    async def begin(
+        self, response: aiohttp.ClientResponse, *, same_length: bool = True, length: int | None = None
+    ) -> None:
+        headers = end_to_end((name.lower(), value) for name, value in response.raw_headers)
+        # The length of a 204 or a 304 is that of a body that does not follow.
+        if not same_length or response.status in (204, 304):
+            headers = [(name, value) for name, value in headers if name != b"content-length"]
+        headers += [(b"content-length", b"%d" % length)] if length else []
+        status, self._started = response.status if response.status < 600 else 502, True
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def pass_on(self, piece: bytes, is_last: bool) -> None:
+        self.answered = is_last
+        await self._send({"type": "http.response.body", "body": piece, "more_body": not is_last})
+
+    async def answer_whole(self, response: aiohttp.ClientResponse, body: bytes) -> None:
+        await self.begin(response, same_length=False, length=len(body))
+        await self.pass_on(body, is_last=True)
+
+    async def _changed(
+        self, change: Callable[[bytes], bytes], first: bytes, headers: Headers
+    ) -> tuple[bytes, Headers]:
+        received = await self.gather(first)
+        body = change(received) if self.whole_request.is_set() else received
+        if body == received:
+            return body, headers
+        if self.seen:
+            self.seen.request = [body]
+        return body, described(headers, body)
+
+    async def _next_piece(self) -> bytes:
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise ConnectionResetError
+        piece: bytes = message.get("body", b"")
+        if self.seen and piece:
+            self.seen.keep(self.seen.request, piece)
+        if not message.get("more_body"):
+            self.whole_request.set()
+        return piece
+
+    async def _pieces(self, first: bytes) -> AsyncIterator[bytes]:
+        yield first
+        while not self.whole_request.is_set():
+            yield await self._next_piece()
+
+    async def _return(self, response: aiohttp.ClientResponse) -> None:
+        seen = self.seen
+        self.note(response)
+        if self.own_url and response.status == 200:
+            body = _with_results_at(self.own_url, await response.read())
+            if seen:
+                seen.keep(seen.response, body)
+            await self.answer_whole(response, body)
+            return
+        await self.begin(response)
+        while not self.answered:
+            piece = await response.content.readany()
+            if seen:
+                seen.keep(seen.response, piece)
+            await self.pass_on(piece, response.content.at_eof())
+
+
+def described(headers: Headers, body: bytes) -> Headers:
+    """With those that describe the body made right for this one."""
+    describing = {
+        "content-length": lambda: str(len(body)),
+        "x-amz-content-sha256": lambda: sha256(body).hexdigest(),
+    }
+    return [(name, describing[name]() if name in describing else value) for name, value in headers]
+
+
+def _with_results_at(base: str, batches: bytes) -> bytes:
+    """Clients fetch `results_url` as it stands, and would pass the proxy by."""
+    opening = msgspec.json.encode(base)[:-1]
+    return _RESULTS_URL.sub(lambda match: match[1] + opening + match[2], batches)
+
+
+def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    return [(name, value) for name, value in headers if name not in _HOP_BY_HOP]
+
+
+def with_beta(headers: Headers, beta: str) -> Headers:
+    lines = [index for index, (name, _) in enumerate(headers) if name == "anthropic-beta"]
+    if not lines:
+        return [*headers, ("anthropic-beta", beta)]
+    if beta in split_betas(headers[index][1] for index in lines):
+        return headers
+    # Added to the first line, since Vertex reads no other.
+    first = ("anthropic-beta", ",".join(filter(None, [headers[lines[0]][1], beta])))
+    return [first if index == lines[0] else header for index, header in enumerate(headers)]

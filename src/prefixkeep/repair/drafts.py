@@ -1,0 +1,272 @@
+"""The request that is being put together, message by message, and the view of it that will be stored."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from prefixkeep.findings.finding import Action, Remedy
+from prefixkeep.repair import heads, markers
+from prefixkeep.repair.recognition import may_be_put_back
+from prefixkeep.repair.replies import Reply, SentRound, View
+from prefixkeep.repair.rounds import Piece, Round, Rounds, prompt_digest
+from prefixkeep.rules.binding import Binding
+from prefixkeep.rules.canonical import JSON, as_blocks, encode
+from prefixkeep.rules.content import THINKING_TYPES, Message, is_deferred
+from prefixkeep.rules.judge import Judgement, Recipient, judge
+from prefixkeep.rules.platforms import Offer
+from prefixkeep.rules.prefix import Summary
+from prefixkeep.rules.tools import changes_in
+from prefixkeep.wire.request import Body, Parser, Request
+
+_NULL = Raw(b"null")
+
+
+class Reading(NamedTuple):
+    """How requests are read and judged. Both readers only remember what they have worked out."""
+
+    parser: Parser
+    rounds: Rounds
+    binding_of: Callable[[str], Binding | None]
+    summary_of: Callable[[str], Summary | None]
+
+    def judge(self, request: Request, recipient: Recipient) -> Judgement:
+        transcript = self.parser.transcript(request, self.summary_of)
+        return judge(transcript, [self.binding_of(slot.signature) for slot in transcript.slots], recipient)
+
+    def head_of(self, root: View) -> Request:
+        return self.parser.parse(Body([], Raw(root.system), Raw(root.tools)))
+
+    def piece(self, raw: bytes, place: int | None = None) -> Piece:
+        return Piece(Raw(raw), self.parser.message(raw), place)
+
+
+class _Span(NamedTuple):
+    """Where one of the new rounds stands among the pieces."""
+
+    turn: range
+    prompt: range
+    returned: bytes | None  # the exact digest of the reply that its turn was, if that was as returned
+
+
+class Draft:
+    def __init__(self, body: Body, request: Request, reading: Reading, first: Request | None = None) -> None:
+        """`first` holds `system` and `tools` as the API first saw them, unless this is a fresh start."""
+        self.body, self._request, self._reading, self._first = (
+            replace(body),
+            request,
+            reading,
+            first or request,
+        )
+        self.pieces: list[Piece] = []
+        self.own_messages: list[Message] = []  # the client's, that can change tools
+        self.appends: list[JSON] = []
+        self.betas: list[str] = []
+        self.restored = 0  # turns that got thinking back
+        self.stripped: list[str] = []  # signatures that this request is the first to go without
+        self.has_appends = self.changed = False
+        self.is_well_placed = True
+        self._spans: list[_Span] = []
+        self._remedy: Remedy | None = None
+        self._end = self._trailing = 0
+
+    def follow(self, chain: list[tuple[Reply, View]], rounds: list[Round]) -> None:
+        """Adds the history as the API saw it when it made the last reply of `chain`."""
+        parent = None
+        for _, view in chain:
+            for sent, own in zip(view.rounds, rounds[self._end : view.end], strict=True):
+                stored = [parent.reply] if sent.as_returned and parent else sent.turn
+                if stored is None:
+                    self.pieces += self._without_thinking(own.turn) if own.read.thinks else own.turn
+                else:
+                    self._add_turn(own, None if own.read.marks.exact == sent.marks.exact else stored)
+                same = own.prompt_digest == sent.prompt
+                self.pieces += own.prompt if same else self._instead_of(own.prompt, sent.copy or [])
+                self._note_own(own)
+            if view.appends:
+                self._insert([self._reading.piece(raw) for raw in view.appends], view.trailing)
+                self.betas += [beta for beta in view.betas if beta not in self.betas]
+            self._end, parent = view.end, view
+
+    def add_rounds(self, rounds: list[Round], base: View | None = None) -> None:
+        """Adds the client's newer rounds. The first begins with the reply in `base`."""
+        for own in rounds:
+            start, stored = len(self.pieces), base if not self._spans else None
+            as_returned = stored is not None and own.read.marks.exact == stored.reply_marks.exact
+            if stored and not as_returned and self._needs_restoring(own, stored):
+                as_returned = True
+                self._add_turn(own, [stored.reply])
+            else:
+                self._add_turn(own, None)
+            middle = len(self.pieces)
+            self.pieces += own.prompt
+            self._note_own(own)
+            returned = stored.reply_marks.exact if stored and as_returned else None
+            self._spans.append(_Span(range(start, middle), range(middle, len(self.pieces)), returned))
+        self._end += len(rounds)
+        last = rounds[-1].prompt
+        spoken = [place for place, piece in enumerate(last) if piece.message.role != "system"]
+        self._trailing = len(last) - spoken[-1] - 1 if spoken else -1
+
+    def tool_changes(self, sent: list[JSON], own: list[JSON], offer: Offer) -> Remedy | None:
+        cut = len(self.pieces) - max(self._trailing, 0)
+        earlier, trailing = (
+            list(changes_in(piece.message.data for piece in pieces if _may_change_tools(piece.message)))
+            for pieces in (self.pieces[:cut], self.pieces[cut:])
+        )
+        if not (earlier or trailing) and self._first.tools.digest == self._request.tools.digest:
+            return Remedy(Action.APPEND)
+        return heads.tool_changes(sent, earlier, trailing, self._request.tools, own, offer)
+
+    def append(self, messages: list[JSON], remedy: Remedy) -> None:
+        self.appends, self._remedy = messages, remedy
+        self.betas += [beta for beta in remedy.betas if beta not in self.betas]
+        if messages:
+            self.is_well_placed = self._trailing >= 0  # nothing may follow a turn that is to go on
+            self._insert(
+                [self._reading.piece(encode(message)) for message in messages], max(self._trailing, 0)
+            )
+
+    def set_head(self, system: Raw | None, tools: Raw | None) -> None:
+        if self._first.system.digest != self._request.system.digest:
+            self.body.system, self.changed = system or _NULL, True
+        if self._first.tools.digest != self._request.tools.digest or self.betas:
+            self.body.tools, self.changed = tools or _NULL, True
+
+    def strip(self, paths: Sequence[str]) -> None:
+        """By their paths in what would be sent now."""
+        doomed: dict[int, set[int]] = {}
+        for path in paths:
+            _, number, _, block = path.split(".")
+            doomed.setdefault(int(number), set()).add(int(block))
+        sent = [position for position, piece in enumerate(self.pieces) if piece.raw]
+        for message, blocks in doomed.items():
+            piece = self.pieces[sent[message]]
+            self.stripped += [
+                block.signature or "" for block in piece.message.blocks if block.index in blocks
+            ]
+            self.pieces[sent[message]] = self._without(piece, blocks)
+
+    def sent(self) -> list[Piece]:
+        return [piece for piece in self.pieces if piece.raw]
+
+    def judge(self, recipient: Recipient) -> Judgement:
+        self.body.messages = [piece.raw for piece in self.pieces if piece.raw]
+        return self._reading.judge(self._reading.parser.parse(self.body), recipient)
+
+    def view(self, parent: bytes, keep: Sequence[re.Pattern[str]]) -> View:
+        pieces = list(self.pieces)
+        trailing = max(self._trailing, 0)
+        del pieces[len(pieces) - trailing - len(self.appends) : len(pieces) - trailing]
+        first, request, remedy = self._first, self._request, self._remedy
+        return View(
+            parent=parent,
+            end=self._end,
+            rounds=[self._sent_round(pieces, span, keep) for span in self._spans],
+            appends=[encode(markers.unmarked_message(message)) for message in self.appends],
+            trailing=trailing,
+            betas=remedy.betas if remedy else [],
+            declared=remedy.declare if remedy else [],
+            system=b"" if parent else encode(heads.system_to_store(request.system)),
+            tools=b""
+            if parent
+            else encode(markers.unmarked([t for t in request.tools.declared if not is_deferred(t)])),
+            told=heads.told_delta(first.system.text, request.system.text),
+        )
+
+    def _sent_round(self, pieces: list[Piece], span: _Span, keep: Sequence[re.Pattern[str]]) -> SentRound:
+        turn = [piece for piece in pieces[span.turn.start : span.turn.stop] if piece.raw]
+        prompt = pieces[span.prompt.start : span.prompt.stop]
+        read = self._reading.rounds.read(tuple(piece.message for piece in turn))
+        as_returned = span.returned == read.marks.exact
+        return SentRound(
+            marks=read.marks,
+            turn=_copy(turn) if read.thinks and not as_returned else None,
+            as_returned=as_returned,
+            prompt=prompt_digest(prompt),
+            copy=_copy(prompt) if may_be_put_back(prompt, keep) else None,
+        )
+
+    def _needs_restoring(self, own: Round, stored: View) -> bool:
+        """A turn that differs only after its last thinking needs no repair."""
+        if own.read.marks.visible != stored.reply_marks.visible:
+            return False
+        returned = _up_to_last_thinking([self._reading.piece(stored.reply)])
+        return bool(returned) and returned != _up_to_last_thinking(own.turn)
+
+    def _add_turn(self, own: Round, stored: list[bytes] | None) -> None:
+        if stored is None:
+            self.pieces += own.turn
+            return
+        pieces = self._instead_of(own.turn, stored)
+        self.restored += bool(_signed(pieces) - _signed(own.turn))
+        self.pieces += pieces
+
+    def _insert(self, pieces: list[Piece], trailing: int) -> None:
+        at = len(self.pieces) - trailing
+        self.pieces[at:at] = pieces
+        self.has_appends = self.changed = True
+
+    def _note_own(self, own: Round) -> None:
+        self.changed |= own.rejoined
+        self.own_messages += [
+            piece.message for piece in (*own.turn[:1], *own.prompt) if _may_change_tools(piece.message)
+        ]
+
+    def _instead_of(self, own: list[Piece], stored: list[bytes]) -> list[Piece]:
+        self.changed = True
+        pieces = [self._reading.piece(raw, own[0].place if own else None) for raw in stored]
+        marks = markers.markers_in([piece.message.data for piece in own])
+        takers = [
+            place
+            for place, piece in enumerate(pieces)
+            if "clear_at" not in piece.message.data and piece.message.data.get("content")
+        ]
+        if marks and takers:
+            piece = pieces[takers[-1]]
+            pieces[takers[-1]] = self._reading.piece(
+                encode(markers.mark_message(piece.message.data, marks[-1])), piece.place
+            )
+        return pieces
+
+    def _without_thinking(self, turn: list[Piece]) -> list[Piece]:
+        return [
+            self._without(
+                piece, {block.index for block in piece.message.blocks if block.type in THINKING_TYPES}
+            )
+            for piece in turn
+        ]
+
+    def _without(self, piece: Piece, blocks: set[int]) -> Piece:
+        """A message that has nothing left keeps its place here, and is not sent."""
+        if not blocks:
+            return piece
+        self.changed = True
+        data = piece.message.data
+        content = [block for index, block in enumerate(as_blocks(data["content"])) if index not in blocks]
+        left = self._reading.piece(encode(data | {"content": content}), piece.place)
+        return left if left.message.blocks else left._replace(raw=Raw())
+
+
+def _copy(pieces: list[Piece]) -> list[bytes]:
+    return [encode(markers.unmarked_message(piece.message.data)) for piece in pieces]
+
+
+def _signed(pieces: list[Piece]) -> set[str | None]:
+    return {block.signature for piece in pieces for block in piece.message.blocks} - {None}
+
+
+def _up_to_last_thinking(pieces: list[Piece]) -> list[object]:
+    blocks = [block for piece in pieces for block in piece.message.blocks]
+    while blocks and blocks[-1].type not in THINKING_TYPES:
+        blocks.pop()
+    return [
+        (block.type, block.signature, bool(block.size)) if block.signature is not None else block.digest
+        for block in blocks
+    ]
+
+
+def _may_change_tools(message: Message) -> bool:
+    return message.role == "system" or bool(message.blocks and message.blocks[0].is_summary)

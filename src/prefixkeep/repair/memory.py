@@ -1,0 +1,144 @@
+"""The replies that are in use, in memory, in front of a store that may be slow, down or absent."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from prefixkeep.repair.recognition import Known
+from prefixkeep.repair.replies import Reply, account_key
+from prefixkeep.support.memo import Memo
+
+if TYPE_CHECKING:
+    from prefixkeep.repair.store import Store
+
+T = TypeVar("T")
+
+DEFAULT_EXPIRY = 30 * 86_400
+_CACHE_BYTES = 128 * 2**20
+_KEYS = 400_000
+_ALIKE = 8
+_PATIENCE_SECONDS = 3
+_PAUSE_SECONDS = 2
+_PURGE_EVERY_SECONDS = 600
+
+
+class StoreFault(Exception):
+    """Fit to log: it holds no password and no stored text."""
+
+
+class Memory:
+    def __init__(self, store: "Store | None", expiry: int) -> None:
+        self._store, self._expiry = store, expiry
+        capacity = _CACHE_BYTES if store else float("inf")
+        self._by_id: Memo[bytes, Reply] = Memo(capacity)
+        self._by_key: Memo[tuple[str, bytes], list[bytes]] = Memo(_KEYS if store else float("inf"))
+        self._lock = threading.Lock()
+        self._down_until = self._next_purge = 0.0
+
+    def known(self, account: str, newest: Collection[bytes], keys: Collection[bytes]) -> Known:
+        """The store is asked only if we lack the `newest` turn's reply, or a part of what led to it."""
+        now = int(time.time())
+        known, missing_roots = self._cached(account, keys, now)
+        store = self._store
+        if store and keys and (missing_roots or not any(key in known.by_key for key in newest)):
+            stored_keys = {account_key(account, key): key for key in keys if key not in known.by_key}
+            for stored_key, reply in self._patiently(lambda: store.find(stored_keys, now)):
+                self._remember(reply, account, [stored_keys[stored_key]])
+            for root in self._cached(account, keys, now)[1]:
+                for reply in self._patiently(partial(store.family, root, now)):
+                    self._remember(reply, account, ())
+            known, _ = self._cached(account, keys, now)
+        return known
+
+    def add(self, reply: Reply, account: str, keys: Collection[bytes], chain: Sequence[Reply]) -> None:
+        """`chain` is what it was built on, which has to last as long as it does."""
+        now = int(time.time())
+        reply.expires = now + self._expiry
+        renews = bool(chain) and chain[0].expires < reply.expires - self._expiry // 30
+        for earlier in chain if renews else ():
+            earlier.expires = reply.expires
+        self._remember(reply, account, keys)
+        if store := self._store:
+            self._patiently(lambda: store.add(reply, {account_key(account, key) for key in keys}))
+            if renews:
+                self._patiently(lambda: store.renew(reply.root, reply.expires))
+            self.purge()
+
+    def erase(self, replies: Sequence[Reply]) -> None:
+        for reply in replies:
+            reply.view = None
+        if store := self._store:
+            for erased in self._patiently(lambda: store.erase(replies)):
+                with self._lock:
+                    if cached := self._by_id.get(erased):
+                        cached.view = None
+
+    def purge(self) -> None:
+        if (store := self._store) and time.monotonic() >= self._next_purge:
+            self._next_purge = time.monotonic() + min(_PURGE_EVERY_SECONDS, self._expiry)
+            self._patiently(lambda: store.purge(int(time.time())))
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close()
+
+    def _cached(self, account: str, keys: Collection[bytes], now: int) -> tuple[Known, set[bytes]]:
+        """With the roots of the replies whose chain is not all here."""
+        by_key: dict[bytes, list[Reply]] = {}
+        by_id: dict[bytes, Reply] = {}
+        missing_roots = set()
+        with self._lock:
+            for key in keys:
+                ids = self._by_key.get((account, key))
+                replies = [
+                    reply for each in ids or () if (reply := self._by_id.get(each)) and reply.expires > now
+                ]
+                if replies:
+                    by_key[key] = replies
+                    by_id.update({reply.id: reply for reply in replies})
+            for reply in list(by_id.values()):
+                while reply.view and reply.view.parent and reply.view.parent not in by_id:
+                    if (parent := self._by_id.get(reply.view.parent)) is None:
+                        missing_roots.add(reply.root)
+                        break
+                    reply = by_id[parent.id] = parent
+        return Known(by_key, by_id), missing_roots
+
+    def _remember(self, reply: Reply, account: str, keys: Collection[bytes]) -> None:
+        view = reply.view
+        size = len(view.reply) + len(view.system) + len(view.tools) + 300 * len(view.rounds) if view else 0
+        with self._lock:
+            cached = self._by_id.get(reply.id)
+            if cached is None:
+                self._by_id.put(reply.id, reply, size + 2000)
+            else:  # the store knows what other replicas have erased or renewed
+                cached.view, cached.expires = view and cached.view, max(cached.expires, reply.expires)
+            for key in keys:
+                others = [each for each in self._by_key.get((account, key)) or () if each != reply.id]
+                self._by_key.put((account, key), [reply.id, *others[: _ALIKE - 1]])
+
+    def _patiently(self, work: Callable[[], T]) -> T:
+        """In a thread that can be left behind, since a server that has frozen answers no call."""
+        from prefixkeep.support.sql import DatabaseError
+
+        if time.monotonic() < self._down_until:
+            raise StoreFault("the store has just failed, and is left alone for a moment")
+        outcome: Future[T] = Future()
+        threading.Thread(target=_settle, args=(outcome, work), name="prefixkeep-store", daemon=True).start()
+        try:
+            return outcome.result(_PATIENCE_SECONDS)
+        except (DatabaseError, TimeoutError) as error:
+            self._down_until = time.monotonic() + _PAUSE_SECONDS
+            raise StoreFault(
+                str(error) or f"the store gave no answer in {_PATIENCE_SECONDS} seconds"
+            ) from None
+
+
+def _settle(outcome: Future[T], work: Callable[[], T]) -> None:
+    try:
+        outcome.set_result(work())
+    except Exception as error:
+        outcome.set_exception(error)

@@ -1,0 +1,216 @@
+"""From the client's request, and the replies that we know, to what the API is sent. No I/O.
+
+Start from the newest reply whose earlier history is unchanged and whose `system` has lost no line, and
+append what has changed since. If there is none, send the client's content. Either way the judge has the
+last word, and whatever it finds invalid is taken out.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from prefixkeep.diagnosis.remedies import stale_paths
+from prefixkeep.repair import heads, markers
+from prefixkeep.repair.drafts import Draft, Reading
+from prefixkeep.repair.recognition import Known, Recognition
+from prefixkeep.repair.replies import Reply, View
+from prefixkeep.repair.rounds import Round
+from prefixkeep.rules import appends
+from prefixkeep.rules.canonical import JSON, encode
+from prefixkeep.rules.judge import Flaw, Judgement, Recipient, Ruling, Validity
+from prefixkeep.rules.platforms import OFFERS
+from prefixkeep.rules.prefix import Slot
+from prefixkeep.rules.tools import changes_in
+from prefixkeep.wire.request import Body, Request
+
+_BASES_TRIED = 50  # each costs a diff of `system`
+
+
+class Question(NamedTuple):
+    body: Body
+    request: Request
+    rounds: list[Round]
+    plain_keys: list[bytes]
+    known: Known
+    recipient: Recipient
+    keep: Sequence[re.Pattern[str]]
+    reading: Reading
+
+
+class Plan(Struct):
+    draft: Draft
+    judgement: Judgement  # on what is sent
+    base: Reply | None = None
+    obsolete: list[Reply] = []  # they hold what the client has taken out
+
+
+def plan(question: Question) -> Plan:
+    system = question.request.system.text
+    recognition = Recognition(question.rounds, question.plain_keys, question.known, system, question.keep)
+    chosen, chain = None, []
+    for _, (candidate, is_certain) in zip(range(_BASES_TRIED), recognition.candidates(), strict=False):
+        if (is_certain or _is_anybodys(question, candidate)) and (
+            chosen := _from(question, candidate, recognition)
+        ):
+            chain = [reply for reply, _ in candidate]
+            break
+    if chosen is None or (
+        chosen.draft.changed and not chosen.draft.restored and _is_sound(as_sent(question))
+    ):
+        chosen = afresh(question)
+    chosen.obsolete = _obsolete(question.known, [reply for _, reply in recognition.certain], chain)
+    return chosen
+
+
+def as_sent(question: Question) -> Judgement:
+    return question.reading.judge(question.request, question.recipient)
+
+
+def untouched(question: Question) -> Plan:
+    draft = Draft(question.body, question.request, question.reading)
+    draft.add_rounds(question.rounds)
+    return Plan(draft, as_sent(question))
+
+
+def afresh(question: Question, *, without_thinking: bool = False) -> Plan:
+    draft = untouched(question).draft
+    if without_thinking:
+        draft.strip([slot.path for slot in draft.judge(question.recipient).transcript.slots])
+    return Plan(draft, _made_sound(draft, question.recipient, 0))
+
+
+def everything(question: Question) -> list[Reply]:
+    """All that is kept of this conversation, for when it is to start afresh."""
+    return _obsolete(
+        question.known, [reply for each in question.rounds for reply in question.known.in_turn(each)], []
+    )
+
+
+def _from(question: Question, chain: list[tuple[Reply, View]], recognition: Recognition) -> Plan | None:
+    reading, request, (base, view) = question.reading, question.request, chain[-1]
+    first = reading.head_of(chain[0][1])
+    own = [
+        piece.message for each in question.rounds for piece in each.prompt if piece.message.role == "system"
+    ]
+    lasting = [
+        block.data["text"]
+        for each in own
+        if "clear_at" not in each.data
+        for block in each.blocks
+        if block.type == "text"
+    ]
+    told = heads.told_text(first.system.text, view.told)
+    text = heads.instruction(told, request.system.text, recognition.hoisted, lasting, question.keep)
+    tools = heads.tools_to_send(
+        first.tools, [tool for _, each in chain for tool in each.declared], request.tools
+    )
+    if text is None or tools is None:
+        return None
+
+    draft = Draft(question.body, request, reading, first)
+    draft.follow(chain, question.rounds)
+    after_base = len(draft.pieces)
+    draft.add_rounds(question.rounds[view.end :], view)
+    changes = draft.tool_changes(
+        tools.value,
+        list(changes_in(each.data for each in draft.own_messages)),
+        OFFERS[question.recipient.platform],
+    )
+    if changes is None:
+        return None
+    system = heads.system_to_send(first.system, request.system)
+    new = [
+        _appended(appends.instruction(text) if text else None, system.markers),
+        _appended(changes.append, tools.markers),
+    ]
+    draft.append([message for message in new if message], changes)
+    if draft.has_appends and not _takes_appends(question, draft):
+        return None
+    draft.set_head(_placed(system), _placed(tools._replace(value=[*tools.value, *changes.declare])))
+
+    judgement = draft.judge(question.recipient)
+    if any(ruling.parts and ruling.slot.message < after_base for ruling in _checkable(judgement)):
+        return None
+    judgement = _made_sound(draft, question.recipient, after_base, judgement)
+    return Plan(draft, judgement, base) if any(ruling.binding for ruling in judgement.rulings) else None
+
+
+def _made_sound(
+    draft: Draft, recipient: Recipient, start: int, judgement: Judgement | None = None
+) -> Judgement:
+    """Takes out the invalid thinking, from the message `start` on."""
+    judgement = judgement or draft.judge(recipient)
+    # A block that we never saw being made is bound to the client's view, and to that before any edit.
+    distrusted = draft.has_appends or not _is_sound(judgement)
+    while paths := _to_strip(judgement, start, distrusted):
+        draft.strip(paths)
+        judgement = draft.judge(recipient)
+    return judgement
+
+
+def _to_strip(judgement: Judgement, start: int, distrusted: bool) -> list[str]:
+    stale = set() if _is_sound(judgement) else set(stale_paths(replace(judgement, flaws=_flaws(judgement))))
+    return [
+        ruling.slot.path
+        for ruling in judgement.rulings
+        if ruling.slot.path in stale or (distrusted and not ruling.binding and ruling.slot.message >= start)
+    ]
+
+
+def _is_sound(judgement: Judgement) -> bool:
+    return not (_flaws(judgement) or any(ruling.parts for ruling in _checkable(judgement)))
+
+
+def _checkable(judgement: Judgement) -> list[Ruling]:
+    """The flagged blocks that the API will check, or may."""
+    return [ruling for ruling in judgement.flagged if ruling.validity is not Validity.MODEL]
+
+
+def _flaws(judgement: Judgement) -> list[tuple[Flaw, Slot]]:
+    return [(flaw, slot) for flaw, slot in judgement.flaws if flaw is not Flaw.TEXT]
+
+
+def _is_anybodys(question: Question, chain: list[tuple[Reply, View]]) -> bool:
+    """Nothing shows that this chain is the client's own, so it must hold nothing that the client lacks."""
+    first, request = question.reading.head_of(chain[0][1]), question.request
+    return (
+        bool(question.recipient.account)
+        and (first.system.digest, first.tools.digest) == (request.system.digest, request.tools.digest)
+        and not any(view.appends or view.told[2] for _, view in chain)
+    )
+
+
+def _takes_appends(question: Question, draft: Draft) -> bool:
+    body, recipient = question.body, question.recipient
+    fallbacks = body.fallbacks if isinstance(body.fallbacks, list) else []
+    models = [recipient.model, *(recipient.models.find(str(each.get("model"))) for each in fallbacks)]
+    edits = (body.context_management or {}).get("edits") or []
+    # A summary ends what the system messages before it have said.
+    compacts = body.compaction is not None or any(edit.get("type") == "compact_20260112" for edit in edits)
+    return all(model.system_messages for model in models) and not compacts and draft.is_well_placed
+
+
+def _appended(message: JSON | None, left_over: list[object]) -> JSON | None:
+    """A marker whose block has become an append moves there. One that lasts longer may not come last."""
+    if message and left_over and "ttl" not in encode(left_over[-1]).decode():
+        return markers.mark_message(message, left_over.pop())
+    return message
+
+
+def _placed(head: heads.Head) -> Raw | None:
+    value = markers.mark_last(head.value, head.markers[-1]) if head.markers else head.value
+    return Raw(encode(value)) if value else None
+
+
+def _obsolete(known: Known, recognised: list[Reply], chain: list[Reply]) -> list[Reply]:
+    seen, obsolete = set(chain), []
+    for newest in recognised:
+        reply: Reply | None = newest
+        while reply and reply.view and reply not in seen:
+            seen.add(reply)
+            obsolete.append(reply)
+            reply = known.by_id.get(reply.view.parent)
+    return obsolete

@@ -1,0 +1,337 @@
+"""Takes a call through the plan, and learns from its answer. No fault of ours or of the store gets out."""
+
+import logging
+import re
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from prefixkeep.findings.repairs import Outcome
+from prefixkeep.ledger.tracker import first_model
+from prefixkeep.repair import plan as plans
+from prefixkeep.repair.drafts import Reading
+from prefixkeep.repair.memory import DEFAULT_EXPIRY, Memory, StoreFault
+from prefixkeep.repair.paths import Numbering
+from prefixkeep.repair.plan import Plan, Question
+from prefixkeep.repair.recognition import Known
+from prefixkeep.repair.replies import Reply, signature_key
+from prefixkeep.repair.rounds import Rounds, plain_key, plain_keys
+from prefixkeep.rules.binding import bind_reply, bind_summary
+from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.echo import echo
+from prefixkeep.rules.judge import Recipient, Validity
+from prefixkeep.rules.models import Models
+from prefixkeep.rules.platforms import Platform
+from prefixkeep.rules.prefix import Slot
+from prefixkeep.support.memo import Memo
+from prefixkeep.support.text import plural
+from prefixkeep.wire import errors
+from prefixkeep.wire.call import Call, as_response
+from prefixkeep.wire.decoding import decode_json
+from prefixkeep.wire.exchange import Kind, known_transformations
+from prefixkeep.wire.request import Body, Parser
+from prefixkeep.wire.routes import Route, find_route, platform_of
+
+log = logging.getLogger("prefixkeep")
+
+DEFAULT_STORE = "sqlite:///prefixkeep-repair.db"
+SWITCH = "x-prefixkeep-repair"
+_COUNTED_BLOCKS = 200_000
+_ABOUT_APPENDS = re.compile(r"role\W+system|tool_addition|tool_removal|anthropic.beta|beta flag")
+_signature_key = lru_cache(maxsize=20_000)(signature_key)
+
+
+class Attempt(Struct):
+    """One call on its way: what to send, and what is needed to learn from the answer."""
+
+    call: Call
+    body: bytes  # to send
+    betas: list[str] = []  # to add to the header
+    outcome: Outcome = field(default_factory=Outcome)
+    route: Route | None = None
+    question: Question | None = None
+    plan: Plan | None = None
+    learns: bool = False
+    may_retry: bool = False
+
+    @property
+    def numbering(self) -> Numbering | None:
+        if not (self.plan and self.question and self.plan.draft.changed):
+            return None
+        return Numbering(self.plan.draft.sent(), self.question.request.tail.chain())
+
+    def renumbered(self, status: int, body: bytes) -> bytes:
+        """A whole response, with the client's own paths in it."""
+        numbering = self.numbering if status >= 400 or b"input_transformations" in body else None
+        if numbering is None:
+            return body
+        return numbering.in_error(body) if status >= 400 else numbering.in_message(body)
+
+
+class Repairer:
+    def __init__(
+        self,
+        store: str | None,
+        *,
+        expiry: int = DEFAULT_EXPIRY,
+        keep: Iterable[str] = (),
+        models: Models | None = None,
+    ) -> None:
+        """Raises `ValueError` for a pattern or a URL that can never work. Without a store it uses memory."""
+        try:
+            self._keep = [re.compile(pattern) for pattern in keep]
+        except re.error as error:
+            raise ValueError(f"{error.pattern!r} is not a regular expression: {error}") from None
+        self._memory = _open_memory(store, expiry)
+        self._models = models or Models()
+        self._parser, self._rounds = Parser(), Rounds()
+        self._counted: Memo[tuple[bool, int], bool] = Memo(_COUNTED_BLOCKS)
+        self._lock = threading.Lock()  # for the readers; never held while the store is asked
+        self._last_fault = ""
+
+    def check_store(self) -> None:
+        """Raises `StoreFault` if it cannot be used now."""
+        self._memory.purge()
+
+    def close(self) -> None:
+        self._memory.close()
+
+    def prepare(self, call: Call) -> Attempt:
+        assert isinstance(call.request, bytes)
+        attempt = Attempt(call, call.request, route=find_route(call.url))
+        with self._contained(attempt):
+            self._prepare(attempt)
+        return attempt
+
+    def retry(self, attempt: Attempt, status: int, response: Any) -> bool:
+        """Whether to send `attempt` once more, now without thinking: an earlier repair may be the cause."""
+        question, plan, numbering = attempt.question, attempt.plan, attempt.numbering
+        if status < 400 or not (attempt.may_retry and question):
+            return False
+        complaint, text = errors.about_thinking(response), errors.error_message(as_response(response))
+        appended = status == 400 and plan is not None and plan.draft.has_appends
+        our_fault = appended and numbering and (numbering.is_ours(text) or _ABOUT_APPENDS.search(text))
+        if not (our_fault or (complaint and (complaint.fault is errors.Fault.PREFIX or numbering))):
+            return False
+        attempt.may_retry = False
+        with self._contained(attempt), self._lock:
+            bare = plans.afresh(question, without_thinking=True)
+            bare.obsolete = plans.everything(question)
+            self._adopt(attempt, bare)
+            attempt.outcome.retried_after, attempt.outcome.loses = as_response(response) or {}, True
+            log.warning("repair: the API refused a request, so it is sent once more without its thinking")
+            return True
+        return False
+
+    def finish(self, attempt: Attempt, status: int | None, response: Any) -> None:
+        """To be called before the client has the whole answer, since its next request may follow at once."""
+        question, plan = attempt.question, attempt.plan
+        self._count(attempt)
+        if not (question and plan and attempt.learns):
+            return
+        with self._contained(attempt):
+            with self._lock:
+                learnt = self._learn(question, plan, response) if status == 200 else None
+            chain = [reply for reply, _ in question.known.chain(plan.base)] if plan.base else []
+            if learnt:
+                self._memory.add(learnt[0], attempt.call.account, learnt[1], chain)
+        with self._contained(attempt):
+            if plan.obsolete:
+                self._memory.erase(plan.obsolete)
+
+    @contextmanager
+    def _contained(self, attempt: Attempt) -> Iterator[None]:
+        try:
+            yield
+        except Malformed:  # the API will say what is wrong with it
+            pass
+        except Exception as error:  # the text of any other could quote a conversation
+            cause = (
+                str(error)
+                if isinstance(error, StoreFault)
+                else f"a fault of its own ({type(error).__name__})"
+            )
+            attempt.outcome.faults.append("store" if isinstance(error, StoreFault) else "internal")
+            if cause != self._last_fault:
+                log.warning("repair: %s; requests may go out as the client sent them", cause)
+            self._last_fault = cause
+
+    def _prepare(self, attempt: Attempt) -> None:
+        call, route, outcome = attempt.call, attempt.route, attempt.outcome
+        if (
+            route is None
+            or route.kind is Kind.BATCH
+            or route.carrying(attempt.body).platform is Platform.CONVERSE
+        ):
+            outcome.untouched = (
+                "" if route is None else "batches" if route.kind is Kind.BATCH else "Bedrock Converse"
+            )
+            return
+        with self._lock:
+            body = self._parser.decode(route.dialect.read_request(attempt.body, route.kind)[0])
+            question = attempt.question = self._question(call, route, body)
+        is_off = "off" in (value.strip().lower() for value in call.header_lines(SWITCH))
+        attempt.may_retry = not (is_off or question.request.continues)
+        if body.thread:
+            outcome.untouched = "message threads"
+            return
+        keys = [key for each in question.rounds for key in each.read.keys]
+        keys += [
+            key
+            for each, key in zip(question.rounds[1:], question.plain_keys[1:], strict=False)
+            if not each.read.keys
+        ]
+        newest = question.rounds[-1].read.keys or question.plain_keys[-2:-1]
+        known = self._memory.known(call.account, newest, keys)
+        with self._lock:
+            question = attempt.question = self._knowing(question, known, rejoin=not is_off)
+            if is_off or not question.recipient.model.checks:
+                plan = plans.untouched(question)
+                plan.obsolete = plans.everything(question) if is_off else []
+                outcome.untouched = f"`{SWITCH}: off`" if is_off else ""
+            else:
+                plan = plans.plan(question)
+            self._adopt(attempt, plan)
+        attempt.learns = route.kind is Kind.MESSAGE
+
+    def _question(self, call: Call, route: Route, body: Body) -> Question:
+        name = route.model or body.model or ""
+        platform = call.platform or platform_of(route, name)
+        recipient = Recipient(
+            self._models.find(name).on(platform), self._models, platform, call.account, False
+        )
+        request = self._parser.parse(body)
+        rounds = self._rounds.of(body.messages or [], request.tail.chain())
+        reading = Reading(self._parser, self._rounds, lambda _: None, lambda _: None)
+        return Question(
+            body, request, rounds, plain_keys(rounds), Known({}, {}), recipient, self._keep, reading
+        )
+
+    def _knowing(self, question: Question, known: Known, rejoin: bool) -> Question:
+        bindings = {key: binding for reply in known.by_id.values() for key, binding in reply.bindings.items()}
+        reading = question.reading._replace(
+            binding_of=lambda signature: bindings.get(_signature_key(signature)),
+            summary_of=lambda signature: next(
+                (each.summary for each in known.by_key.get(signature_key(signature), ())), None
+            ),
+        )
+        rounds = question.rounds
+        if (
+            rejoin
+            and question.recipient.model.checks
+            and any(reply.interleaved for reply in known.by_id.values())
+        ):
+            rounds = self._rounds.rejoined(rounds, known.first_in_turn)
+        keys = question.plain_keys if len(rounds) == len(question.rounds) else plain_keys(rounds)
+        return question._replace(known=known, reading=reading, rounds=rounds, plain_keys=keys)
+
+    def _adopt(self, attempt: Attempt, plan: Plan) -> None:
+        assert attempt.route is not None and isinstance(attempt.call.request, bytes)
+        draft, route, body, betas = plan.draft, attempt.route, attempt.call.request, plan.draft.betas
+        if draft.changed:
+            body = route.dialect.rewrite(body, route.kind, partial(_with_prefix, draft.body))
+        if route.dialect.betas_in_body:
+            for beta in betas:
+                body = route.dialect.with_beta(body, route.kind, route.model or "", beta)
+        attempt.plan, attempt.body, attempt.betas = plan, body, [] if route.dialect.betas_in_body else betas
+
+    def _count(self, attempt: Attempt) -> None:
+        if (plan := attempt.plan) is None:
+            return
+        outcome, judgement, newest = attempt.outcome, plan.judgement, plan.judgement.newest_checkable
+        outcome.changed, outcome.appends = plan.draft.changed, plan.draft.appends
+        outcome.sent = frozenset([ruling.slot.signature for ruling in judgement.rulings])
+        outcome.checked = judgement.checked
+        outcome.newest_checked = newest is not None and newest.validity is Validity.VALID
+        outcome.loses |= bool(plan.draft.stripped)
+        if not outcome.changed:
+            return
+        with self._lock:
+            outcome.kept = self._first_times(True, outcome.sent)
+            outcome.stripped = self._first_times(False, plan.draft.stripped)
+        if outcome.stripped:
+            log.warning(
+                "repair: %s stripped, since what they were made behind is gone",
+                plural(outcome.stripped, "thinking block"),
+            )
+        log.info("repair: %d thinking blocks kept, %d stripped", len(outcome.sent), len(plan.draft.stripped))
+
+    def _first_times(self, kept: bool, signatures: Iterable[str]) -> int:
+        new = [key for signature in signatures if not self._counted.get(key := (kept, hash(signature)))]
+        for key in new:
+            self._counted.put(key, True)
+        return len(new)
+
+    def _learn(self, question: Question, plan: Plan, response: Any) -> tuple[Reply, list[bytes]] | None:
+        content = response.get("content") if isinstance(response, dict) else None
+        if not (content and isinstance(content, list) and all(isinstance(block, dict) for block in content)):
+            return None
+        draft, judgement, recipient = plan.draft, plan.judgement, question.recipient
+        entries = known_transformations(response) or []
+        dropped = {entry.get("path") for entry in entries if entry["reason"] == Validity.PREFIX}
+        # What the API has found invalid is not part of the view that we go on from.
+        invalid = [
+            ruling.slot.path
+            for ruling in judgement.rulings
+            if ruling.slot.path in dropped or ruling.validity is Validity.PREFIX
+        ]
+        if invalid:
+            draft.strip(invalid)
+            judgement = draft.judge(recipient)
+        model = first_model(recipient.model, question.body, response, self._models.find).on(
+            recipient.platform
+        )
+        message = self._parser.message(raw := encode({"role": "assistant", "content": _sendable(content)}))
+        turn = self._rounds.read((message,))
+        reply_id = secrets.token_bytes(16)
+        reply = Reply(reply_id, plan.base.root if plan.base else reply_id, {})
+        if message.blocks and message.blocks[0].is_summary:
+            reply.summary = bind_summary(judgement.transcript, model, content[0])
+        else:
+            identify = partial(Slot.id_under, system=judgement.transcript.system)
+            bound = bind_reply(judgement.prefix, content, model, self._models.find, identify)
+            reply.bindings = {signature_key(slot.signature): binding for slot, binding, _ in bound.blocks}
+        kinds = [block.type in THINKING_TYPES for block in message.blocks]
+        reply.interleaved = False in kinds and any(kinds[kinds.index(False) :])
+        if model.checks and recipient.model.checks and not reply.summary and not (invalid and plan.base):
+            reply.view = draft.view(plan.base.id if plan.base else b"", self._keep)
+            reply.view.reply, reply.view.reply_marks = raw, turn.marks
+        return reply, [*turn.keys, plain_key(question.plain_keys[-1], turn.marks)]
+
+
+def _open_memory(url: str | None, expiry: int) -> Memory:
+    if url is None:
+        return Memory(None, expiry)
+    from prefixkeep.repair.store import Store
+    from prefixkeep.support.sql import DatabaseError
+
+    try:
+        return Memory(Store(url), expiry)
+    except DatabaseError as error:
+        raise ValueError(str(error)) from None
+
+
+def _with_prefix(prefix: Body, sent: bytes) -> bytes:
+    """Every other field, known or not, stays as the client wrote it."""
+    fields: dict[str, Any] = decode_json(sent, dict[str, Raw])
+    for name, value in (("system", prefix.system), ("tools", prefix.tools)):
+        if value != Raw(b"null"):
+            fields[name] = value
+        else:
+            fields.pop(name, None)
+    return msgspec.json.encode(fields | {"messages": prefix.messages})
+
+
+def _sendable(content: list[JSON]) -> list[JSON]:
+    """The API can return an empty text, or end in thinking, but takes neither back."""
+    blocks = [block for block in echo(content) if block.get("type") != "text" or block.get("text")]
+    while blocks and blocks[-1].get("type") in THINKING_TYPES:
+        blocks.pop()
+    return blocks
