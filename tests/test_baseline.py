@@ -175,7 +175,7 @@ def test_an_inconclusive_run_is_not_clean_in_sarif(tmp_path, monkeypatch):
     (tmp_path / ".git").mkdir()
     (tmp_path / "my logs").mkdir()
     monkeypatch.chdir(tmp_path / "my logs")
-    write_lines(tmp_path / "my logs/a.jsonl", [{"model": MODEL, "messages": [user("Go.")]}])
+    write_lines(tmp_path / "my logs/a.jsonl", [{"model": MODEL, "max_tokens": 9, "messages": [user("Go.")]}])
     run = sarif_run(cli("audit", "a.jsonl", "--format", "sarif").stdout)
     [result] = run["results"]
     assert (result["ruleId"], result["level"], place(result)) == (

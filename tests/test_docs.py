@@ -84,7 +84,7 @@ def test_settings_and_models_examples_are_accepted(code, tmp_path, monkeypatch):
     is_models = "aliases" in document or isinstance(document.get("models"), dict)
     name = "models.toml" if is_models else "pyproject.toml" if "tool" in document else "prefixkeep.toml"
     Path(name).write_text(code)
-    write_lines(tmp_path / "a.jsonl", [{"model": MODEL, "messages": [user("Go.")]}])
+    write_lines(tmp_path / "a.jsonl", [{"model": MODEL, "max_tokens": 9, "messages": [user("Go.")]}])
     options = ["--models", name] if is_models else ["--baseline", "new.json", "--update-baseline"]
     assert cli("audit", "a.jsonl", *options).exit_code == 3
 

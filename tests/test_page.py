@@ -164,7 +164,9 @@ def folder(emulate, tmp_path):
     write_lines(logs / "monday.jsonl", split[:3])
     write_lines(logs / "tuesday.jsonl", split[3:])
     for number in range(60):
-        write_lines(logs / f"short-{number}.jsonl", [{"model": MODEL, "messages": [user("Go.")]}])
+        write_lines(
+            logs / f"short-{number}.jsonl", [{"model": MODEL, "max_tokens": 9, "messages": [user("Go.")]}]
+        )
     return "logs"
 
 

@@ -67,7 +67,9 @@ def test_junit_counts_failures_and_never_shows_inconclusive_as_green(capture, tm
 
     assert counts(capture) == (3, 0)
     assert counts(capture, "--strict") == (5, 0)
-    assert counts(write_lines(tmp_path / "a.jsonl", [{"model": MODEL, "messages": [user("Go.")]}])) == (0, 1)
+    assert counts(
+        write_lines(tmp_path / "a.jsonl", [{"model": MODEL, "max_tokens": 9, "messages": [user("Go.")]}])
+    ) == (0, 1)
 
 
 def test_a_diff_keeps_its_lines_and_a_fix_stays_json(emulate):

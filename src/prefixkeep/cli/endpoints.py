@@ -189,8 +189,8 @@ def probe(url: str | None, model: str, rules: bool, capture: str | None, yes: bo
             )
         elif rules:
             plan = (
-                f"{experiments.ANSWERED_REQUESTS} requests {each}, and about 20 to be counted, on made-up "
-                "puzzles"
+                f"{experiments.ANSWERED_REQUESTS} requests {each}, and about 40 to be counted or refused, "
+                "on made-up puzzles"
             )
         else:
             plan = f"2 requests {each}: {QUESTIONS[0]!r}, then a follow-up under a changed system prompt"

@@ -108,7 +108,9 @@ reporting = together(
     ),
 )
 emulating = together(
-    click.option("--old-account", is_flag=True, help="Play an account from before 2026-08-31."),
+    click.option(
+        "--old-account", is_flag=True, help="Let mismatches through by default, as some accounts see."
+    ),
     click.option(
         "--keep-going", is_flag=True, help="Let mismatches through, so that one run shows every edit."
     ),

@@ -51,7 +51,10 @@ def render(report: Report) -> str:
 
 
 def _files(report: Report) -> list[JSON]:
-    problems = {problem.source: problem.message for problem in reversed(report.problems)}
+    problems = {
+        problem.source: f"line {problem.line}: {problem.message}" if problem.line else problem.message
+        for problem in reversed(report.problems)
+    }
     listed: list[JSON] = []
     for name in report.sources.keys() | problems.keys():
         source, verdict = report.sources.get(name), report.verdict_of(name)

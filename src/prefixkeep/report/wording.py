@@ -97,6 +97,9 @@ def baseline_notes(review: Review) -> list[tuple[str, str]]:
         counts = f"{len(review.added)} added, {len(review.removed)} removed"
         lines.append(("baseline", f"wrote {review.baseline.path}: {counts}"))
     lines += [("removed", f"{_entry(entry)} no longer occurs as listed") for entry in review.removed]
+    if review.unseen and not (review.whole or review.updated):
+        count = f"{len(review.unseen)} of its {len(review.baseline.entries)} entries"
+        return [("baseline", f"{count} did not occur, but the traffic was not seen whole")]
     for entry in review.unseen:
         if review.whole:
             lines.append(("stale", f"{_entry(entry)} no longer occurs as listed; update the baseline"))
@@ -112,7 +115,7 @@ def _entry(entry: Entry) -> str:
 def notes(report: Report, *, name_files: bool = True) -> list[tuple[str, str]]:
     """Everything beside the findings that bears on how far the verdict can be trusted."""
     totals = report.totals
-    lines = [("unreadable", str(problem)) for problem in report.problems]
+    lines = [("unreadable", str(problem)) for problem in report.problems if name_files]
     lines += [("disagreement", disagreement(item)) for item in report.disagreements]
     lines += [("lost", text)] if (text := loss(report)) else []
     lines += [
