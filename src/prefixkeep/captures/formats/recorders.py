@@ -115,9 +115,6 @@ class Recorded(Format):
         return [_read_entry(record, recorder)]
 
 
-FORMATS = Recorded.name
-
-
 def entries(document: Any) -> list[Any]:
     """The entries of a document that holds many, or the document as the only one."""
     if isinstance(document, list):

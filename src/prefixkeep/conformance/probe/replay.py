@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from prefixkeep.audit.auditor import Observation
 from prefixkeep.audit.recordings.ordering import Sequencer
-from prefixkeep.captures.formats.recorders import FORMATS
+from prefixkeep.captures.formats.table import FORMATS
 from prefixkeep.captures.reader import NotACapture, read_capture
 from prefixkeep.config import Settings
 from prefixkeep.conformance.checklist import Check, Outcome
