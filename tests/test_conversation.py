@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import random
 import threading
 
 import anthropic
@@ -21,11 +20,11 @@ from helpers import (
     text,
     tool,
 )
+from talking import results
 
 from prefixkeep import AsyncConversation, ConflictError, Conversation, ConversationError
 
 TOOLS = [tool("weather"), tool("trains")]
-REFUSALS = ("needs system messages", "summarizer first", "rewritten", "already waiting")
 FAILURES = (anthropic.APIError, httpx2.HTTPError)
 
 
@@ -34,15 +33,6 @@ def start(emulator, client=None, **options):
         client or sdk(emulator),
         **{"model": MODEL, "system": "Plan.", "tools": TOOLS, "max_tokens": 999} | options,
     )
-
-
-def results(reply):
-    blocks = reply.content[max((i for i, b in enumerate(reply.content) if b.type == "fallback"), default=0) :]
-    return [
-        {"type": "tool_result", "tool_use_id": b.id, "content": "Sunny."}
-        for b in blocks
-        if b.type == "tool_use"
-    ]
 
 
 def talk(chat, content="Go."):
@@ -358,115 +348,6 @@ def test_the_async_conversation(emulator, tmp_path):
         "assistant",
     ]
     assert_clean(emulator)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_no_mix_of_methods_restarts_and_faults_ever_invalidates_a_block(emulate, tmp_path, seed):
-    rng = random.Random(seed)
-    emulator = emulate(seed=seed, multi_block=seed % 3 == 0)
-    on_vertex = seed % 4 == 3
-    vertex = {
-        "base_url": f"{emulator.url}/v1",
-        "region": "global",
-        "project_id": "p",
-        "access_token": "t",
-        "max_retries": 0,
-    }
-    client = anthropic.AnthropicVertex(**vertex) if on_vertex else sdk(emulator)
-    store = f"sqlite:///{tmp_path}/a.db"
-    chat = start(
-        emulator,
-        client,
-        store=store,
-        fallbacks=[{"model": "claude-opus-5-5"}],
-        betas=["server-side-fallback-2026-07-01"],
-    )
-    offered, due, background = {"weather", "trains"}, [], []
-    models = [
-        MODEL,
-        MODEL,
-        "claude-opus-5-5",
-        "claude-fable-5-2",
-        "claude-opus-5",
-        "claude-opus-4-8",
-        "claude-sonnet-5",
-    ]
-
-    def send():
-        nonlocal due
-        content = due or f"Question with secret{rng.randrange(9)}."
-        if rng.random() < 0.5:
-            reply = chat.send(content)
-        else:
-            with chat.stream(content) as stream:
-                reply = stream.get_final_message()
-        assert {block.name for block in reply.content if block.type == "tool_use"} <= offered
-        due = results(reply)
-
-    def send_with(step):
-        settle()
-        emulator.script.add(step)
-        before = chat.messages
-        try:
-            send()
-        except FAILURES:
-            assert "fallback" not in step
-            assert chat.messages == before
-
-    def settle():
-        while background:
-            error = background.pop().exception()
-            assert error is None or any(why in str(error) for why in REFUSALS)
-
-    def restart():
-        nonlocal chat
-        settle()
-        chat = Conversation.resume(client, store=store, id=(chat.fork() if rng.random() < 0.3 else chat).id)
-
-    def change_tools():
-        name = rng.choice(["weather", "trains", "hotels", "maps"])
-        if name in offered and rng.random() < 0.7:
-            chat.remove_tool(name)
-            offered.remove(name)
-        else:
-            chat.add_tool(tool(name) if on_vertex else tool(name, description=f"Version {rng.randrange(2)}."))
-            offered.add(name)
-
-    actions = [
-        *[send] * 6,
-        restart,
-        change_tools,
-        change_tools,
-        lambda: send_with(
-            rng.choice([{"status": 529}, {"cut_after": rng.randrange(6)}, {"fallback": "mid_stream"}])
-        ),
-        lambda: chat.instruct(f"Rule {rng.randrange(5)}."),
-        lambda: chat.remind("Be quick."),
-        lambda: chat.update_context("Branch: dev."),
-        lambda: chat.set_effort(rng.choice(["low", "high"])),
-        lambda: chat.switch_model(rng.choice(models)),
-        lambda: chat.redact(f"secret{rng.randrange(30)}"),
-        lambda: chat.compact(
-            rng.randrange(4), summarizer=rng.choice([None, None, lambda messages: "A trip."])
-        ),
-        lambda: background.append(chat.compact(rng.randrange(4), background=True)),
-    ]
-    for _ in range(90):
-        try:
-            rng.choice(actions)()
-        except ConversationError as error:
-            assert any(why in str(error) for why in REFUSALS)
-    settle()
-    chat.switch_model(MODEL)
-    send()
-    send()
-    report = emulator.report()
-    assert report.totals.blocks_checked > 0
-    assert (
-        rules(report),
-        [row for row in report.requests if row.failing or row.status == 400],
-        report.refusals,
-    ) == ([], [], {})
 
 
 def test_changing_a_streamed_message_does_not_change_the_history(emulator):

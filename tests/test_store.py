@@ -1,5 +1,6 @@
 """The conversation store, on SQLite and on the PostgreSQL server that PREFIXKEEP_TEST_POSTGRES names."""
 
+import asyncio
 import os
 import random
 import sqlite3
@@ -11,11 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from uuid import uuid4
 
+import anthropic
 import pytest
 import sqlalchemy
 from helpers import MODEL, ROOT, lines, sdk, tool
 
-from prefixkeep import ConflictError, Conversation, ConversationError
+from prefixkeep import AsyncConversation, ConflictError, Conversation, ConversationError
 
 WRITER = """
 import sys, anthropic, prefixkeep
@@ -122,7 +124,99 @@ def test_the_file_is_private_and_errors_hold_no_password(emulator, tmp_path, fre
         "chats.db",
         f"sqlite:///{tmp_path}/absent/a.db",
         f"postgresql://u:hunter2@127.0.0.1:{free_port()}/d",
+        f"postgresql://u@127.0.0.1:{free_port()}/d?password=hunter2",
+        "postgresql://u:a@hunter2@127.0.0.1/d",
     ):
         with pytest.raises(ConversationError) as caught:
             start(emulator, store)
         assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("store", "message"),
+    [
+        ("postgresql+pg8000://u@/d", "driver, pg8000, cannot be loaded"),
+        ("postgresql+asyncpg://u@/d", "begin its URL with postgresql://"),
+        ("sqlite+aiosqlite://", "begin its URL with sqlite://"),
+        ("sqlite+unheard://", "begin its URL with sqlite://"),
+    ],
+)
+def test_a_driver_that_cannot_be_used_is_named(emulator, monkeypatch, store, message):
+    monkeypatch.setitem(sys.modules, "pg8000", None)
+    with pytest.raises(ConversationError, match=message):
+        start(emulator, store)
+
+
+@pytest.mark.parametrize(
+    "name", ["", "/:memory:", "/file::memory:?cache=shared&uri=true", "/file:chats?mode=memory&uri=true"]
+)
+def test_a_store_in_memory_serves_many_threads_and_writes_no_file(emulator, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    store, client = f"sqlite://{name}", sdk(emulator)
+
+    def work(_):
+        chat = Conversation(client, model=MODEL, max_tokens=9, store=store)
+        for number in range(20):
+            chat.instruct(f"Rule {number}.")
+        chat.send("Go.")
+        return len(Conversation.resume(client, store=store, id=chat.id).messages[1]["content"])
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(work, range(6))) == [20] * 6
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_redaction_reaches_the_write_ahead_log(emulator, tmp_path):
+    chat = start(emulator, f"sqlite:///file:{tmp_path}/a.db?uri=true")
+    with closing(sqlite3.connect(tmp_path / "a.db")) as application:
+        application.execute("PRAGMA journal_mode = WAL")
+        application.execute("SELECT * FROM prefixkeep_schema").fetchall()
+        chat.send("The key is hunter2.")
+        assert b"hunter2" in (tmp_path / "a.db-wal").read_bytes()
+        chat.redact("hunter2")
+        files = {f.name: (b"hunter2" in f.read_bytes(), f.stat().st_mode & 0o077) for f in tmp_path.iterdir()}
+    assert files == dict.fromkeys(["a.db", "a.db-wal", "a.db-shm"], (False, 0))
+
+
+def test_redaction_leaves_no_scrap_in_the_unused_space_of_the_file(emulator, tmp_path):
+    chat = start(emulator, f"sqlite:///{tmp_path}/a.db")
+    chat.update_context("The key is hunter2.")
+    with closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None)) as database:
+        database.executescript(
+            "PRAGMA secure_delete = OFF; CREATE TABLE old AS SELECT head FROM prefixkeep_conversations;"
+            "DROP TABLE old"
+        )
+    assert chat.redact("hunter2") == 1
+    assert b"hunter2" not in (tmp_path / "a.db").read_bytes()
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_the_event_loop_runs_while_the_store_is_locked(emulator, tmp_path, cancelled):
+    store = f"sqlite:///{tmp_path}/a.db"
+
+    async def main(other):
+        async with anthropic.AsyncAnthropic(base_url=emulator.url, api_key="k") as client:
+            chat = AsyncConversation(client, model=MODEL, max_tokens=9, store=store)
+            chat.instruct("Use French.")
+            other.execute("BEGIN IMMEDIATE")
+            waiting = threading.Event()
+
+            def notice(*_):
+                waiting.set()
+
+            sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", notice)
+            turn = asyncio.create_task(chat.send("Go."))
+            await asyncio.to_thread(waiting.wait, 30)
+            assert not turn.done()
+            if cancelled:
+                turn.cancel()
+            other.execute("COMMIT")
+            await asyncio.wait([turn])
+            sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", notice)
+            assert turn.cancelled() == cancelled
+            await chat.send("More.")
+            return AsyncConversation.resume(client, store=store, id=chat.id).messages
+
+    with closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None, timeout=30)) as other:
+        roles = [message["role"] for message in asyncio.run(main(other))]
+    assert roles == ["user", "system", "assistant"] + ([] if cancelled else ["user", "assistant"])

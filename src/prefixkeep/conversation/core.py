@@ -106,6 +106,11 @@ class BaseConversation:
         """Text or blocks that others wrote. They follow the next user message, as the result of a call."""
         self._queue("untrusted", additions.untrusted(content, tool, {} if input is None else input))
 
+    def discard_input(self) -> None:
+        """Forgets what `update_context` and `add_untrusted` have left waiting."""
+        with self._idle():
+            self._remember(pending=replace(self._state.head.pending, context=(), untrusted=()))
+
     def add_turn(self, content: Any, reply: Any) -> None:
         """A user message and the reply of another provider's model, as text and `tool_use` blocks."""
         content = additions.user_content(content)

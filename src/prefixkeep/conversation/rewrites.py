@@ -56,7 +56,7 @@ def with_a_loaded_tool(state: State) -> State:
     late = state.head.late_tools
     if not late or not all(map(is_deferred, (*state.setup.tools, *late))):
         return state
-    first = {key: value for key, value in late[0].items() if key != "defer_loading"}
+    first = {key: value for key, value in late[0].items() if key not in ("defer_loading", "cache_control")}
     entries = tuple(history.without_thinking(entry) if entry.checked else entry for entry in state.entries)
     return replace(state, head=replace(state.head, late_tools=(first, *late[1:])), entries=entries)
 

@@ -104,7 +104,7 @@ class Store:
 
     def erase_deleted(self) -> None:
         with _as_conversation_errors():
-            if not self._database.erase_deleted():
+            if not self._database.erase_deleted(rebuild=True):
                 raise ConversationError(
                     "the history is redacted, but an open transaction keeps its old text in SQLite's "
                     "write-ahead log; call redact() again when that has ended"

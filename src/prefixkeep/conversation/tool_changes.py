@@ -1,5 +1,7 @@
 """What `add_tool` and `remove_tool` queue, by what the platform takes."""
 
+import re
+
 from msgspec.structs import replace
 
 from prefixkeep.conversation import history, parameters
@@ -15,13 +17,12 @@ def adding(state: State, tool: JSON, server: JSON | None, platform: Platform) ->
     """The `tool_addition` block, and the head with whatever that block needs beside it."""
     head, name = state.head, tool_name(tool)
     declared = history.declared_tools(state).get(name)
+    _check(tool, history.offered_tools(state, _so_far(state)).get(name))
     if declared and same_tool(declared, tool):
         tool = declared
-    elif not OFFERS[platform].inline_tools:
+    elif not OFFERS[platform].inline_tools or _kind(tool).startswith("computer"):
         if declared or name.startswith(MCP):
-            raise ConversationError(
-                f"{name!r} cannot be defined anew on this platform; add it under a new name"
-            )
+            raise ConversationError(f"{name!r} cannot be defined anew here; add it under a new name")
         tool = tool | {"defer_loading": True}
         head = replace(head, late_tools=(*head.late_tools, tool))
     if name.startswith(MCP):
@@ -36,6 +37,19 @@ def removing(state: State, name: str) -> JSON:
     if key is None:
         raise ConversationError(f"no tool named {name!r} is on offer")
     return tool_removal(key)
+
+
+def _check(tool: JSON, replaced: JSON | None) -> None:
+    """Once queued, a definition that the API refuses would fail every later request."""
+    name = tool_name(tool)
+    if _kind(tool) == "custom" and not isinstance(tool.get("input_schema"), dict):
+        raise ConversationError(f"the tool {name!r} needs an `input_schema`")
+    if replaced and _kind(replaced) != _kind(tool):
+        raise ConversationError(f"a tool of another type is already named {name!r}")
+
+
+def _kind(tool: JSON) -> str:
+    return re.sub(r"_\d{8}$", "", str(tool.get("type") or "custom"))
 
 
 def _so_far(state: State) -> list[JSON]:

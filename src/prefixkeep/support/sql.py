@@ -77,11 +77,17 @@ class Database:
                     f"the store {self.place} has schema version {found}, which needs a newer prefixkeep"
                 )
 
-    def erase_deleted(self) -> bool:
-        """Empties SQLite's write-ahead log, which keeps old pages. False if a reader still needs them."""
+    def erase_deleted(self, *, rebuild: bool = False) -> bool:
+        """Empties SQLite's write-ahead log, which keeps old pages. False if a reader still needs them.
+
+        Deleted rows are overwritten, but a row that once moved between pages can leave a scrap behind.
+        `rebuild` removes those too, by writing the whole file anew.
+        """
         if not self._is_sqlite:
             return True
         with self._connection() as connection:
+            if rebuild:
+                connection.exec_driver_sql("VACUUM")
             busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
         return not busy
 
