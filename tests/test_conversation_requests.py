@@ -144,6 +144,22 @@ def test_one_turn_with_thinking_off_costs_no_earlier_thinking(via):
     assert_accepted(via)
 
 
+@pytest.mark.parametrize("model", ["claude-opus-4-8", "claude-sonnet-5"])
+def test_a_fallback_model_gets_no_thinking_that_this_request_would_invalidate(via, model):
+    chat = via.start()
+    chat.set_effort("low")
+    chat.instruct("Use French.")
+    via.send(chat, "One.")
+    chat.switch_model(model)
+    via.emulator.script.add({"fallback": "mid_stream"})
+    via.send(chat, "Two.", fallbacks=[{"model": MODEL}], betas=["server-side-fallback-2026-07-01"])
+    chat.switch_model(MODEL)
+    via.send(chat, "Three.")
+    assert thinking_at(sent(via)["messages"]) == [3]
+    assert [drop.reason for drop in chat.drops] == ["removed_after_fallback"]
+    assert_accepted(via)
+
+
 @pytest.mark.parametrize("platform", ["Bedrock", "Vertex"])
 @pytest.mark.parametrize("turns", [0, 1])
 def test_the_first_tool_of_a_conversation_is_not_deferred(via, platform, turns):

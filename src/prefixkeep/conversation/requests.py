@@ -19,8 +19,12 @@ def build(
     head, (model, platform) = state.head, target
     body: JSON = parameters.merged(head.params, params) | {"model": head.model}
     entries = (*state.entries, *map(Entry, added))
+    # Where this request differs from the history, a model that checks would find later thinking invalid.
+    may_be_checked = model.checks or bool(body.get("fallbacks"))
+    if may_be_checked and not model.system_messages and any(e.message["role"] == "system" for e in entries):
+        entries = tuple(history.without_thinking(entry) if entry.checked else entry for entry in entries)
     if not settings.takes_effort(state, target, params):
-        entries = history.without_effort(entries, keeps_thinking=not model.checks)
+        entries = history.without_effort(entries, keeps_thinking=not may_be_checked)
         if head.effort:
             body["output_config"] = {**body.get("output_config", {}), "effort": head.effort}
     body["messages"] = [history.as_sent(entry.message) for entry in entries]
