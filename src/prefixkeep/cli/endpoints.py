@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from prefixkeep.cli import options, report_file
+from prefixkeep.cli import options, repair_options, report_file
 from prefixkeep.cli.common import (
     BadInput,
     announce_and_wait,
@@ -70,11 +70,12 @@ _STRICT_TABLE = click.option("--strict", is_flag=True, help="Fail on a check tha
     show_default=True,
     help="How far back the verdict on the report page looks.",
 )
+@repair_options.for_proxy
 @options.judging
 @options.allow_unchecked
 @options.record
 def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, **given: Any) -> None:
-    """Forward live traffic unchanged, and report its edits."""
+    """Forward live traffic and report its edits. Without --repair, nothing is changed."""
     from prefixkeep.captures.writer import CaptureWriter
     from prefixkeep.cli.conclusion import options_in_force
     from prefixkeep.proxy.observer import Observer
@@ -85,6 +86,7 @@ def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, *
     record = given.pop("record")
     if ledger and not ledger.startswith(("redis://", "rediss://", "unix://")):
         raise click.BadParameter("should begin with redis://, rediss:// or unix://", param_hint="--ledger")
+    repairing = repair_options.take(given, settings.models, lasting=True)
     with explained(), ExitStack() as on_failure:
         writer = on_failure.enter_context(closing(CaptureWriter(record, append=True))) if record else None
         try:
@@ -95,6 +97,7 @@ def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, *
             raise BadInput("--ledger needs the redis package; install prefixkeep's `redis` extra") from None
         except (ValueError, TypeError):  # its text could quote the password
             raise click.BadParameter("is not a valid Redis URL", param_hint="--ledger") from None
+        given["repairer"] = repairing() if repairing else None
         server = Proxy(upstream, observer, options=options_in_force(reporting.config), **given)
         on_failure.pop_all()
     sys.setswitchinterval(0.0005)  # how long the observer's thread may keep the relay's waiting

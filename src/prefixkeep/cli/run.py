@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prefixkeep.cli import options, run_options
+from prefixkeep.cli import options, repair_options, run_options
 from prefixkeep.cli.common import (
     Reporting,
     announce_and_wait,
@@ -23,12 +23,13 @@ from prefixkeep.cli.common import (
 from prefixkeep.runner.passes import PASSES, PLAIN
 
 if TYPE_CHECKING:
-    from prefixkeep.runner.counterpart import Opener
+    from prefixkeep.runner.counterpart import Opener, Repairing
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @run_options.running
+@repair_options.for_run
 @options.reporting
 @options.record
 @options.emulating
@@ -50,12 +51,13 @@ def run(context: click.Context, /, command: tuple[str, ...], **given: Any) -> No
     from prefixkeep.support.text import printable
 
     reporting = take_reporting(given)
+    repairing = repair_options.take(given, reporting.settings.models, lasting=False)
     wishes = run_options.take(context, given, reporting.config)
     limits = Limits.chosen(wishes.timeout, wishes.max_requests)
     report_takes_stdout = reporting.format_name != "text" and not reporting.output
     streams = Streams(stdout=sys.stderr if report_takes_stdout else None)
     with explained(ValueError, NoClock), Interceptor(wishes.intercept, os.environ) as interceptor:
-        runner = Runner(command, _opener(wishes, given, reporting), interceptor)
+        runner = Runner(command, _opener(wishes, given, reporting, repairing), interceptor)
         if wishes.explore or wishes.only:
             exploration = Exploration(
                 runner,
@@ -75,14 +77,16 @@ def run(context: click.Context, /, command: tuple[str, ...], **given: Any) -> No
     finish(outcome.report, reporting, runner.programs)
 
 
-def _opener(wishes: run_options.Wishes, given: dict[str, Any], reporting: Reporting) -> "Opener":
+def _opener(
+    wishes: run_options.Wishes, given: dict[str, Any], reporting: Reporting, repairing: "Repairing | None"
+) -> "Opener":
     """What the program talks to, in every pass."""
     from prefixkeep.runner import counterpart
 
     if wishes.upstream:
-        return counterpart.upstream(reporting.settings, wishes.upstream, given["record"])
+        return counterpart.upstream(reporting.settings, wishes.upstream, given["record"], repairing)
     tools = {"call": wishes.call, "skip": wishes.skip}
-    return counterpart.emulator(reporting.settings, _keywords(given, reporting) | tools)
+    return counterpart.emulator(reporting.settings, _keywords(given, reporting) | tools, repairing)
 
 
 def _keywords(given: dict[str, Any], reporting: Reporting) -> dict[str, Any]:
@@ -95,8 +99,9 @@ def _keywords(given: dict[str, Any], reporting: Reporting) -> dict[str, Any]:
 
 @click.command()
 def demo() -> None:
-    """Watch a small agent make an edit, and then pass once it is fixed."""
+    """Watch a small agent make an edit, and then pass once it is fixed or repaired."""
     from prefixkeep.config import Settings
+    from prefixkeep.repair.repairer import Repairer
     from prefixkeep.report.text_view import coloured
     from prefixkeep.runner import counterpart
     from prefixkeep.runner.child import Streams
@@ -106,20 +111,22 @@ def demo() -> None:
 
     agent = [sys.executable, "-I", str(Path(__file__).with_name("demo_agent.py"))]
     codes = []
-    for heading, flags in (
-        ("1. An agent that writes the date into its system prompt, while midnight passes", []),
-        ("2. The same agent, fixed: it appends the new date as a system message", ["--fixed"]),
+    for heading, flags, repairing in (
+        ("1. An agent that writes the date into its system prompt, while midnight passes", [], None),
+        ("2. The same agent, fixed: it appends the new date as a system message", ["--fixed"], None),
+        ("3. The first agent again, unchanged, under `--repair`", [], partial(Repairer, None)),
     ):
         show(f"{click.style(heading, bold=True)}\n\n")
         with explained(ValueError), Interceptor((), os.environ) as interceptor:
-            runner = Runner([*agent, *flags], counterpart.emulator(Settings(), {"seed": 1}), interceptor)
+            opener = counterpart.emulator(Settings(), {"seed": 1}, repairing)
+            runner = Runner([*agent, *flags], opener, interceptor)
             report = runner.run(PLAIN, Limits(), Streams()).report
         show(f"\n{coloured(report)}\n")
         if report.cut_short:
             sys.exit(3)
         codes.append(report.exit_code)
     show("Now try your own: prefixkeep run -- python my_agent.py\n")
-    sys.exit(0 if codes == [1, 0] else 4)
+    sys.exit(0 if codes == [1, 0, 0] else 4)
 
 
 @click.command()

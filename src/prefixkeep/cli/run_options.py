@@ -22,6 +22,8 @@ _NOT_REPEATED = {
     "update_baseline",
     "baseline",
     "keep_going",
+    "store",  # its URL may hold a password
+    "store_expiry",
 }
 
 

@@ -114,10 +114,10 @@ class Emulator:
         report.coverage.avoided = dict(self._service.engine.responder.planner.left_alone)
         return report
 
-    def environment(self) -> dict[str, str | None]:
-        """The variables that send a program here. None stands for one to unset."""
+    def environment(self, url: str | None = None) -> dict[str, str | None]:
+        """The variables that send a program here, or to a proxy in front. None stands for one to unset."""
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="prefixkeep-")
-        return emulated(self.url, Path(self._folder.name), os.environ)
+        return emulated(url or self.url, Path(self._folder.name), os.environ)
 
     def close(self) -> None:
         self._host.stop()

@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from prefixkeep.proxy.observer import Observer
 from prefixkeep.proxy.relay import Relay
 from prefixkeep.proxy.window import narrowed
+from prefixkeep.repair.repairer import Repairer
 from prefixkeep.report import render
 from prefixkeep.report.redact import without_content
 from prefixkeep.support.hosting import LOOPBACK, Host
@@ -34,21 +35,26 @@ class Proxy:
         show_content: bool = False,
         window: int | None = None,
         options: Sequence[str] = (),
+        repairer: Repairer | None = None,
+        own_routes: bool = True,
     ) -> None:
         """The report page looks back `window` seconds, or to the start, and names the `options`."""
         self._window, self._options = window, list(options)
         self._observer, self._show_content = observer, show_content
+        self._repairer, self._own_routes = repairer, own_routes
         self._local_only = _is_loopback(host)
-        self._relay = Relay(upstream, add_beta, observer.submit)
+        self._relay = Relay(upstream, add_beta, observer.submit, repairer)
         self._host = Host(self._app, host, port, self._relay.close)
         self.url = self._host.url
 
     def close(self, grace: float = 0) -> None:
         self._host.stop(grace)
         self._observer.close()
+        if self._repairer:
+            self._repairer.close()
 
     async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"].startswith(OWN_ROUTES):
+        if self._own_routes and scope["path"].startswith(OWN_ROUTES):
             response = await self._own_route(scope["path"].removeprefix(OWN_ROUTES), Request(scope))
             await response(scope, receive, send)
         else:

@@ -28,6 +28,10 @@ _PURGE_EVERY_SECONDS = 600
 class StoreFault(Exception):
     """Fit to log: it holds no password and no stored text."""
 
+    def __init__(self, message: str, *, may_pass: bool = True) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass
+
 
 class Memory:
     def __init__(self, store: "Store | None", expiry: int) -> None:
@@ -130,11 +134,12 @@ class Memory:
         threading.Thread(target=_settle, args=(outcome, work), name="prefixkeep-store", daemon=True).start()
         try:
             return outcome.result(_PATIENCE_SECONDS)
-        except (DatabaseError, TimeoutError) as error:
-            self._down_until = time.monotonic() + _PAUSE_SECONDS
-            raise StoreFault(
-                str(error) or f"the store gave no answer in {_PATIENCE_SECONDS} seconds"
-            ) from None
+        except DatabaseError as error:
+            fault = StoreFault(str(error), may_pass=error.may_pass)
+        except TimeoutError:
+            fault = StoreFault(f"the store gave no answer in {_PATIENCE_SECONDS} seconds")
+        self._down_until = time.monotonic() + _PAUSE_SECONDS
+        raise fault
 
 
 def _settle(outcome: Future[T], work: Callable[[], T]) -> None:

@@ -41,9 +41,7 @@ class View(Struct, array_like=True):
     declared: list[JSON]  # deferred tools of our own declaring
     system: bytes  # this and `tools` only at a fresh start
     tools: bytes
-    told: tuple[
-        int, int, str
-    ]  # the client's `system`: what it shares with the API's at each end, and the rest
+    told: tuple[int, int, str]  # the client's `system`: what each end shares with the API's, and the rest
     reply: bytes = b""  # the message to send back
     reply_marks: Marks = Marks()
 

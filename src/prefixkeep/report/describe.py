@@ -73,16 +73,17 @@ def remarks(finding: Finding, *, full: bool = False) -> list[Remark]:
     elsewhere = [path for path in finding.other_paths if path not in shown] + finding.other_sources
     more = " and more" if len(elsewhere) > _NAMED_PLACES else ""
     inferred = "the response that made this thinking was not recorded"
-    unrepaired = finding.repairable and finding.state is not State.REPAIRED
+    repaired = finding.state is State.REPAIRED
+    offered = full and finding.repairable and not repaired  # the text report has one line for all
     found = [
         Remark("what", finding.detail or ""),
         Remark("also at", ", ".join(elsewhere[:_NAMED_PLACES]) + more),
         Remark("seen", _seen(finding, full)),
-        Remark("effect", finding.effect),
+        Remark("effect without the repair" if repaired else "effect", finding.effect),
         Remark("inferred", inferred if finding.inferred else ""),
         Remark("likely source", ", ".join(f"{each.file}:{each.line}" for each in finding.likely_sources)),
         *_remedies(finding, full),
-        Remark("repair", "`--repair` can apply this fix in flight" if unrepaired else ""),
+        Remark("repair", "`--repair` can apply this fix in flight" if offered else ""),
         Remark("sent instead", finding.sent_instead or ""),
         Remark("the API said", finding.recorded or ""),
         Remark("reproduce", finding.reproduce or "", finding.reproduce or ""),

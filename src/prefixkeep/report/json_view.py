@@ -8,7 +8,7 @@ from prefixkeep.findings.baseline import Review
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import MAX_FAILING, Row
 from prefixkeep.findings.results import Report
-from prefixkeep.report import coverage, wording
+from prefixkeep.report import coverage, repairs, wording
 from prefixkeep.rules.canonical import JSON
 
 REPORT_VERSION = 1
@@ -29,6 +29,7 @@ def as_dict(report: Report) -> JSON:
             "failing_limit": MAX_FAILING,
             "disagreements": report.disagreements,
             "coverage": coverage.as_dict(report),
+            "repairs": repairs.as_dict(report.repairs) if report.repairs else None,
             "loss": {
                 "blocks": report.totals.blocks_lost,
                 "when": report.loss,

@@ -9,7 +9,7 @@ from prefixkeep.findings.catalog import Severity
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Disagreement, Loss, Report, Source
 from prefixkeep.findings.verdict import Verdict
-from prefixkeep.report import coverage
+from prefixkeep.report import coverage, repairs
 from prefixkeep.support.text import plural
 from prefixkeep.wire.call import Unchecked
 
@@ -118,6 +118,7 @@ def notes(report: Report, *, name_files: bool = True) -> list[tuple[str, str]]:
     lines = [("unreadable", str(problem)) for problem in report.problems if name_files]
     lines += [("disagreement", disagreement(item)) for item in report.disagreements]
     lines += [("lost", text)] if (text := loss(report)) else []
+    lines += repairs.notes(report)
     lines += [
         ("unverifiable", f"{plural(n, 'replayed block')}: {why}") for why, n in report.unverifiable.items()
     ]
@@ -146,7 +147,7 @@ def notes(report: Report, *, name_files: bool = True) -> list[tuple[str, str]]:
 
 def window_notes(report: Report) -> list[tuple[str, str]]:
     """The notes of a proxy's page, where most counts go back further than the verdict does."""
-    timeless = ("not checked", "not recorded", "disagreement", "unknown model", "try")
+    timeless = ("not cured", "not checked", "not recorded", "disagreement", "unknown model", "try")
     return [(name, text if name in timeless else f"{text} (since the start)") for name, text in notes(report)]
 
 

@@ -1,10 +1,10 @@
-"""Adds the report of a later pass to that of the plain one.
+"""Adds the report of a later pass to that of the plain one, and the emulator's to that of the repair.
 
 The findings of every pass count. Whether the traffic was all accounted for is asked of the plain pass
 alone, since the others push the program to where it may well give up.
 """
 
-from prefixkeep.findings.finding import Finding
+from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.merging import add_site, fingerprint, known_parts, parts_of
 from prefixkeep.findings.results import Report
 
@@ -26,6 +26,19 @@ def add_pass(report: Report, later: Report, name: str) -> None:
     later.not_checked.clear()  # the entry of the pass tells of these
     later.totals.requests_not_checked, later.cut_short = 0, ""
     report.absorb(later)
+
+
+def behind_repair(report: Report, emulated: Report) -> Report:
+    """`report` is on what the program sent. An edit that got through to the emulator is not cured."""
+    uncured = {finding.rule for finding in report.findings if finding.state is not State.REPAIRED}
+    missed = [each for each in emulated.findings if emulated.fails_on(each) and each.rule not in uncured]
+    for finding in missed:
+        finding.detail = "; ".join(filter(None, [finding.detail, "the paths are those after the repair"]))
+        report.note_read(finding.source).findings.add(finding)
+    report.findings += missed
+    report.coverage.emulated, report.coverage.avoided = True, emulated.coverage.avoided
+    report.sort()
+    return report
 
 
 def _fold(finding: Finding, earlier: list[Finding]) -> Finding:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 import sqlalchemy as sql
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 Synchronous = Literal["OFF", "NORMAL", "FULL", "EXTRA"]
 
@@ -21,6 +21,10 @@ _opening = threading.Lock()
 
 class DatabaseError(Exception):
     """Fit to show to a user: it holds no password and no stored text."""
+
+    def __init__(self, message: str, *, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass  # the server is away, or another process holds the file
 
 
 class _Tuning(NamedTuple):
@@ -113,7 +117,8 @@ class Database:
             raise DatabaseError(_missing_driver(self._address, error)) from None
         except (SQLAlchemyError, OSError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]  # later lines may quote a row
-            raise DatabaseError(f"the store {self.place} failed: {cause}") from None
+            may_pass = "locked" in cause if self._is_sqlite else isinstance(error, OperationalError)
+            raise DatabaseError(f"the store {self.place} failed: {cause}", may_pass=may_pass) from None
 
 
 def version_table(name: str, tables: sql.MetaData) -> sql.Table:

@@ -1,0 +1,47 @@
+"""What the reports say of the repair: what it did, or what it would do."""
+
+from prefixkeep.findings.finding import State
+from prefixkeep.findings.repairs import Repairs
+from prefixkeep.findings.results import Report
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.text import plural
+
+
+def notes(report: Report) -> list[tuple[str, str]]:
+    failing = [finding for finding in report.findings if report.fails_on(finding)]
+    if report.repairs is None:
+        curable = sum(finding.repairable for finding in failing)
+        return [("repair", _offer(curable, len(failing), report.live))] if curable else []
+    lines = [("repair", _work(report.repairs))]
+    if failing:
+        cured = sum(finding.state is State.REPAIRED for finding in report.findings)
+        left = ", ".join(dict.fromkeys(finding.rule for finding in failing))
+        lines.append(("not cured", f"{len(failing)} of {len(failing) + cured} edits: {left}"))
+    untouched = report.repairs.untouched.items()
+    return lines + [("not repaired", f"{plural(count, 'request')}: {why}") for why, count in untouched]
+
+
+def as_dict(repairs: Repairs) -> JSON:
+    return {name: getattr(repairs, name) for name in repairs.__struct_fields__} | {
+        "untouched": dict(repairs.untouched)
+    }
+
+
+def _offer(curable: int, failing: int, live: bool) -> str:
+    which = f"{curable} of these {failing} edits"
+    if curable == failing:
+        which = "this edit" if failing == 1 else f"all {failing} edits"
+    command = "run" if live else "proxy"
+    return f"`prefixkeep {command} --repair` would cure {which}, with no change to the program"
+
+
+def _work(repairs: Repairs) -> str:
+    parts = [
+        f"{plural(repairs.requests_repaired, 'request')} changed",
+        f"{plural(repairs.blocks_kept, 'thinking block')} kept, {repairs.blocks_stripped} stripped",
+    ]
+    if repairs.retries:
+        parts.append(f"{plural(repairs.retries, 'request')} sent again without thinking after a 400")
+    if repairs.faults:
+        parts.append(f"{plural(repairs.faults, 'fault')} of the store or the repair, which the log names")
+    return "; ".join(parts)
