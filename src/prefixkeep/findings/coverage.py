@@ -22,7 +22,6 @@ class Coverage(Struct):
     avoided: dict[str, str] = {}  # tools that the emulator would not call, and why
     passes: list[Pass] = []
     emulated: bool = False  # the emulator chose the calls, so its options can reach more
-    last_words: str = ""  # the end of the program's error output, where that was seen
     named: bool = True  # otherwise the tools' names are stand-ins
 
     @property
@@ -47,7 +46,6 @@ class Coverage(Struct):
         self.avoided |= other.avoided
         self.passes += other.passes
         self.emulated |= other.emulated
-        self.last_words = self.last_words or other.last_words
         self.named &= other.named
 
     def without_names(self) -> "Coverage":
@@ -60,6 +58,5 @@ class Coverage(Struct):
             succeeded={alias[name] for name in self.succeeded},
             erred={alias[name] for name in self.erred},
             avoided={alias[name]: why for name, why in self.avoided.items()},
-            last_words="",
             named=False,
         )

@@ -67,8 +67,6 @@ def why_no_request(report: Report) -> str:
         return "no request arrived; let the program take its base URL from ANTHROPIC_BASE_URL"
     if report.program_exit in _NOT_STARTED:
         return "the program could not be started; check the command"
-    if words := report.coverage.last_words:
-        return f"the program failed before any request arrived; fix that first: {clip(words)}"
     return "the program failed before any request arrived; its own output, above, should say why"
 
 
