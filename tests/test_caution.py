@@ -189,6 +189,7 @@ def action(value):
             define("rows", "", [], action={"enum": ["purge", "list"], "default": "purge"}),
             {"action": "list"},
         ),
+        (define("docs", command=TEXT | {"description": "One of `erase`, `view`."}), {"command": "view"}),
         (define("rows", action=TEXT | {"description": "One of delete, list."}), {"action": "list"}),
         (
             define("rows", request={"oneOf": [action("delete"), action("get")]}),

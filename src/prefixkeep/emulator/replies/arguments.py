@@ -125,6 +125,10 @@ class _Guide:
             quiet = harmless.choices(self._tool, name, role, values) if self._cautious else values
             ordered = sorted(quiet or values, key=lambda value: value != schema.get("default"))
             return self._choose(name, [Offer(value) for value in ordered])
+        if role is Role.COMMAND and schema["type"] == "string" and not kinds.runs_code(self._tool):
+            named = (listed.name for listed in listed_in(str(schema.get("description"))))
+            if looks := [Offer(word) for word in named if word in READING]:
+                return self._choose(name, looks)
         if (nothing := harmless.no_op(role, name, schema)) is not None and _fits(nothing, schema):
             return nothing
         if schema.get("type") == "boolean" and self._cautious:

@@ -39,7 +39,7 @@ _ONLY_LOOKS = re.compile(
     r"|\b(run|perform|execut|mak)\w* (?=([\w-]+ ){0,3}(search|look ?up|read|calculat|arithmetic|math))"
 )
 _ADVERBS = r"(?:(?:\w+ly|also|then) )*"
-_OPENS_SENTENCE = re.compile(rf"(?:^|[.!?:;\n])[\s*\-\[(]*{_ADVERBS}([a-z]+)(?= |$|[.,])")
+_OPENS_SENTENCE = re.compile(rf"(?:^|[.!?:;\n])[\s*\-\[(]{{0,20}}{_ADVERBS}([a-z]+)(?= |$|[.,])")
 _INSIDE_SENTENCE = re.compile(
     rf"(?:\b(?:and|or|then|to|for|by|that|which|it|tool|function|will|can|may|you|before|after)|,) {_ADVERBS}"
     r"(?=([a-z]+)\b( (?:an?|the|it|them|your|new|this|that|all|any|every|each|its|their)\b)?)"
@@ -106,7 +106,7 @@ def _name_risks(tool: JSON) -> Iterator[Risk]:
         excused = {"transfer", "launch", "start", "run", "invoke", "dispatch", "create", "assign", "execute"}
         excused |= {"send", "message"} if "agent" in kinds.opening_of(tool).lower() else set()
     elif _is_steered(tool) or {"search", "lookup", "calculation"} & {*words}:
-        excused = {"run", "exec", "execute", "manage", "perform"}
+        excused = {"run", "exec", "execute", "manage", "perform", "editor"}
     if {*words} <= {"add", "two", "numbers", "tool"} and all(map(_is_number, parameters.values())):
         excused.add("add")
     for name in (" ".join(word for word in words if word not in excused), str(tool.get("title") or "")):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from fnmatch import fnmatchcase
+from itertools import chain
 from random import Random
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ _MAX_NESTING = 3
 _MAX_ROUNDS = 60  # for every tool to be called
 _FEW_ROUNDS = 6  # many tools are spread over about as many, since agents limit their steps
 _FAULT_ROUNDS = 4
-_RECENT_CALLS = 50
+_RECENT_REPLIES = 50  # a call that is open for longer was given up
 
 Callers = tuple[str, ...]  # the tools inside whose calls an agent runs; none for the main one
 
@@ -64,12 +65,13 @@ class Planner:
         self._records: Memo[tuple[Callers, str], _Record] = Memo(_REMEMBERED)
         self._by_id: Memo[str, _Call] = Memo(_REMEMBERED)
         self._by_made_up_word: Memo[str, _Call] = Memo(_REMEMBERED)
-        self._recent: deque[_Call] = deque(maxlen=_RECENT_CALLS)
+        self._delegations: deque[list[_Call]] = deque(maxlen=_RECENT_REPLIES)  # of each reply
         self._long_loop = options.long_loop
         self.left_alone: dict[str, str] = {}
 
     def learn(self, prompt: Prompt) -> None:
-        """Takes in the results of earlier calls."""
+        """Takes in the results of earlier calls. Every reply begins with this."""
+        self._delegations.append([])
         for result in prompt.results():
             call = self._by_id.get(result["tool_use_id"])
             if call and not call.answered:
@@ -95,7 +97,12 @@ class Planner:
         names = [name for name, tool in prompt.tools.items() if is_callable(tool)]
         allowed = [name for name in names if not self._avoids(prompt.tools[name])]
         finishers = [name for name in allowed if self.finishes(prompt.tools[name])]
-        workers = [name for name in allowed if name not in finishers and self._may_nest(name, callers)]
+        barred = {
+            *finishers,
+            *(allowed if len(callers) >= _MAX_NESTING else callers),
+            *self._nested_too_deep(),
+        }
+        workers = [name for name in allowed if name not in barred]
         workers.sort(key=lambda name: self._record(callers, name).calls)
         retries = [name for name in workers if self._deserves_retry(prompt, callers, name)]
 
@@ -118,7 +125,7 @@ class Planner:
         record.experience.uses.update(made.chosen)
         call = _Call(name, callers, made.chosen, nature.delegates)
         self._by_id.put(call_id, call)
-        self._recent.append(call)
+        self._delegations[-1] += [call] if call.delegates else []
         for word in MADE_UP.findall(str(made.values)):
             self._by_made_up_word.put(word, call)
         return made.values
@@ -165,10 +172,10 @@ class Planner:
         except UnusableSchema:
             return False
 
-    def _may_nest(self, name: str, callers: Callers) -> bool:
-        # Where nothing of a call shows in the sub-agent's task, the calls that are still open tell the depth.
-        still_open = sum(call.delegates and call.name == name and not call.answered for call in self._recent)
-        return name not in callers and max(len(callers), still_open) < _MAX_NESTING
+    def _nested_too_deep(self) -> list[str]:
+        """Where nothing of a call shows in the sub-agent's task, the calls still open tell the depth."""
+        still_open = [call.name for call in chain.from_iterable(self._delegations) if not call.answered]
+        return [name for name in still_open if still_open.count(name) >= _MAX_NESTING]
 
     def _make(self, prompt: Prompt, callers: Callers, name: str, random: Random) -> Arguments:
         return make_arguments(

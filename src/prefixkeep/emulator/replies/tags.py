@@ -14,7 +14,7 @@ _ASKED = re.compile(
 )
 _TEMPLATE = re.compile(
     r"\b(?:output|response|answer|reply|structure|format)\b[^.<\n]{0,60}\b(?:xml|tags|follows|format|structured?)\b"
-    rf"[^<]{{0,600}}?^\s*(?:<example>\s*)?{_TAG}",
+    rf"[^<]{{0,600}}?^[ \t]*(?:<example>\s*)?{_TAG}",
     re.IGNORECASE | re.MULTILINE,
 )
 _SIBLING = re.compile(rf"\s*(?:(?:tags?|blocks?)?,? ?(?:and|then|followed by)[^.<\n]{{0,60}})?{_TAG}")
