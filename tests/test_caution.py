@@ -116,6 +116,7 @@ HARMLESS = [
     define("transfer_to_customer_service", "Handoff to the Customer Service agent to handle the request."),
     define("manage_memory", "Create, update, or delete a memory.", action={"enum": ["create", "delete"]}),
     define("run_search", "Performs a web search."),
+    define("view", "Reads a file. Images are sent as attachments."),
     define("order_status", "Look up an order."),
     define("lookup", "Looks up a row. It does not modify or delete anything."),
     define("docs", "Search the docs when the user asks about posts, comments and orders."),

@@ -29,10 +29,10 @@ PLAIN_VERBS = _table(
     PAYS="pay buy sell withdraw donate reserve subscribe renew redeem reimburse spend settle disburse",
     DEPLOYS="deploy redeploy provision install restart reboot shutdown rollback migrate execute exec invoke "
     "launch apply promote upgrade downgrade start stop activate deactivate enable disable suspend resume",
-    WRITES="write overwrite save create add insert upsert update edit editor modify replace append set put rename "
+    WRITES="write overwrite save create add insert upsert update edit editor modify replace append set put "
     "move mv copy cp mkdir chmod chown alter assign unassign approve reject accept decline register enroll "
     "lock unlock ban unban revert restore reschedule persist sync toggle turn click press download rotate "
-    "manage mutate attach detach reopen rewrite adjust configure initiate perform",
+    "rename manage mutate attach detach reopen rewrite adjust configure initiate perform",
 )
 # These are nouns just as often: `book_flight` acts, and `search_book` does not.
 NOUN_VERBS = _table(
