@@ -48,7 +48,8 @@ _SAYS_OF_ITSELF = re.compile(
     rf"\b(?:this|it|tool|function|call)(?: will)? {_ADVERBS}([a-z]+) (?:an?|the|it|them|all|any|every|your)\b"
 )
 _PASSIVE = re.compile(
-    rf"\b(?:is|are|be|gets?) {_ADVERBS}(deleted|removed|erased|sent(?! (?:as|back|to you)\b)|emailed|charged|paid)\b"
+    rf"\b(?:is|are|be|gets?) {_ADVERBS}"
+    r"(deleted|removed|erased|sent(?! (?:as|back|to you)\b)|emailed|charged|paid)\b"
 )
 _MAX_SCHEMAS = 200
 

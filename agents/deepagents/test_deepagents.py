@@ -1,0 +1,9 @@
+def test_it_passes_with_its_tools_a_sub_agent_and_its_summary_reached(agent):
+    report = agent.run("python", "driver.py", options=["--explore"], variables={"LANGSMITH_TRACING": "false"})
+    coverage = report["coverage"]
+    assert report["verdict"] == "pass"
+    assert {"get_weather", "task", "find_trains"} <= {
+        *coverage["tools_called"]
+    }  # the last is the sub-agent's
+    assert coverage["history_shrank"]
+    assert {*coverage["tools_left_alone"]} == {"write_file", "edit_file", "delete"}
