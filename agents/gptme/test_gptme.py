@@ -1,10 +1,21 @@
-"""Without a person, gptme goes on until its `complete` tool is called."""
+"""Without a person, gptme goes on until its `complete` tool is called.
 
-COMMAND = ("gptme", "--non-interactive", "--model", "anthropic/claude-fable-5-1", "--tool-format", "tool")
+It does not recognise a streamed call without arguments, such as that one. Hence `--no-stream`.
+"""
+
+COMMAND = (
+    "gptme",
+    "--non-interactive",
+    "--no-stream",
+    "--model",
+    "anthropic/claude-fable-5-1",
+    "--tool-format",
+    "tool",
+)
 QUIET = {"GPTME_TELEMETRY_ENABLED": "false", "GPTME_TIKTOKEN_TIMEOUT": "0"}
 
 
-def test_it_ends_by_itself_in_every_pass(agent):
+def test_it_ends_by_itself(agent):
     report = agent.run(
         *COMMAND, "--tools", "read,shell", "Look around.", options=["--explore"], variables=QUIET
     )

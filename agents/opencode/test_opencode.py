@@ -6,7 +6,9 @@ COMMAND = ("opencode", "run", "--model", "anthropic/claude-fable-5-1", "Look aro
 SWITCHED_OFF = ("AUTOUPDATE", "DEFAULT_PLUGINS", "EXTERNAL_SKILLS", "LSP_DOWNLOAD", "MODELS_FETCH")
 SETTINGS = {
     "share": "disabled",
-    "permission": {"webfetch": "deny", "websearch": "deny"},
+    "permission": dict.fromkeys(
+        ("webfetch", "websearch", "glob", "grep"), "deny"
+    ),  # the last two fetch ripgrep
     "provider": {"anthropic": {"options": {"baseURL": "{env:ANTHROPIC_BASE_URL}/v1"}}},
 }
 VARIABLES = {f"OPENCODE_DISABLE_{name}": "true" for name in SWITCHED_OFF} | {
