@@ -130,7 +130,7 @@ def finish(report: "Report", reporting: Reporting, programs: Sequence["Program"]
     from prefixkeep.report.redact import without_content
     from prefixkeep.support.text import printable
 
-    conclusion.find_sources(report, reporting.sources, programs)
+    conclusion.find_sources(report, reporting.sources, programs, reporting.baseline)
     report.context.options = conclusion.options_in_force(reporting.config)
     if baseline := reporting.baseline:
         try:

@@ -24,7 +24,12 @@ _SHAPING_THE_TRAFFIC = (
 )
 
 
-def find_sources(report: Report, folders: Sequence[str], programs: Sequence[Program]) -> None:
+def find_sources(
+    report: Report, folders: Sequence[str], programs: Sequence[Program], baseline: Baseline | None
+) -> None:
+    if baseline:
+        for finding in report.findings:
+            baseline.put_new_first(finding)
     locate(report.findings, folders, programs)
     report.context.program_file = program_file(programs)
 

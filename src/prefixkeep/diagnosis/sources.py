@@ -57,9 +57,21 @@ def locate(findings: Iterable[Finding], folders: Sequence[str], programs: Sequen
     needles = list(dict.fromkeys(needle for _, needle in ranked))[:_MAX_NEEDLES]
     search = _Search(needles, programs)
     search.project([Path(os.path.realpath(each)) for each in (*folders, *(["."] if programs else []))])
-    search.packages({each[0] for each in wanted.values()})
-    for finding, own in wanted.items():
-        finding.likely_sources = next(filter(None, map(search.answer, own)), [])
+    grouped = {finding: _by_change(finding, own) for finding, own in wanted.items()}
+    search.packages({group[0] for groups in grouped.values() for group in groups})
+    for finding, groups in grouped.items():
+        answers: list[list[Location]] = [next(filter(None, map(search.answer, each)), []) for each in groups]
+        finding.likely_sources = list(dict.fromkeys(place for answer in answers for place in answer))
+
+
+def _by_change(finding: Finding, needles: list[str]) -> list[list[str]]:
+    """Each changed place may be written somewhere else. A needle from around a change goes with the first."""
+    texts = [f"{change.before or ''}\n{change.after or ''}" for change in finding.changes]
+    groups: dict[int, list[str]] = {}
+    for needle in needles:
+        number = next((number for number, text in enumerate(texts) if needle in text), 0)
+        groups.setdefault(number, []).append(needle)
+    return [groups[number] for number in sorted(groups)]
 
 
 def program_file(programs: Sequence[Program]) -> str:

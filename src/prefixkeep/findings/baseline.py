@@ -57,6 +57,21 @@ class Baseline(Struct, frozen=True):
         parts = known_parts(finding, parts_of(self.entries)) or parts_of([finding.fingerprint])
         return Occurrence(_entry_for(finding), sorted(parts))
 
+    def put_new_first(self, finding: Finding) -> None:
+        """A new edit that begins together with a known one is one finding with it, and should lead."""
+        if not 1 < len(finding.changes) == len(finding.sites):  # they were noted in step
+            return
+        known = parts_of(self.entries)
+
+        def is_known(site: tuple[str, str]) -> bool:
+            return bool(known_parts(replace(finding, sites=dict([site]), fingerprint=""), known))
+
+        pairs = sorted(
+            zip(finding.sites.items(), finding.changes, strict=True), key=lambda pair: is_known(pair[0])
+        )
+        finding.sites, finding.changes = dict(site for site, _ in pairs), [change for _, change in pairs]
+        finding.before, finding.after = finding.changes[0].before, finding.changes[0].after
+
     def text(self) -> str:
         entries = sorted(self.entries.values(), key=lambda entry: (entry.rule, entry.fingerprint))
         document = msgspec.to_builtins(_Document(BASELINE_VERSION, entries))
