@@ -32,6 +32,7 @@ def lines(report: Report) -> list[tuple[str, str]]:
     coverage = report.coverage
     pairs = {
         "reached": _reached(coverage) if report.exit_code == 0 else None,
+        "passes": _passes(coverage),
         "left alone": _left_alone(coverage),
         "next": next_step(report),
     }
@@ -81,6 +82,18 @@ def _reached(coverage: Coverage) -> str:
         parts.append("no tools")
     parts.append("the history shrank" if coverage.history_shrank else "the history never shrank")
     return "; ".join(parts)
+
+
+def _passes(coverage: Coverage) -> str:
+    if len(coverage.passes) < 2:
+        return ""
+    by_reason: dict[str, list[str]] = {}
+    for each in coverage.passes:
+        if not each.completed:
+            by_reason.setdefault(each.reason, []).append(each.name)
+    done = f"{sum(each.completed for each in coverage.passes)} of {len(coverage.passes)} completed"
+    rest = "; ".join(f"{', '.join(names)} ({why})" for why, names in by_reason.items())
+    return f"{done}; not completed: {rest}" if rest else done
 
 
 def _left_alone(coverage: Coverage) -> str:
