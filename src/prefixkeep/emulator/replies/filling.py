@@ -26,7 +26,7 @@ class Filler:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._left = _LONG_REPLIES if options.fill_context or options.long_answers else 0
-        self._least_answer = options.long_answers * BYTES_PER_TOKEN
+        self._first_answer = options.long_answers * BYTES_PER_TOKEN
         self._last_answer = 0
         self._longest_loop = 0
 
@@ -47,23 +47,23 @@ class Filler:
         if fills and not (prompt.tools or transcript.slots):  # as likely a side request as a first one
             return ""
         self._left -= 1
-        history = sum(
-            block.size for link in transcript.links[transcript.start :] for block in link.message.blocks
-        )
-        size = transcript.system.size + transcript.tools.size + history
+        blocks = [block for link in transcript.links[transcript.start :] for block in link.message.blocks]
+        size = transcript.system.size + transcript.tools.size + sum(block.size for block in blocks)
         full = prompt.model.window * BYTES_PER_TOKEN / max(self._options.token_scale, 1)
         if fills:
             goals = (stage * full for stage in (_STAGES if calls else _STAGES_WITHOUT_TOOLS))
             missing = next((goal for goal in goals if goal > size * 1.05), size) - size
         else:
-            missing = min(self._answer_size(history), _STAGES[-1] * full - size)
+            said = sum(block.size for block in blocks if block.type == "text")
+            missing = min(self._answer_size(said), _STAGES[-1] * full - size)
         return _LINE * int(missing // (len(_LINE) + 1))  # a newline is two bytes of JSON
 
-    def _answer_size(self, history: int) -> int:
-        """Doubles the history, so any limit comes to lie between the latest turn and the whole."""
-        if history < self._last_answer // 2:  # not even that turn was kept: the limit is lower
-            self._least_answer //= 3
-        self._last_answer = max(self._least_answer, history)
+    def _answer_size(self, said: int) -> int:
+        """A little less than all the text so far: a limit that held that also holds this turn alone."""
+        if said < self._last_answer // 2:  # not even the last turn was kept, so the limit is lower
+            self._first_answer //= 3
+        has_long_answer = said > self._first_answer // 2
+        self._last_answer = round(0.9 * said) if has_long_answer else self._first_answer
         return self._last_answer
 
 
