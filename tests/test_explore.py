@@ -143,6 +143,12 @@ def test_midnight_passes_in_any_time_zone(run, habit):
 
 
 @needs_faketime
+def test_midnight_passes_in_a_conversation_that_begins_after_an_aside(run):
+    report = run("--pass midnight", [*AGENT, "title", "date"], input="a\n", env=os.environ | {"TZ": "UTC"})
+    assert rules(report) == ["system-changed"]
+
+
+@needs_faketime
 def test_midnight_moves_only_the_wall_clock(run):
     code = f"""if True:
         import datetime, runpy, threading, time

@@ -23,3 +23,8 @@ def test_it_ends_by_itself_in_every_pass(agent):
     assert (report["cut_short"], report["program_exit"]) == (None, 0)
     assert "task" in report["coverage"]["tools_called"]
     assert agent.stopped_passes(report) == []
+
+
+def test_the_date_in_its_system_prompt_is_found(agent):
+    report = agent.run(*COMMAND, options=["--pass", "midnight"], variables=VARIABLES)
+    assert agent.errors(report) == {"system-changed"}

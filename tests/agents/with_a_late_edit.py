@@ -66,6 +66,10 @@ def turn(question):
             messages[2]["content"][0]["content"] = "[cleared]"
 
 
+if "title" in HABITS:
+    messages.append({"role": "user", "content": "Give this chat a title."})
+    ask()
+    messages.clear()
 for line in sys.stdin:
     turn(line.strip())
 while "endless" in HABITS:

@@ -53,6 +53,7 @@ class Midnight:
         self._leaps = (
             _LEAPS | {2} if time.localtime().tm_gmtoff else _LEAPS
         )  # a date in UTC is still to change
+        self._messages = 0
         self._set(self._midnight - _HEAD_START - time.time())
 
     def environment(self) -> dict[str, str | None]:
@@ -66,11 +67,14 @@ class Midnight:
             "NO_FAKE_STAT": "1",  # or every compiled file would look stale
         }
 
-    def note_request(self, number: int) -> None:
+    def note_request(self, number: int, messages: int) -> None:
+        # The first requests may be asides, as for a title, and the real conversation begin after midnight.
+        begins_anew = number < min(_LEAPS) and messages < self._messages + 2
+        self._messages = messages
         if number == 1:
             step = self._midnight + 1 - time.time() - self._offset
             self._set(self._offset + (step if step > 1 else _DAY))  # a slow start has missed this midnight
-        elif number in self._leaps:
+        elif begins_anew or number in self._leaps:
             self._set(self._offset + _DAY)
 
     def missed(self, clients: Iterable[Program]) -> str:

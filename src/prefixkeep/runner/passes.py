@@ -17,8 +17,8 @@ PASSES = {
     plan.name: plan
     for plan in (
         PLAIN,
-        Plan("tools", "every allowed tool", {"every_tool": True}),
-        Plan("loop", "a long tool loop", {"long_loop": 30, "long_answers": 1000}),
+        Plan("tools", "every allowed tool", {"every_tool": True, "long_answers": 1000}),
+        Plan("loop", "a long tool loop", {"long_loop": 30}),
         Plan("blocks", "replies of several blocks", {"multi_block": True}),
         Plan("context", "a context that huge replies fill", {"fill_context": True}),
         Plan(

@@ -52,7 +52,7 @@ class Runner:
             requests = number
             child.note_request()
             if clock:
-                clock.note_request(number)
+                clock.note_request(number, messages)
             if progress:
                 progress(number)
             if excess := meter.excess(number, messages):
