@@ -2,12 +2,11 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,8 @@ import psutil
 HERE = Path(__file__).parent
 PEERS = HERE.parent / ".bench"
 PREFIXKEEP = str(Path(sys.executable).with_name("prefixkeep"))
+_START_SECONDS = 60
+_ADDRESS = ["--host", "127.0.0.1", "--port", "{port}"]
 # A small parent, because a child's peak memory starts from that of the process that forked it.
 _MEASURE = (
     "import os, resource, sys, time; start = time.perf_counter(); code = os.spawnv(os.P_WAIT, "
@@ -23,6 +24,10 @@ _MEASURE = (
     "r = resource.getrusage(resource.RUSAGE_CHILDREN);"
     "print([code, time.perf_counter() - start, r.ru_utime + r.ru_stime, r.ru_maxrss / 1024], file=sys.stderr)"
 )
+
+
+class Unavailable(Exception):
+    """A tool to compare with cannot be installed or started here."""
 
 
 class Usage(NamedTuple):
@@ -58,62 +63,80 @@ def server(*command):
         stderr=subprocess.DEVNULL,
     )
     try:
-        for _ in range(600):
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
+        deadline = time.monotonic() + _START_SECONDS
+        while not _listens(port):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise Unavailable(f"{command[0]} did not start")
             time.sleep(0.05)
         process.url = f"http://127.0.0.1:{port}"
         yield process
     finally:
-        process.kill()
+        if process.poll() is None:
+            process.kill()
         process.wait()
 
 
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def cpu_seconds(process):
-    return sum(process.cpu_times()[:2])
+    """Of all its threads. The kernel's own count is exact, where `times()` goes by ticks."""
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    exact = sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+    return exact or sum(process.cpu_times()[:2])
 
 
-def _python_peer(name, requirement, python):
-    if not (PEERS / name / "installed").exists():
-        subprocess.run([python, "-m", "venv", PEERS / name], check=True)
-        subprocess.run([PEERS / name / "bin/pip", "install", "--quiet", requirement], check=True)
-        (PEERS / name / "installed").touch()
-    return PEERS / name / "bin"
+def _output(*command):
+    """A name on the path may be a version manager's shim that does not run, so only running it tells."""
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    except OSError as error:
+        raise Unavailable(f"{command[0]} does not run: {error.strerror}") from None
+    except subprocess.CalledProcessError as error:
+        reason = next(iter(error.stderr.strip().splitlines()), f"exit code {error.returncode}")
+        raise Unavailable(f"{command[0]} failed: {reason}") from None
+
+
+def _python_peer(name, requirement, program, pythons):
+    """Installs it with the first of `pythons` that can, unless it is there and still runs."""
+    folder = PEERS / name
+    with suppress(Unavailable):
+        _output(folder / "bin" / program, "--help")
+        return folder / "bin" / program
+    for python in pythons:
+        try:
+            _output(python, "-m", "venv", "--clear", folder)
+            _output(folder / "bin/pip", "install", "--quiet", requirement)
+            _output(folder / "bin" / program, "--help")
+            return folder / "bin" / program
+        except Unavailable as error:
+            reason = error
+    raise reason
 
 
 def aimock():
-    program = PEERS / "aimock/node_modules/.bin/llmock"
+    folder = PEERS / "aimock"
+    program = folder / "node_modules/.bin/llmock"
     if not program.exists():
-        quiet = ["--silent", "--no-audit", "--no-fund", "--no-package-lock", "--no-update-notifier"]
-        subprocess.run(
-            ["npm", "install", *quiet, "--prefix", PEERS / "aimock", "@copilotkit/aimock@1.44.0"], check=True
-        )
-    fixtures = PEERS / "aimock/fixtures.json"
+        quiet = ["--no-audit", "--no-fund", "--no-package-lock", "--no-update-notifier"]
+        _output("npm", "install", *quiet, "--prefix", folder, "@copilotkit/aimock@1.44.0")
+    fixtures = folder / "fixtures.json"
     fixtures.write_text(json.dumps({"fixtures": [{"match": {}, "response": {"content": "Done."}}]}))
-    return [
-        program,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        "{port}",
-        "--fixtures",
-        fixtures,
-        "--log-level",
-        "silent",
-    ]
+    return [program, *_ADDRESS, "--fixtures", fixtures, "--log-level", "silent"]
 
 
 def llmock():
-    program = _python_peer("llmock", "llmock==0.2.2", sys.executable) / "llmock"
-    return [program, "serve", "--host", "127.0.0.1", "--port", "{port}", "--log-level", "error"]
+    program = _python_peer("llmock", "llmock==0.2.2", "llmock", [sys.executable])
+    return [program, "serve", *_ADDRESS, "--log-level", "error"]
 
 
 def mitmproxy():
     """Its version, and its command without the mode. On Python 3.11, pip takes version 11."""
-    newer = filter(None, (shutil.which(f"python3.{minor}") for minor in (13, 12)))
-    python = os.environ.get("MITMPROXY_PYTHON") or next(newer, sys.executable)
-    program = _python_peer("mitmproxy", "mitmproxy<12.4", python) / "mitmdump"
-    version = subprocess.check_output([program, "--version"], text=True).split()[1]
+    chosen = os.environ.get("MITMPROXY_PYTHON")
+    pythons = [chosen] if chosen else ["python3.13", "python3.12", sys.executable]
+    program = _python_peer("mitmproxy", "mitmproxy<12.4", "mitmdump", pythons)
+    version = _output(program, "--version").split()[1]
     settings = ["--set", "stream_large_bodies=1", "--set", f"confdir={PEERS / 'mitmproxy/settings'}"]
     return version, [program, "--quiet", "--listen-host", "127.0.0.1", "--listen-port", "{port}", *settings]

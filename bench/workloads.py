@@ -5,6 +5,8 @@ import json
 import random
 from functools import cache
 from http.client import HTTPConnection
+from itertools import islice
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 MODEL = "claude-fable-5-1"
@@ -33,28 +35,28 @@ def prose(size):
 
 
 @cache
-def agent(tool_count):
+def agent(tool_count, system_size):
     """What all conversations of one agent share."""
     schema = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
     tools = [
         {"name": f"tool_{n}", "description": prose(300), "input_schema": schema} for n in range(tool_count)
     ]
-    return {"model": MODEL, "max_tokens": 4096, "system": prose(200), "tools": tools}
+    return {"model": MODEL, "max_tokens": 4096, "system": prose(system_size), "tools": tools}
 
 
 class History:
     """Keeps its messages encoded, so that a long conversation is quick to write out."""
 
-    def __init__(self, tool_count, separators=COMPACT):
+    def __init__(self, tool_count, separators=COMPACT, system_size=200):
         self._separators = separators
-        self._head = agent(tool_count)
+        self.head = agent(tool_count, system_size)
         self.messages = [self.encode({"role": "user", "content": prose(100)})]
 
     def encode(self, value):
         return json.dumps(value, separators=self._separators).encode()
 
     def body(self):
-        return self.encode(self._head)[:-1] + b',"messages":[%s]}' % self._separators[0].encode().join(
+        return self.encode(self.head)[:-1] + b',"messages":[%s]}' % self._separators[0].encode().join(
             self.messages
         )
 
@@ -91,6 +93,15 @@ def exchanges(emulator_url, tool_count, turns, result_size):
         history.add_round(json.loads(response)["content"], result_size)
 
 
+def _reply(signature_size=300, calls=True):
+    signature = base64.b64encode(_random.randbytes(signature_size)).decode()
+    content = [{"type": "thinking", "thinking": "", "signature": signature}, {"type": "text", "text": prose(9)}]
+    if calls:
+        call_id = f"toolu_{_random.randbytes(12).hex()}"
+        content.append({"type": "tool_use", "id": call_id, "name": "tool_0", "input": {"path": prose(20)}})
+    return {"type": "message", "model": MODEL, "content": content, "stop_reason": "tool_use"}
+
+
 def write_capture(file, *, turns, result_size, separators=COMPACT, edited=False):
     """One growing conversation. `edited` changes its first message on every request."""
     small = result_size < 100
@@ -98,15 +109,40 @@ def write_capture(file, *, turns, result_size, separators=COMPACT, edited=False)
     for turn in range(turns):
         if edited:
             history.messages[0] = history.encode({"role": "user", "content": f"Budget left: {turn}."})
-        signature = base64.b64encode(_random.randbytes(24 if small else 300)).decode()
-        content = [
-            {"type": "thinking", "thinking": "", "signature": signature},
-            {"type": "text", "text": prose(9)},
-        ]
-        if not small:
-            content.append(
-                {"type": "tool_use", "id": f"toolu_{turn}", "name": "tool_0", "input": {"path": prose(20)}}
-            )
-        response = {"type": "message", "model": MODEL, "content": content, "stop_reason": "tool_use"}
+        response = _reply(24, calls=False) if small else _reply()
         file.write(b'{"request":%s,"response":%s}\n' % (history.body(), history.encode(response)))
-        history.add_round(content, result_size)
+        history.add_round(response["content"], result_size)
+
+
+class Fleet(NamedTuple):
+    """Many conversations of one agent, interleaved as in a gateway's log."""
+
+    conversations: int
+    turns: int
+    at_once: int
+    result_size: int
+
+    def write(self, file):
+        waiting = (self._lines() for _ in range(self.conversations))
+        running = list(islice(waiting, self.at_once))
+        while running:
+            chosen = _random.randrange(len(running))
+            if line := next(running[chosen], None):
+                file.write(line)
+            else:
+                running[chosen : chosen + 1] = islice(waiting, 1)
+
+    def _lines(self):
+        history = History(24, system_size=12_000)
+        history.messages = [history.encode({"role": "user", "content": [{"type": "text", "text": prose(100)}]})]
+        for _ in range(self.turns):
+            newest, response = history.messages[-1], _reply()
+            marked = json.loads(newest)
+            marked["content"][-1]["cache_control"] = {"type": "ephemeral"}
+            history.messages[-1] = history.encode(marked)
+            yield b'{"request":%s,"response":%s}\n' % (history.body(), history.encode(response))
+            history.messages[-1] = newest
+            history.add_round(response["content"], self.result_size)
+
+
+FLEETS = (Fleet(5000, 3, 50, 300), Fleet(600, 12, 200, 2000), Fleet(100, 50, 100, 3000))
