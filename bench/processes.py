@@ -99,17 +99,17 @@ def _output(*command):
         raise Unavailable(f"{command[0]} failed: {reason}") from None
 
 
-def _python_peer(name, requirement, program, pythons):
+def _python_peer(name, requirement, program, option, pythons):
     """Installs it with the first of `pythons` that can, unless it is there and still runs."""
     folder = PEERS / name
     with suppress(Unavailable):
-        _output(folder / "bin" / program, "--help")
+        _output(folder / "bin" / program, option)
         return folder / "bin" / program
     for python in pythons:
         try:
             _output(python, "-m", "venv", "--clear", folder)
             _output(folder / "bin/pip", "install", "--quiet", requirement)
-            _output(folder / "bin" / program, "--help")
+            _output(folder / "bin" / program, option)
             return folder / "bin" / program
         except Unavailable as error:
             reason = error
@@ -128,7 +128,7 @@ def aimock():
 
 
 def llmock():
-    program = _python_peer("llmock", "llmock==0.2.2", "llmock", [sys.executable])
+    program = _python_peer("llmock", "llmock==0.2.2", "llmock", "--help", [sys.executable])
     return [program, "serve", *_ADDRESS, "--log-level", "error"]
 
 
@@ -136,7 +136,7 @@ def mitmproxy():
     """Its version, and its command without the mode. On Python 3.11, pip takes version 11."""
     chosen = os.environ.get("MITMPROXY_PYTHON")
     pythons = [chosen] if chosen else ["python3.13", "python3.12", sys.executable]
-    program = _python_peer("mitmproxy", "mitmproxy<12.4", "mitmdump", pythons)
+    program = _python_peer("mitmproxy", "mitmproxy<12.4", "mitmdump", "--version", pythons)
     version = _output(program, "--version").split()[1]
     settings = ["--set", "stream_large_bodies=1", "--set", f"confdir={PEERS / 'mitmproxy/settings'}"]
     return version, [program, "--quiet", "--listen-host", "127.0.0.1", "--listen-port", "{port}", *settings]

@@ -95,7 +95,10 @@ def exchanges(emulator_url, tool_count, turns, result_size):
 
 def _reply(signature_size=300, calls=True):
     signature = base64.b64encode(_random.randbytes(signature_size)).decode()
-    content = [{"type": "thinking", "thinking": "", "signature": signature}, {"type": "text", "text": prose(9)}]
+    content = [
+        {"type": "thinking", "thinking": "", "signature": signature},
+        {"type": "text", "text": prose(9)},
+    ]
     if calls:
         call_id = f"toolu_{_random.randbytes(12).hex()}"
         content.append({"type": "tool_use", "id": call_id, "name": "tool_0", "input": {"path": prose(20)}})
@@ -134,7 +137,9 @@ class Fleet(NamedTuple):
 
     def _lines(self):
         history = History(24, system_size=12_000)
-        history.messages = [history.encode({"role": "user", "content": [{"type": "text", "text": prose(100)}]})]
+        history.messages = [
+            history.encode({"role": "user", "content": [{"type": "text", "text": prose(100)}]})
+        ]
         for _ in range(self.turns):
             newest, response = history.messages[-1], _reply()
             marked = json.loads(newest)

@@ -1,8 +1,8 @@
 """Takes each call through the tracker and the diagnosis, and into the tally."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixkeep.audit.accounting import Accounting, Entry
@@ -28,7 +28,7 @@ from prefixkeep.wire.safe_errors import safe_error_text
 _LONG_RUNNING_BYTES = 16 * 2**20
 
 
-class Observation(NamedTuple):
+class Observation(Struct):
     judgement: Judgement
     lineage: Lineage
     findings: list[Finding]
@@ -73,7 +73,8 @@ class Auditor:
                 self.tally.add_repair(outcome, outcome.checked)
             return None
         observation = self._record(item, judgement, outcome)
-        return observation._replace(reply=self.tracker.learn(item, judgement, observation.lineage))
+        observation.reply = self.tracker.learn(item, judgement, observation.lineage)
+        return observation
 
     def adopt(self, exchange: Exchange, judgement: Judgement, bound: BoundReply | None) -> None:
         """For an exchange that the emulator has judged and answered."""

@@ -1,7 +1,8 @@
 """Reads from the traffic how far it went, looking only at the messages that each request adds."""
 
 from collections import deque
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from prefixkeep.findings.coverage import Coverage
 from prefixkeep.ledger.originals import Lineage
@@ -19,7 +20,7 @@ _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _EXCERPT = 40
 
 
-class _Place(NamedTuple):
+class _Place(Struct, gc=False):
     """Where a thinking block first stood. A trimmed history no longer shows that."""
 
     message: int
@@ -118,13 +119,13 @@ class Surveyor:
             self._summaries.append(line[:_EXCERPT])
 
     def _add(self, names: set[str], name: str) -> None:
-        if name and len(names) < _MAX_TOOLS and not name.startswith(MCP):
+        if name not in names and name and len(names) < _MAX_TOOLS and not name.startswith(MCP):
             names.add(name)
 
 
 def _opens_turn(link: Link) -> bool:
     """A user speaks, where tool results only go on with the turn before."""
-    if link.role != "user" or any(block.type == "tool_result" for block in link.message.blocks):
+    if link.role != "user" or "tool_result" in [block.type for block in link.message.blocks]:
         return False
     before = link.parent
     while before and before.role == "system":

@@ -44,7 +44,7 @@ def audit(
     from prefixkeep.audit.recordings.files import audit_files, size_of
     from prefixkeep.audit.recordings.inputs import find_inputs
     from prefixkeep.captures.formats.base import Fields
-    from prefixkeep.support.tuning import tune_process
+    from prefixkeep.support.tuning import tune_for_files
 
     if response_field is not None and request_field is None:
         raise click.UsageError("--response-field needs --request-field")
@@ -53,7 +53,7 @@ def audit(
     inputs = find_inputs(paths)
     if reporting.output:
         inputs = _without_earlier_report(inputs, reporting.output)
-    tune_process()
+    tune_for_files()
     with _progress_bar(sum(map(size_of, inputs))) as advance, explained():
         report = audit_files(inputs, reporting.settings, jobs or os.cpu_count() or 1, advance, fields)
     finish(report, reporting)

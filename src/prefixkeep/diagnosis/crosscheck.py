@@ -33,6 +33,8 @@ def recorded_causes(
     complaint: Complaint | None, transformations: list[JSON] | None, judgement: Judgement | None
 ) -> list[Cause]:
     """One for the refusal, or one for each reason for which blocks were dropped or let through."""
+    if not (complaint or transformations):
+        return []
     paths: dict[tuple[Rule, str], list[str]] = {}
     if complaint:
         paths[_RULE_OF_FAULT[complaint.fault], f'400, "{complaint.phrase}"'] = [complaint.path]

@@ -39,11 +39,15 @@ class Diagnostician:
     def diagnose(self, exchange: Exchange, judgement: Judgement, past: Past, *, quote: bool) -> Diagnosis:
         """`quote`: the response is the API's own, and so worth repeating."""
         causes = find_causes(judgement, self._originals)
-        name_rounds_as_before(causes, past.rules)
-        replays = check_replays(judgement, self._originals) if exchange.kind is not Kind.COUNT else []
-        removed = [block for cause in replays if cause.rule is Rule.THINKING_LOST for block in cause.blocks]
-        named = {*past.rules, *(cause.rule for cause in causes)}
-        causes += [cause for cause in replays if _is_news(cause, named, past)]
+        if causes:
+            name_rounds_as_before(causes, past.rules)
+        removed = []
+        if exchange.kind is not Kind.COUNT and (replays := check_replays(judgement, self._originals)):
+            removed = [
+                block for cause in replays if cause.rule is Rule.THINKING_LOST for block in cause.blocks
+            ]
+            named = {*past.rules, *(cause.rule for cause in causes)}
+            causes += [cause for cause in replays if _is_news(cause, named, past)]
         causes += check_switches(judgement)
         if judgement.recipient.model.checks:
             causes += self._clocks.check(judgement.transcript, exchange.time)

@@ -18,7 +18,7 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
     transcript = judgement.transcript
     links = transcript.links
     ending_in, final = originals.ending_in.get, len(links) - 1
-    lost = Cause(Rule.THINKING_LOST, "", empty=True, restorable=True)
+    lost: Cause | None = None
     sent: set[str] = set()
     altered: list[Cause] = []
     for link in links[transcript.start :]:
@@ -27,7 +27,8 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
         reply = ending_in(link.digest)
         if reply is None:
             if reply := _earlier_version(link, judgement, originals):
-                if not altered and reply.checked:
+                # One memory may have forgotten the reply sooner than the other.
+                if not altered and reply.checked and reply.link.digest != link.digest:
                     altered.append(_alteration(reply, link))
             elif (reply := originals.rebuilt_from(link)) is None:
                 continue
@@ -35,6 +36,7 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
             sent = sent or {slot.signature for slot in transcript.slots}
             if sent.issuperset(reply.signatures):  # the turn was split, and all of it is there
                 continue
+            lost = lost or Cause(Rule.THINKING_LOST, "", empty=True, restorable=True)
             lost.empty &= not any(slot.block.size for slot in reply.link.slots)
             lost.restorable &= reply.link.digest == link.digest
             lost.blocks += [
@@ -43,7 +45,7 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
                 if signature not in sent
             ]
             lost.path = lost.path or f"messages.{link.index}"
-    return altered + ([lost] if lost.blocks else [])
+    return altered + ([lost] if lost and lost.blocks else [])
 
 
 def _earlier_version(link: Link, judgement: Judgement, originals: Originals) -> Reply | None:

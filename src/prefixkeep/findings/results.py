@@ -142,7 +142,7 @@ class Report(Struct):
         return 0 if verdict is Verdict.PASS else 3
 
     def note_read(self, name: str) -> Source:
-        return self.sources.setdefault(name, Source())
+        return self.sources.get(name) or self.sources.setdefault(name, Source())
 
     def note_skipped(self, name: str, reason: str) -> None:
         self.sources[name] = Source(skipped=reason)

@@ -14,6 +14,13 @@ LEDGER_BLOCKS = 100_000
 @lru_cache(maxsize=1024)
 def looks_issued(signature: str) -> bool:
     """Whether it is long and varied enough to be unique, as a scrubber's stand-in is not."""
+    beginning = signature[:32]  # which decides for nearly all that are
+    if (
+        beginning.isascii()
+        and beginning.lower() != beginning != beginning.upper()
+        and len(set(beginning)) >= 16
+    ):
+        return True
     characters = set(signature[:200])
     if len(signature) >= 32 and characters <= set(hexdigits):
         return len(characters) >= 10

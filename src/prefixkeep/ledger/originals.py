@@ -53,13 +53,15 @@ class Originals:
         weight: int,
         lineage: Lineage | None = None,
     ) -> Reply:
-        kept = [(slot, binding) for slot, binding, link in bound.blocks if link is bound.link]
-        ids, signatures = [binding.id for _, binding in kept], [slot.signature for slot, _ in kept]
-        reply = Reply(bound.link, ids, signatures, any(binding.checked for _, binding in kept), lineage)
+        reply = Reply(bound.link, [], [], False, lineage)
         weight = _with_reply(weight, reply)
         for slot, binding, link in bound.blocks:
             self.of_block.put(binding.id, Origin(system, tools, link, slot, reply), weight)
             weight = _REPLY_BYTES
+            if link is bound.link:
+                reply.ids.append(binding.id)
+                reply.signatures.append(slot.signature)
+                reply.checked |= binding.checked
         return reply
 
     def rebuilt_from(self, link: Link) -> Reply | None:
@@ -80,14 +82,20 @@ class Originals:
 
 
 def _with_reply(weight: int, reply: Reply) -> int:
-    return weight + _REPLY_BYTES + sum(block.size for block in reply.link.message.blocks)
+    for block in reply.link.message.blocks:
+        weight += block.size
+    return weight + _REPLY_BYTES
 
 
 def turn_marks(link: Link) -> list[object]:
     """What tells a turn from others wherever it stands: all of its content, and each of its calls' ids."""
-    blocks = [block for block in link.message.blocks if block.type not in THINKING_TYPES]
-    whole = b"".join(block.digest for block in blocks) or link.digest
-    return [whole, *(str(block.data["id"]) for block in blocks if "id" in block.data)]
+    whole, ids = b"", []
+    for block in link.message.blocks:
+        if block.type not in THINKING_TYPES:
+            whole += block.digest
+            if "id" in block.data:
+                ids.append(str(block.data["id"]))
+    return [whole or link.digest, *ids]
 
 
 def shares_content(one: Message, other: Message) -> bool:

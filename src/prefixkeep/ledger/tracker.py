@@ -69,10 +69,11 @@ class Tracker:
                 self.ledger.add(signature, exchange.source, bind_summary(transcript, model, content[0]))
                 self._lineages.put(summary_id(signature), lineage)
                 return None
-            bound = self.bind(judgement.prefix, content, model, Basis.RESPONSE)
+            bound = self.bind(prefix := judgement.prefix, content, model, Basis.RESPONSE)
         except Malformed:  # a reply that is no message binds nothing
             return None
-        return self.adopt(exchange, judgement.prefix, bound, lineage)
+        self.parser.expect(bound.link.message)
+        return self.adopt(exchange, prefix, bound, lineage)
 
     def adopt(self, exchange: Exchange, prefix: Prefix, bound: BoundReply, lineage: Lineage) -> Reply:
         """Learns the reply to this exchange, once it is bound."""

@@ -1,7 +1,7 @@
 """The sentences that all reports share."""
 
 from collections import Counter
-from http.client import responses
+from http import HTTPStatus
 from math import ceil
 
 from prefixkeep.findings.baseline import Entry, Review
@@ -160,7 +160,7 @@ def duration(seconds: int) -> str:
 
 def status(code: int) -> str:
     own = {502: "Bad Gateway, or the proxy could not reach the upstream", 529: "Overloaded"}
-    return own.get(code) or responses.get(code, "")
+    return own.get(code) or next((status.phrase for status in HTTPStatus if status == code), "")
 
 
 def why_inconclusive(source: Source) -> str:

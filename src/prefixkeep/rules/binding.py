@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from enum import IntEnum
 from functools import lru_cache
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -88,13 +89,13 @@ def bind_reply(
     # Each of these changes what the later thinking stands behind.
     breaks = [index for index, block in enumerate(content) if index and _is_break(block)]
     blocks: list[tuple[Slot, Binding, Link]] = []
-    for start, end in zip([0, *breaks], [*breaks, len(content)], strict=True):
+    for start, end in pairwise([0, *breaks, len(content)]):
         if content and content[start].get("type") == "fallback":
             model = find_model(_fallback_target(content[start]) or model.id)
         link = extend(prefix.tail, read_message({"role": "assistant", "content": echo(content[:end])}))
         chain = prefix.chain if link.restart is None else Chain()
         for run in _runs(link.slots):
-            ids = [identify(slot) for slot in run]
+            ids = list(map(identify, run))
             for place, slot in enumerate(run):
                 first = blocks[0][1].id if blocks else ids[0]
                 binding = bind(prefix, slot, model, chain, ids, place, basis, first)
@@ -125,8 +126,8 @@ def bind(
         messages=slot.messages,
         exact=slot.exact,
         behind=context.behind,
-        media=tuple([fetched.get(url, b"") for _, url in context.urls]),
-        listings=tuple([(server, fetched.get(server, b"")) for server in sorted(servers)]),
+        media=tuple([fetched.get(url, b"") for _, url in context.urls]) if context.urls else (),
+        listings=tuple([(server, fetched.get(server, b"")) for server in sorted(servers)]) if servers else (),
         chain=chain,
         run=run[0],
         place=place,
@@ -134,7 +135,7 @@ def bind(
         text=slot.block.digest,
         redacted=slot.block.type == "redacted_thinking",
         basis=basis,
-        urls=tuple([url_key(url) for _, url in context.urls]),
+        urls=tuple([url_key(url) for _, url in context.urls]) if context.urls else (),
         form=FORM,
         reply=reply,
         follows_thinking=slot.follows_thinking,

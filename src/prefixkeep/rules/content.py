@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefixkeep.rules.canonical import (
     DIRECT_CALLER,
@@ -126,6 +127,18 @@ def read_message(data: Any) -> Message:
     if blocks and data.get("clear_at") == "never":
         blocks[0].nuance += b"never"
     return Message(role, blocks, data)
+
+
+def without_marker(message: Message) -> Message | None:
+    """What it becomes once the client has moved the cache marker on from its last block."""
+    last, content = message.blocks[-1] if message.blocks else None, message.data.get("content")
+    if last is None or "cache_control" not in last.data or not isinstance(content, list):
+        return None
+    data = last.data.copy()
+    del data["cache_control"]
+    content = [*content[: last.index], data, *content[last.index + 1 :]]
+    blocks = [*message.blocks[:-1], replace(last, data=data)]
+    return Message(message.role, blocks, message.data | {"content": content})
 
 
 def _read_blocks(content: list[Any], role: str, counted: JSON, settings: JSON) -> list[Block]:

@@ -111,7 +111,7 @@ class Judgement(Struct):
 
     def checked_bindings(self) -> list[Binding]:
         """Those of the blocks that went through the prefix check."""
-        decided = (_VALID, Validity.PREFIX)
+        decided = (_VALID, _PREFIX)
         return [each.binding for each in self.rulings if each.validity in decided and each.binding]
 
     @property
@@ -124,12 +124,14 @@ class Judgement(Struct):
 
     def trusts_urls(self, ruling: Ruling) -> bool:
         """Whether a URL before this block was compared by its address, for want of its bytes."""
-        urls = _bound_urls(ruling.slot, ruling.binding) if ruling.binding and ruling.binding.media else []
+        if not (ruling.binding and ruling.binding.media):
+            return False
+        urls = _bound_urls(ruling.slot, ruling.binding)
         return not all(then and url in self.recipient.fetched for _, url, then, _ in urls)
 
     @property
     def failing(self) -> list[Ruling]:
-        return [ruling for ruling in self.flagged if ruling.validity is Validity.PREFIX]
+        return [ruling for ruling in self.flagged if ruling.validity is _PREFIX] if self.flagged else []
 
     @property
     def unsure(self) -> bool:
@@ -140,10 +142,7 @@ class Judgement(Struct):
         """Any edit shows at this block. Those that the API would not prefix-check are passed over."""
         for ruling in reversed(self.rulings):
             made_unchecked = ruling.binding is not None and not ruling.binding.checked
-            if (
-                ruling.validity in (Validity.VALID, Validity.PREFIX, Validity.UNVERIFIABLE)
-                and not made_unchecked
-            ):
+            if ruling.validity in (_VALID, _PREFIX, _UNVERIFIABLE) and not made_unchecked:
                 return ruling
         return None
 
@@ -171,6 +170,7 @@ class Judgement(Struct):
 
 # Looking up an enum's member is slow for a loop over every block of every request.
 _VALID, _UNCHECKED, _UNVERIFIABLE = Validity.VALID, Validity.UNCHECKED, Validity.UNVERIFIABLE
+_PREFIX = Validity.PREFIX
 _DROPPED = (Validity.ORGANIZATION, Validity.MODEL)
 _RESPONSE, _FIRST_APPEARANCE = Basis.RESPONSE, Basis.FIRST_APPEARANCE
 
@@ -230,7 +230,7 @@ def judge(
         if barrier is not None:
             rulings.append(Ruling(slot, binding, barrier, parts, barrier_doubt))
         elif parts:
-            rulings.append(Ruling(slot, binding, Validity.PREFIX, parts))
+            rulings.append(Ruling(slot, binding, _PREFIX, parts))
         elif doubt or binding.basis is _FIRST_APPEARANCE:
             rulings.append(Ruling(slot, binding, _UNVERIFIABLE, (), doubt or Doubt.EARLIER))
         else:

@@ -93,7 +93,7 @@ ROOT = Link()
 class Transcript:
     """Everything in a request that the check looks at."""
 
-    __slots__ = ("links", "slots", "start", "system", "tail", "tools")
+    __slots__ = ("links", "slots", "start", "summary_block", "system", "tail", "tools")
 
     def __init__(self, system: System, tools: Tools, tail: Link) -> None:
         self.system, self.tools, self.tail = system, tools, tail
@@ -105,11 +105,8 @@ class Transcript:
                 self.slots, self.start = [], link.index
             if link.slots:
                 self.slots += link.slots
-
-    @property
-    def summary_block(self) -> Block | None:
-        blocks = self.links[0].message.blocks if self.links else []
-        return blocks[0] if blocks and blocks[0].is_summary else None
+        opening = self.links[0].message.blocks if self.links else []
+        self.summary_block: Block | None = opening[0] if opening and opening[0].is_summary else None
 
 
 def summary_id(signature: str) -> bytes:

@@ -16,23 +16,31 @@ class Memo(Generic[K, V]):
     def __init__(self, capacity: float) -> None:
         self._half = capacity / 2
         self._weight = 0
-        self._young: dict[K, tuple[V, int]] = {}
-        self._old: dict[K, tuple[V, int]] = {}
+        self._young: dict[K, V] = {}
+        self._old: dict[K, V] = {}
+        self._young_weights: dict[K, int] = {}  # those that are not 1
+        self._old_weights: dict[K, int] = {}
 
     def get(self, key: K) -> V | None:
-        entry = self._young.get(key)
-        if entry is None:
-            entry = self._old.pop(key, None)
-            if entry is None:
-                return None
-            self.put(key, *entry)
-        return entry[0]
+        value = self._young.get(key)
+        if value is None and (value := self._old.pop(key, None)) is not None:
+            self.put(key, value, self._old_weights.pop(key, 1))
+        return value
 
     def put(self, key: K, value: V, weight: int = 1) -> None:
         if self._weight >= self._half:
-            self._old, self._young, self._weight = self._young, {}, 0
-        self._young[key] = (value, weight)
+            self._old, self._old_weights = self._young, self._young_weights
+            self._young, self._young_weights, self._weight = {}, {}, 0
+        self._young[key] = value
+        if weight != 1:
+            self._young_weights[key] = weight
         self._weight += weight
 
+    def replace(self, key: K, value: V, weight: int) -> None:
+        """For a value that holds nothing of the one before it, whose weight is given back."""
+        self._old.pop(key, None)
+        self._weight -= self._young_weights.pop(key, 0)
+        self.put(key, value, weight)
+
     def values(self) -> list[V]:
-        return [value for value, _ in (self._old | self._young).values()]
+        return list((self._old | self._young).values())

@@ -10,3 +10,9 @@ def tune_process() -> None:
     # glibc maps fresh pages for each block larger than any it has freed, and every request is a
     # little larger than the last. Freeing one large block makes it reuse its heap.
     bytes(24 * 2**20)
+
+
+def tune_for_files() -> None:
+    """Nobody waits for an answer here, so collections may be rare and long."""
+    tune_process()
+    gc.set_threshold(500_000, 10, 50)

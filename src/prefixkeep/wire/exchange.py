@@ -1,6 +1,7 @@
 """One request and its answer. Everything that sees traffic yields these."""
 
 from enum import StrEnum
+from itertools import repeat
 
 from msgspec import Struct
 
@@ -42,7 +43,7 @@ class Exchange(Struct):
     def content(self) -> list[JSON] | None:
         """The reply's blocks, if there was a reply and it was recorded."""
         content = (self.response or {}).get("content")
-        if isinstance(content, list) and all(isinstance(block, dict) for block in content):
+        if isinstance(content, list) and all(map(isinstance, content, repeat(dict))):
             return content
         return None
 

@@ -1,13 +1,21 @@
 """From a request's bytes to its transcript, without reading the same message twice."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-from prefixkeep.rules.canonical import JSON, Malformed
-from prefixkeep.rules.content import Message, System, Tools, read_message, read_system, read_tools
+from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.rules.content import (
+    Message,
+    System,
+    Tools,
+    read_message,
+    read_system,
+    read_tools,
+    without_marker,
+)
 from prefixkeep.rules.prefix import ROOT, Link, Summary, Transcript, extend, resume
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.skipping import Skipper
@@ -92,11 +100,20 @@ def _decode_body(data: bytes) -> Body:
         return decode_json(data, Body)
 
 
+class _Heads(Generic[T]):
+    """The system prompts, or the tool lists, that have been read."""
+
+    def __init__(self, read: Callable[[Any], T]) -> None:
+        self.read = read
+        self.known: dict[bytes, T] = {}
+        self.latest: tuple[Raw, T] | None = None  # comparing with it is far cheaper than hashing
+
+
 class Parser:
     """Remembers what it has read, up to a bound, and starts afresh when that is reached."""
 
     def __init__(self) -> None:
-        self.skipper = Skipper()
+        self.skipper = Skipper(self._kept)
         self._latest: tuple[Request, Transcript] | None = None
         self._spent = 0
         self._forget()
@@ -110,8 +127,8 @@ class Parser:
         self._links: dict[tuple[Link, Message], Link] = {}
         # What followed each link last time. Comparing with it is far cheaper than hashing.
         self._followers: dict[Link, tuple[Raw, Link]] = {}
-        self._systems: dict[bytes, System] = {}
-        self._tools: dict[bytes, Tools] = {}
+        self._replies: dict[bytes, Message] = {}  # that have not come back yet, by their sorted JSON
+        self._systems, self._tools = _Heads(read_system), _Heads(read_tools)
         self._roots: dict[tuple[str, Summary], Link] = {}
 
     def parse(self, body: Body) -> Request:
@@ -120,13 +137,13 @@ class Parser:
         if self._spent - self._forgot_at > _CACHE_BYTES:
             self._forget()
         spent = self._spent
-        system = self._read_once(self._systems, body.system, read_system)
-        tools = self._read_once(self._tools, body.tools, read_tools)
+        system = self._head(self._systems, body.system)
+        tools = self._head(self._tools, body.tools)
         link, followers = ROOT, self._followers
         for raw in body.messages:
             follower = followers.get(link)
-            if follower is None or follower[0] != raw:
-                message, kept = self._message(raw, link.index + 1)
+            if follower is None or (follower[0] is not raw and follower[0] != raw):
+                message, kept = self._message(raw, link.index + 1, follower[1].message if follower else None)
                 follower = followers[link] = (kept, self._link(link, message))
             link = follower[1]
         restates = body.system != _NULL or body.tools != _NULL
@@ -135,6 +152,15 @@ class Parser:
 
     def message(self, data: bytes) -> Message:
         return self._message(Raw(data), 0)[0]
+
+    def expect(self, reply: Message) -> None:
+        """A reply that has been read need not be read again when it comes back."""
+        try:
+            key = encode(reply.data)
+        except (TypeError, ValueError, RecursionError):  # a cassette can hold what JSON cannot
+            return
+        self._replies[key] = reply
+        self._spent += 2 * len(key) + _LINK_BYTES * (1 + len(reply.blocks))
 
     def as_sent(self, request: Request) -> Transcript:
         """Remembered for the latest request only: many that wait would hold the square of a history."""
@@ -170,23 +196,46 @@ class Parser:
             self._spent += _LINK_BYTES
         return link
 
-    def _message(self, raw: Raw, index: int) -> tuple[Message, Raw]:
+    def _message(self, raw: Raw, index: int, earlier: Message | None = None) -> tuple[Message, Raw]:
+        """`earlier` stood at its place last time."""
         data = bytes(raw)
         known = self._messages.get(data)
         if known is None:
             value = decode_json(data)
-            try:
-                message = read_message(value)
-            except Malformed as error:
-                raise error.under(f"messages.{index}") from None
+            message = self._expected(value, earlier)
+            if message is None:
+                try:
+                    message = read_message(value)
+                except Malformed as error:
+                    raise error.under(f"messages.{index}") from None
+                self._spent += len(data) + _LINK_BYTES * (1 + len(message.blocks))
             known = self._messages[data] = (message, Raw(data))
-            self._spent += 2 * len(data) + _LINK_BYTES * (1 + len(message.blocks))
+            self._spent += len(data)
         return known
 
-    def _read_once(self, known: dict[bytes, T], raw: Raw, read: Callable[[Any], T]) -> T:
+    def _expected(self, value: Any, earlier: Message | None) -> Message | None:
+        """Compared as JSON, since Python takes `true` for `1`."""
+        try:
+            if earlier and (unmarked := without_marker(earlier)) and encode(unmarked.data) == encode(value):
+                return unmarked
+            if self._replies and isinstance(value, dict) and value.get("role") == "assistant":
+                return self._replies.pop(encode(value), None)
+        except RecursionError:
+            pass
+        return None
+
+    def _kept(self, raw: Raw) -> Raw:
+        """Our own copy where we have one, which `parse` then knows without comparing."""
+        known = self._messages.get(bytes(raw))
+        return known[1] if known else raw.copy()
+
+    def _head(self, heads: _Heads[T], raw: Raw) -> T:
+        if heads.latest and heads.latest[0] == raw:
+            return heads.latest[1]
         data = bytes(raw)
-        value = known.get(data)
+        value = heads.known.get(data)
         if value is None:
-            value = known[data] = read(decode_json(data))
+            value = heads.known[data] = heads.read(decode_json(data))
             self._spent += 6 * len(data) + _LINK_BYTES
+        heads.latest = (Raw(data), value)
         return value

@@ -28,17 +28,22 @@ class _Run(NamedTuple):
 
 
 class Skipper:
-    def __init__(self) -> None:
+    def __init__(self, keep: Callable[[Raw], Raw] = Raw.copy) -> None:
+        """`keep` gives an equal message that does not hold on to the request around it."""
+        self._keep = keep
+        self._last_opening = 0
         self._runs: Memo[bytes, _Run] = Memo(_REMEMBERED_BYTES)
 
     def decode(
         self, data: bytes, decode: Callable[[bytes], T], messages_of: Callable[[T], list[Raw] | None]
     ) -> T:
         """The same result as `decode(data)`, or the same error."""
-        opening = _OPENING.search(data) if len(data) >= _WORTH_IT_FROM_BYTES else None
+        if len(data) < _WORTH_IT_FROM_BYTES:
+            return decode(data)
+        opening = _OPENING.match(data, self._last_opening) or _OPENING.search(data)
         if opening is None:
             return decode(data)
-        start = opening.end()
+        self._last_opening, start = opening.span()
         key = data[start : start + _KEY_BYTES]
         run = self._runs.get(key)
         value = self._decode_around(run, data, start, decode, messages_of) if run else None
@@ -74,7 +79,7 @@ class Skipper:
             at = separator.end() if separator else end
             if (elements and not separator) or not data.startswith(message, at):
                 return
-            elements.append(message.copy())
+            elements.append(self._keep(message))
             end = at + len(message)
         if elements:
-            self._runs.put(key, _Run(memoryview(data)[start:end], elements), 2 * len(data))
+            self._runs.replace(key, _Run(memoryview(data)[start:end], elements), 2 * len(data))

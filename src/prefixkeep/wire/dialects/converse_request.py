@@ -1,7 +1,6 @@
 """A Converse request as the Messages request that Bedrock makes of it."""
 
 import re
-from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -124,9 +123,10 @@ def looks_like_converse(body: Body) -> bool:
     """For a request without its URL: it has a field of Converse's, or only blocks without `type`."""
     if body.inference_config is not None or body.additional_fields is not None or body.tool_config:
         return True
-    with suppress(Malformed):
+    try:
         return bool(body.messages) and all(map(_has_untyped_blocks, body.messages or ()))
-    return False
+    except Malformed:
+        return False
 
 
 def _has_untyped_blocks(message: Raw) -> bool:

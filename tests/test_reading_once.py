@@ -1,0 +1,65 @@
+"""What is not read a second time must be judged as if it had been."""
+
+import json
+
+import pytest
+from judging import Memo
+
+from prefixkeep.audit.auditor import Auditor
+from prefixkeep.config import Settings
+from prefixkeep.ledger.originals import Originals
+from prefixkeep.wire.call import Call
+from prefixkeep.wire.interpreter import Interpreter
+
+MARKER = {"cache_control": {"type": "ephemeral"}}
+
+
+def reply(turn, argument=1):
+    return [
+        {"type": "thinking", "thinking": "", "signature": f"EqQBCkYIBxgCKkDz9vLmW3pTn{turn}"},
+        {"type": "tool_use", "id": f"call_{turn}", "name": "look", "input": {"all": argument}},
+    ]
+
+
+def user(**fields):
+    return {"role": "user", "content": [{"type": "text", "text": "Go on."} | fields]}
+
+
+def send(auditor, messages, content):
+    body = {"model": "claude-fable-5-1", "max_tokens": 9, "messages": messages}
+    response = {"type": "message", "content": content, "stop_reason": "tool_use"}
+    call = Call(json.dumps(body).encode(), response, 200, "/v1/messages")
+    (exchange,) = Interpreter(auditor.parser, "log").feed(call)
+    return auditor.observe(exchange)
+
+
+@pytest.mark.parametrize(("now", "failing"), [({"n": 1}, 0), ({"n": 1.0}, 0), ({"n": True}, 1), ({}, 1)])
+def test_a_moved_cache_marker_hides_no_other_change(now, failing):
+    auditor = Auditor(Settings())
+    send(auditor, [user(n=1, **MARKER)], reply(0))
+    seen = send(auditor, [user(**now), {"role": "assistant", "content": reply(0)}, user(**MARKER)], reply(1))
+    assert len(seen.judgement.failing) == failing
+    assert seen.judgement.transcript.links[0].message.data == user(**now)
+
+
+@pytest.mark.parametrize(("argument", "rules"), [(1, []), (1.0, []), (True, ["replay-altered"])])
+def test_a_reply_that_comes_back_is_compared_as_json(argument, rules):
+    auditor = Auditor(Settings())
+    send(auditor, [user()], reply(0))
+    seen = send(auditor, [user(), {"role": "assistant", "content": reply(0, argument)}, user()], reply(1))
+    assert [finding.rule for finding in seen.findings] == rules
+
+
+def test_a_reply_that_is_half_forgotten_has_not_been_altered():
+    auditor = Auditor(Settings(), originals=(originals := Originals()))
+    send(auditor, [user()], reply(0))
+    originals.ending_in = Memo(100)
+    assert not send(auditor, [user(), {"role": "assistant", "content": reply(0)}, user()], reply(1)).findings
+
+
+def test_a_value_that_is_replaced_pushes_no_other_out():
+    memo = Memo(100)
+    memo.put("other", "kept", 10)
+    for number in range(50):
+        memo.replace("growing", number, 20)
+    assert (memo.get("other"), memo.get("growing")) == ("kept", 49)
