@@ -4,7 +4,10 @@ import json
 import re
 
 import pytest
-from helpers import SHARED, audit, cli, failing_requests, lines, rules, write_lines
+from helpers import SHARED, audit, cli, failing_requests, lines, rules, sdk, text, write_lines
+from servers import serve
+
+from prefixkeep import Repair
 
 CORPUS = SHARED / "corpus"
 pytestmark = pytest.mark.skipif(not CORPUS.exists(), reason="the outside recordings are not here")
@@ -57,12 +60,7 @@ def test_recordings(path, expected):
             assert request["failing"] == [entry["path"] for entry in verdict["input_transformations"]]
 
 
-LANDED = ("verdict", "cause-and-fix")
-
-
-@pytest.mark.parametrize(
-    ("path", "case"), [each for each in indexed("cases") if each.values[1]["topic"] in LANDED]
-)
+@pytest.mark.parametrize(("path", "case"), indexed("cases"))
 def test_cases(path, case):
     report, expected = audit(path), case["expect"]
     findings = report["findings"]
@@ -114,3 +112,30 @@ def test_converse_with_a_system_message_hoisted_into_system():
 def test_a_folder_gives_the_sum_of_its_files():
     expected = [entry.values[1]["rule"] for entry in indexed("clients")]
     assert sorted(rules(audit(CORPUS / "clients", "--jobs", 2))) == sorted(filter(None, expected))
+
+
+CURED = ("system-changed", "tools-changed", "assistant-turn-changed")
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"), [each for each in indexed("clients") if each.values[1]["rule"]]
+)
+def test_failing_clients_behind_the_repair(path, expected, cleanup, tmp_path):
+    """Each request gets its recorded reply, or a plain one where that was the 400."""
+    sent, repair = [], Repair(store=None)
+
+    def answer(request, body):
+        reply = record["response"] if "content" in record["response"] else {"content": [text("Done.")]}
+        reply = {"type": "message", "role": "assistant", "model": record["request"]["model"]} | reply
+        reply.pop("input_transformations", None)
+        sent.append({"version": 1, "request": json.loads(body), "response": reply, "status": 200})
+        request.answer(200, json.dumps(reply).encode(), [("content-type", "application/json")])
+
+    client = sdk(serve(cleanup, answer), middleware=[repair])
+    for record in lines(path):
+        if "max_tokens" in record["request"]:
+            client.post("/v1/messages", body=record["request"] | {"stream": False}, cast_to=object)
+    assert rules(audit(write_lines(tmp_path / "sent.jsonl", sent))) == []
+    report = repair.report()
+    cured = expected["rule"] in CURED
+    assert (report.exit_code == 0, report.repairs.blocks_stripped == 0) == (cured, cured)

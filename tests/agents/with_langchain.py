@@ -1,7 +1,7 @@
 import sys
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware
+from langchain.agents.middleware import LLMToolSelectorMiddleware, SummarizationMiddleware, dynamic_prompt
 from langchain_anthropic import ChatAnthropic
 
 
@@ -11,14 +11,29 @@ def weather(city: str) -> str:
     return f"Sunny in {city}."
 
 
+def trains(city: str) -> str:
+    """Look up trains."""
+    return f"Hourly to {city}."
+
+
+def hotels(city: str) -> str:
+    """Look up hotels."""
+    return f"Three in {city}."
+
+
+@dynamic_prompt
+def counting(request):
+    return f"You plan trips. The conversation has {len(request.messages)} messages."
+
+
 model = ChatAnthropic(model="claude-fable-5-1", max_tokens=1024)
-summarizing = [SummarizationMiddleware(model, trigger=("messages", 8), keep=("messages", 4))]
-agent = create_agent(
-    model,
-    [weather],
-    system_prompt="You plan trips.",
-    middleware=summarizing if sys.argv[1] == "summarize" else [],
-)
+middleware = {
+    "summarize": [SummarizationMiddleware(model, trigger=("messages", 8), keep=("messages", 4))],
+    "dynamic-prompt": [counting],
+    "tool-selector": [LLMToolSelectorMiddleware(model=model, max_tools=1)],
+}.get(sys.argv[1], [])
+tools = [weather, trains, hotels] if sys.argv[1] == "tool-selector" else [weather]
+agent = create_agent(model, tools, system_prompt="You plan trips.", middleware=middleware)
 messages = []
 for question in ("Plan a day.", "And the day after?"):
     messages = agent.invoke({"messages": [*messages, {"role": "user", "content": question}]})["messages"]

@@ -2,6 +2,7 @@ import sys
 
 from pydantic import BaseModel
 from pydantic_ai import Agent
+from pydantic_ai.capabilities import PrepareTools
 
 
 class Plan(BaseModel):
@@ -9,9 +10,16 @@ class Plan(BaseModel):
     hours: int
 
 
+async def on_offer(_, definitions):
+    return [each for each in definitions if each.name == "weather" or today.endswith("31")]
+
+
 MODE = sys.argv[1]
 agent = Agent(
-    "anthropic:claude-fable-5-1", instructions="You plan trips.", output_type=Plan if MODE == "typed" else str
+    "anthropic:claude-fable-5-1",
+    instructions="You plan trips.",
+    output_type=Plan if MODE == "typed" else str,
+    capabilities=[PrepareTools(on_offer)] if MODE == "prepare-tools" else [],
 )
 
 
@@ -24,6 +32,14 @@ def weather(city: str) -> str:
 
 if MODE == "dynamic":
     agent.instructions(lambda: f"Today is {today}.")
+
+if MODE == "prepare-tools":
+
+    @agent.tool_plain
+    def trains(city: str) -> str:
+        """Look up trains."""
+        return f"Hourly to {city}."
+
 
 history = None
 for day in (30, 31):

@@ -1,7 +1,5 @@
 """What `add_tool` and `remove_tool` queue, by what the platform takes."""
 
-import re
-
 from msgspec.structs import replace
 
 from prefixkeep.conversation import history, parameters
@@ -10,7 +8,7 @@ from prefixkeep.conversation.state import Head, State
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, is_deferred, tool_name
 from prefixkeep.rules.platforms import OFFERS, Platform
-from prefixkeep.rules.tools import changes_in, same_tool, tool_removal
+from prefixkeep.rules.tools import changes_in, family, same_tool, tool_removal
 
 
 def adding(state: State, tool: JSON, server: JSON | None, platform: Platform) -> tuple[JSON, Head]:
@@ -20,7 +18,7 @@ def adding(state: State, tool: JSON, server: JSON | None, platform: Platform) ->
     _check(tool, history.offered_tools(state, _so_far(state)).get(name))
     if declared and same_tool(declared, tool):
         tool = declared
-    elif not OFFERS[platform].inline_tools or _kind(tool).startswith("computer"):
+    elif not OFFERS[platform].inline_tools or family(tool).startswith("computer"):
         if declared or name.startswith(MCP):
             raise ConversationError(f"{name!r} cannot be defined anew here; add it under a new name")
         tool = tool | {"defer_loading": True}
@@ -42,14 +40,10 @@ def removing(state: State, name: str) -> JSON:
 def _check(tool: JSON, replaced: JSON | None) -> None:
     """Once queued, a definition that the API refuses would fail every later request."""
     name = tool_name(tool)
-    if _kind(tool) == "custom" and not isinstance(tool.get("input_schema"), dict):
+    if family(tool) == "custom" and not isinstance(tool.get("input_schema"), dict):
         raise ConversationError(f"the tool {name!r} needs an `input_schema`")
-    if replaced and _kind(replaced) != _kind(tool):
+    if replaced and family(replaced) != family(tool):
         raise ConversationError(f"a tool of another type is already named {name!r}")
-
-
-def _kind(tool: JSON) -> str:
-    return re.sub(r"_\d{8}$", "", str(tool.get("type") or "custom"))
 
 
 def _so_far(state: State) -> list[JSON]:

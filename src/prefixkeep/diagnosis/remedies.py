@@ -66,8 +66,8 @@ def tool_changes_for(
             blocks.append(tools.tool_addition(name))
             continue
         if name in declared and (
-            declared[name].get("type", "custom") != tool.get("type", "custom")
-            or gains_placeholder(show(declared[name]), show(tool))
+            tools.family(declared[name]) != tools.family(tool)
+            or gains_placeholder(_wording(declared[name]), _wording(tool))
         ):
             return None
         if offer.inline_tools and tool.get("type", "custom") in ("custom", "mcp_toolset"):
@@ -94,6 +94,13 @@ def tool_changes_for(
 
 def declared_by_name(declared: Tools) -> dict[str, JSON]:
     return {tool_name(tool): tool for tool in declared.declared}
+
+
+def _wording(value: object) -> str:
+    """Each text in a tool's definition, on a line of its own."""
+    if isinstance(value, dict | list):
+        return "\n".join(map(_wording, value.values() if isinstance(value, dict) else value))
+    return value if isinstance(value, str) else ""
 
 
 def _undeferred(tool: JSON) -> JSON:

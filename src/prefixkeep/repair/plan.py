@@ -57,9 +57,7 @@ def plan(question: Question) -> Plan:
         ):
             chain = [reply for reply, _ in candidate]
             break
-    if chosen is None or (
-        chosen.draft.changed and not chosen.draft.restored and _is_sound(as_sent(question))
-    ):
+    if chosen is None or (chosen.draft.changed and _needs_no_repair(question, chosen)):
         chosen = afresh(question)
     chosen.obsolete = _obsolete(question.known, [reply for _, reply in recognition.certain], chain)
     return chosen
@@ -136,6 +134,14 @@ def _from(question: Question, chain: list[tuple[Reply, View]], recognition: Reco
         return None
     judgement = _made_sound(draft, question.recipient, after_base, judgement)
     return Plan(draft, judgement, base) if any(ruling.binding for ruling in judgement.rulings) else None
+
+
+def _needs_no_repair(question: Question, repaired: Plan) -> bool:
+    """A block that we do not know may be one that the API has refused before."""
+    if repaired.draft.restored:
+        return False
+    own, sent = as_sent(question), {ruling.slot.signature for ruling in repaired.judgement.rulings}
+    return _is_sound(own) and all(ruling.binding or ruling.slot.signature in sent for ruling in own.rulings)
 
 
 def _made_sound(

@@ -1,5 +1,6 @@
 """Replies in SQLite or PostgreSQL. Each is written in one transaction, so a kill loses at most that one."""
 
+import time
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import Any
@@ -13,6 +14,7 @@ from prefixkeep.support.sql import Database, version_table
 SCHEMA_VERSION = 1
 _PER_KEY = 8  # replies that read alike; those with an unguessable key are alone
 _PER_QUERY = 500
+_LARGEST_REBUILT = 64 * 2**20
 
 _tables = sql.MetaData()
 _versions = version_table("prefixkeep_repair_schema", _tables)
@@ -43,7 +45,8 @@ class Store:
         self._database = Database(
             url, synchronous="NORMAL", write_ahead=True, connect_timeout=2, lock_timeout=2
         )
-        self._prepared = False
+        self._prepared = self._may_hold_scraps = False
+        self._next_rebuild = 0.0
         self.place = self._database.place
 
     def prepare(self) -> None:
@@ -100,7 +103,7 @@ class Store:
                 doomed.update(found)
             for some in _batches(doomed):
                 connection.execute(_replies.update().where(_replies.c.id.in_(some)).values(content=None))
-        self._database.erase_deleted()
+        self._wipe()
         return doomed
 
     def renew(self, root: bytes, expires: int) -> None:
@@ -115,11 +118,20 @@ class Store:
                 _keys.delete().where(_keys.c.reply.in_(sql.select(_replies.c.id).where(expired)))
             )
             deleted = connection.execute(_replies.delete().where(expired)).rowcount
-        if deleted:
-            self._database.erase_deleted()
+        if deleted or self._may_hold_scraps:
+            self._wipe()
 
     def close(self) -> None:
         self._database.close()
+
+    def _wipe(self) -> None:
+        """Rebuilding the file holds up every writer, so it gets a hundredth of the time at most."""
+        began = time.monotonic()
+        rebuild = began >= self._next_rebuild and self._database.file_size() < _LARGEST_REBUILT
+        self._may_hold_scraps = not rebuild
+        self._database.erase_deleted(rebuild=rebuild)
+        if rebuild:
+            self._next_rebuild = began + 100 * (time.monotonic() - began)
 
 
 def _read(row: Any) -> Reply:

@@ -1,5 +1,6 @@
 """Which tools are on offer after a history's tool changes, and how two lists of tools differ."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -39,6 +40,11 @@ def difference(old: Mapping[str, JSON], new: Mapping[str, JSON]) -> Difference:
         removed=[name for name in old if name not in new],
         redefined=[name for name in new if name in old and _compared(old[name]) != _compared(new[name])],
     )
+
+
+def family(tool: JSON) -> str:
+    """Its type, less the date of its version."""
+    return re.sub(r"_\d{8}$", "", str(tool.get("type") or "custom"))
 
 
 def same_tool(one: JSON, other: JSON) -> bool:

@@ -95,6 +95,14 @@ class Database:
             busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
         return not busy
 
+    def file_size(self) -> int:
+        """0 for a server."""
+        if not self._is_sqlite:
+            return 0
+        with self._connection() as connection:
+            query = "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()"
+            return int(connection.exec_driver_sql(query).scalar_one())
+
     def close(self) -> None:
         """Closes idle connections. The next transaction opens a new one."""
         if not _in_memory(self._address):

@@ -1,14 +1,12 @@
 """Which tools the model can call at the end of a history, and what MCP servers list."""
 
-import re
-
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.script import McpLists
 from prefixkeep.emulator.validation.outline import Outline
 from prefixkeep.emulator.validation.parameters import check_tool, need_beta, unsupported
 from prefixkeep.rules.canonical import JSON, Malformed, canonical_tool, digest, encode
 from prefixkeep.rules.content import MCP, Tools, is_deferred, referenced_name, tool_name
-from prefixkeep.rules.tools import Toolbox, difference, tool_addition, tool_removal
+from prefixkeep.rules.tools import Toolbox, difference, family, tool_addition, tool_removal
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
 
@@ -66,16 +64,11 @@ def _checked_definition(toolbox: Toolbox, definition: object, at: str) -> JSON:
     assert isinstance(definition, dict)
     tool = canonical_tool(definition)
     check_tool(tool, f"{at}.tool.definition")
-    if _family(tool).startswith("computer"):
+    if family(tool).startswith("computer"):
         raise ApiError(f"{at}: a tool of this type cannot be defined in `messages`")
-    if name in toolbox.offered and _family(toolbox.offered[name]) != _family(tool):
+    if name in toolbox.offered and family(toolbox.offered[name]) != family(tool):
         raise ApiError(f"{at}: a tool of another type is already named '{name}'", code="tool_name_conflict")
     return tool
-
-
-def _family(tool: JSON) -> str:
-    """Its type, less the date of its version."""
-    return re.sub(r"_\d{8}$", "", str(tool.get("type", "custom")))
 
 
 def net_changes(tools: Tools, available: dict[str, JSON]) -> list[JSON]:

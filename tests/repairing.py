@@ -1,0 +1,72 @@
+"""Reads what reached the emulator from behind the repair, as the model would."""
+
+import json
+
+from helpers import THINKING, lines
+
+
+def blocks(message):
+    content = message["content"]
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def signatures(messages):
+    return [
+        block.get("signature") or block["data"]
+        for message in messages
+        for block in blocks(message)
+        if block["type"] in THINKING
+    ]
+
+
+def system_blocks(request):
+    return [
+        block for message in request["messages"] if message["role"] == "system" for block in blocks(message)
+    ]
+
+
+def instructions(request):
+    return [block["text"] for block in system_blocks(request) if block["type"] == "text"]
+
+
+def tools_in_force(request):
+    def plain(tool):
+        return {key: value for key, value in tool.items() if key not in ("defer_loading", "cache_control")}
+
+    known = {tool["name"]: tool for tool in request.get("tools", ())}
+    offered = {name: plain(tool) for name, tool in known.items() if not tool.get("defer_loading")}
+    for block in system_blocks(request):
+        if block["type"] == "tool_removal":
+            del offered[block["tool"]["name"]]
+        elif block["type"] == "tool_addition":
+            tool = block["tool"].get("definition") or known[block["tool"]["name"]]
+            known[tool["name"]], offered[tool["name"]] = tool, plain(tool)
+    return offered
+
+
+class Upstream:
+    """The calls that an emulator has recorded from now on."""
+
+    def __init__(self, emulator):
+        self.emulator, self._start = emulator, len(lines(emulator.record))
+
+    @property
+    def calls(self):
+        return lines(self.emulator.record)[self._start :]
+
+    @property
+    def last(self):
+        return self.calls[-1]["request"]
+
+    def holds(self, text):
+        return text in json.dumps(self.last)
+
+    def assert_all_thinking_kept(self):
+        """For one conversation without forks: every request was answered, and holds all earlier thinking."""
+        made = []
+        for call in self.calls:
+            assert call["status"] == 200
+            assert not call["response"].get("input_transformations")
+            assert signatures(call["request"]["messages"]) == made
+            made += signatures([call["response"]])
+        assert made

@@ -1,0 +1,129 @@
+"""Random editing clients behind the repair, with the emulator as the API."""
+
+import json
+import os
+import random
+from contextlib import closing
+from copy import deepcopy
+from itertools import count
+
+import pytest
+from helpers import MODEL, as_message, sdk, strip_thinking, tool, user
+from prompts import KEEPING, TAKING_BACK, in_force, lines_in, prompt, rendered
+from repairing import Upstream, blocks, instructions, signatures, tools_in_force
+
+from prefixkeep import Repair
+
+SEEDS = range(int(os.environ.get("PREFIXKEEP_TEST_SEEDS", 12)))
+SERIAL = count(1000)
+
+
+class Client:
+    def __init__(self):
+        self.sections, self.tools, self.messages = prompt(), [tool("weather")], []
+        self.removed, self.made = set(), []  # texts, and the signatures that should all still be sent
+
+    def edit_tools(self, rng):
+        name = rng.choice(["weather", "trains", "hotels", "boats"])
+        others = [each for each in self.tools if each["name"] != name]
+        self.tools = others + rng.choice(
+            [[], [tool(name)], [tool(name, description=f"Edition {next(SERIAL)}.")]]
+        )
+        rng.shuffle(self.tools)
+
+    def rebuild_turn(self, rng):
+        turns = [message for message in self.messages if message["role"] == "assistant"]
+        for message in turns if rng.random() < 0.3 else turns[-1:]:
+            if rng.random() < 0.5:
+                strip_thinking(message)
+            else:
+                message["content"].sort(key=lambda block: block["type"] != "thinking")
+
+    def move_marker(self, rng):
+        for message in self.messages:
+            for block in blocks(message):
+                block.pop("cache_control", None)
+        self.messages[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
+
+    def edit_prompt(self, rng):
+        rng.choice(list(KEEPING.values()))(self.sections, rng)
+
+    def take_back(self, rng):
+        before = lines_in(self.sections)
+        rng.choice(list(TAKING_BACK.values()))(self.sections, rng)
+        self._lose(before - lines_in(self.sections))
+
+    def redact(self, rng):
+        block = rng.choice([each for each in self.messages if each["role"] == "user"])["content"][0]
+        field = "text" if block["type"] == "text" else "content"
+        self._lose({block[field]} - {"[redacted]"})
+        block[field] = "[redacted]"
+
+    def trim(self, rng):
+        starts = [
+            place
+            for place, message in enumerate(self.messages)
+            if message["role"] == "user" and message["content"][0]["type"] == "text"
+        ]
+        cut = rng.choice(starts)
+        texts = {block.get("text") for message in self.messages[:cut] for block in message["content"]}
+        self._lose(
+            {each for each in texts if each and each.startswith("Question")} | ({"?!"} if cut else set())
+        )
+        del self.messages[:cut]
+
+    def _lose(self, texts):
+        self.removed |= texts
+        self.made = [] if texts else self.made
+
+    def go_on(self):
+        last = self.messages[-1]["content"] if self.messages else []
+        results = [
+            {"type": "tool_result", "tool_use_id": block["id"], "content": f"Result {next(SERIAL)}."}
+            for block in last
+            if block["type"] == "tool_use"
+        ]
+        self.messages.append(user(results or [{"type": "text", "text": f"Question {next(SERIAL)}."}]))
+
+
+CURABLE = [Client.edit_prompt, Client.edit_prompt, Client.edit_tools, Client.rebuild_turn, Client.move_marker]
+REMOVING = [Client.take_back, Client.redact, Client.trim]
+
+
+@pytest.mark.parametrize("removes", [False, True])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_400_nothing_removed_comes_back_and_the_model_is_told_what_the_client_means(
+    emulate, cleanup, tmp_path, seed, removes
+):
+    rng, emulator = random.Random(seed), emulate(seed=seed, multi_block=seed % 2 == 1)
+    upstream, clients = Upstream(emulator), [Client(), Client()]
+
+    def replica():
+        repair = cleanup.enter_context(closing(Repair(store=f"sqlite:///{tmp_path}/repair.db")))
+        return sdk(emulator, middleware=[repair])
+
+    replicas = [replica(), replica()]
+    for _ in range(24):
+        client = rng.choice(clients)
+        if rng.random() < 0.1 and not removes:  # a removal deletes what forks share
+            clients.append(client := deepcopy(client))
+        if rng.random() < 0.05:
+            replicas[0] = replica()
+        client.go_on()
+        for edit in rng.choices(CURABLE * 3 + REMOVING * removes, k=rng.randrange(4)):
+            edit(client, rng)
+        request = {"system": rendered(client.sections), "tools": client.tools, "messages": client.messages}
+        for _ in range(1 + (rng.random() < 0.1)):  # the first answer may be lost
+            with rng.choice(replicas).messages.stream(model=MODEL, max_tokens=99, **request) as stream:
+                reply = as_message(stream.get_final_message())
+
+        sent = upstream.last
+        assert not [text for text in client.removed if json.dumps(text)[1:-1] in json.dumps(sent)]
+        assert in_force(sent["system"], instructions(sent)) == lines_in(client.sections)
+        assert tools_in_force(sent) == {each["name"]: each for each in client.tools}
+        assert set(client.made) <= set(signatures(sent["messages"]))
+        assert json.dumps(sent).count("cache_control") == json.dumps(request).count("cache_control")
+        client.messages.append(reply)
+        client.made += signatures([reply])
+    assert {call["status"] for call in upstream.calls} == {200}
+    assert emulator.report().totals.blocks_checked > 0
