@@ -175,7 +175,9 @@ def test_a_program_that_escapes_the_clock_has_not_passed_midnight(run):
 
 
 def test_without_libfaketime_the_pass_is_left_out(run, tmp_path):
-    hidden = "from prefixkeep.runner import midnight; midnight._LIBRARY = 'none'; import prefixkeep.__main__"
+    hidden = (
+        "from prefixkeep import cli; import prefixkeep.runner.midnight as m; m._LIBRARY = 'none'; cli.main()"
+    )
     agent = [sys.executable, str(ROOT / "src/prefixkeep/cli/demo_agent.py"), "--fixed"]
 
     def without(*options):
