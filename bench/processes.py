@@ -14,7 +14,8 @@ import psutil
 
 HERE = Path(__file__).parent
 PEERS = HERE.parent / ".bench"
-PREFIXKEEP = str(Path(sys.executable).with_name("prefixkeep"))
+PREFIXKEEP = os.environ.get("BENCH_PROGRAM") or str(Path(sys.executable).with_name("prefixkeep"))
+EMULATOR = [PREFIXKEEP, "serve", "--port", "{port}", "--tool-rounds", "99999"]
 _START_SECONDS = 60
 _ADDRESS = ["--host", "127.0.0.1", "--port", "{port}"]
 # A small parent, because a child's peak memory starts from that of the process that forked it.
@@ -82,10 +83,8 @@ def _listens(port):
 
 
 def cpu_seconds(process):
-    """Of all its threads. The kernel's own count is exact, where `times()` goes by ticks."""
-    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
-    exact = sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
-    return exact or sum(process.cpu_times()[:2])
+    """Linux has an exact clock for each process, where `times()` goes by ticks. This is its number."""
+    return time.clock_gettime(~process.pid << 3 | 2)
 
 
 def _output(*command):

@@ -3,11 +3,14 @@
 import base64
 import json
 import random
+from collections import deque
 from functools import cache
 from http.client import HTTPConnection
 from itertools import islice
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+from processes import EMULATOR, server
 
 MODEL = "claude-fable-5-1"
 COMPACT, SPACED = (",", ":"), (", ", ": ")
@@ -91,6 +94,23 @@ def exchanges(emulator_url, tool_count, turns, result_size):
         body = history.body()
         yield body, (response := client.post(body))
         history.add_round(json.loads(response)["content"], result_size)
+
+
+def large_conversation(result_size=3900, turns=240, last=None):
+    """At its 200th turn a request has 401 messages, 24 tools and 1 MB."""
+    with server(*EMULATOR) as emulator:
+        return list(deque(exchanges(emulator.url, 24, turns, result_size), last))
+
+
+def small_conversations(count):
+    """The second request of each has 2 KB, and replays a block."""
+    with server(*EMULATOR) as emulator:
+        return [pair for _ in range(count) for pair in exchanges(emulator.url, 1, 2, 500)]
+
+
+def with_clock(body, second):
+    """The request of a client that writes the time into its system prompt."""
+    return body.replace(b'"system":"', b'"system":"The time is 09:%02d:%02d.\\n' % divmod(second, 60), 1)
 
 
 def _reply(signature_size=300, calls=True):

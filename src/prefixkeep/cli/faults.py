@@ -1,5 +1,6 @@
 """Keeps exit codes 0 and 1 for verdicts. Python and click would both exit 1 on a fault or on Ctrl-C."""
 
+import gc
 import logging
 import os
 import sys
@@ -21,6 +22,7 @@ class NoVerdict(click.ClickException):
 class Commands(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """As the whole of a process."""
+        gc.set_threshold(100_000)  # importing makes many objects and no garbage
         logging.getLogger().addHandler(_Remarks(logging.WARNING))
         try:
             return super().main(*arguments, **options)
@@ -29,6 +31,7 @@ class Commands(click.Group):
         finally:
             signals.ignore_stopping()
             _drop_unwritable_output()
+            gc.freeze()  # or Python would search all objects for cycles as it exits
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         """Within another program, such as a test."""
