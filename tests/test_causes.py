@@ -164,3 +164,16 @@ def test_a_request_refused_for_another_reason_is_not_blamed_for_its_edit(emulate
     assert (agreed_report(emulator)["findings"], emulator.report().verdict) == ([], "inconclusive")
     chat.turn()
     assert agreed_report(emulator)["verdict"] == "pass"
+
+
+def test_two_whole_rewrites_of_prompts_that_begin_alike_have_different_fingerprints(emulate):
+    def fingerprint(first, second):
+        emulator = emulate(keep_going=True)
+        chat = Chat(emulator, system=f"You are a {first} assistant.", tools=[])
+        chat.turn("Go.")
+        chat.turn("More.", system=f"You are a {second} assistant.")
+        [finding] = emulator.report().findings
+        return finding.fingerprint
+
+    assert fingerprint("travel", "billing") == fingerprint("travel", "billing")
+    assert fingerprint("travel", "billing") != fingerprint("coding", "reviewing")

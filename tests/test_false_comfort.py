@@ -37,8 +37,9 @@ def test_the_fix_for_a_removed_instruction_does_not_give_it_again(emulator):
 def test_an_unrelated_400_is_raised_and_does_not_turn_on_drop_block(emulator):
     chat = Conversation(sdk(emulator), model=MODEL, max_tokens=999)
     chat.send("Go.")
-    with pytest.raises(anthropic.BadRequestError, match="tool_choice"):
-        chat.send("More.", tool_choice={"type": "any"})
+    emulator.script.add({"status": 400})
+    with pytest.raises(anthropic.BadRequestError):
+        chat.send("More.")
     chat.send("More.")
     sent = [
         (line["request"]["thinking"]["block_binding"]["prefix_mismatch_behavior"], line["status"])

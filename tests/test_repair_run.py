@@ -77,7 +77,7 @@ def test_what_it_cannot_cure_stays_new_and_fails_the_run():
 
 
 def test_thinking_that_the_client_filters_out_is_cured_also_under_strict():
-    report = run("--repair", "--strict", program=("-c", PROGRAM, "filter"))
+    report = run("--repair", "--strict", program=("-c", PROGRAM.replace("0{day}", "01"), "filter"))
     assert (report["exit_code"], report["repairs"]["blocks_kept"]) == (0, 3)
     assert {finding["state"] for finding in report["findings"]} == {"repaired"}
 

@@ -5,7 +5,7 @@ from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.identity import Place
 from prefixkeep.diagnosis.remedies import Remedies, is_repairable
 from prefixkeep.findings.catalog import Rule
-from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Change, Finding
+from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Change, Finding, State
 from prefixkeep.findings.merging import add_site, fingerprint, note_place, short_digest, takes_back
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.call import Unread
@@ -41,11 +41,10 @@ class Sightings:
                     advised = advise(cause, remedies, exchange)
                     # Advice to append must not push aside that for something which was taken back.
                     covers_all = is_first and len(places) >= len(finding.sites)
-                    if (
-                        advised[0].action is Action.STRIP
-                        or covers_all
-                        or (is_first and not takes_back(finding))
-                    ):
+                    strips = advised[0].action is Action.STRIP
+                    if strips and finding.state is State.REPAIRED and len(places) < len(cause.places):
+                        continue  # the repair has shown that this part of the change can be appended
+                    if strips or covers_all or (is_first and not takes_back(finding)):
                         finding.advise(advised)
                         finding.repairable = is_repairable(cause, advised[0])
         return blame, opened

@@ -120,9 +120,12 @@ def _in_text(old: str, new: str) -> tuple[Place, ...]:
     for equal, gone, come in aligned([each.text for each in before], [each.text for each in after]):
         if not equal:
             following = template(after[come.stop].text) if come.stop < len(after) else ""
-            if before and len(gone) == len(before):  # nothing stays, so it is known by how it began
+            whole = bool(before) and len(gone) == len(before)
+            if whole:  # nothing stays, so it is known by how it began
                 following = template(" ".join(before[0].text.split()[:3]))
-            places += _in_stretch(before[gone.start : gone.stop], after[come.start : come.stop], following)
+            places += _in_stretch(
+                before[gone.start : gone.stop], after[come.start : come.stop], following, whole
+            )
     return tuple(places)
 
 
@@ -130,7 +133,7 @@ def _sentences(text: str) -> list[_Sentence]:
     return [_Sentence(sentence, line) for line in lines_of(text) for sentence in sentences(line.text)]
 
 
-def _in_stretch(gone: list[_Sentence], come: list[_Sentence], following: str) -> Iterator[Place]:
+def _in_stretch(gone: list[_Sentence], come: list[_Sentence], following: str, whole: bool) -> Iterator[Place]:
     successors: dict[str, _Sentence] = {}
     for sentence in reversed(come):
         successors[_slot(sentence)] = sentence
@@ -153,9 +156,10 @@ def _in_stretch(gone: list[_Sentence], come: list[_Sentence], following: str) ->
     change = Change("system", *excerpts(before, after))
     if lost and gained:  # the words in which they differ may be the conversation's
         shared = before[: shared_ends(before, after)[0]].rpartition(" ")[0]
-        yield Place(
-            f"{site} as {template(' '.join(shared.split()[:3]))}", "", change, _needles(shared, *context)
-        )
+        site += f" as {template(' '.join(shared.split()[:3]))}"
+        # Many prompts begin alike, so only its words tell one whole rewrite from another.
+        variant = template(f"{before} to {after}") if whole else ""
+        yield Place(site, variant, change, _needles(shared, *context))
     else:
         texts = [sentence.text for sentence in (gained or lost)[:3]]
         yield Place(site, template(before or after), change, _needles(*texts, *context))

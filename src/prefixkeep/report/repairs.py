@@ -8,15 +8,19 @@ from prefixkeep.support.text import plural
 
 
 def notes(report: Report) -> list[tuple[str, str]]:
-    failing = [finding for finding in report.findings if report.fails_on(finding)]
+    left = [
+        finding
+        for finding in report.findings
+        if report.fails_on(finding) or (finding.state is State.NEW and finding.repairable)
+    ]
     if report.repairs is None:
-        curable = sum(finding.repairable for finding in failing)
-        return [("repair", _offer(curable, len(failing), report.live))] if curable else []
+        curable = sum(finding.repairable for finding in left)
+        return [("repair", _offer(curable, len(left), report.live))] if curable else []
     lines = [("repair", _work(report.repairs))]
-    if failing:
+    if left:
         cured = sum(finding.state is State.REPAIRED for finding in report.findings)
-        left = ", ".join(dict.fromkeys(finding.rule for finding in failing))
-        lines.append(("not cured", f"{len(failing)} of {len(failing) + cured} edits: {left}"))
+        rules = ", ".join(dict.fromkeys(finding.rule for finding in left))
+        lines.append(("not cured", f"{len(left)} of {plural(len(left) + cured, 'edit')}: {rules}"))
     untouched = report.repairs.untouched.items()
     return lines + [("not repaired", f"{plural(count, 'request')}: {why}") for why, count in untouched]
 
@@ -27,10 +31,10 @@ def as_dict(repairs: Repairs) -> JSON:
     }
 
 
-def _offer(curable: int, failing: int, live: bool) -> str:
-    which = f"{curable} of these {failing} edits"
-    if curable == failing:
-        which = "this edit" if failing == 1 else f"all {failing} edits"
+def _offer(curable: int, found: int, live: bool) -> str:
+    which = f"{curable} of these {found} edits"
+    if curable == found:
+        which = "this edit" if found == 1 else f"all {found} edits"
     command = "run" if live else "proxy"
     return f"`prefixkeep {command} --repair` would cure {which}, with no change to the program"
 

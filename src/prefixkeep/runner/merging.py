@@ -4,6 +4,7 @@ The findings of every pass count. Whether the traffic was all accounted for is a
 alone, since the others push the program to where it may well give up.
 """
 
+from prefixkeep.findings.catalog import Severity
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.merging import add_site, fingerprint, known_parts, parts_of
 from prefixkeep.findings.results import Report
@@ -31,7 +32,8 @@ def add_pass(report: Report, later: Report, name: str) -> None:
 def behind_repair(report: Report, emulated: Report) -> Report:
     """`report` is on what the program sent. An edit that got through to the emulator is not cured."""
     uncured = {finding.rule for finding in report.findings if finding.state is not State.REPAIRED}
-    missed = [each for each in emulated.findings if emulated.fails_on(each) and each.rule not in uncured]
+    errors = [each for each in emulated.findings if each.severity is Severity.ERROR]
+    missed = [each for each in errors if each.state is State.NEW and each.rule not in uncured]
     for finding in missed:
         finding.detail = "; ".join(filter(None, [finding.detail, "the paths are those after the repair"]))
         report.note_read(finding.source).findings.add(finding)
