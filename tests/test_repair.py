@@ -337,6 +337,15 @@ def test_users_who_say_and_hear_the_same_never_get_each_others_prompt(connect, u
     assert {call["status"] for call in upstream.calls} == {200}
 
 
+def test_an_earlier_tool_call_vouches_for_replies_that_come_back_bare(chat, upstream):
+    chat.turn("Go.")
+    chat.messages[0]["content"] = "[redacted]"
+    for day in (2, 3, 4):
+        strip_thinking(*chat.messages)
+        chat.turn("More.", system=dated(day), tools=[])
+    assert (upstream.last["system"], len(signatures(upstream.last["messages"]))) == (dated(2), 2)
+
+
 def test_another_key_gets_nothing_of_a_conversation_that_it_has_copied(connect, upstream):
     owner = Chat(None, connect())
     owner.turn("Go.", system=f"{RULES}\nCustomer: Ada")

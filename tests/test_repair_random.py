@@ -8,7 +8,7 @@ from copy import deepcopy
 from itertools import count
 
 import pytest
-from helpers import MODEL, as_message, sdk, strip_thinking, tool, user
+from helpers import MODEL, THINKING, as_message, sdk, strip_thinking, tool, user
 from prompts import KEEPING, TAKING_BACK, in_force, lines_in, prompt, rendered
 from repairing import Upstream, blocks, instructions, signatures, tools_in_force
 
@@ -22,6 +22,7 @@ class Client:
     def __init__(self):
         self.sections, self.tools, self.messages = prompt(), [tool("weather")], []
         self.removed, self.made = set(), []  # texts, and the signatures that should all still be sent
+        self.replies = 0  # that made those
 
     def edit_tools(self, rng):
         name = rng.choice(["weather", "trains", "hotels", "boats"])
@@ -74,7 +75,8 @@ class Client:
 
     def _lose(self, texts):
         self.removed |= texts
-        self.made = [] if texts else self.made
+        if texts:
+            self.made, self.replies = [], 0
 
     def go_on(self):
         last = self.messages[-1]["content"] if self.messages else []
@@ -112,6 +114,9 @@ def test_no_400_nothing_removed_comes_back_and_the_model_is_told_what_the_client
         client.go_on()
         for edit in rng.choices(CURABLE * 3 + REMOVING * removes, k=rng.randrange(4)):
             edit(client, rng)
+        since = client.messages[len(client.messages) - 2 * client.replies :]
+        if not any(block["type"] in (*THINKING, "tool_use") for each in since for block in each["content"]):
+            client.made, client.replies = [], 0  # nothing shows that these replies are this client's
         request = {"system": rendered(client.sections), "tools": client.tools, "messages": client.messages}
         for _ in range(1 + (rng.random() < 0.1)):  # the first answer may be lost
             with rng.choice(replicas).messages.stream(model=MODEL, max_tokens=99, **request) as stream:
@@ -125,5 +130,6 @@ def test_no_400_nothing_removed_comes_back_and_the_model_is_told_what_the_client
         assert json.dumps(sent).count("cache_control") == json.dumps(request).count("cache_control")
         client.messages.append(reply)
         client.made += signatures([reply])
+        client.replies += 1
     assert {call["status"] for call in upstream.calls} == {200}
     assert emulator.report().totals.blocks_checked > 0

@@ -23,6 +23,9 @@ class Known(NamedTuple):
     def first_in_turn(self, each: Round) -> Reply | None:
         return next((found[0] for key in each.read.keys if (found := self.by_key.get(key))), None)
 
+    def newest_in(self, rounds: Sequence[Round]) -> Reply | None:
+        return next(filter(None, map(self.first_in_turn, reversed(rounds))), None)
+
     def chain(self, reply: Reply) -> list[tuple[Reply, View]]:
         """From the fresh start to `reply`. Empty if any of them has lost its content."""
         links: list[tuple[Reply, View]] = []
@@ -54,7 +57,7 @@ class Recognition:
 
     def candidates(self) -> Iterator[tuple[list[tuple[Reply, View]], bool]]:
         """The chains whose history is unchanged, newest first, and whether each is surely this client's."""
-        certain = {reply for _, reply in self.certain}
+        certain = {reply.id for _, reply in self.certain}
         for number in reversed(range(1, len(self._rounds))):
             replies = self._known.in_turn(self._rounds[number]) or self._known.by_key.get(
                 self._plain_keys[number], ()
@@ -64,7 +67,7 @@ class Recognition:
                     continue
                 chain = self._known.chain(reply)
                 if chain and self._all_fit(chain):
-                    yield chain, any(link in certain for link, _ in chain)
+                    yield chain, any(link.id in certain or view.witness in certain for link, view in chain)
 
     def _all_fit(self, chain: list[tuple[Reply, View]]) -> bool:
         fits = True

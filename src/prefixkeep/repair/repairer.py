@@ -303,6 +303,8 @@ class Repairer:
         if model.checks and recipient.model.checks and not reply.summary and not (invalid and plan.base):
             reply.view = draft.view(plan.base.id if plan.base else b"", self._keep)
             reply.view.reply, reply.view.reply_marks = raw, turn.marks
+            if not plan.base and (witness := question.known.newest_in(question.rounds)):
+                reply.view.witness = witness.id
         return reply, [*turn.keys, plain_key(question.plain_keys[-1], turn.marks)]
 
 

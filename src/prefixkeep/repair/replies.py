@@ -44,6 +44,7 @@ class View(Struct, array_like=True):
     told: tuple[int, int, str]  # the client's `system`: what each end shares with the API's, and the rest
     reply: bytes = b""  # the message to send back
     reply_marks: Marks = Marks()
+    witness: bytes = b""  # at a fresh start, the newest reply in the request that was recognised for certain
 
 
 class Reply(Struct, array_like=True, eq=False):
