@@ -3,12 +3,34 @@
 from pathlib import Path
 from textwrap import fill
 
-from prefixkeep.findings.catalog import RULES
+from prefixkeep.findings.catalog import RULES, Rule
 from prefixkeep.rules.evidence import CONVERSE_FACTS, FACTS, MODEL_FACTS
 from prefixkeep.rules.models import TABLE
 
 NOTICE = "<!-- Made by `make docs` from the tables in the code. Edit those, not this page. -->"
-FRAMEWORKS = ("pydantic-ai", "LangChain", "LiteLLM")
+FRAMEWORKS = ("pydantic-ai", "LangChain", "LiteLLM", "agno")
+CURED = {
+    Rule.SYSTEM_CHANGED: "Cures added lines and new values",
+    Rule.TOOLS_CHANGED: "Cures it",
+    Rule.ASSISTANT_TURN_CHANGED: "Cures it",
+    Rule.THINKING_LOST: "Cures it",
+}
+NOT_CURED = "Avoids the 400, but the thinking is lost"
+CHOICES = (
+    (
+        "A line is added to `system`, or a value in it is replaced, such as a date",
+        "Keep `system`, and append the new lines in a system message",
+    ),
+    ("A line of `system` is withdrawn, or a value redacted", "Send the new `system`, and strip once"),
+    ("A tool is added, removed or redefined", "Keep `tools`, and append `tool_addition` or `tool_removal`"),
+    ("A system message is merged into `system`", "Put it back in its place"),
+    ("A turn comes back rebuilt, or without its thinking", "Send it as it was returned"),
+    ("User content is sent with one request only, or moves", "Leave it where it was, in its own role"),
+    ("An old message changes by itself, as with a clock", "Make it the same each time, and append nothing"),
+    ("Your own window or summary", "Let the API write the summary"),
+    ("A secret is taken out of the history", "Send the new content, and strip once"),
+    ("A block is from another conversation or vendor", "Leave it out"),
+)
 
 
 def table(header, rows):
@@ -23,7 +45,12 @@ def wrapped(text):
 def fixing_edits():
     causes = [(cause, rule) for rule in RULES.values() for cause in rule.usual_causes]
     by_framework = [
-        (name, cause.removeprefix(f"{name}: "), f"[`{rule.name}`](#{rule.name})")
+        (
+            name,
+            cause.removeprefix(f"{name}: "),
+            f"[`{rule.name}`](#{rule.name})",
+            CURED.get(rule.name, NOT_CURED),
+        )
         for name in FRAMEWORKS
         for cause, rule in causes
         if cause.startswith(f"{name}: ")
@@ -31,26 +58,31 @@ def fixing_edits():
     parts = [
         "# Fixing edits",
         wrapped(
-            "Three habits avoid every edit. Send each assistant turn back exactly as it came. Build "
-            "`system` and "
-            "`tools` once for a conversation. Put whatever is new in a message at the end, and leave it "
-            "there. "
-            "[`Conversation`](library.md#conversation) does all three."
+            "Three habits avoid every [edit](concepts.md#the-prefix). Send each assistant turn back exactly "
+            "as it came. Build `system` and `tools` once for a conversation. Put whatever is new in a "
+            "message at the end, and leave it there. [`Conversation`](library.md#conversation) does all "
+            "three. If the edit is in code that you cannot change, try [the repair](repair.md)."
         ),
         wrapped(
-            "A conversation that already holds an edit goes on if you send `drop_block` from then on, or "
-            "remove "
-            "its thinking once. Either way the model loses that reasoning, so fix the edit too."
+            "A conversation that already holds an edit goes on if you send "
+            "[`drop_block`](concepts.md#drop_block) from then on, or strip its thinking. To *strip once* is "
+            "to remove the invalid thinking blocks from the history for good; later thinking is valid "
+            "again. Either way the model loses that reasoning, so fix the edit too."
         ),
+        "## Which fix comes first",
+        wrapped(
+            "A finding lists its fixes best first, and only those that its model and platform take. The "
+            "first one keeps what your program meant: what it took out stays out, and text from a user or "
+            "a tool never moves into a system message. That is why some changes cannot be appended."
+        ),
+        table(["The change", "The first fix, where the API offers it"], CHOICES),
         "## By framework",
         wrapped(
-            "These features edit the prefix in pydantic-ai 2.85, LangChain 1.7 and LiteLLM 1.115. Leave "
-            "them off "
-            "for models that run the check, or make what they produce constant within a conversation, and "
-            "use "
-            "the rule's replacement."
+            "These features edit the prefix in pydantic-ai 2.85, LangChain 1.7, LiteLLM 1.115 and agno 3.1. "
+            "Leave them off for models that run the check, or make what they produce constant within a "
+            "conversation. The last column says what [the repair](repair.md) does if you keep them."
         ),
-        table(["Framework", "Feature", "Rule"], by_framework),
+        table(["Framework", "Feature", "Rule", "The repair"], by_framework),
         "## By rule",
     ]
     for rule in RULES.values():
@@ -99,14 +131,11 @@ def evidence():
         "# Rules and their evidence",
         wrapped(
             "*Documented* means that Anthropic's documentation or SDK says so. *Observed* means that "
-            "somebody has "
-            "reported it from the live API. *Assumed* is our choice where no source decides. None has "
-            "been checked "
-            "against the real API by this project; [`prefixkeep probe "
-            "--rules`](production.md#probe-an-endpoint) "
-            "lets you do that. The documentation on preserved thinking and the SDK were read directly; "
-            "the other "
-            "sources are cited as they were reported to us."
+            "somebody has reported it from the live API. *Assumed* is our choice where no source decides. "
+            "None has been checked against the real API by this project; "
+            "[`prefixkeep probe --rules`](production.md#probe-an-endpoint) lets you do that. Sources other "
+            "than the SDK and Anthropic's pages on preserved thinking and prefix checks are cited at second "
+            "hand."
         ),
         wrapped(
             "Where a measurement contradicts the documentation, the emulator and the verdict follow the "

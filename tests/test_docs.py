@@ -19,8 +19,10 @@ from helpers import MODEL, ROOT, audit, cli, command, user, write_lines
 from prefixkeep import Emulator
 from prefixkeep.cli import main
 from prefixkeep.findings.baseline import read_baseline
+from prefixkeep.findings.finding import Action
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
 
 
 def examples(language):
@@ -31,6 +33,27 @@ def examples(language):
 def test_the_generated_pages_are_current():
     for path, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
         assert path.read_text() == text, "run `make docs`"
+
+
+def test_the_readme_lists_every_page():
+    listed = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in MANUAL if f"(docs/{page.name})" not in listed] == []
+
+
+def test_the_architecture_has_the_groups_of_the_import_contract():
+    contract = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]
+    groups = enumerate(reversed(contract["layers"]), 1)
+    rows = re.findall(r"^\| (\d+) \| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    assert set(rows) == {(str(number), name) for number, names in groups for name in names.split(" | ")}
+
+
+def test_the_reference_names_every_field_of_a_report():
+    result = command("run", "--repair", "--format", "json", "--", sys.executable, ROOT / "examples/agent.py")
+    report = json.loads(result.stdout)
+    finding = report["findings"][0]
+    parts = [report, report["totals"], report["coverage"], report["repairs"], finding, finding["remedies"][0]]
+    page = (ROOT / "docs/reports.md").read_text()
+    assert [name for part in [*parts, Action] for name in part if f"`{name}`" not in page] == []
 
 
 def test_the_table_has_every_model_that_the_sdk_names():

@@ -58,11 +58,14 @@ _ENTRIES = (
         Rule.SYSTEM_CHANGED,
         _ERROR,
         "the system prompt changed mid-conversation",
-        "Every thinking block is bound to the top-level `system` that it was made under.",
+        "Every thinking block is bound to the top-level `system` that it was made under. An added line or a "
+        "new value can be appended. A line that you withdraw or redact would then stay in the conversation, "
+        "so for that send the new `system`, and remove the earlier thinking once.",
         'keep `system` as first sent, and append what is new as a `role: "system"` message',
         (
             "pydantic-ai: dynamic instructions or a dynamic system prompt",
             "LangChain: `dynamic_prompt`",
+            "agno: `add_datetime_to_context`",
             "a date, a mode or a re-read instruction file in the prompt's template",
         ),
     ),
@@ -71,7 +74,8 @@ _ENTRIES = (
         _ERROR,
         "the tool list changed mid-conversation",
         "Every block is bound to the set of tools, down to one word of a description. Their order does not "
-        "count, nor does a deferred tool that nothing has referred to.",
+        "count, nor does a deferred tool that nothing has referred to. Bedrock and Vertex take no "
+        "definition in a message, so there give a tool's new version a new name.",
         "keep `tools` as first sent, and append a system message with `tool_addition` or `tool_removal` "
         'blocks; to forbid tools for one request, send `tool_choice: {"type": "none"}`',
         (
@@ -84,7 +88,8 @@ _ENTRIES = (
         Rule.FIRST_MESSAGE_CHANGED,
         _ERROR,
         "the first message was rendered anew",
-        "The first message comes before every block, so one changed value invalidates them all.",
+        "The first message comes before every block, so one changed value invalidates them all. If it "
+        "changes by itself, as with a clock or a random id, work the value out once and store it.",
         "keep the first message as first sent, and put new values in the newest user message",
         ("a block of context (directory, branch, date, memory) that is rebuilt for each request",),
     ),
@@ -92,7 +97,8 @@ _ENTRIES = (
         Rule.TOOL_RESULT_CHANGED,
         _ERROR,
         "an earlier tool result was changed",
-        "Clearing or shortening a result that was already sent invalidates all later thinking.",
+        "Clearing or shortening a result that was already sent invalidates all later thinking. If you must "
+        "take a secret out, remove all later thinking with it.",
         "shorten a result before you first send it; to clear old ones, let the API do it with "
         '`context_management: {"edits": [{"type": "clear_tool_uses_20250919"}]}` '
         "(beta context-management-2025-06-27)",
@@ -102,7 +108,8 @@ _ENTRIES = (
         Rule.ASSISTANT_TURN_CHANGED,
         _ERROR,
         "an assistant turn did not come back as it was returned",
-        "Blocks were merged, reordered, left out or rebuilt, and thinking comes after the change.",
+        "Blocks were merged, reordered, left out or rebuilt, and thinking comes after the change. If you "
+        "rewrote the model's words on purpose, remove the later thinking once.",
         _AS_RETURNED,
         (
             "LiteLLM: joining texts, and moving `tool_use` behind later thinking",
@@ -121,7 +128,8 @@ _ENTRIES = (
         Rule.CONTENT_REMOVED,
         _ERROR,
         "content that was sent earlier is gone",
-        "A reminder, a block or a turn was taken out from before later thinking.",
+        "A reminder, a block or a turn was taken out from before later thinking. What you took out on "
+        "purpose should stay out: remove the later thinking with it, once.",
         "leave it in place; send a one-turn reminder as a system message with `clear_at: "
         '"next_user_message"` '
         "(beta mid-conversation-system-clear-at-2026-08-21)",
@@ -138,9 +146,14 @@ _ENTRIES = (
         Rule.HISTORY_TRIMMED,
         _ERROR,
         "the oldest turns were cut off",
-        "The thinking in the turns that remain was made behind the turns that are gone.",
+        "The thinking in the turns that remain was made behind the turns that are gone. If a framework's "
+        "window did this, you can turn it off or raise its limit.",
         _COMPACT,
-        ("pydantic-ai: history processors", "LangChain: `trim_messages`"),
+        (
+            "pydantic-ai: history processors",
+            "LangChain: `trim_messages`",
+            "agno: the history window, `num_history_runs`",
+        ),
     ),
     Entry(
         Rule.HISTORY_SUMMARIZED,
@@ -148,7 +161,8 @@ _ENTRIES = (
         "older turns were replaced by a summary",
         "The thinking in the kept turns was made behind the original turns. Only the API's signed summary "
         "can stand in for them, and only if the kept turns follow it directly, `system` and `tools` stay the "
-        "same, and a model that runs the check wrote it.",
+        "same, and a model that runs the check wrote it. A summary of your own is safe if it replaces the "
+        "whole history, with no turn kept behind it.",
         _COMPACT,
         ("LangChain: `SummarizationMiddleware`",),
     ),
@@ -164,7 +178,8 @@ _ENTRIES = (
         Rule.SYSTEM_MESSAGE_MOVED,
         _ERROR,
         "a system message was moved",
-        'A `role: "system"` message is part of the prefix at the place where it was first sent.',
+        'A `role: "system"` message is part of the prefix at the place where it was first sent. If your '
+        "framework cannot leave one there, put that text in the newest user message.",
         "leave each system message where it was first sent; never merge it into `system`",
         ("a library or gateway that gathers system messages into the top-level prompt",),
     ),
@@ -200,6 +215,7 @@ _ENTRIES = (
         "a thinking block belongs to another conversation",
         "A block is valid only behind the history that it was made from.",
         "remove its thinking when you carry a turn into another conversation, or pass on a summary",
+        ("a summary that comes back with the summariser's own thinking",),
     ),
     Entry(
         Rule.BAD_SIGNATURE,
@@ -223,9 +239,13 @@ _ENTRIES = (
         _WARNING,
         "a turn came back without its thinking",
         "The API accepts this, and the model works without its earlier reasoning. It also hides other edits. "
-        "On current models the text of a thinking block is empty; the signature is what matters.",
+        "On current models the text of a thinking block is empty; the signature is what matters. If a "
+        'framework drops only the empty blocks, `"display": "summarized"` in `thinking` fills them.',
         "send `thinking` and `redacted_thinking` blocks back, also when their text is empty",
-        ("a serialiser that skips empty blocks", "LiteLLM: keeping only the OpenAI fields of a message"),
+        (
+            "a serialiser that skips empty blocks, as llama-index does",
+            "LiteLLM: keeping only the OpenAI fields of a message",
+        ),
     ),
     Entry(
         Rule.REPLAY_ALTERED,
