@@ -75,7 +75,7 @@ _STRICT_TABLE = click.option("--strict", is_flag=True, help="Fail on a check tha
 @options.allow_unchecked
 @options.record
 def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, **given: Any) -> None:
-    """Forward live traffic and report its edits. Without --repair, nothing is changed."""
+    """Forward live traffic and report its edits. Only --repair and --add-beta change a request."""
     from prefixkeep.captures.writer import CaptureWriter
     from prefixkeep.cli.conclusion import options_in_force
     from prefixkeep.proxy.observer import Observer
@@ -154,7 +154,7 @@ def check_gateway(
 @click.option(
     "--url", type=options.Url(), envvar="ANTHROPIC_BASE_URL", show_envvar=True, help="The endpoint."
 )
-@click.option("--model", default="claude-fable-5-1", show_default=True)
+@click.option("--model", default="claude-fable-5-1", show_default=True, help="The model to ask.")
 @click.option("--rules", is_flag=True, help="Try each rule that is only assumed or observed.")
 @click.option(
     "--replay",
