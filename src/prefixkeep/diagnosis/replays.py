@@ -1,7 +1,5 @@
 """Turns that came back altered, or without their thinking, although no block failed."""
 
-from bisect import bisect_left
-
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.edits import Edit, Unit
 from prefixkeep.diagnosis.identity import of_edit
@@ -9,7 +7,7 @@ from prefixkeep.diagnosis.turns import visible
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.ledger.originals import Originals, Reply, shares_content
 from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.judge import Judgement
+from prefixkeep.rules.judge import Judgement, Ruling
 from prefixkeep.rules.prefix import Link
 
 
@@ -21,12 +19,15 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
     lost: Cause | None = None
     sent: set[str] = set()
     altered: list[Cause] = []
+    blocks = 0  # so far, with this message's own
     for link in links[transcript.start :]:
+        blocks += len(link.slots)
         if link.role != "assistant" or (link.index < final and links[link.index + 1].role == "assistant"):
             continue
         reply = ending_in(link.digest)
         if reply is None:
-            if reply := _earlier_version(link, judgement, originals):
+            first = judgement.rulings[blocks - len(link.slots)] if link.slots else None
+            if reply := _earlier_version(link, first, originals):
                 # One memory may have forgotten the reply sooner than the other.
                 if not altered and reply.checked and reply.link.digest != link.digest:
                     altered.append(_alteration(reply, link))
@@ -48,11 +49,11 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
     return altered + ([lost] if lost and lost.blocks else [])
 
 
-def _earlier_version(link: Link, judgement: Judgement, originals: Originals) -> Reply | None:
+def _earlier_version(link: Link, first: Ruling | None, originals: Originals) -> Reply | None:
+    """`first` is the ruling on the first thinking block of `link`."""
     for reply in originals.answering.get(link.turn_start) or ():
-        if link.slots:
-            first = bisect_left(judgement.rulings, link.index, key=lambda ruling: ruling.slot.message)
-            if (binding := judgement.rulings[first].binding) and binding.id in reply.ids:
+        if first:
+            if first.binding and first.binding.id in reply.ids:
                 return reply
         elif shares_content(reply.link.message, link.message):
             return reply

@@ -66,8 +66,8 @@ class Originals:
 
     def rebuilt_from(self, link: Link) -> Reply | None:
         """The reply behind a turn that has no thinking, where every reply at its place had some."""
-        replies = self.answering.get(link.turn_start) or []
-        if replies and not link.turn_thinking and all(reply.ids for reply in replies):
+        replies = None if link.turn_thinking else self.answering.get(link.turn_start)
+        if replies and all(reply.ids for reply in replies):
             return replies[0]
         return None
 

@@ -36,7 +36,9 @@ class Tracker:
         self._models, self._strict, self._as_model = models, strict, as_model
         self._threads = thread_store()
         self._numbers = count(1)
-        self._lineages: Memo[bytes, Lineage] = Memo(_LINEAGE_KEYS)  # by a block or summary that they hold
+        self._lineages: Memo[int | bytes, Lineage] = Memo(
+            _LINEAGE_KEYS
+        )  # by a block or summary that they hold
 
     def judge(self, exchange: Exchange) -> Judgement | None:
         """Records nothing. None if the request continues a thread that we do not know."""
@@ -125,10 +127,13 @@ class Tracker:
             reply = originals.ending_in.get(link.digest) or originals.rebuilt_from(link)
             if reply and reply.lineage:
                 return reply.lineage
-        keys = [summary_id(slot.signature) for slot in transcript.slots] or [transcript.tail.context.behind]
-        lineage = next(filter(None, map(self._lineages.get, keys)), None) or Lineage(next(self._numbers))
-        for key in filter(None, keys):
-            self._lineages.put(key, lineage)
+        keys: list[int | bytes] = [hash(slot.signature) for slot in transcript.slots]
+        keys = keys or [transcript.tail.context.behind]
+        known = list(map(self._lineages.get, keys))
+        lineage = next(filter(None, known), None) or Lineage(next(self._numbers))
+        for key, other in zip(keys, known, strict=True):
+            if key != b"" and other is not lineage:
+                self._lineages.put(key, lineage)
         return lineage
 
     def forged(

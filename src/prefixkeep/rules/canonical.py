@@ -71,8 +71,8 @@ def canonical_block(block: JSON) -> JSON | None:
     kind = block["type"]
     if kind not in _KNOWN_BLOCKS and not kind.endswith(("tool_use", "tool_result")):
         return _members(block, {}, frozenset(), 0)
-    result: JSON = _structure(block, 0)
-    if _is_blank(result) or (kind == "compaction" and "content" not in result):
+    result = _object(block, 0)
+    if (kind == "text" and _is_blank(result)) or (kind == "compaction" and "content" not in result):
         return None
     if kind == "fallback":
         result.pop("trigger", None)
@@ -91,29 +91,35 @@ def _structure(value: Any, depth: int) -> Any:
     _check_depth(depth)
     if isinstance(value, list):
         return [form for item in value if not _is_blank(form := _structure(item, depth + 1))]
-    if not isinstance(value, dict):
-        return plain(value)
+    return _object(value, depth) if isinstance(value, dict) else plain(value)
+
+
+def _object(value: JSON, depth: int) -> JSON:
     kind = value.get("type")
     if kind == "tool_definition" and isinstance(value.get("definition"), dict):
         return {"type": kind, "definition": canonical_tool(value["definition"], depth + 1)}
-    if kind in _HOLDS_BLOCKS:
-        value = {**value, "content": as_blocks(value.get("content"))}
     result = _members(value, _BLOCK_DEFAULTS, _API_DEFINED, depth)
     if kind == "text" and isinstance(result.get("text"), str):
         result["text"] = result["text"].strip()
-    elif kind in _HOLDS_BLOCKS and result.get("content") == []:
-        del result["content"]
+    elif kind in _HOLDS_BLOCKS:
+        content = result.pop("content", [])
+        if isinstance(content, str):
+            content = as_blocks(text) if (text := content.strip()) else []
+        if content != []:
+            result["content"] = content
     return result
 
 
 def _members(value: JSON, defaults: JSON, api_defined: frozenset[str], depth: int) -> JSON:
-    result = {}
+    result = value.copy()
+    result.pop("cache_control", None)
     for key, item in value.items():
-        if item is None or key == "cache_control" or (key in defaults and defaults[key] == item):
+        if isinstance(item, str) and key not in defaults:
             continue
-        if not isinstance(item, str):
-            item = _structure(item, depth + 1) if key in api_defined else plain(item, depth + 1)
-        result[key] = item
+        if item is None or key == "cache_control" or (key in defaults and defaults[key] == item):
+            result.pop(key, None)
+        else:
+            result[key] = _structure(item, depth + 1) if key in api_defined else plain(item, depth + 1)
     return result
 
 

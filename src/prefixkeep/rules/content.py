@@ -228,7 +228,9 @@ def require(data: JSON, key: str, within: str = "") -> str:
 def _block_type(item: Any) -> str:
     if not isinstance(item, dict):
         raise Malformed("", "Input should be a valid dictionary")
-    kind = require(item, "type")
+    kind = item.get("type")
+    if not isinstance(kind, str):
+        return require(item, "type")
     if kind == "text":
         require(item, "text", kind)
     return kind

@@ -32,7 +32,7 @@ async def read_body(request: Request) -> bytes:
         if size > 4 * MAX_REQUEST_BYTES:
             break
         # Reading on for a while lets a client that is still sending see the answer.
-        chunks += [chunk] if size <= MAX_REQUEST_BYTES else []
+        chunks += [chunk] if chunk and size <= MAX_REQUEST_BYTES else []
     if size > MAX_REQUEST_BYTES:
         raise ApiError(f"Request exceeds the maximum allowed size of {MAX_REQUEST_BYTES >> 20} MB", 413)
     body = request.scope[BODY] = b"".join(chunks)

@@ -2,6 +2,7 @@
 
 import re
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Any
 
 from prefixkeep.emulator.replies import kinds
@@ -59,6 +60,11 @@ def role_of(tool: JSON, name: str, schema: JSON) -> Role | None:
             return Role.COMMAND if _SHELL.search(about) else Role.CODE
     if schema.get("format") in ("uri", "url"):
         return Role.URL
+    return _role_by_name(spoken)
+
+
+@lru_cache(maxsize=1024)
+def _role_by_name(spoken: str) -> Role | None:
     return next((role for role, pattern in _ROLES if pattern.search(spoken)), None)
 
 

@@ -1,5 +1,6 @@
 """Which tools a reply calls and with what, so that an agent gets somewhere and then ends."""
 
+import re
 from collections import deque
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -33,6 +34,7 @@ _MAX_ROUNDS = 60  # for every tool to be called
 _FEW_ROUNDS = 6  # many tools are spread over about as many, since agents limit their steps
 _FAULT_ROUNDS = 4
 _RECENT_REPLIES = 50  # a call that is open for longer was given up
+_NUMBERED = re.compile(r"-\d")
 
 Callers = tuple[str, ...]  # the tools inside whose calls an agent runs; none for the main one
 
@@ -82,7 +84,7 @@ class Planner:
 
     def callers(self, prompt: Prompt) -> Callers:
         """A sub-agent gives itself away: its task holds a word that we made up for a call."""
-        for word in MADE_UP.findall(prompt.opening):
+        for word in _made_up_words(prompt.opening):
             call = self._by_made_up_word.get(word)
             if call and (call.delegates or not call.answered):  # a sub-agent may run in the background
                 return (*call.callers, call.name)
@@ -95,16 +97,21 @@ class Planner:
             return []
         callers = self.callers(prompt)
         names = [name for name, tool in prompt.tools.items() if is_callable(tool)]
-        allowed = [name for name in names if not self._avoids(prompt.tools[name])]
-        finishers = [name for name in allowed if self.finishes(prompt.tools[name])]
+        natures = {name: self._nature(prompt.tools[name]) for name in names}
+        allowed = [
+            name for name, nature in natures.items() if not (nature.risk and self._avoids(nature.tool))
+        ]
+        finishers = [name for name in allowed if natures[name].finishes]
         barred = {
             *finishers,
             *(allowed if len(callers) >= _MAX_NESTING else callers),
             *self._nested_too_deep(),
         }
-        workers = [name for name in allowed if name not in barred]
-        workers.sort(key=lambda name: self._record(callers, name).calls)
-        retries = [name for name in workers if self._deserves_retry(prompt, callers, name)]
+        records = {name: self._record(callers, name) for name in allowed if name not in barred}
+        workers = sorted(records, key=lambda name: records[name].calls)
+        retries = [
+            name for name in workers if records[name].failing and self._has_untried(prompt, callers, name)
+        ]
 
         if self._options.every_tool and done < _MAX_ROUNDS and (owed := self._owed(prompt, callers, workers)):
             return owed
@@ -126,7 +133,7 @@ class Planner:
         call = _Call(name, callers, made.chosen, nature.delegates)
         self._by_id.put(call_id, call)
         self._delegations[-1] += [call] if call.delegates else []
-        for word in MADE_UP.findall(str(made.values)):
+        for word in _made_up_words(str(made.values)):
             self._by_made_up_word.put(word, call)
         return made.values
 
@@ -199,7 +206,7 @@ class Planner:
     def _nature(self, tool: JSON) -> _Nature:
         name, options = tool["name"], self._options
         nature = self._natures.get(name)
-        if nature is None or nature.tool != tool:
+        if nature is None or (nature.tool is not tool and nature.tool != tool):
             trusted = built_in_input(tool) or any(fnmatchcase(name, pattern) for pattern in options.call)
             risk = risk_of(tool) if options.cautious and not trusted else None
             risk = Risk.SKIPPED if self._is_skipped(name) else risk
@@ -213,6 +220,10 @@ class Planner:
         if record is None:
             self._records.put((callers, name), record := _Record())
         return record
+
+
+def _made_up_words(text: str) -> list[str]:
+    return MADE_UP.findall(text) if _NUMBERED.search(text) else []  # the second is far quicker
 
 
 def is_callable(tool: JSON) -> bool:

@@ -26,6 +26,9 @@ class Prompt(Struct):
     transcript: Transcript
     tools: dict[str, JSON]  # those that are available now
     hidden_tools: list[str]  # deferred, and neither loaded nor withdrawn
+    _instructions: list[str] | None = None
+    _results: list[JSON] | None = None
+    _opening: str | None = None
 
     def last_user_turn(self) -> list[Block]:
         blocks: list[Block] = []
@@ -48,17 +51,23 @@ class Prompt(Struct):
     @property
     def opening(self) -> str:
         """The system prompt, and what the user said before the first reply."""
-        links = takewhile(lambda link: link.role != "assistant", self.transcript.links)
-        said = _texts([block for link in links for block in link.message.blocks])
-        return "\n".join([ends_of(self.transcript.system.text), *said])
+        if self._opening is None:
+            links = takewhile(lambda link: link.role != "assistant", self.transcript.links)
+            said = _texts([block for link in links for block in link.message.blocks])
+            self._opening = "\n".join([ends_of(self.transcript.system.text), *said])
+        return self._opening
 
     def results(self) -> list[JSON]:
-        return [block.data for block in self.last_user_turn() if block.type == "tool_result"]
+        if self._results is None:
+            self._results = [block.data for block in self.last_user_turn() if block.type == "tool_result"]
+        return self._results
 
     def instructions(self) -> list[str]:
         """The texts since the last reply, from the user or in a system message."""
-        links = list(takewhile(lambda link: link.role != "assistant", reversed(self.transcript.links)))
-        return _texts([block for link in reversed(links) for block in link.message.blocks])
+        if self._instructions is None:
+            links = list(takewhile(lambda link: link.role != "assistant", reversed(self.transcript.links)))
+            self._instructions = _texts([block for link in reversed(links) for block in link.message.blocks])
+        return self._instructions
 
     @property
     def asks_for_summary(self) -> bool:

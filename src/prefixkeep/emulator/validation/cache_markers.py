@@ -13,13 +13,19 @@ def markers_in(content: object) -> int:
     count = 0
     for item in content if isinstance(content, list) else ():
         if isinstance(item, dict):
-            count += _is_marked(item) + _is_marked(_definition(item)) + markers_in(item.get("content"))
+            count += _is_marked(item)
+            if "tool" in item:
+                count += _is_marked(_definition(item))
+            if "content" in item:
+                count += markers_in(item["content"])
     return count
 
 
 def check_block(block: JSON, at: str) -> None:
     if block["type"] in THINKING_TYPES and _is_marked(block):
         raise ApiError(f"{at}.{block['type']}.cache_control: {EXTRA_INPUT}")
+    if "tool" not in block:
+        return
     definition = _definition(block)
     if _is_marked(block) and _is_marked(definition):
         raise ApiError(f"{at}: cache_control may be set on the block or on its definition, not both")
