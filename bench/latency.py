@@ -55,14 +55,21 @@ def repair(folder):
 
 
 def _observed(folder, mitmproxy, traffic, timed):
-    return _race(folder, [], mitmproxy, traffic, timed, {"requests": len(traffic), "unverifiable": 0})
+    return _race(
+        folder, [], mitmproxy, traffic, timed, {"requests": len(traffic), ("blocks", "unverifiable"): 0}
+    )
 
 
 def _repaired(folder, mitmproxy, traffic, timed, edits):
     for file in folder.glob("store.db*"):
         file.unlink()
     options = ["--repair", "--store", f"sqlite:///{folder}/store.db"]
-    expected = {"requests": len(traffic), "repaired_requests": edits, "stripped": 0, "repair_faults": 0}
+    expected = {
+        "requests": len(traffic),
+        "repaired_requests": edits,
+        ("repair_blocks", "stripped"): 0,
+        "repair_faults": 0,
+    }
     return _race(folder, options, mitmproxy, traffic, timed, expected)
 
 
@@ -106,13 +113,14 @@ def _steps(totals):
 
 
 def counters(metrics):
-    """The proxy's counters, added up by name and by the value of each label."""
+    """The proxy's counters, added up by name, and by name and the value of a label."""
     counts = Counter()
     for family in text_string_to_metric_families(metrics):
         for sample in family.samples:
             if sample.name.endswith("_total"):
-                for name in (family.name.removeprefix("prefixkeep_"), *sample.labels.values()):
-                    counts[name] += int(sample.value)
+                name = family.name.removeprefix("prefixkeep_")
+                for key in (name, *((name, label) for label in sample.labels.values())):
+                    counts[key] += int(sample.value)
     return counts
 
 
