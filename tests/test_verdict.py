@@ -283,12 +283,14 @@ def test_a_full_disk_changes_no_answer_and_no_verdict(emulate, system, verdict, 
     assert (report.verdict, report.exit_code) == (verdict, code)
 
 
-def test_a_file_that_outgrows_the_reordering_does_not_pass(emulate, tmp_path, monkeypatch):
-    monkeypatch.setattr("prefixkeep.audit.recordings.ordering._WAITING_BYTES", 1)
+def test_a_request_is_judged_however_far_it_stands_before_its_reply(emulate, tmp_path, monkeypatch):
+    monkeypatch.setattr("prefixkeep.audit.recordings.parts._SMALLEST_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.audit.recordings.grouping._BUNDLE_BYTES", 1)
     chat = Chat(emulator := emulate(keep_going=True), tools=[])
     for system in "AAAB":
         chat.turn("a", system=system)
-    assert audit(write_lines(tmp_path / "a.jsonl", lines(emulator.record)[::-1]))["exit_code"] in (1, 3)
+    report = audit(write_lines(tmp_path / "a.jsonl", lines(emulator.record)[::-1]))
+    assert [(each["rule"], each["requests"]) for each in report["findings"]] == [("system-changed", [1])]
 
 
 def metric(proxy, *parts):

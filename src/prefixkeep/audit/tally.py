@@ -48,6 +48,18 @@ class _History(Struct, eq=False):
         return Loss.EVERY_TURN if self.requests_that_lost == self.requests_since_loss else Loss.REPEATEDLY
 
 
+def conclude(report: Report, settings: Settings) -> None:
+    """Leaves one finding a cause. It may be done again, when reports have been added up."""
+    report.merge_findings()
+    report.totals.findings_ignored = sum(each.rule in settings.ignore for each in report.findings)
+    edited = {(finding.source, finding.rule) for finding in report.findings}
+    report.findings = [
+        finding
+        for finding in report.findings
+        if finding.rule != Rule.VOLATILE_PREFIX or (finding.source, _SHOWN_BY[finding.path]) not in edited
+    ]
+
+
 class Tally:
     def __init__(self, settings: Settings, on_finding: Callable[[Finding], None] | None = None) -> None:
         self._settings, self._on_finding = settings, on_finding
@@ -64,14 +76,7 @@ class Tally:
         report.recent = list(self._recent)
         for finding in report.findings:
             self._settle_state(finding)
-        report.merge_findings()
-        report.totals.findings_ignored = sum(each.rule in self._settings.ignore for each in report.findings)
-        edited = {(finding.source, finding.rule) for finding in report.findings}
-        report.findings = [
-            finding
-            for finding in report.findings
-            if finding.rule != Rule.VOLATILE_PREFIX or (finding.source, _SHOWN_BY[finding.path]) not in edited
-        ]
+        conclude(report, self._settings)
         for history in self._losing.values():
             report.loss = report.loss.worse(history.loss)
         report.sort()

@@ -55,22 +55,39 @@ class _TooMuch(Exception):
     pass
 
 
+class Cursor(msgspec.Struct):
+    """Where the reading is, for a caller that reads a file in parts or parses its requests later."""
+
+    in_parts: bool = False  # the stream is some whole lines of a file whose first lines stand alone
+    line: int | None = None  # of the call that is being interpreted
+    place: str = ""
+    lines: int = 0  # this and the rest are set at the end
+    exchanges: int = 0
+    stood_alone: bool = True  # no line seemed to need another
+
+
 Item = Exchange | Unread | Problem
 
 
 def read_capture(
-    file: io.BufferedReader, source: str, parser: Parser, surroundings: Surroundings | None = None
+    file: io.BufferedReader,
+    source: str,
+    parser: Parser,
+    surroundings: Surroundings | None = None,
+    cursor: Cursor | None = None,
 ) -> Iterator[Item]:
     """Raises `NotACapture`, before it yields anything, for a file that is something else."""
-    reader = _Reader(source, parser, surroundings or Surroundings())
+    cursor = cursor or Cursor()
+    reader = _Reader(source, parser, surroundings or Surroundings(), cursor)
     try:
-        yield from reader.read(decompressed(file, reader.damage.append))
+        yield from reader.read(file if cursor.in_parts else decompressed(file, reader.damage.append))
     except NotACapture:
         if not reader.damage:
             raise
     except OSError as error:
         yield Problem(source, f"cannot be read to its end: {error.strerror}", reader.line or None)
     except _TooMuch as error:
+        reader.lines_stand_alone = False  # no later line is to be read
         yield Problem(source, str(error), reader.line or None)
     for damage in reader.damage:
         state = "cut short" if isinstance(damage, EOFError) else "damaged"
@@ -78,11 +95,13 @@ def read_capture(
             source, f"cannot be read to its end: the compressed data is {state}", reader.line or None
         )
     yield from reader.finish()
+    cursor.lines, cursor.exchanges = reader.line, reader.interpreter.count
+    cursor.stood_alone = reader.lines_stand_alone
 
 
 def lines_stand_alone(beginning: bytes, surroundings: Surroundings | None = None) -> bool:
     """Whether a file may be read in parts, cut at line ends, to judge by its first whole lines."""
-    reader = _Reader("", Parser(), Surroundings(fields=(surroundings or Surroundings()).fields))
+    reader = _Reader("", Parser(), Surroundings(fields=(surroundings or Surroundings()).fields), Cursor())
     try:
         for _ in reader.read(io.BytesIO(beginning)):
             pass
@@ -92,12 +111,12 @@ def lines_stand_alone(beginning: bytes, surroundings: Surroundings | None = None
 
 
 class _Reader:
-    def __init__(self, source: str, parser: Parser, surroundings: Surroundings) -> None:
+    def __init__(self, source: str, parser: Parser, surroundings: Surroundings, cursor: Cursor) -> None:
         self.interpreter = Interpreter(parser, source)
         self.line = 0
         self.damage: list[Exception] = []  # what ended the decompression early
         self._source, self._quick = source, QuickLines(parser.skipper)
-        self._recognised = False
+        self._cursor, self._recognised = cursor, cursor.in_parts
         self._obstacle = self._kind = ""
         self.lines_stand_alone = True
         self._surroundings = surroundings
@@ -113,7 +132,9 @@ class _Reader:
             return
         self._obstacle = _obstacle(head[0][1][:4096])
         # The first line may be the torn one.
-        if not _OPENS_ARRAY.match(head[0][1]) and any(_is_object(line) for _, line in head):
+        if self._cursor.in_parts or (
+            not _OPENS_ARRAY.match(head[0][1]) and any(_is_object(line) for _, line in head)
+        ):
             items = self._read_lines(chain(head, lines))
         else:
             self.lines_stand_alone = False
@@ -252,6 +273,8 @@ class _Reader:
         elif documents.is_cut(record, None) or record.foreign_tag:
             yield from self._read_damaged(record, None)
         else:
+            if self._cursor.in_parts and response_in(value, self._surroundings):  # to an earlier part
+                self.lines_stand_alone = False
             yield Problem(self._source, f"{place}{_NO_RECORD}", record.line)
 
     def _read_with(self, reading: Format, record: Record, size: int = 0) -> Iterator[Item]:
@@ -325,6 +348,9 @@ class _Reader:
             yield Problem(self._source, f"{place}{message}", record.foreign_tag)
 
     def _feed(self, call: Call, line: int | None, place: str = "") -> Iterator[Item]:
+        self._cursor.line, self._cursor.place = line, place
+        if "/batches" in call.url:  # the results come on a later line
+            self.lines_stand_alone = False
         try:
             yield from self.interpreter.feed(call)
         except Malformed as error:

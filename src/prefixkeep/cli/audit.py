@@ -30,7 +30,7 @@ _PROGRESS_FROM_BYTES = 5 * 2**20
     type=click.IntRange(0),
     default=1,
     show_default=True,
-    help="Files to audit at once; 0 is one a core.",
+    help="Processes to audit with; 0 is one a core.",
 )
 @click.option(
     "--request-field", metavar="A.B", help="Where the records of your own log have the request body."
@@ -41,8 +41,9 @@ def audit(
 ) -> None:
     """Report the edits in recorded traffic: files, folders, or - for standard input."""
     signals.handle(signals.STOPPING, signals.interrupt)
-    from prefixkeep.audit.recordings.files import audit_files, size_of
+    from prefixkeep.audit.recordings.files import audit_files
     from prefixkeep.audit.recordings.inputs import find_inputs
+    from prefixkeep.audit.recordings.storage import Unfinished
     from prefixkeep.captures.formats.base import Fields
     from prefixkeep.support.tuning import tune_for_files
 
@@ -54,14 +55,14 @@ def audit(
     if reporting.output:
         inputs = _without_earlier_report(inputs, reporting.output)
     tune_for_files()
-    with _progress_bar(sum(map(size_of, inputs))) as advance, explained():
+    with _progress_bar(sum(item.size for item in inputs)) as advance, explained(Unfinished):
         report = audit_files(inputs, reporting.settings, jobs or os.cpu_count() or 1, advance, fields)
     finish(report, reporting)
 
 
 def _without_earlier_report(inputs: list["Input"], output: str) -> list["Input"]:
     """Refuses an `--output` that is any other of the inputs."""
-    from prefixkeep.audit.recordings.inputs import STDIN
+    from prefixkeep.audit.recordings.storage import STDIN
 
     same = [item for item in inputs if report_file.same_file(output, 0 if item.path == STDIN else item.path)]
     if same:

@@ -1,44 +1,45 @@
-"""Audits files and folders. Each file stands alone, unless a conversation is seen to span several."""
+"""Audits files in two stages: reduces each part of each, then judges the conversations that they hold.
 
-import io
+Parts and bundles depend on the input alone, so the report is the same wherever they are worked on.
+"""
+
 import os
-import signal
-import sys
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import count
 
-from prefixkeep.audit.recordings.inference import UNANSWERED
-from prefixkeep.audit.recordings.inputs import STDIN, Input
-from prefixkeep.audit.recordings.neighbours import Neighbours
-from prefixkeep.audit.recordings.ordering import Sequencer
-from prefixkeep.captures.formats.base import Fields, Surroundings
-from prefixkeep.captures.formats.table import FORMATS
-from prefixkeep.captures.reader import Doubted, NotACapture, read_capture
+from msgspec import Struct
+
+from prefixkeep.audit.recordings.grouping import Grouping
+from prefixkeep.audit.recordings.inputs import Input
+from prefixkeep.audit.recordings.judging import Judged, OnObserved, Share
+from prefixkeep.audit.recordings.parts import Part, parts_of
+from prefixkeep.audit.recordings.reduction import Progress, Reduction
+from prefixkeep.audit.recordings.spinning import Index
+from prefixkeep.audit.recordings.suspicions import Suspicions, settle_openings
+from prefixkeep.audit.recordings.workers import Pool, ThisProcess, Workers
+from prefixkeep.audit.tally import conclude
+from prefixkeep.captures.formats.base import Fields
+from prefixkeep.captures.reader import MAX_PROBLEMS
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Problem, Report
-from prefixkeep.support.compression import BUFFER_BYTES
-from prefixkeep.support.tuning import tune_process
-from prefixkeep.wire.call import Unread
 
-Progress = Callable[[int], None]
-_OWN_LOG = "for a log of your own, say where the bodies are with --request-field"
+_WORTH_A_POOL_BYTES = 2**20
 
 
-class _Job(NamedTuple):
-    inputs: list[Input]
-    fields: Fields
-    linking: frozenset[str] = frozenset()
+class _File(Struct):
+    input: Input
+    parts: dict[int, Reduction] = {}  # by their number, in order
 
-
-class _Outcome(NamedTuple):
-    report: Report
-    offers: set[str]
-    wants: set[str]
-    bodies: dict[str, str]  # the real paths of the files that were read as part of a log, and its name
-    fields_found: set[str]
+    @property
+    def newest_first(self) -> bool:
+        """By the requests' times and, to break a tie, by their lengths."""
+        parts = self.parts.values()
+        return (sum(each.steps_in_time for each in parts), sum(each.steps_in_length for each in parts)) < (
+            0,
+            0,
+        )
 
 
 def audit_files(
@@ -47,194 +48,123 @@ def audit_files(
     jobs: int = 1,
     progress: Progress | None = None,
     fields: Fields | None = None,
+    on_observed: OnObserved | None = None,
 ) -> Report:
-    fields = fields or Fields()
+    """`on_observed` needs a single job."""
     with ExitStack() as stack:
-        if len(inputs) > 1:
-            inputs = [_rereadable(item, stack) for item in inputs]
-        alone = _run([_Job([item], fields) for item in inputs], settings, jobs, progress)
-        alone = _without_bodies(inputs, alone)
-        groups = _linked(alone)
-        joint = _run(
-            [_Job([inputs[i] for i in members], fields, keys) for members, keys in groups],
-            settings,
-            jobs,
-            None,
-        )
-    grouped = {index for members, _ in groups for index in members}
+        is_small = len(inputs) < 2 and all(0 < each.size < _WORTH_A_POOL_BYTES for each in inputs)
+        workers = ThisProcess(stack, on_observed) if jobs == 1 or is_small else Pool(stack, jobs)
+        return audit_with(workers, inputs, settings, progress, fields or Fields())
+
+
+def audit_with(
+    workers: Workers, inputs: list[Input], settings: Settings, progress: Progress | None, fields: Fields
+) -> Report:
+    grouping = Grouping()
+    files = _reduced(workers, inputs, fields, grouping, progress)
+    _without_bodies(files, grouping)
     report = Report(settings.strict, settings.allow_unchecked)
-    numbers: dict[tuple[int, int], int] = {}  # each job has numbered its conversations from 1
-    for job, outcome in enumerate([own for index, own in enumerate(alone) if index not in grouped] + joint):
-        for row in outcome.report.requests:
-            row.conversation = numbers.setdefault((job, row.conversation), len(numbers))
-        report.absorb(outcome.report)
-    report.problems += _fields_not_found(fields, alone)
+    for file in files:
+        _account_for(file, report, settings)
+    suspicions = _add_up(workers.judge(_bundles(files, grouping), settings), report)
+    settle_openings(report, suspicions, {file.input.name for file in files if file.newest_first})
+    report.problems = _in_file_order(report.problems, inputs) + _fields_not_found(fields, files)
+    conclude(report, settings)
     report.sort()
+    numbers: dict[int, int] = {}
+    for row in report.requests:
+        row.conversation = numbers.setdefault(row.conversation, len(numbers))
     return report
 
 
-def _without_bodies(inputs: list[Input], outcomes: list[_Outcome]) -> list[_Outcome]:
-    """A file that holds the body of a call in some log has been audited with that log."""
-    logs = {path: log for outcome in outcomes for path, log in outcome.bodies.items()}
-    kept = []
-    for item, outcome in zip(inputs, outcomes, strict=True):
-        if logs and not outcome.bodies and (log := logs.get(os.path.realpath(item.path))):
-            outcome = _Outcome(Report(), set(), set(), {}, set())
-            outcome.report.note_skipped(item.name, f"a body that was read with {log}")
-        kept.append(outcome)
+def _reduced(
+    workers: Workers, inputs: list[Input], fields: Fields, grouping: Grouping, progress: Progress | None
+) -> list[_File]:
+    files, numbers = [_File(each) for each in inputs], count()
+
+    def reduce(work: list[tuple[int, Part]], progress: Progress | None) -> None:
+        parts = {next(numbers): part for _, part in work}
+        for (file, _), number, reduction in zip(work, parts, workers.reduce(parts, progress), strict=True):
+            grouping.add(file, number, reduction.index)
+            reduction.index = Index()
+            files[file].parts[number] = reduction
+
+    reduce([(at, part) for at, each in enumerate(inputs) for part in parts_of(each, fields)], progress)
+    # A file's first lines may stand alone although later ones do not.
+    again = []
+    for at, file in enumerate(files):
+        if len(file.parts) > 1 and not all(part.cursor.stood_alone for part in file.parts.values()):
+            grouping.leave_out(file.parts)
+            file.parts = {}
+            again.append((at, Part(file.input, fields)))
+    reduce(again, None)
+    return files
+
+
+def _without_bodies(files: list[_File], grouping: Grouping) -> None:
+    """A file that holds the body of a call in some log is audited with that log."""
+    logs = {path: log for file in files for part in file.parts.values() for path, log in part.bodies.items()}
+    for file in files if logs else ():
+        log = logs.get(os.path.realpath(file.input.path))
+        if log and not any(part.bodies for part in file.parts.values()):
+            grouping.leave_out(file.parts)
+            file.parts = {min(file.parts): Reduction(skipped=f"a body that was read with {log}")}
+
+
+def _account_for(file: _File, report: Report, settings: Settings) -> None:
+    name, lines_before = file.input.name, 0
+    for part in file.parts.values():
+        if part.skipped:
+            report.note_skipped(name, part.skipped)
+        elif part.was_read:
+            report.note_read(name)
+        for problem in part.problems:
+            report.problems.append(
+                Problem(name, problem.message, problem.line and problem.line + lines_before)
+            )
+        for (model, reason), requests in part.doubts.items():
+            if settings.models.find(settings.as_model or model).checks:
+                report.note_unchecked(name, reason, requests)
+        lines_before += part.cursor.lines
+
+
+def _bundles(files: list[_File], grouping: Grouping) -> Iterator[list[Share]]:
+    shares: dict[int, Share] = {}
+    for file in files:
+        exchanges, lines, newest_first = 0, 0, file.newest_first
+        for number, part in file.parts.items():
+            shares[number] = Share(number, file.input.name, newest_first, exchanges, lines, [])
+            exchanges, lines = exchanges + part.cursor.exchanges, lines + part.cursor.lines
+    for bundle in grouping.bundles():
+        yield [shares[part]._replace(strands=spans) for part, spans in grouping.spans(bundle).items()]
+
+
+def _add_up(bundles: Iterable[Judged], report: Report) -> Suspicions:
+    suspicions, conversations = Suspicions(), 0
+    for judged in bundles:
+        for row in judged.report.requests:  # each bundle has numbered its own from 1
+            row.conversation += conversations
+        conversations = max((row.conversation for row in judged.report.requests), default=conversations)
+        report.absorb(judged.report)
+        suspicions.openings += judged.suspicions.openings
+        suspicions.unclaimed += judged.suspicions.unclaimed
+    return suspicions
+
+
+def _in_file_order(problems: list[Problem], inputs: list[Input]) -> list[Problem]:
+    places = {each.name: at for at, each in enumerate(inputs)}
+    kept, counts = [], Counter[str]()
+    for problem in sorted(problems, key=lambda each: (places[each.source], each.line or float("inf"))):
+        counts[problem.source] += 1
+        if counts[problem.source] <= MAX_PROBLEMS + 1:  # the reader's last says that it has stopped
+            kept.append(problem)
     return kept
 
 
-def _fields_not_found(fields: Fields, outcomes: list[_Outcome]) -> list[Problem]:
-    found = {path for outcome in outcomes for path in outcome.fields_found}
+def _fields_not_found(fields: Fields, files: list[_File]) -> list[Problem]:
+    found = {path for file in files for part in file.parts.values() for path in part.fields_found}
     return [
         Problem(f"--{side}-field", f"no record has anything at {path!r}")
         for side, path in zip(fields._fields, fields, strict=True)
         if path is not None and path not in found
     ][:1]
-
-
-def _rereadable(item: Input, stack: ExitStack) -> Input:
-    """A pipe can be read only once, and linked files are read twice."""
-    is_pipe = os.path.exists(item.path) and not (os.path.isfile(item.path) or os.path.isdir(item.path))
-    if item.obstacle or not (is_pipe or item.path == STDIN):
-        return item
-    import shutil
-    import tempfile
-
-    copy = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-    with _open(item.path) as pipe:
-        shutil.copyfileobj(pipe, copy)
-    copy.flush()
-    return item._replace(path=copy.name)
-
-
-def _open(path: str) -> io.BufferedReader:
-    return io.BufferedReader(
-        io.FileIO(sys.stdin.fileno(), closefd=False) if path == STDIN else io.FileIO(path), BUFFER_BYTES
-    )
-
-
-def _run(work: list[_Job], settings: Settings, jobs: int, progress: Progress | None) -> list[_Outcome]:
-    if jobs == 1 or len(work) < 2:
-        return [_audit(job, settings, progress) for job in work]
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    outcomes = []
-    with ProcessPoolExecutor(min(jobs, len(work)), get_context("spawn"), tune_process) as pool:
-        with _ctrl_c_held():  # the workers start here, and inherit it
-            results = pool.map(partial(_audit, settings=settings), work)
-        for job, outcome in zip(work, results, strict=True):
-            outcomes.append(outcome)
-            if progress:
-                progress(sum(size_of(item) for item in job.inputs))
-    return outcomes
-
-
-@contextmanager
-def _ctrl_c_held() -> Iterator[None]:
-    """Ctrl-C is for the parent to answer; each worker would print a traceback."""
-    if sys.platform == "win32":
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def size_of(item: Input) -> int:
-    return os.path.getsize(item.path) if os.path.isfile(item.path) else 0
-
-
-def _audit(job: _Job, settings: Settings, progress: Progress | None = None) -> _Outcome:
-    sequencer = Sequencer(settings, job.linking)
-    auditor = sequencer.auditor
-    problems, read, skipped = [], [], {}
-    doubts: Counter[tuple[str, str]] = Counter()
-    bodies: dict[str, str] = {}
-    fields_found: set[str] = set()
-    for source in job.inputs:
-        if source.passed_over:
-            skipped[source.name] = source.passed_over
-            continue
-        try:
-            if source.obstacle:
-                raise NotACapture(source.obstacle)
-            with _open(source.path) as file:
-                advance = _advancing(file, progress)
-                surroundings = Surroundings(Neighbours(source, bodies).read, job.fields, fields_found.add)
-                for item in read_capture(file, source.name, auditor.parser, surroundings):
-                    if isinstance(item, Problem):
-                        problems.append(item)
-                    elif isinstance(item, Doubted):
-                        doubts[item.source, item.reason.value] += auditor.tracker.model(item.model).checks
-                    elif isinstance(item, Unread):
-                        auditor.observe(item)
-                    else:
-                        sequencer.feed(item)
-                    next(advance)
-            read.append(source.name)
-        except OSError as error:
-            problems.append(Problem(source.name, error.strerror or str(error)))
-        except NotACapture as error:
-            if source.named and not source.obstacle:
-                message = error.kind or f"not a capture in a known format ({FORMATS}); {_OWN_LOG}"
-                problems.append(Problem(source.name, "; ".join(filter(None, (error.obstacle, message)))))
-            elif error.obstacle and source.looks_like_capture:
-                problems.append(Problem(source.name, error.obstacle))
-            else:
-                skipped[source.name] = source.obstacle or error.kind or "not in a known capture format"
-    report = sequencer.finish()
-    report.problems = problems
-    for (name, reason), count in (+doubts).items():
-        report.note_unchecked(name, reason, count)
-    for name in read:
-        report.note_read(name)
-    for name, reason in skipped.items():
-        report.note_skipped(name, reason)
-    return _Outcome(report, sequencer.inference.offers, sequencer.inference.wants, bodies, fields_found)
-
-
-def _advancing(file: io.BufferedReader, progress: Progress | None) -> Iterator[None]:
-    done = 0
-    while True:
-        if progress and file.seekable():
-            progress(file.tell() - done)
-            done = file.tell()
-        yield
-
-
-def _linked(outcomes: list[_Outcome]) -> list[tuple[list[int], frozenset[str]]]:
-    """The sets of files in which one lacks what another has, with the keys that join them."""
-    wanted_by: dict[str, set[int]] = defaultdict(set)
-    offered_by: dict[str, set[int]] = defaultdict(set)
-    for index, outcome in enumerate(outcomes):
-        for key in outcome.wants - outcome.offers:
-            wanted_by[key].add(index)
-    for index, outcome in enumerate(outcomes):
-        for key in outcome.offers & wanted_by.keys():
-            offered_by[key].add(index)
-
-    leader = list(range(len(outcomes)))
-
-    def find(index: int) -> int:
-        while leader[index] != index:
-            leader[index] = leader[leader[index]]
-            index = leader[index]
-        return index
-
-    linking = set()
-    for key, wanting in wanted_by.items():
-        joined = wanting | offered_by[key]
-        if len(joined) > 1 and (offered_by[key] or not key.startswith(UNANSWERED)):
-            linking.add(key)
-            for index in joined:
-                leader[find(index)] = find(min(joined))
-    members: dict[int, list[int]] = defaultdict(list)
-    for index in range(len(outcomes)):
-        members[find(index)].append(index)
-    keys = frozenset(linking)
-    return [(group, keys) for group in members.values() if len(group) > 1]

@@ -5,10 +5,9 @@ from contextlib import suppress
 
 from prefixkeep.audit.auditor import Observation
 from prefixkeep.audit.recordings.stand_ins import RecordedLedger
-from prefixkeep.audit.recordings.suspicions import Suspicions
-from prefixkeep.audit.recordings.unanswered import Lead, Leads
-from prefixkeep.findings.results import Excuse
-from prefixkeep.ledger.bindings import looks_issued
+from prefixkeep.audit.recordings.suspicions import Opening, Suspicions, outline, settle_traced
+from prefixkeep.audit.recordings.unanswered import Lead, Leads, Unclaimed, all_issued
+from prefixkeep.findings.results import Excuse, Report
 from prefixkeep.ledger.tracker import Tracker
 from prefixkeep.rules.binding import Basis, Binding, BoundReply, Chain, bind
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
@@ -17,32 +16,16 @@ from prefixkeep.rules.judge import Judgement, Validity
 from prefixkeep.rules.prefix import Link, Slot, Transcript
 from prefixkeep.wire.exchange import Exchange, Kind
 
-UNANSWERED = "unanswered "  # marks the digest of a lead among the signatures that link files
-
 
 class Inference:
-    def __init__(self, tracker: Tracker, ledger: RecordedLedger) -> None:
+    def __init__(
+        self, tracker: Tracker, ledger: RecordedLedger, newest_first: set[str], shuffled: set[str]
+    ) -> None:
+        """The two sets name the sources whose requests do not stand oldest first."""
         self._tracker, self._ledger = tracker, ledger
-        self.leads = Leads()
-        self.suspicions = Suspicions(self.leads)
-        self.offers: set[str] = set()  # what another file's requests could build on
-        self.wants: set[str] = set()  # what this one lacked
-
-    def awaited(self, exchange: Exchange) -> list[str]:
-        """What the request refers to that no response has shown yet, oldest first."""
-        request = exchange.request
-        if request.continues and self._tracker.transcript(exchange) is None:
-            return [request.continues]
-        sent = self._tracker.parser.as_sent(request)
-        missing = [
-            _reference(slot.signature, sent.links[slot.message].turn_start)
-            for slot, binding in zip(sent.slots, self._ledger.certain(sent, exchange.source), strict=True)
-            if binding is None and slot.signature
-        ]
-        block = sent.summary_block
-        if block and block.signature and not self._ledger.summary(block.signature, exchange.source):
-            missing.insert(0, block.signature)
-        return missing
+        self.leads = Leads(newest_first, shuffled)
+        self._traced: list[tuple[Unclaimed, bool]] = []  # with whether the turn's signatures are real
+        self._openings: list[Opening] = []
 
     def prepare(self, exchange: Exchange) -> list[Link]:
         """Fills the ledger for this request. Returns the turns that it has traced to a bare request."""
@@ -69,26 +52,27 @@ class Inference:
             )
         return traced
 
-    def note(self, exchange: Exchange, observation: Observation | None, traced: list[Link]) -> None:
-        """Keeps what later requests, and other files, may need of an exchange that has been audited."""
-        self.offers.update(filter(looks_issued, provided(exchange)))
-        if observation is None:
-            self.wants.update(filter(looks_issued, self.awaited(exchange)))
-            return
+    def note(self, exchange: Exchange, observation: Observation, traced: list[Link]) -> None:
+        """Keeps what later requests may need of an exchange that has been audited."""
         judgement, reply = observation.judgement, observation.reply
         transcript = judgement.transcript
-        if transcript.summary_block and not transcript.links[0].context.summary:
-            self.wants.update(filter(looks_issued, [transcript.summary_block.signature or ""]))
         if observation.entry.gap is Excuse.BEGAN_EARLIER:
-            self.suspicions.note_opening(exchange, transcript)
+            places = {slot.turn for slot in transcript.slots}
+            self._openings.append(
+                Opening(outline(exchange, transcript), places, all_issued(transcript.slots))
+            )
         for turn in traced if observation.entry.checked and not judgement.failing else ():
-            self.suspicions.note_traced(exchange, transcript, turn)
+            self._traced.append((outline(exchange, transcript, turn.turn_start), all_issued(turn.slots)))
         unsigned = "" in reply.signatures if reply else exchange.content is None
         if unsigned and not exchange.refused and exchange.kind is not Kind.COUNT:
             self.leads.add(
                 Lead(exchange, judgement.prefix, judgement.recipient.model, observation.lineage, reply)
             )
-            self.offers.add(UNANSWERED + transcript.tail.digest.hex())
+
+    def finish(self, report: Report) -> Suspicions:
+        """Takes back the checks that are in doubt, and returns what only all the traffic can settle."""
+        settle_traced(report, self._traced, self.leads)
+        return Suspicions(self._openings, list(self.leads.unclaimed.values()))
 
     def _infer_summary(self, exchange: Exchange) -> None:
         sent = self._tracker.parser.as_sent(exchange.request)
@@ -105,13 +89,7 @@ class Inference:
     ) -> list[Slot]:
         forged = set(self._tracker.forged(exchange, transcript, bindings))
         pairs = zip(transcript.slots, bindings, strict=True)
-        unknown = [
-            slot for slot, binding in pairs if binding is None and slot.signature and slot not in forged
-        ]
-        for slot in unknown:
-            if looks_issued(slot.signature):
-                self.wants |= {slot.signature, UNANSWERED + transcript.links[slot.message].turn_start.hex()}
-        return unknown
+        return [slot for slot, binding in pairs if binding is None and slot.signature and slot not in forged]
 
     def _infer_from_lead(self, exchange: Exchange, lead: Lead, turn: Link) -> None:
         tracker = self._tracker
@@ -145,22 +123,6 @@ class Inference:
             link, run = judgement.transcript.links[slot.message], [slot.id_under(prefix.system)]
             binding = bind(prefix, slot, model, ruling.chain or Chain(), run, 0, Basis.FIRST_APPEARANCE)
             self._tracker.remember(exchange, prefix, BoundReply(link, [(slot, binding, link)]), lineage)
-
-
-def provided(exchange: Exchange) -> list[str]:
-    """What later requests can refer to: the reply's signatures, and its id if it is in a thread."""
-    keys = []
-    for block in exchange.content or []:
-        if isinstance(signature := block.get("signature") or block.get("data"), str):
-            is_summary = block.get("type") == "compaction"
-            keys.append(signature if is_summary else _reference(signature, exchange.request.tail.digest))
-    if exchange.request.body.thread and exchange.content is not None:
-        keys.append(str((exchange.response or {}).get("id")))
-    return keys
-
-
-def _reference(signature: str, prompt: bytes) -> str:
-    return signature if looks_issued(signature) else f"{signature} {prompt.hex()}"
 
 
 def _with_signatures(recorded: list[JSON] | None, turn: Link) -> list[JSON] | None:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
-STDIN = "-"
+from prefixkeep.audit.recordings.storage import STDIN
+
 _NOT_SEARCHED = ("node_modules", "__pycache__")
 _CAPTURE_ENDINGS = {"jsonl", "ndjson", "json", "har", "yaml", "yml"}
 
@@ -18,6 +19,14 @@ class Input(NamedTuple):
     obstacle: str = ""  # why it cannot be read
     passed_over: str = ""  # why it need not be
     tree: tuple[str, ...] = ()  # the folders that the user named
+    size: int = 0
+
+    @property
+    def is_pipe(self) -> bool:
+        """Only the process that was given it can read it."""
+        if self.obstacle or self.passed_over:
+            return False
+        return self.path == STDIN or (os.path.exists(self.path) and not os.path.isfile(self.path))
 
     @property
     def looks_like_capture(self) -> bool:
@@ -38,8 +47,14 @@ def find_inputs(paths: Iterable[str]) -> list[Input]:
         for found in _search(path, searched):
             inputs.setdefault(found.path if found.obstacle else os.path.realpath(found.path), found)
     return [
-        item._replace(tree=tree) for key, item in inputs.items() if not (item.passed_over and key in searched)
+        item._replace(tree=tree, size=item.size or _size(item.path))
+        for key, item in inputs.items()
+        if not (item.passed_over and key in searched)
     ]
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if path != STDIN and os.path.isfile(path) else 0
 
 
 def _search(top: str, searched: set[str]) -> Iterator[Input]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from prefixkeep.audit.recordings.inputs import STDIN, Input
+from prefixkeep.audit.recordings.inputs import Input
+from prefixkeep.audit.recordings.storage import STDIN
 from prefixkeep.support.compression import DAMAGED, decompressed
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
 

@@ -1,5 +1,7 @@
 """The ledger for recordings, whose signatures may be stand-ins that were used more than once."""
 
+from collections.abc import Container
+
 from prefixkeep.ledger.bindings import Ledger, looks_issued
 from prefixkeep.ledger.originals import Originals, shares_content, turn_marks
 from prefixkeep.rules.binding import Binding
@@ -26,7 +28,7 @@ class _Index:
 class RecordedLedger(Ledger):
     """A signature means something only in its own file, unless it is known to link two files."""
 
-    def __init__(self, originals: Originals, linking: frozenset[str]) -> None:
+    def __init__(self, originals: Originals, linking: Container[str]) -> None:
         self._originals, self._linking = originals, linking
         self.rivals: dict[bytes, list[Binding]] = {}
         self._latest: tuple[Transcript, list[Binding | None]] | None = None  # each is asked for in turn

@@ -4,60 +4,78 @@ That is known only at the end of a recording.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
 
 from prefixkeep.audit.recordings.unanswered import Leads, Unclaimed
 from prefixkeep.findings.results import Excuse, Report
 from prefixkeep.rules.judge import Doubt
-from prefixkeep.rules.prefix import Link, Transcript
+from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.call import Unchecked
 from prefixkeep.wire.exchange import Exchange
 
 
-class Suspicions:
-    def __init__(self, leads: Leads) -> None:
-        self._leads = leads
-        self._traced: list[Unclaimed] = []
-        self._openings: list[tuple[Unclaimed, set[int]]] = []
+class Opening(Struct):
+    """It seems to have begun before the capture. But an edit can disguise a request beyond tracing."""
 
-    def note_traced(self, exchange: Exchange, transcript: Transcript, turn: Link) -> None:
-        """`turn` fits a lead exactly. One with the same messages but another prefix would make it an edit."""
-        self._traced.append(_outline(exchange, transcript, turn.turn_start))
-
-    def note_opening(self, exchange: Exchange, transcript: Transcript) -> None:
-        """It seems to have begun before the capture. But an edit can disguise a request beyond tracing."""
-        places = {slot.turn for slot in transcript.slots}
-        self._openings.append((_outline(exchange, transcript, b""), places))
-
-    def settle(self, report: Report) -> None:
-        by_messages, by_source = defaultdict(list), defaultdict(list)
-        for lead in self._leads.unclaimed.values():
-            by_messages[lead.source, lead.messages].append(lead)
-            by_source[lead.source].append(lead)
-        ambiguous = {
-            (own.source, own.index)
-            for own in self._traced
-            if any(
-                self._precedes(lead, own) and (lead.system, lead.tools) != (own.system, own.tools)
-                for lead in by_messages[own.source, own.messages]
-            )
-        }
-        for source, _ in ambiguous:
-            report.note_doubted(source, Doubt.AMBIGUOUS.value, Unchecked.UNVERIFIABLE.value)
-        for own, places in self._openings:
-            if any(self._could_have_led(lead, own, places) for lead in by_source[own.source]):
-                report.note_unchecked(own.source, Unchecked.UNVERIFIABLE.value)
-                report.passed_over -= Counter([Excuse.BEGAN_EARLIER.value])
-
-    def _precedes(self, lead: Unclaimed, own: Unclaimed) -> bool:
-        return lead.index != own.index and self._leads.precedes(lead.index, own.source, own.index)
-
-    def _could_have_led(self, lead: Unclaimed, own: Unclaimed, places: set[int]) -> bool:
-        same_agent = lead.system == own.system or lead.tools == own.tools
-        if self._precedes(lead, own):
-            return same_agent or lead.length in places
-        return same_agent and lead.length in places  # the file may be out of order
+    request: Unclaimed
+    places: set[int]  # of its turns with thinking
+    issued: bool  # its signatures are real, so they may come from any file
 
 
-def _outline(exchange: Exchange, transcript: Transcript, messages: bytes) -> Unclaimed:
+class Suspicions(Struct):
+    """What no bundle can settle alone, since such requests have no key in common."""
+
+    openings: list[Opening] = []
+    unclaimed: list[Unclaimed] = []
+
+
+def outline(exchange: Exchange, transcript: Transcript, messages: bytes = b"") -> Unclaimed:
     digests = (messages, transcript.system.digest, transcript.tools.digest)
     return Unclaimed(exchange.source, exchange.index, len(transcript.links), *digests)
+
+
+def settle_traced(report: Report, traced: list[tuple[Unclaimed, bool]], leads: Leads) -> None:
+    """Each fits a lead exactly. One with the same messages but another prefix would make it an edit."""
+    by_messages = defaultdict(list)
+    for lead in leads.unclaimed.values():
+        by_messages[lead.messages].append(lead)
+    ambiguous = {
+        (own.source, own.index)
+        for own, issued in traced
+        if any(
+            (lead.system, lead.tools) != (own.system, own.tools) and leads.may_precede(lead, own, issued)
+            for lead in by_messages[own.messages]
+        )
+    }
+    for source, _ in sorted(ambiguous):
+        report.note_doubted(source, Doubt.AMBIGUOUS.value, Unchecked.UNVERIFIABLE.value)
+
+
+def settle_openings(report: Report, suspicions: Suspicions, newest_first: set[str]) -> None:
+    def rank(request: Unclaimed) -> int:
+        return -request.index if request.source in newest_first else request.index
+
+    earliest: dict[tuple[str, object], int] = {}
+    alike: dict[tuple[int, bytes], set[str]] = defaultdict(set)  # sources, by length and by agent
+    for lead in suspicions.unclaimed if suspicions.openings else ():
+        for trait in (lead.system, lead.tools, lead.length):
+            earliest[lead.source, trait] = min(earliest.get((lead.source, trait), rank(lead)), rank(lead))
+        for agent in (lead.system, lead.tools):
+            alike[lead.length, agent].add(lead.source)
+    for opening in suspicions.openings:
+        own = opening.request
+        traits = (own.system, own.tools, *opening.places)
+        is_preceded = any(earliest.get((own.source, trait), rank(own)) < rank(own) for trait in traits)
+        if is_preceded or any(opening.issued or own.source in each for each in _alike(opening, alike)):
+            report.note_unchecked(own.source, Unchecked.UNVERIFIABLE.value)
+            report.passed_over -= Counter([Excuse.BEGAN_EARLIER.value])
+
+
+def _alike(opening: Opening, alike: dict[tuple[int, bytes], set[str]]) -> Iterator[set[str]]:
+    """The sources of leads that could have made one of its turns, in whatever order they stand."""
+    for place in opening.places:
+        for agent in (opening.request.system, opening.request.tools):
+            if (place, agent) in alike:
+                yield alike[place, agent]

@@ -1,24 +1,24 @@
 """Requests whose reply was not recorded, or lost its signatures. A later turn is bound to one of them."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from msgspec import Struct
 
+from prefixkeep.audit.recordings.keys import UNIQUE_ID_LENGTH
 from prefixkeep.ledger.bindings import looks_issued
 from prefixkeep.ledger.originals import Lineage, Origin, Reply, shares_content, turn_marks
 from prefixkeep.rules.binding import Prefix, bind_summary
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Link, Summary, Transcript
+from prefixkeep.rules.prefix import Link, Slot, Summary, Transcript
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.exchange import Exchange
 
 _LEAD_BYTES = 400 * 2**20  # each lead is weighed under about five keys
 _CONSIDERED = 200
 _NEARBY = 2  # exchanges, so that a side request may come between
-_UNIQUE_ID_LENGTH = 12
 
 Key = tuple[object, ...]
 
@@ -44,8 +44,8 @@ class Unclaimed(Struct):
 
 
 class Leads:
-    def __init__(self) -> None:
-        self.newest_first: set[str] = set()  # sources
+    def __init__(self, newest_first: set[str], shuffled: set[str]) -> None:
+        self._newest_first, self._shuffled = newest_first, shuffled  # sources
         self.unclaimed: dict[tuple[str, int], Unclaimed] = {}
         self._compactions: list[Lead] = []
         self._open: Memo[Key, dict[Lead, None]] = Memo(_LEAD_BYTES)
@@ -68,10 +68,8 @@ class Leads:
 
     def take_summary(self, exchange: Exchange, block: JSON, kept: list[Origin]) -> Summary | None:
         """The record of `block`, if just one compaction can have made it. `kept` is the known thinking."""
-        leads = [lead for lead in self._compactions if lead.exchange.source == exchange.source]
-        leads = [
-            lead for lead in leads if self.precedes(lead.exchange.index, exchange.source, exchange.index)
-        ]
+        # In another file, or out of order, only the kept thinking shows whose compaction it is.
+        leads = [lead for lead in self._compactions if self.may_precede(lead.exchange, exchange, bool(kept))]
         if kept:
             history = {link.digest for link in kept[-1].link.chain()}
             own = kept[-1].reply.lineage
@@ -87,8 +85,14 @@ class Leads:
         self._compactions.remove(leads[-1])
         return summaries.pop()
 
-    def precedes(self, index: int, source: str, other: int) -> bool:
-        return (index < other) != (source in self.newest_first)
+    def may_precede(self, lead: Exchange | Unclaimed, later: Exchange | Unclaimed, issued: bool) -> bool:
+        """`issued`: the later one has real signatures, which mean the same wherever they stand."""
+        if lead.source != later.source:
+            return issued
+        if lead.index == later.index:
+            return False
+        in_order = (lead.index < later.index) != (later.source in self._newest_first)
+        return in_order or (issued and later.source in self._shuffled)
 
     def take_exact(self, exchange: Exchange, transcript: Transcript, turn: Link) -> Lead | None:
         """One that was sent with just what now stands before `turn`."""
@@ -132,9 +136,11 @@ class Leads:
             and not shares_content(lead.reply.link.message, turn.message)
         ):
             return False
-        if lead.exchange.source != exchange.source:
-            return all(looks_issued(slot.signature) for slot in turn.slots)
-        return self.precedes(lead.exchange.index, exchange.source, exchange.index)
+        return self.may_precede(lead.exchange, exchange, all_issued(turn.slots))
+
+
+def all_issued(slots: Iterable[Slot]) -> bool:
+    return all(looks_issued(slot.signature) for slot in slots)
 
 
 def _note_rivals(taken: Lead, leads: list[Lead]) -> None:
@@ -156,7 +162,7 @@ def _keys(lead: Lead) -> list[Key]:
 def _traces(prompt: Link) -> Iterator[Key]:
     """What still names a request when its last message, or all before that, has been edited."""
     blocks = prompt.message.blocks
-    if blocks and len(call := str(blocks[0].data.get("tool_use_id"))) >= _UNIQUE_ID_LENGTH:
+    if blocks and len(call := str(blocks[0].data.get("tool_use_id"))) >= UNIQUE_ID_LENGTH:
         yield ("result", call)
     if prompt.turn > 0:
         yield ("history", prompt.turn_start)

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from prefixkeep.audit.auditor import Observation
-from prefixkeep.audit.recordings.ordering import Sequencer
-from prefixkeep.captures.formats.table import FORMATS
-from prefixkeep.captures.reader import NotACapture, read_capture
+from prefixkeep.audit.recordings.files import audit_files
+from prefixkeep.audit.recordings.inputs import Input
 from prefixkeep.config import Settings
 from prefixkeep.conformance.checklist import Check, Outcome
 from prefixkeep.conformance.endpoint import EndpointError
 from prefixkeep.conformance.probe.prober import Prober
-from prefixkeep.findings.results import Problem
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.text import clip
@@ -37,17 +35,9 @@ def read_recorded(path: str, settings: Settings) -> list[Recorded]:
             failing = errors.mismatch_path(judgement)
             recorded.append(Recorded(exchange, model.id, judgement.transcript, failing, judgement.unsure))
 
-    sequencer = Sequencer(settings, on_observed=collect)
-    try:
-        with open(path, "rb") as file:
-            for item in read_capture(file, path, sequencer.auditor.parser):
-                if isinstance(item, Problem):
-                    raise EndpointError(str(item))
-                if isinstance(item, Exchange):
-                    sequencer.feed(item)
-    except NotACapture:
-        raise EndpointError(f"{path}: not a capture in a known format ({FORMATS})") from None
-    sequencer.finish()
+    report = audit_files([Input(path, path, named=True)], settings, on_observed=collect)
+    if report.problems:
+        raise EndpointError(str(report.problems[0]))
     return sorted(recorded, key=lambda each: each.exchange.index)
 
 

@@ -1,0 +1,72 @@
+"""Cuts a large file of independent lines into parts. Only its size says where, never the number of jobs."""
+
+import io
+from typing import NamedTuple
+
+from prefixkeep.audit.recordings.inputs import Input
+from prefixkeep.audit.recordings.storage import Window, open_input
+from prefixkeep.captures.formats.base import Fields, Surroundings
+from prefixkeep.captures.reader import MAX_LINE_BYTES, lines_stand_alone
+from prefixkeep.support.compression import BUFFER_BYTES, compression_of
+
+_SMALLEST_BYTES = 16 * 2**20
+_LARGEST_BYTES = 256 * 2**20
+_PARTS = 8  # each has to store every history anew, so more would cost time
+_SAMPLE_BYTES = 2**17
+
+
+class Part(NamedTuple):
+    """The lines that begin at `start` or later, and before `end`."""
+
+    file: Input
+    fields: Fields
+    start: int = 0
+    end: int | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.start == 0 and self.end is None
+
+    @property
+    def size(self) -> int:
+        return (self.end or self.file.size) - self.start
+
+
+def parts_of(file: Input, fields: Fields) -> list[Part]:
+    step = min(max(file.size // _PARTS, _SMALLEST_BYTES), _LARGEST_BYTES)
+    if file.size < 2 * step or file.obstacle or file.passed_over or not _may_be_cut(file, fields):
+        return [Part(file, fields)]
+    starts = list(range(0, file.size - step + 1, step))
+    ends: list[int | None] = [*starts[1:], None]
+    return [Part(file, fields, start, end) for start, end in zip(starts, ends, strict=True)]
+
+
+def lines_of(part: Part, file: io.BufferedReader) -> io.BufferedReader:
+    if part.is_whole:
+        return file
+    if file.seek(0, io.SEEK_END) < part.file.size:
+        raise OSError(None, "it became shorter while it was read")
+    end = None if part.end is None else _next_line(file, part.end)
+    start = file.seek(_next_line(file, part.start))
+    return file if end is None else io.BufferedReader(Window(file, end - start), BUFFER_BYTES)
+
+
+def _next_line(file: io.BufferedReader, position: int) -> int:
+    if position == 0:
+        return 0
+    file.seek(position - 1)
+    while (text := file.readline(BUFFER_BYTES)) and not text.endswith(b"\n"):
+        pass
+    return file.tell()
+
+
+def _may_be_cut(file: Input, fields: Fields) -> bool:
+    try:
+        with open_input(file.path) as stream:
+            beginning = stream.read(_SAMPLE_BYTES)
+            if compression_of(beginning):
+                return False
+            beginning += stream.readline(MAX_LINE_BYTES)
+    except OSError:  # reading it will report that
+        return False
+    return beginning.endswith(b"\n") and lines_stand_alone(beginning, Surroundings(fields=fields))

@@ -1,0 +1,35 @@
+"""Opens what is audited."""
+
+import io
+import sys
+from typing import BinaryIO
+
+from prefixkeep.support.compression import BUFFER_BYTES
+
+STDIN = "-"
+
+
+class Unfinished(Exception):
+    """Not all of the input could be audited, through no fault of the input. There is no report."""
+
+
+class Window(io.RawIOBase):
+    """The next `size` bytes of a stream."""
+
+    def __init__(self, stream: BinaryIO, size: int) -> None:
+        self._stream, self._left = stream, size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "bytearray | memoryview") -> int:  # type: ignore[override]
+        count: int = self._stream.readinto(memoryview(buffer)[: self._left])  # type: ignore[attr-defined]
+        if self._left and not count:
+            raise OSError(None, "it became shorter while it was read")
+        self._left -= count
+        return count
+
+
+def open_input(path: str) -> io.BufferedReader:
+    file = io.FileIO(sys.stdin.fileno(), closefd=False) if path == STDIN else io.FileIO(path)
+    return io.BufferedReader(file, BUFFER_BYTES)

@@ -1,0 +1,141 @@
+"""What the first stage leaves for the second: the calls of a part, with each history stored once.
+
+A strand is the calls of one part that begin alike. Each has a small outline, which is all that ordering
+needs, and its content, which holds only the messages that the strand's history lacks.
+"""
+
+import marshal
+import pickle
+from array import array
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from prefixkeep.rules.platforms import Platform
+from prefixkeep.wire.call import Call, Unchecked, Unread
+from prefixkeep.wire.exchange import Exchange, Kind
+from prefixkeep.wire.paths import SAME_PATHS
+from prefixkeep.wire.request import Body, Request
+
+Span = tuple[int, int]  # an offset in a spill, and a length
+Read = Callable[[Span], bytes]
+
+_OTHER_FIELDS = slice(3, len(Body.__struct_fields__))  # after messages, system and tools
+_KINDS = {kind.value: kind for kind in Kind}
+_PLATFORMS = {platform.value: platform for platform in Platform}
+
+
+class Outline(Struct, gc=False):
+    index: int
+    time: str
+    length: int  # in messages
+    needs: bytes  # the keys of what it refers to, oldest first, as `packed` gives them
+    gives: list[int]  # those of what its reply offers
+    opening: int
+    unanswered: bool  # its reply was not recorded, or lost its signatures
+
+
+class Deferred(Struct):
+    """An exchange whose request has yet to be parsed."""
+
+    body: Body
+    facts: tuple[Any, ...]
+    line: int | None
+    place: str
+
+    def exchange(self, request: Request, source: str, index: int) -> Exchange:
+        model, response, status, kind, platform, account, time, paths = self.facts
+        exchange = Exchange(
+            request, model, response, status, _KINDS[kind], _PLATFORMS[platform], account, time
+        )
+        exchange.source, exchange.index = source, index
+        exchange.paths = pickle.loads(paths) if paths else SAME_PATHS
+        return exchange
+
+    def unread(self, source: str, index: int) -> Unread:
+        """What it is if its request turns out to be malformed."""
+        model, response, status, kind, _, _, time, _ = self.facts
+        call = Call(self.body, response, status, time=time)
+        return Unread(Unchecked.MALFORMED, call, model, _KINDS[kind], source, index)
+
+
+class Delta(NamedTuple):
+    """A request's messages, as a change to its strand's history."""
+
+    kept: int
+    added: list[bytes]
+    replaces_history: bool
+
+
+def packed(keys: list[int]) -> bytes:
+    return array("q", keys).tobytes()
+
+
+def unpacked(keys: bytes) -> "array[int]":
+    return array("q", keys)
+
+
+def pack_exchange(
+    exchange: Exchange, delta: Delta, heads: tuple[Span, Span], line: int | None, place: str
+) -> bytes:
+    facts = (
+        exchange.model,
+        exchange.response,
+        exchange.status,
+        str(exchange.kind),
+        str(exchange.platform),
+        exchange.account,
+        exchange.time,
+        b"" if exchange.paths is SAME_PATHS else pickle.dumps(exchange.paths),
+    )
+    fields = msgspec.structs.astuple(exchange.request.body)[_OTHER_FIELDS]
+    return _dumps((*delta, heads, fields, facts, line, place))
+
+
+def pack_unread(unread: Unread) -> bytes:
+    call = unread.call
+    request = call.request if unread.reason is Unchecked.MALFORMED else b""
+    request = request if isinstance(request, bytes) else msgspec.json.encode(request)
+    facts = (unread.reason.name, unread.model, str(unread.kind))
+    return _dumps((None, *facts, request, call.response, call.status, call.time))
+
+
+def pack_content(calls: list[bytes]) -> bytes:
+    return _dumps(calls)
+
+
+def pack_outlines(outlines: list[Outline], content: Span, heads: list[Span]) -> bytes:
+    return _dumps((list(map(msgspec.structs.astuple, outlines)), content, heads))
+
+
+def _dumps(value: Any) -> bytes:
+    # A part that is reduced again must give the same bytes, which later versions do not.
+    return marshal.dumps(value, 2)
+
+
+def spans_of(read: Read, strand: Span) -> list[Span]:
+    """All of the spill that the strand needs."""
+    _, content, heads = marshal.loads(read(strand))
+    return [strand, content, *heads]
+
+
+def read_outlines(read: Read, strand: Span) -> tuple[list[Outline], Span]:
+    """With the span of their content."""
+    outlines, content, _ = marshal.loads(read(strand))
+    return [Outline(*each) for each in outlines], content
+
+
+def read_content(data: bytes, head: Callable[[Span], Raw]) -> Iterator[Deferred | Unread]:
+    history: list[Raw] = []
+    for call in map(marshal.loads, marshal.loads(data)):
+        if call[0] is None:
+            _, reason, model, kind, request, response, status, time = call
+            yield Unread(Unchecked[reason], Call(request, response, status, time=time), model, _KINDS[kind])
+            continue
+        kept, added, replaces_history, (system, tools), fields, facts, line, place = call
+        messages = history[:kept]
+        messages += map(Raw, added)
+        history = messages if replaces_history else history
+        yield Deferred(Body(messages, head(system), head(tools), *fields), facts, line, place)
