@@ -69,6 +69,8 @@ def plain(value: Any, depth: int = 0) -> Any:
 def canonical_block(block: JSON) -> JSON | None:
     """The block as it is compared, or None if the API ignores it."""
     kind = block["type"]
+    if kind == "text" and len(block) == 2 and isinstance(text := block.get("text"), str):  # most are so
+        return {"type": kind, "text": text} if (text := text.strip()) else None
     if kind not in _KNOWN_BLOCKS and not kind.endswith(("tool_use", "tool_result")):
         return _members(block, {}, frozenset(), 0)
     result = _object(block, 0)
