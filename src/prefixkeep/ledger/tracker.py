@@ -174,7 +174,8 @@ def _was_let_through(exchange: Exchange) -> bool:
     """A 200 without drops shows that mismatches were let through. With no answer we assume enforcement."""
     if exchange.status != 200 or exchange.request.behavior == "drop_block":
         return False
-    entries = exchange.transformations or []
+    if not (entries := exchange.transformations):
+        return exchange.kind is not Kind.BATCH
     if exchange.kind is Kind.BATCH:  # an item is dropped from silently, so its 200 shows nothing
         return any(entry["type"] == "thinking_mismatch_allowed" for entry in entries)
     return not any(

@@ -18,7 +18,7 @@ from prefixkeep.wire.call import Unchecked, Unread
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.exchange import Exchange, Kind
 
-_HELD_BYTES = 24 * 2**20
+_HELD_BYTES = 64 * 2**20
 _CALL_BYTES = 1500  # about what a call takes in memory beyond its text
 _UNSETTLED = 4  # clients move a `cache_control` marker along the last few messages
 

@@ -14,10 +14,21 @@ class _Index:
     def __init__(self) -> None:
         self.genuine: dict[str, Binding | None] = {}
         self.entries: dict[tuple[object, ...], Binding | None] = {}
+        self._marks: dict[str, list[object]] = {}  # of the genuine ones
 
     def add(self, signature: str, binding: Binding, marks: list[object]) -> None:
-        if looks_issued(signature) and self.genuine.setdefault(signature, binding) != binding:
-            self.genuine[signature] = None
+        """A real signature needs no further key, unless a second block turns out to have it."""
+        if looks_issued(signature):
+            first = self.genuine.setdefault(signature, binding)
+            if first is binding:
+                self._marks[signature] = marks
+                return
+            if first:
+                self.file(signature, first, self._marks[signature])
+            self.genuine[signature] = first if first == binding else None
+        self.file(signature, binding, marks)
+
+    def file(self, signature: str, binding: Binding, marks: list[object]) -> None:
         place = (signature, binding.messages)
         keys = [(signature,), place, (*place, binding.system), (*place, binding.system, binding.tools)]
         for key in (*keys, *((signature, "turn", mark) for mark in marks)):
@@ -65,7 +76,7 @@ class RecordedLedger(Ledger):
         marks = turn_marks(origin.link) if origin else []
         self._own(source).add(signature, record, marks)
         if links:
-            self._linked.add(signature, record, marks)
+            self._linked.file(signature, record, marks)
 
     def _own(self, source: str) -> _Index:
         return self._by_source.get(source) or self._by_source.setdefault(source, _Index())
