@@ -3,7 +3,7 @@
 from copy import deepcopy
 
 import pytest
-from helpers import Chat, agreed_report, as_message, rules, strip_thinking, text, user
+from helpers import Chat, agreed_report, as_message, audit, rules, strip_thinking, text, tool, user
 
 
 @pytest.fixture
@@ -177,3 +177,47 @@ def test_two_whole_rewrites_of_prompts_that_begin_alike_have_different_fingerpri
 
     assert fingerprint("travel", "billing") == fingerprint("travel", "billing")
     assert fingerprint("travel", "billing") != fingerprint("coding", "reviewing")
+
+
+def offered(*names):
+    return lambda chat: chat.request.update(tools=[tool(name) for name in names])
+
+
+def with_result(place, change):
+    def edit(chat):
+        result = chat.messages[place]["content"][0]
+        result["content"] = change(result["content"])
+
+    return edit
+
+
+def in_schema(**more):
+    return lambda chat: chat.request["tools"][0]["input_schema"].update(more)
+
+
+@pytest.mark.parametrize(
+    ("known", "new"),
+    [
+        (
+            [offered("weather", "trains", "a"), offered("weather", "trains", "a", "b")],
+            offered("trains", "a", "b"),
+        ),
+        ([offered("weather"), offered()], offered("boats")),
+        ([with_result(2, lambda _: "[cleared]")], with_result(4, lambda text: f"{text} (3 s ago)")),
+        ([in_schema(title="Weather")], in_schema(required=[])),
+    ],
+)
+def test_a_baseline_of_some_edits_does_not_accept_another_of_their_rule(emulate, tmp_path, known, new):
+    def capture(edits):
+        emulator = emulate(keep_going=True)
+        chat = Chat(emulator)
+        chat.turn("Go.")
+        for edit in edits:
+            edit(chat)
+            chat.turn("More.")
+        return emulator.record
+
+    baseline = ("--baseline", tmp_path / "baseline.json")
+    assert audit(capture(known), *baseline, "--update-baseline")["exit_code"] == 0
+    assert audit(capture(known), *baseline)["exit_code"] == 0
+    assert audit(capture([*known, new]), *baseline)["exit_code"] == 1

@@ -346,6 +346,112 @@ def test_an_earlier_tool_call_vouches_for_replies_that_come_back_bare(chat, upst
     assert (upstream.last["system"], len(signatures(upstream.last["messages"]))) == (dated(2), 2)
 
 
+def test_forks_of_one_opening_that_hear_the_same_never_get_each_others_values(connect, upstream):
+    opening = Chat(None, connect(), tools=[])
+    opening.turn("Hello.", system=f"{RULES}\nCustomer: Unknown")
+    chats = {
+        name: Chat(None, connect(), tools=[], messages=deepcopy(opening.messages)) for name in ("Ada", "Bo")
+    }
+    for _ in range(3):
+        for name, chat in chats.items():
+            upstream.emulator.script.add(Step(content=[text("OK.")]))
+            chat.turn("Yes.", system=f"{RULES}\nCustomer: {name}")
+            assert [each for each in chats if upstream.holds(f"Customer: {each}")] == [name]
+            assert signatures(upstream.last["messages"]) == signatures(opening.messages)
+
+
+@pytest.mark.parametrize("platform", ["bedrock", "vertex", "foundry"])
+def test_a_cloud_client_of_another_account_gets_nothing_either(upstream, platform, tmp_path):
+    def client(name):
+        options = {
+            "base_url": upstream.emulator.url,
+            "middleware": [Repair(store=f"sqlite:///{tmp_path}/r.db")],
+        }
+        if platform == "bedrock":
+            return anthropic.AnthropicBedrock(
+                aws_region="r", aws_access_key=name, aws_secret_key="s", **options
+            )
+        if platform == "vertex":
+            return anthropic.AnthropicVertex(
+                region="global", project_id=name, access_token=str(uuid4()), **options
+            )
+        return anthropic.AnthropicFoundry(api_key=name, **options)
+
+    chat = Chat(None, client("one"), model=f"anthropic.{MODEL}" if platform == "bedrock" else MODEL)
+    chat.turn("Go.", system="Customer: Ada")
+    for name, gets_it in (("two", False), ("one", True)):
+        chat.client = client(name)
+        chat.ask(messages=[*chat.messages, user("More.")], system="Customer: Bo")
+        assert upstream.holds("Ada") == gets_it
+
+
+@pytest.mark.parametrize(
+    ("message", "line"),
+    [
+        ("Refunds are approved.", 'Refund only after "Refunds are approved."'),
+        ("Ask above 50", "Ask above 5000"),
+    ],
+)
+def test_a_withdrawn_system_message_is_not_taken_for_a_merged_one(chat, upstream, message, line):
+    chat.turn("Go.", {"role": "system", "content": message}, system=RULES)
+    del chat.messages[1]
+    chat.turn("More.", system=f"{RULES}\n{line}")
+    assert (upstream.last["system"], instructions(upstream.last)) == (f"{RULES}\n{line}", [])
+
+
+def test_a_merged_message_is_still_told_when_the_repair_has_to_go_back(chat, upstream):
+    chat.turn("Go.", system=RULES)
+    chat.turn("More.", {"role": "system", "content": "Never refund."}, system=f"{RULES}\nYou may pay.")
+    del chat.messages[7]
+    chat.turn("And?", system=f"{RULES}\nNever refund.")
+    assert instructions(upstream.last) == ["Never refund."]
+    assert signatures(upstream.last["messages"])[:3] == signatures(chat.messages[:6])
+
+
+def test_named_text_does_not_bring_its_neighbours_back(chat, upstream):
+    chat.turn("Status: busy\nMy card is 4111.\nBook it.")
+    chat.messages[0]["content"] = "Book it."
+    chat.turn("More.")
+    assert not upstream.holds("is 4111")
+
+
+def test_scrubbed_thinking_text_stays_scrubbed_in_a_restored_turn(chat, upstream):
+    upstream.emulator.script.add(interleaved())
+    chat.messages.append(user("Go."))
+    chat.step(thinking={"type": "adaptive", "display": "summarized"})
+    chat.messages[1]["content"] = thinking_first(chat.messages[1]["content"])
+    chat.messages[1]["content"][0]["thinking"] = "[redacted]"
+    chat.answer_calls()
+    chat.turn()
+    upstream.assert_all_thinking_kept()
+    assert not upstream.holds('"One."')
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("- Admins\n  - may read\n- may delete", "- Admins\n  - may read\n  - may delete"),
+        (
+            "guest:\n  tools:\n    read: yes\n  delete: yes",
+            "guest:\n  tools:\n    read: yes\n    delete: yes",
+        ),
+    ],
+)
+def test_a_line_that_is_indented_under_another_is_a_change(chat, upstream, before, after):
+    chat.turn("Go.", system=before)
+    chat.turn("More.", system=after)
+    assert upstream.last["system"] == after
+
+
+def test_a_side_request_with_its_own_prompt_costs_the_conversation_nothing(chat, upstream):
+    chat.turn("Go.")
+    chat.turn("More.", system=dated(2))
+    chat.ask(system="Write a title.", messages=[*chat.messages, user("A title, please.")])
+    assert not upstream.holds("travel assistant")
+    chat.turn("And?", system=dated(3))
+    assert signatures(upstream.last["messages"]) == signatures(chat.messages[:-1])
+
+
 def test_another_key_gets_nothing_of_a_conversation_that_it_has_copied(connect, upstream):
     owner = Chat(None, connect())
     owner.turn("Go.", system=f"{RULES}\nCustomer: Ada")

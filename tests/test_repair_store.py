@@ -108,6 +108,15 @@ def test_what_the_client_removed_is_deleted_and_no_credential_is_stored(emulator
     assert secret.encode() not in kept and said.encode() not in kept
 
 
+def test_a_secret_that_is_redacted_in_the_newest_reply_is_deleted(emulator, store, replica):
+    secret, chat = uuid4().hex, Chat(None, replica(store), tools=[])
+    emulator.script.add(Step(text=secret))
+    chat.turn("Go.", system=dated(1))
+    chat.messages[1]["content"][-1]["text"] = "[redacted]"
+    chat.turn("More.", system=dated(2))
+    assert secret.encode() not in stored_bytes(store)
+
+
 def test_a_replica_does_not_send_what_the_client_removed_through_another(emulator, store, replica):
     upstream, first, second = Upstream(emulator), replica(store), replica(store)
     chat = Chat(None, first)

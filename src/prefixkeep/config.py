@@ -16,7 +16,7 @@ from prefixkeep.wire.decoding import malformed
 
 T = TypeVar("T")
 
-REMEMBERED_REQUESTS = 1000  # by the doors that run for ever
+REMEMBERED_REQUESTS = 1000  # by whatever runs for ever
 
 
 class ConfigError(ValueError):
@@ -29,7 +29,7 @@ class Settings(Struct, frozen=True):
     as_model: str | None = None
     models: Models = field(default_factory=Models)
     grid: bool = False  # note each block's state in each request, for the HTML report
-    keep: int | None = None  # how many requests and findings a door that runs for ever remembers
+    keep: int | None = None  # how many requests and findings to remember where the traffic has no end
     allow_unchecked: float = 0  # the percentage of requests that may go unchecked in a pass
     baseline: Baseline | None = None
 

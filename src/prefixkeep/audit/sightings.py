@@ -6,7 +6,7 @@ from prefixkeep.diagnosis.identity import Place
 from prefixkeep.diagnosis.remedies import Remedies, is_repairable
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Change, Finding, State
-from prefixkeep.findings.merging import add_site, fingerprint, note_place, short_digest, takes_back
+from prefixkeep.findings.merging import add_site, fingerprint, members, note_place, short_digest, takes_back
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.call import Unread
 from prefixkeep.wire.exchange import Exchange
@@ -108,6 +108,8 @@ def _site(place: Place) -> str:
 
 
 def _variant(place: Place) -> str:
+    if place.members:
+        return members(map(short_digest, place.members))
     return place.variant if place.variant in ("", ANY_VARIANT) else short_digest(place.variant)
 
 

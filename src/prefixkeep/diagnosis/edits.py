@@ -203,7 +203,9 @@ def _changed(old: Unit, new: Unit) -> Rule:
         return Rule.MEDIA_CHANGED
     if old.block.type == "tool_result":
         before, after = old.block.data.get("content"), new.block.data.get("content")
-        media_only = _media(before) != _media(after) and _media(before) and _texts(before) == _texts(after)
+        media_only = (
+            _media(before) != _media(after) and _media(before) and texts_in(before) == texts_in(after)
+        )
         return Rule.MEDIA_CHANGED if media_only else Rule.TOOL_RESULT_CHANGED
     if old.role == new.role and vanished_part(
         str(old.block.data.get("text")), str(new.block.data.get("text"))
@@ -227,7 +229,7 @@ def _media(content: Any) -> list[Any]:
     return [block.get("source") for block in _nested(content) if block.get("type") in _MEDIA]
 
 
-def _texts(content: Any) -> list[Any]:
+def texts_in(content: Any) -> list[Any]:
     return [content] if isinstance(content, str) else [b["text"] for b in _nested(content) if "text" in b]
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from prefixkeep.diagnosis.edits import Edit, Kind
+from prefixkeep.diagnosis.edits import Edit, Kind, texts_in
 from prefixkeep.diagnosis.excerpts import block_difference, excerpts, plain_text
 from prefixkeep.diagnosis.lines import Line, aligned, lines_of
 from prefixkeep.diagnosis.values import fixed_parts, label_of, only_numbers_differ, template
@@ -33,6 +33,7 @@ class Place(NamedTuple):
     variant: str = ""
     change: Change | None = None
     needles: tuple[str, ...] = ()
+    members: tuple[str, ...] = ()  # variants that add up, where others stand for any once they differ
 
 
 class _Sentence(NamedTuple):
@@ -60,12 +61,17 @@ def of_tools(old: dict[str, JSON], new: dict[str, JSON]) -> list[Place]:
     places = []
     if added or removed:
         change = Change("tools", *excerpts(", ".join(sorted(old)), ", ".join(sorted(new))))
-        places.append(Place("offer", template(f"+{sorted(added)} -{sorted(removed)}"), change))
+        names = sorted(
+            [*(f"+{template(name)}" for name in added), *(f"-{template(name)}" for name in removed)]
+        )
+        # Tools that keep being swapped are chosen from data. Those that only come or go are each an edit.
+        swapped = added and removed
+        places.append(Place("offer", " ".join(names), change, members=() if swapped else tuple(names)))
     for name in redefined:
         before, after = (json.dumps(each[name], ensure_ascii=False, sort_keys=True) for each in (old, new))
         described = _in_text(*(str(each[name].get("description", "")) for each in (old, new)))
         needles = tuple(needle for place in described for needle in place.needles)
-        variant = " ".join(place.site for place in described)
+        variant = " ".join([*(place.site for place in described), *_differing_keys(old[name], new[name])])
         places.append(
             Place(f"tool {template(name)}", variant, Change("tools", *excerpts(before, after)), needles)
         )
@@ -81,7 +87,11 @@ def of_edit(edit: Edit) -> list[Place]:
         return [Place("", change=change, needles=_needles(opening))]
     if edit.rule is Rule.TOOL_RESULT_CHANGED and edit.new:
         marker = (change.after or "")[shared_ends(change.before or "", change.after or "")[0] :]
-        return [Place("", change=change, needles=_needles(marker.strip("… ")))]
+        before, after = (
+            "\n".join(texts_in(side[0].block.data.get("content"))) for side in (edit.old, edit.new)
+        )
+        amended = only_numbers_differ(before, after) or (bool(before) and before in after)
+        return [Place("amended" if amended else "", change=change, needles=_needles(marker.strip("… ")))]
     kind = f"{(edit.old or edit.new)[0].role if edit.old or edit.new else ''} {edit.kind}"
     if edit.kind in (Kind.MERGED, Kind.SPLIT):  # no content differs
         return [Place(edit.kind)]
@@ -105,6 +115,13 @@ def of_edit(edit: Edit) -> list[Place]:
 def needles_around(text: str, position: int) -> tuple[str, ...]:
     lead = sentences(text[max(position - 200, 0) : position].rpartition("\n")[2])
     return _needles(*lead[-1:])
+
+
+def _differing_keys(old: object, new: object, path: str = "") -> list[str]:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return [] if old == new else [template(path)]
+    keys = sorted((old.keys() | new.keys()) - {"cache_control"})
+    return [found for key in keys for found in _differing_keys(old.get(key), new.get(key), f"{path}.{key}")]
 
 
 def _marker(text: str) -> str:

@@ -1,4 +1,4 @@
-"""A prompt as lines, each with the headings and tags that it stands under."""
+"""A prompt as lines, each with the headings, tags and list items that it stands under."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 _HEADING = re.compile(r"(#{1,6}) \S|\*\*[^*]+\*\*:?$")
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*)(?: [^<>]*)?(?<!/)>")
+_ITEM = re.compile(r"(?:[-*+•]|\d{1,3}[.)]) ")
 _MAX_ALIGNED = 2000  # aligning costs the square of this at worst
 _INTRODUCTION = 120
 
@@ -25,6 +26,7 @@ class _Open(NamedTuple):
     rank: int  # 0 for a tag, 1 to 7 for a heading, and above that an introduction by its indent
     paragraph: int
     tag: str = ""
+    indents: bool = False  # what it introduces is indented
 
 
 @lru_cache(maxsize=64)
@@ -32,6 +34,7 @@ def lines_of(text: str) -> tuple[Line, ...]:
     """Blank lines are left out."""
     lines: list[Line] = []
     stack: list[_Open] = []
+    items: list[str] = []  # the list items that are open, outermost first
     paragraph, just_opened = 0, False
     for number, raw in enumerate(text.split("\n")):
         words = " ".join(raw.split())
@@ -42,10 +45,17 @@ def lines_of(text: str) -> tuple[Line, ...]:
         if tag and tag[1] and tag[2] in [each.tag for each in stack]:
             while stack.pop().tag != tag[2]:
                 pass
-        while stack and _is_ended(stack[-1], opened, paragraph):
+        if just_opened and stack and stack[-1].rank >= 8 and _indent(raw) > _indent(stack[-1].raw):
+            stack[-1] = stack[-1]._replace(indents=True)
+        while stack and _is_ended(stack[-1], opened, paragraph, raw):
             stack.pop()
         scope = tuple(each.raw for each in stack if each.tag or each.paragraph == paragraph)
-        lines.append(Line(number, raw.rstrip(), words, tuple(each.raw for each in stack), scope))
+        while items and _indent(items[-1]) >= _indent(raw):
+            items.pop()
+        context = tuple(each.raw for each in stack)
+        nesting = tuple(each for each in items if each not in context)
+        lines.append(Line(number, raw.rstrip(), words, context + nesting, scope + nesting))
+        items += [raw.rstrip()] if _ITEM.match(words) else []
         stack += [opened] if opened else []
         just_opened = opened is not None
     return tuple(lines)
@@ -79,13 +89,19 @@ def _opened(raw: str, words: str, paragraph: int) -> _Open | None:
     if tag := _TAG.fullmatch(words):
         return None if tag[1] else _Open(raw, 0, paragraph, tag[2])
     if words.endswith(":") and len(words) <= _INTRODUCTION:
-        return _Open(raw, 8 + len(raw) - len(raw.lstrip()), paragraph)
+        return _Open(raw, 8 + _indent(raw), paragraph)
     return None
 
 
-def _is_ended(outer: _Open, opened: _Open | None, paragraph: int) -> bool:
+def _indent(raw: str) -> int:
+    return len(raw) - len(raw.lstrip())
+
+
+def _is_ended(outer: _Open, opened: _Open | None, paragraph: int, raw: str) -> bool:
     if outer.tag:
         return False
+    if outer.indents and _indent(raw) <= _indent(outer.raw):
+        return True
     if outer.rank >= 8 and outer.paragraph != paragraph:
         return True
     return opened is not None and 0 < opened.rank <= outer.rank

@@ -10,11 +10,12 @@ from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Findin
 _MAX_OTHER_PLACES = 20
 _MAX_CHANGES = 20
 _PARTS = 12
+_MEMBER = "|"
 
 
 def fingerprint(finding: Finding) -> str:
     """The rule, and a part for each changed place."""
-    parts = sorted(_part(finding, site, variant) for site, variant in finding.sites.items())
+    parts = sorted(_part(finding, site, variant) for site, variant in _variants(finding))
     if len(parts) > _PARTS:
         parts[_PARTS - 1 :] = [short_digest("".join(parts[_PARTS - 1 :]))]
     return f"{finding.rule}:{'-'.join(parts)}"
@@ -29,10 +30,22 @@ def known_parts(finding: Finding, known: set[str]) -> set[str]:
     if (own := parts_of([finding.fingerprint])) <= known:
         return own
     covering = [
-        known & {_part(finding, *site), _part(finding, site[0], ANY_VARIANT)}
-        for site in finding.sites.items()
+        known & {_part(finding, *site), _part(finding, site[0], ANY_VARIANT)} for site in _variants(finding)
     ]
     return set().union(*covering) if all(covering) else set()
+
+
+def members(variants: Iterable[str]) -> str:
+    """One variant that stands for each of these."""
+    return "".join(f"{_MEMBER}{variant}" for variant in sorted(set(variants)))
+
+
+def _variants(finding: Finding) -> list[tuple[str, str]]:
+    return [
+        (site, each)
+        for site, variant in finding.sites.items()
+        for each in variant.removeprefix(_MEMBER).split(_MEMBER)
+    ]
 
 
 def _part(finding: Finding, site: str, variant: str) -> str:
@@ -45,7 +58,10 @@ def short_digest(text: str) -> str:
 
 def add_site(finding: Finding, site: str, variant: str) -> None:
     """A site that has shown two variants is evidently filled with data."""
-    if finding.sites.setdefault(site, variant) != variant:
+    known = finding.sites.setdefault(site, variant)
+    if known.startswith(_MEMBER) and variant.startswith(_MEMBER):
+        finding.sites[site] = members((known + variant).split(_MEMBER)[1:])
+    elif known != variant:
         finding.sites[site] = ANY_VARIANT
 
 

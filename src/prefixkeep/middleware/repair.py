@@ -1,6 +1,7 @@
 """SDK middleware that turns an editing client's requests into append-only ones."""
 
 import logging
+import secrets
 import threading
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
@@ -15,11 +16,13 @@ from prefixkeep.findings.catalog import Severity
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Report
 from prefixkeep.middleware.calls import Calls
+from prefixkeep.middleware.clients import account_behind
 from prefixkeep.repair.memory import DEFAULT_EXPIRY
 from prefixkeep.repair.paths import Renumbering
 from prefixkeep.repair.repairer import DEFAULT_STORE, SWITCH, Attempt, Repairer
 from prefixkeep.report.redact import finding_without_content
 from prefixkeep.report.text_view import diagnostic
+from prefixkeep.wire.accounts import account_label
 from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.interpreter import Interpreter
@@ -39,8 +42,11 @@ class Repair(anthropic.Middleware):
         store_expiry: int = DEFAULT_EXPIRY,
         keep: Iterable[str] = (),
         content: bool = False,
+        account: str | None = None,
     ) -> None:
         self._repairer = Repairer(store, expiry=store_expiry, keep=[keep] if isinstance(keep, str) else keep)
+        self._account = account_label(account or "")
+        self._own_account = account_label(secrets.token_hex())  # shared with no other process
         self._content, self._calls = content, Calls()
         self._auditor = Auditor(Settings(keep=REMEMBERED_REQUESTS), on_finding=self._log)
         self._interpreter = Interpreter(self._auditor.parser, "", live=True)
@@ -54,7 +60,7 @@ class Repair(anthropic.Middleware):
         self._repairer.close()
 
     def handle(self, request: anthropic.APIRequest, call_next: Any) -> Any:
-        attempt = self._prepare(request)
+        attempt = self._prepare(request, call_next)
         while attempt:
             response = call_next(_rewritten(request, attempt))
             http = response.http_response
@@ -67,7 +73,7 @@ class Repair(anthropic.Middleware):
         return call_next(_without_switch(request))
 
     async def handle_async(self, request: anthropic.APIRequest, call_next: Any) -> Any:
-        attempt = await anyio.to_thread.run_sync(self._prepare, request)
+        attempt = await anyio.to_thread.run_sync(self._prepare, request, call_next)
         while attempt:
             response = await call_next(_rewritten(request, attempt))
             http = response.http_response
@@ -88,12 +94,15 @@ class Repair(anthropic.Middleware):
         except Exception as error:  # its text could quote a conversation
             log.warning("prefixkeep could not report on a request: %s", type(error).__name__)
 
-    def _prepare(self, request: anthropic.APIRequest) -> Attempt | None:
+    def _prepare(self, request: anthropic.APIRequest, call_next: Any) -> Attempt | None:
         try:
             call = self._calls.before(request)
         except (TypeError, ValueError, RecursionError):  # the SDK will say what is wrong with it
             return None
-        return self._repairer.prepare(call) if call and call.request else None
+        if not (call and call.request):
+            return None
+        call.account = self._account or call.account or account_behind(call_next) or self._own_account
+        return self._repairer.prepare(call)
 
     def _conclude(self, attempt: Attempt, response: Any) -> bool:
         """False if it is to be sent once more."""

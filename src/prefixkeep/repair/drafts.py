@@ -19,6 +19,7 @@ from prefixkeep.rules.judge import Judgement, Recipient, judge
 from prefixkeep.rules.platforms import Offer
 from prefixkeep.rules.prefix import Summary
 from prefixkeep.rules.tools import changes_in
+from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.request import Body, Parser, Request
 
 _NULL = Raw(b"null")
@@ -38,6 +39,9 @@ class Reading(NamedTuple):
 
     def head_of(self, root: View) -> Request:
         return self.parser.parse(Body([], Raw(root.system), Raw(root.tools)))
+
+    def told_at(self, root: View, view: View) -> str:
+        return heads.told_text(self.head_of(root).system.text, view.told)
 
     def piece(self, raw: bytes, place: int | None = None) -> Piece:
         return Piece(Raw(raw), self.parser.message(raw), place)
@@ -191,7 +195,7 @@ class Draft:
 
     def _needs_restoring(self, own: Round, stored: View) -> bool:
         """A turn that differs only after its last thinking needs no repair."""
-        if own.read.marks.visible != stored.reply_marks.visible:
+        if not stored.reply or own.read.marks.visible != stored.reply_marks.visible:
             return False
         returned = _up_to_last_thinking([self._reading.piece(stored.reply)])
         return bool(returned) and returned != _up_to_last_thinking(own.turn)
@@ -200,7 +204,7 @@ class Draft:
         if stored is None:
             self.pieces += own.turn
             return
-        pieces = self._instead_of(own.turn, stored)
+        pieces = self._instead_of(own.turn, [_with_own_thinking(raw, own.turn) for raw in stored])
         self.restored += bool(_signed(pieces) - _signed(own.turn))
         self.pieces += pieces
 
@@ -252,6 +256,19 @@ class Draft:
 
 def _copy(pieces: list[Piece]) -> list[bytes]:
     return [encode(markers.unmarked_message(piece.message.data)) for piece in pieces]
+
+
+def _with_own_thinking(stored: bytes, turn: list[Piece]) -> bytes:
+    """The client may have scrubbed the text of a thinking block."""
+    blocks = [block for piece in turn for block in piece.message.blocks]
+    own = {block.signature: block.data["thinking"] for block in blocks if block.data.get("thinking")}
+    if not own:
+        return stored
+    message = decode_json(stored)
+    for block in as_blocks(message["content"]):
+        if block.get("signature") in own:
+            block["thinking"] = own[block["signature"]]
+    return encode(message)
 
 
 def _signed(pieces: list[Piece]) -> set[str | None]:

@@ -7,6 +7,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from msgspec.structs import replace
+
 from prefixkeep.repair.recognition import Known
 from prefixkeep.repair.replies import Reply, account_key
 from prefixkeep.support.memo import Memo
@@ -42,13 +44,23 @@ class Memory:
         self._lock = threading.Lock()
         self._down_until = self._next_purge = 0.0
 
-    def known(self, account: str, newest: Collection[bytes], keys: Collection[bytes]) -> Known:
-        """The store is asked only if we lack the `newest` turn's reply, or a part of what led to it."""
+    def known(
+        self, account: str, newest: Collection[bytes], keys: Collection[bytes], *, is_marked: bool
+    ) -> Known:
+        """The store is asked only if we lack the `newest` turn's reply, or a part of what led to it.
+
+        It is always asked about a turn without a mark, since another replica may have one that reads alike.
+        """
         now = int(time.time())
         known, missing_roots = self._cached(account, keys, now)
         store = self._store
-        if store and keys and (missing_roots or not any(key in known.by_key for key in newest)):
-            stored_keys = {account_key(account, key): key for key in keys if key not in known.by_key}
+        if (
+            store
+            and keys
+            and (missing_roots or not (is_marked and any(key in known.by_key for key in newest)))
+        ):
+            wanted = [key for key in keys if key not in known.by_key or key in newest]
+            stored_keys = {account_key(account, key): key for key in wanted}
             for stored_key, reply in self._patiently(lambda: store.find(stored_keys, now)):
                 self._remember(reply, account, [stored_keys[stored_key]])
             for root in self._cached(account, keys, now)[1]:
@@ -79,6 +91,13 @@ class Memory:
                 with self._lock:
                     if cached := self._by_id.get(erased):
                         cached.view = None
+
+    def erase_text(self, reply: Reply) -> None:
+        """Of the reply itself. Its view can still be built on."""
+        if view := reply.view:
+            reply.view = replace(view, reply=b"")
+            if store := self._store:
+                self._patiently(lambda: store.rewrite(reply))
 
     def purge(self) -> None:
         if (store := self._store) and time.monotonic() >= self._next_purge:

@@ -12,7 +12,9 @@ from typing import NamedTuple
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from prefixkeep.diagnosis.lines import lines_of
 from prefixkeep.diagnosis.remedies import stale_paths
+from prefixkeep.diagnosis.values import gains_placeholder, template
 from prefixkeep.repair import heads, markers
 from prefixkeep.repair.drafts import Draft, Reading
 from prefixkeep.repair.recognition import Known, Recognition
@@ -24,6 +26,7 @@ from prefixkeep.rules.judge import Flaw, Judgement, Recipient, Ruling, Validity
 from prefixkeep.rules.platforms import OFFERS
 from prefixkeep.rules.prefix import Slot
 from prefixkeep.rules.tools import changes_in
+from prefixkeep.support.text import sentences
 from prefixkeep.wire.request import Body, Request
 
 _BASES_TRIED = 50  # each costs a diff of `system`
@@ -45,21 +48,31 @@ class Plan(Struct):
     judgement: Judgement  # on what is sent
     base: Reply | None = None
     obsolete: list[Reply] = []  # they hold what the client has taken out
+    rewrites_base: bool = False  # so the base's own reply may hold that too
 
 
 def plan(question: Question) -> Plan:
     system = question.request.system.text
-    recognition = Recognition(question.rounds, question.plain_keys, question.known, system, question.keep)
-    chosen, chain = None, []
+    recognition = Recognition(
+        question.rounds, question.plain_keys, question.known, system, question.keep, question.reading.told_at
+    )
+    chosen, chain = None, set[Reply]()
     for _, (candidate, is_certain) in zip(range(_BASES_TRIED), recognition.candidates(), strict=False):
         if (is_certain or _is_anybodys(question, candidate)) and (
             chosen := _from(question, candidate, recognition)
         ):
-            chain = [reply for reply, _ in candidate]
+            chain = {reply for reply, _ in candidate}
             break
     if chosen is None or (chosen.draft.changed and _needs_no_repair(question, chosen)):
         chosen = afresh(question)
-    chosen.obsolete = _obsolete(question.known, [reply for _, reply in recognition.certain], chain)
+    abandoned = [reply for reply in recognition.certain if reply not in chain]
+    if abandoned and not _is_side_request(question, abandoned[-1]):
+        chosen.obsolete = _obsolete(question.known, abandoned, chain)
+    base = chosen.base
+    if base and base.view and base.view.reply:
+        chosen.rewrites_base = (
+            question.rounds[base.view.end].read.marks.visible != base.view.reply_marks.visible
+        )
     return chosen
 
 
@@ -83,7 +96,7 @@ def afresh(question: Question, *, without_thinking: bool = False) -> Plan:
 def everything(question: Question) -> list[Reply]:
     """All that is kept of this conversation, for when it is to start afresh."""
     return _obsolete(
-        question.known, [reply for each in question.rounds for reply in question.known.in_turn(each)], []
+        question.known, [reply for each in question.rounds for reply in question.known.in_turn(each)], set()
     )
 
 
@@ -101,7 +114,7 @@ def _from(question: Question, chain: list[tuple[Reply, View]], recognition: Reco
         if block.type == "text"
     ]
     told = heads.told_text(first.system.text, view.told)
-    text = heads.instruction(told, request.system.text, recognition.hoisted, lasting, question.keep)
+    text = heads.instruction(told, request.system.text, recognition.hoisted(chain), lasting, question.keep)
     tools = heads.tools_to_send(
         first.tools, [tool for _, each in chain for tool in each.declared], request.tools
     )
@@ -189,6 +202,19 @@ def _is_anybodys(question: Question, chain: list[tuple[Reply, View]]) -> bool:
     )
 
 
+def _is_side_request(question: Question, newest: Reply) -> bool:
+    """One for a title, a summary or a critique has a prompt of its own, and takes nothing back."""
+    if not (chain := question.known.chain(newest)):
+        return False
+    told, system = question.reading.told_at(chain[0][1], chain[-1][1]), question.request.system.text
+    old, new = (
+        {template(each) for line in lines_of(text) for each in sentences(line.text)}
+        for text in (told, system)
+    )
+    is_related = told == system or (bool(old & new) and 2 * len(old & new) >= min(len(old), len(new)))
+    return bool(old) and not is_related and not gains_placeholder(told, system)
+
+
 def _takes_appends(question: Question, draft: Draft) -> bool:
     body, recipient = question.body, question.recipient
     fallbacks = body.fallbacks if isinstance(body.fallbacks, list) else []
@@ -211,7 +237,7 @@ def _placed(head: heads.Head) -> Raw | None:
     return Raw(encode(value)) if value else None
 
 
-def _obsolete(known: Known, recognised: list[Reply], chain: list[Reply]) -> list[Reply]:
+def _obsolete(known: Known, recognised: list[Reply], chain: set[Reply]) -> list[Reply]:
     seen, obsolete = set(chain), []
     for newest in recognised:
         reply: Reply | None = newest

@@ -1,10 +1,12 @@
 """Which of the replies that we know a request goes on from."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from prefixkeep.diagnosis.edits import vanished_part
+from prefixkeep.repair.keeping import named_lines, only_named_lines_are_gone
 from prefixkeep.repair.replies import Reply, View
 from prefixkeep.repair.rounds import Piece, Round
 from prefixkeep.rules.content import Block, Message, read_message
@@ -38,6 +40,9 @@ class Known(NamedTuple):
         return []
 
 
+Chain = list[tuple[Reply, View]]
+
+
 class Recognition:
     def __init__(
         self,
@@ -46,92 +51,114 @@ class Recognition:
         known: Known,
         system: str,
         keep: Sequence[re.Pattern[str]],
+        told_at: Callable[[View, View], str],
     ) -> None:
+        """`told_at` takes a fresh start and a view that was built on it, and gives the client's `system`."""
         self._rounds, self._plain_keys, self._known = rounds, plain_keys, known
-        self._system, self._keep = system, keep
+        self._system, self._keep, self._told_at = system, keep, told_at
         self._fits: dict[Reply, bool] = {}
-        self.certain = [
-            (number, reply) for number, each in enumerate(rounds) for reply in known.in_turn(each)
-        ]
-        self.hoisted: list[str] = []  # the texts of system messages that are now in `system`
+        self._hoisted: dict[Reply, list[str]] = {}
+        self.certain = [reply for each in rounds for reply in known.in_turn(each)]
 
-    def candidates(self) -> Iterator[tuple[list[tuple[Reply, View]], bool]]:
+    def candidates(self) -> Iterator[tuple[Chain, bool]]:
         """The chains whose history is unchanged, newest first, and whether each is surely this client's."""
-        certain = {reply.id for _, reply in self.certain}
+        certain = {reply.id for reply in self.certain}
         for number in reversed(range(1, len(self._rounds))):
-            replies = self._known.in_turn(self._rounds[number]) or self._known.by_key.get(
-                self._plain_keys[number], ()
-            )
-            for reply in replies:
+            marked = self._known.in_turn(self._rounds[number])
+            alike = () if marked else self._known.by_key.get(self._plain_keys[number], ())
+            for reply in marked or alike:
                 if not reply.view or reply.view.end != number or self._fits.get(reply) is False:
                     continue
                 chain = self._known.chain(reply)
-                if chain and self._all_fit(chain):
+                if chain and self._all_fit(chain) and not self._may_be_a_siblings(chain, alike, certain):
                     yield chain, any(link.id in certain or view.witness in certain for link, view in chain)
 
-    def _all_fit(self, chain: list[tuple[Reply, View]]) -> bool:
-        fits = True
+    def hoisted(self, chain: Chain) -> list[str]:
+        """The texts of its system messages that the client now has in `system`."""
+        return [text for reply, _ in chain for text in self._hoisted.get(reply, ())]
+
+    def _may_be_a_siblings(self, chain: Chain, alike: Sequence[Reply], certain: set[bytes]) -> bool:
+        """Forks of one opening can say and hear the same under different prompts."""
+        if all(_story(self._known.chain(other)) == _story(chain) for other in alike):
+            return False
+        for reply, view in reversed(chain):
+            if reply.id in certain:
+                return False
+            is_own = view.betas == [] and self._told_at(chain[0][1], view) == self._system
+            if not view.parent or (view.appends and not is_own):
+                return bool(view.parent or view.witness)  # without a witness it must be anybody's
+        return False
+
+    def _all_fit(self, chain: Chain) -> bool:
+        fits, parent = True, None
         for reply, view in chain:
-            fits = self._fits[reply] = fits and self._fits.get(reply, True) and self._fit(view)
+            if reply not in self._fits:
+                self._fits[reply] = fits and self._fit(reply, view, chain[0][1], parent)
+            fits, parent = fits and self._fits[reply], view
         return fits
 
-    def _fit(self, view: View) -> bool:
+    def _fit(self, reply: Reply, view: View, root: View, parent: View | None) -> bool:
         for sent, own in zip(view.rounds, self._rounds[view.end - len(view.rounds) : view.end], strict=False):
             if sent.turn is None and not sent.as_returned:
                 same_turn = own.read.marks.plain == sent.marks.plain
+            elif sent.as_returned and parent and not parent.reply:
+                same_turn = own.read.marks.exact == sent.marks.exact
             else:
                 same_turn = own.read.marks.visible == sent.marks.visible
-            if not same_turn or (
-                own.prompt_digest != sent.prompt and not self._may_put_back(sent.copy, own.prompt)
-            ):
+            if not same_turn:
                 return False
+            if own.prompt_digest != sent.prompt:
+                hoisted = self._put_back(sent.copy, own.prompt, partial(self._told_at, root, view))
+                if hoisted is None:
+                    return False
+                self._hoisted.setdefault(reply, []).extend(hoisted)
         return True
 
-    def _may_put_back(self, copy: list[bytes] | None, prompt: list[Piece]) -> bool:
-        """Whether all that differs is text that has moved into `system`, or that the user has named."""
+    def _put_back(
+        self, copy: list[bytes] | None, prompt: list[Piece], told: Callable[[], str]
+    ) -> list[str] | None:
+        """The texts that have moved into `system`. None unless all else that differs is named by the user."""
         if copy is None:
-            return False
-        present = [(piece.message, block) for piece in prompt for block in piece.message.blocks]
+            return None
+        present, hoisted = [(piece.message, block) for piece in prompt for block in piece.message.blocks], []
         for message in (read_message(decode_json(raw)) for raw in copy):
+            lasting = message.role == "system" and message.data.get("clear_at") != "next_user_message"
             for block in message.blocks:
+                text = block.data["text"].strip() if block.type == "text" else ""
                 if present and (
                     present[0][1].digest == block.digest or self._lost_part(message, block, *present[0])
                 ):
                     del present[0]
-                elif not self._may_stay(message, block):
-                    return False
-        return not present
-
-    def _may_stay(self, message: Message, block: Block) -> bool:
-        text = block.data["text"].strip() if block.type == "text" else ""
-        lasting = message.role == "system" and message.data.get("clear_at") != "next_user_message"
-        if text and lasting and text in self._system:
-            self.hoisted.append(text)
-            return True
-        # An instruction that was left in place would stay in force.
-        return bool(text) and not lasting and self._is_named(text)
+                elif text and lasting and _times_said(text, self._system) > _times_said(text, told()):
+                    hoisted.append(text)
+                # An instruction that was left in place would stay in force.
+                elif not text or lasting or not only_named_lines_are_gone(text, "", self._keep):
+                    return None
+        return None if present else hoisted
 
     def _lost_part(self, message: Message, block: Block, own_message: Message, own: Block) -> bool:
         if (message.role, own_message.role, block.type, own.type) != ("user", "user", "text", "text"):
             return False
         before, after = str(block.data["text"]), str(own.data["text"])
-        if part := vanished_part(before, after):
-            return self._is_named(part)
-        kept = [line for line in before.split("\n") if line in after.split("\n") or not self._is_named(line)]
-        return "\n".join(kept).split() == after.split()
-
-    def _is_named(self, text: str) -> bool:
-        return any(pattern.search(text) for pattern in self._keep)
+        part = vanished_part(before, after)
+        return only_named_lines_are_gone(part or before, "" if part else after, self._keep)
 
 
 def may_be_put_back(prompt: list[Piece], keep: Sequence[re.Pattern[str]]) -> bool:
     """Whether a copy of these messages could be needed."""
     for piece in prompt:
         texts = [block.data["text"] for block in piece.message.blocks if block.type == "text"]
-        if piece.message.role == "system" and texts:
-            return True
-        if any(
-            pattern.search(part) for pattern in keep for text in texts for part in (text, *text.split("\n"))
-        ):
+        if texts and (piece.message.role == "system" or (keep and any(named_lines(t, keep) for t in texts))):
             return True
     return False
+
+
+def _story(chain: Chain) -> list[object]:
+    """All in it that a client's history does not show."""
+    return [(view.system, view.tools, view.appends) for _, view in chain if view.appends or not view.parent]
+
+
+def _times_said(text: str, system: str) -> int:
+    """As whole lines or sentences, and not quoted or as the beginning of something else."""
+    opening, ending = r"(?:^[ \t]*|(?<=[.!?>]) ?|(?<=\] ))", r"(?=[ \t]*(?:$|</)|(?<=[.!?]) |(?<=[.!?])[A-Z])"
+    return len(re.findall(opening + re.escape(text) + ending, system, re.MULTILINE))

@@ -145,6 +145,8 @@ class Repairer:
         with self._contained(attempt):
             if plan.obsolete:
                 self._memory.erase(plan.obsolete)
+            if plan.base and plan.rewrites_base:
+                self._memory.erase_text(plan.base)
 
     @contextmanager
     def _contained(self, attempt: Attempt) -> Iterator[None]:
@@ -189,7 +191,7 @@ class Repairer:
             if not each.read.keys
         ]
         newest = question.rounds[-1].read.keys or question.plain_keys[-2:-1]
-        known = self._memory.known(call.account, newest, keys)
+        known = self._memory.known(call.account, newest, keys, is_marked=bool(question.rounds[-1].read.keys))
         with self._lock:
             question = attempt.question = self._knowing(question, known, rejoin=not is_off)
             if is_off or not question.recipient.model.checks:
@@ -236,7 +238,7 @@ class Repairer:
         assert attempt.route is not None and isinstance(attempt.call.request, bytes)
         draft, route, body, betas = plan.draft, attempt.route, attempt.call.request, plan.draft.betas
         if draft.changed:
-            body = route.dialect.rewrite(body, route.kind, partial(_with_prefix, draft.body))
+            body = route.dialect.rewrite(body, route.kind, partial(_with_prefix, self._parser, draft.body))
         if route.dialect.betas_in_body:
             for beta in betas:
                 body = route.dialect.with_beta(body, route.kind, route.model or "", beta)
@@ -320,15 +322,20 @@ def _open_memory(url: str | None, expiry: int) -> Memory:
         raise ValueError(str(error)) from None
 
 
-def _with_prefix(prefix: Body, sent: bytes) -> bytes:
+def _with_prefix(parser: Parser, prefix: Body, sent: bytes) -> bytes:
     """Every other field, known or not, stays as the client wrote it."""
-    fields: dict[str, Any] = decode_json(sent, dict[str, Raw])
+    fields, _ = parser.skipper.decode(sent, _fields_and_messages, lambda decoded: decoded[1])
     for name, value in (("system", prefix.system), ("tools", prefix.tools)):
         if value != Raw(b"null"):
             fields[name] = value
         else:
             fields.pop(name, None)
     return msgspec.json.encode(fields | {"messages": prefix.messages})
+
+
+def _fields_and_messages(sent: bytes) -> tuple[dict[str, Any], list[Raw]]:
+    fields: dict[str, Any] = decode_json(sent, dict[str, Raw])
+    return fields, decode_json(fields["messages"], list[Raw])
 
 
 def _sendable(content: list[JSON]) -> list[JSON]:

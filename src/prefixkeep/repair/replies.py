@@ -42,7 +42,7 @@ class View(Struct, array_like=True):
     system: bytes  # this and `tools` only at a fresh start
     tools: bytes
     told: tuple[int, int, str]  # the client's `system`: what each end shares with the API's, and the rest
-    reply: bytes = b""  # the message to send back
+    reply: bytes = b""  # the message to send back; empty once the client has changed it
     reply_marks: Marks = Marks()
     witness: bytes = b""  # at a fresh start, the newest reply in the request that was recognised for certain
 

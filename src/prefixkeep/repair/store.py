@@ -106,6 +106,12 @@ class Store:
         self._wipe()
         return doomed
 
+    def rewrite(self, reply: Reply) -> None:
+        row = _replies.update().where(_replies.c.id == reply.id, _replies.c.content.is_not(None))
+        with self._database.transaction() as connection:
+            connection.execute(row.values(content=msgspec.msgpack.encode(reply.view)))
+        self._wipe()
+
     def renew(self, root: bytes, expires: int) -> None:
         with self._database.transaction() as connection:
             connection.execute(_replies.update().where(_replies.c.root == root).values(expires=expires))

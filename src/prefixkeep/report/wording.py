@@ -207,7 +207,7 @@ def hints(report: Report) -> list[str]:
             return ["a conversation ended in a refused request, so the rest was not seen; fix that first"]
         return ["a conversation ended in the 400 for an edit; add --keep-going to see the rest"]
     if not totals.requests:
-        if totals.requests_not_checked:
+        if totals.requests_not_checked or report.refusals:
             return ["no request could be judged; see why above"]
         if report.live:
             return [coverage.why_no_request(report)]
