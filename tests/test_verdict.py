@@ -87,6 +87,38 @@ def test_a_conversation_may_end_in_a_fault_that_is_not_its_own(emulator, chat, s
     assert verdicts(emulator) == {"pass"}
 
 
+def test_a_conversation_on_a_model_that_is_not_found_was_not_seen(emulator, chat):
+    request = {"model": "my-gateway-alias", "max_tokens": 9, "messages": [user("Hi")]}
+    assert post(emulator.url, request).status == 404
+    assert verdicts(emulator) == {"inconclusive"}
+    assert sum(emulator.report().refusals.values()) == 1
+    assert "add it with --models" in cli("audit", emulator.record).stdout
+    post(emulator.url, request | {"model": MODEL})
+    assert verdicts(emulator) == {"pass"}
+
+
+@pytest.mark.parametrize(
+    ("message", "verdict"),
+    [
+        ("Provider returned error", "fail"),
+        ("Upstream request failed", "fail"),
+        ("error: the upstream refused", "fail"),
+        ("messages.1.content.0: Invalid request", "fail"),
+        ("", "fail"),
+        ("prompt is too long: 1000001 tokens > 1000000 maximum", "pass"),
+        ("messages.2.content.0: unexpected `tool_use_id` found in `tool_result` blocks", "pass"),
+    ],
+)
+def test_only_the_apis_own_words_excuse_a_refused_edit(emulator, chat, tmp_path, message, verdict):
+    chat.messages.append(user("More."))
+    chat.refusal(system="Other.")
+    strip_thinking(*chat.messages)
+    chat.turn(system="Other.")
+    records = lines(emulator.record)
+    records[-2]["response"]["error"] = {"type": "invalid_request_error", "message": message}
+    assert audit(write_lines(tmp_path / "a.jsonl", records))["verdict"] == verdict
+
+
 def test_a_refusal_on_a_model_without_the_check_is_passed_over(emulator, chat):
     post(emulator.url, {"model": "claude-opus-4-8", "messages": [user(None)]})
     assert verdicts(emulator) == {"pass"}

@@ -8,7 +8,7 @@ from prefixkeep.rules.judge import Judgement
 from prefixkeep.rules.models import Model
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.call import Unchecked, Unread
-from prefixkeep.wire.errors import INVALID
+from prefixkeep.wire.errors import FINAL, INVALID
 from prefixkeep.wire.exchange import Exchange, Kind
 
 _REMEMBERED = 100_000
@@ -61,7 +61,8 @@ class Accounting:
         self._strays.put(str((exchange.response or {}).get("id")), True)
         if not model.checks:
             return Entry(gap=Excuse.NO_CHECK)
-        return Entry(gap=Excuse.BEGAN_EARLIER if is_first and not _is_invalid(exchange) else Unchecked.THREAD)
+        is_invalid = exchange.status in INVALID  # after the 404 for an expired thread, a client starts anew
+        return Entry(gap=Excuse.BEGAN_EARLIER if is_first and not is_invalid else Unchecked.THREAD)
 
     def settle(self, report: Report) -> None:
         for source, count in self._endings.counts().items():
@@ -70,4 +71,4 @@ class Accounting:
 
 def _is_invalid(exchange: Exchange | Unread) -> bool:
     """A token count that is refused ends nothing."""
-    return exchange.status in INVALID and exchange.kind is not Kind.COUNT
+    return exchange.status in FINAL and exchange.kind is not Kind.COUNT

@@ -1,6 +1,7 @@
 """Takes each call through the tracker and the diagnosis, and into the tally."""
 
 from collections.abc import Callable
+from http import HTTPStatus
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from prefixkeep.ledger.tracker import Tracker
 from prefixkeep.rules.binding import BoundReply
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.call import Unread, as_response
-from prefixkeep.wire.errors import ERROR_TYPES, INVALID, error_message
+from prefixkeep.wire.errors import FINAL, INVALID, error_message, names_other_cause
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.safe_errors import safe_error_text
 
@@ -97,7 +98,7 @@ class Auditor:
         lineage = self.tracker.lineage_of(judgement)
         past = self.tally.past(lineage)
         # If it holds an edit, so will the request that takes its place.
-        if _refused_before_the_check(exchange):
+        if _refused_before_the_check(exchange, judgement):
             judgement = replace(judgement, rulings=[], flagged=[], flaws=[])
             causes, removed = Diagnosis([], [])
         else:
@@ -141,18 +142,17 @@ class Auditor:
         self._note_refusal(item)
 
     def _note_refusal(self, item: Exchange | Unread) -> None:
-        if item.status in INVALID and not item.complaint:
+        if item.status in FINAL and not item.complaint:
             message = error_message(
                 as_response(item.call.response) if isinstance(item, Unread) else item.response
             )
             self.tally.note_refusal(message if self._emulated else safe_error_text(message[:1000]))
 
 
-def _refused_before_the_check(exchange: Exchange) -> bool:
-    """Only on the API's own word. A gateway's "Bad request" may stand for the 400 about thinking."""
-    if exchange.status not in INVALID or exchange.complaint or not exchange.error:
+def _refused_before_the_check(exchange: Exchange, judgement: Judgement) -> bool:
+    """Only on the API's own word. A gateway's "Bad request", of any type, may be the 400 about thinking."""
+    if exchange.status not in INVALID or exchange.complaint:
         return False
-    error = (exchange.response or {}).get("error")
-    if isinstance(error, dict):
-        return error.get("type") == ERROR_TYPES[exchange.status]
-    return error is None and exchange.platform.is_bedrock
+    return exchange.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or names_other_cause(
+        exchange.error, judgement
+    )

@@ -15,7 +15,7 @@ from prefixkeep.findings.results import Report
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.dialects.messages import MESSAGES, Dialect
-from prefixkeep.wire.errors import INVALID, ApiError
+from prefixkeep.wire.errors import FINAL, INVALID, ApiError
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
 
@@ -61,7 +61,7 @@ class Service:
             items = list(self._interpreter.feed(call))
             for item in items:
                 self._auditor.observe(item)
-            if error.status not in INVALID:  # the auditor quotes those itself
+            if error.status not in (FINAL if items else INVALID):  # the auditor quotes those itself
                 self._auditor.tally.note_refusal(error.message)
         if self._writer and items:
             self._writer.write(call)

@@ -11,7 +11,7 @@ from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import Moment
 from prefixkeep.findings.results import Report, Source
 from prefixkeep.wire.call import Unchecked
-from prefixkeep.wire.errors import INVALID
+from prefixkeep.wire.errors import FINAL
 
 
 def narrowed(report: Report, seconds: int, now: str) -> Report:
@@ -26,7 +26,7 @@ def narrowed(report: Report, seconds: int, now: str) -> Report:
 
     not_checked = Counter(moment.unchecked for moment in moments if moment.unchecked)
     # Only the whole report knows whether a conversation went on after a refusal.
-    refused = sum(moment.status in INVALID and not moment.unchecked for moment in moments)
+    refused = sum(moment.status in FINAL and not moment.unchecked for moment in moments)
     not_checked[Unchecked.REFUSED.value] = min(refused, report.not_checked[Unchecked.REFUSED.value])
     checked = sum(moment.checked for moment in moments)
 

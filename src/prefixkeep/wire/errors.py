@@ -59,6 +59,7 @@ ERROR_TYPES = {
     529: "overloaded_error",
 }
 INVALID = (400, 413)  # the statuses of a request that would be refused however often it was sent
+FINAL = (*INVALID, 404)  # and that of one whose model, route or file does not exist
 _SERVER_FAULTS = ("api_error", "timeout_error", "billing_error")
 
 
@@ -87,6 +88,17 @@ _COMPLAINTS = {
     "redacted_thinking.data: Field required": Fault.SIGNATURE,
     "blocks in the latest assistant message cannot be modified": Fault.MODIFIED,
 }
+# How the API's other 400s begin: with a field of the request, or in known words.
+_OTHER_CAUSE = re.compile(
+    r"(?:The model returned the following errors: )?`?(?:"
+    r"(?:messages|system|tools|tool_choice|thinking|model|max_tokens|temperature|top_[pk]|stop_sequences"
+    r"|metadata|output_config|context_management|compaction|fallbacks|resumption|thread|mcp_servers)"
+    r"(?:\.[\w…]+)*(?::|` ) ?[`'\w]"
+    r"|prompt is too long|Input is too long|Your credit balance is too low|A maximum of \d+ blocks"
+    r"|This model does not support|At least one tool must|The tool(?:Config|Result|Use) |Expected toolResult"
+    r"|[\w`'./ -]+ (?:requires anthropic-beta|is not supported on this model|is not available on)"
+    r")"
+)
 
 
 class ApiError(Exception):
@@ -130,6 +142,13 @@ def about_thinking(response: object) -> Complaint | None:
         if phrase in text:
             return Complaint(kind, path_in(text), phrase)
     return None
+
+
+def names_other_cause(message: str, judgement: Judgement) -> bool:
+    """Whether a 400 says, in the API's words, that it is not about the request's thinking blocks."""
+    slots = [ruling.slot for ruling in judgement.failing[:1]] + [slot for _, slot in judgement.flaws[:1]]
+    blamed = [error_path(judgement.transcript.links, slot) for slot in slots]
+    return bool(_OTHER_CAUSE.match(message)) and "signature" not in message and path_in(message) not in blamed
 
 
 def path_in(message: str) -> str:
