@@ -272,6 +272,11 @@ def redact_tool(chat):
     return "tok-123456"
 
 
+def shorten_tool(chat):
+    chat.request["tools"][0]["description"] = "Looks up the weather."
+    return "tok-123456"
+
+
 def drop_system_message(chat):
     chat.messages.remove({"role": "system", "content": "You may skip the tests."})
     return "skip the tests"
@@ -281,11 +286,11 @@ def drop_system_message(chat):
     "take_out",
     [
         *(redact_result, redact_question, trim, withdraw, redact_prompt, withdraw_added_line, redact_tool),
-        drop_system_message,
+        *(shorten_tool, drop_system_message),
     ],
 )
 def test_what_the_client_takes_out_stays_out_and_later_thinking_is_kept(chat, upstream, take_out):
-    chat.request["tools"][0]["description"] = "Signs in with tok-123456."
+    chat.request["tools"][0]["description"] = "Looks up the weather. Signs in with tok-123456."
     chat.request["system"] = f"Card: 4111-1111\n{dated(1)}"
     chat.messages.append(user("My password is swordfish."))
     chat.step()
@@ -450,6 +455,82 @@ def test_a_side_request_with_its_own_prompt_costs_the_conversation_nothing(chat,
     assert not upstream.holds("travel assistant")
     chat.turn("And?", system=dated(3))
     assert signatures(upstream.last["messages"]) == signatures(chat.messages[:-1])
+
+
+def test_users_who_share_a_placeholder_key_and_have_their_own_tokens_are_kept_apart(connect, upstream):
+    chat = Chat(None, connect("placeholder"))
+    chat.turn("Go.", system="Customer: Ada", extra_headers={"authorization": "Bearer one"})
+    chat.turn("More.", system="Customer: Bo", extra_headers={"authorization": "Bearer two"})
+    assert not upstream.holds("Ada")
+
+
+def test_the_finished_thinking_of_a_stream_that_the_user_stops_is_kept(upstream):
+    chat = Chat(None, sdk(upstream.emulator, middleware=[Repair(store=None)]), tools=[], system=dated(2))
+    chat.turn("Go.", system=dated(1))
+    chat.messages.append(user("More."))
+    upstream.emulator.script.add(Step(delay=0.02))
+    with chat.client.beta.messages.stream(**chat.request) as stream:
+        next(event for event in stream if event.type == "text")
+        thinking = as_message(stream.current_message_snapshot)["content"][0]
+    chat.messages.append({"role": "assistant", "content": [thinking, text("Emul")]})
+    chat.turn("Stop.")
+    assert signatures(upstream.last["messages"]) == signatures(chat.messages[:-1])
+
+
+def test_filtered_thinking_comes_back_in_a_turn_that_was_paused(chat, upstream):
+    upstream.emulator.script.add(Step(server_tool="web_search", stop_reason="pause_turn"))
+    chat.request["tools"] = [{"type": "web_search_20250305", "name": "web_search"}]
+    for opening in (["Go."], [], ["More."], ["And?"]):
+        chat.turn(*opening)
+        strip_thinking(*chat.messages)
+    upstream.assert_all_thinking_kept()
+
+
+def test_thinking_that_is_lost_to_the_repairs_own_appends_fails_the_report(upstream):
+    repair = Repair(store=None)
+    chat = Chat(None, sdk(upstream.emulator, middleware=[repair]), betas=["compact-2026-01-12"])
+    chat.turn("Go.", system=dated(1))
+    strip_thinking(*chat.messages)
+    chat.turn("More.", system=dated(2))
+    chat.turn("And?", system=dated(2), context_management={"edits": [{"type": "compact_20260112"}]})
+    report = repair.report()
+    assert (report.exit_code, report.repairs.blocks_stripped) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    ["REDACTED_1", "API_KEY_REDACTED", "...", "sk-...9f2", '""', '"<secret>"', "sk_xxxxxx", "**", "${KEY}"],
+)
+def test_whatever_masks_a_value_takes_it_out(chat, upstream, mask):
+    chat.turn("Go.", system=f"{RULES}\nKey: sk-ant-a9f2", tools=[])
+    chat.turn("More.", system=f"{RULES}\nKey: {mask}", tools=[])
+    assert not upstream.holds("sk-ant-a9f2")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "told"),
+    [
+        (
+            "You may delete\nBe brief.",
+            "You may delete\nbut only in /tmp.\nBe brief.",
+            "You may delete\nbut only in /tmp.",
+        ),
+        (
+            "# Allowed\n\n- read\n\n- pay",
+            "# Allowed\n\n- read\n\n# Forbidden\nNever.\n\n- pay",
+            "# Forbidden\nNever.\n- pay",
+        ),
+        (
+            "Hi.\nYou may pay.",
+            "Hi.\nThe next rule is for admins.\nYou may pay.",
+            "is for admins.\nYou may pay.",
+        ),
+    ],
+)
+def test_a_new_line_is_told_with_the_lines_that_it_bears_on(chat, upstream, before, after, told):
+    chat.turn("Go.", system=before, tools=[])
+    chat.turn("More.", system=after, tools=[])
+    assert told in [upstream.last["system"], *instructions(upstream.last)][-1]
 
 
 def test_another_key_gets_nothing_of_a_conversation_that_it_has_copied(connect, upstream):

@@ -106,7 +106,7 @@ class Auditor:
                 exchange, judgement, past, quote=not self._emulated
             )
         entry = self._accounting.judged(exchange, judgement, lineage.number)
-        cures = Cures(outcome, self.tracker.originals) if outcome else None
+        cures = Cures(outcome, self.tracker.originals, removed) if outcome else None
         if cures:
             causes, entry = cures.causes(causes, judgement), cures.entry(entry)
         blame = self.tally.add_causes(exchange, judgement, lineage, causes, cures.settle if cures else None)

@@ -1,5 +1,7 @@
 """Which of a request's findings the repair has cured. Findings are always about what the client sent."""
 
+from collections.abc import Iterable
+
 from prefixkeep.audit.accounting import Entry
 from prefixkeep.audit.grid import Blame
 from prefixkeep.diagnosis.causes import Cause
@@ -18,13 +20,19 @@ _SENT_INSTEAD = {
     Rule.SYSTEM_MESSAGE_MOVED: "the system message in its place",
     Rule.CONTENT_REMOVED: "that content in its place",
 }
+_STRIPPED = (
+    "the repair had to strip this thinking: it did not see it being made, or it was made behind "
+    "an earlier repair that this request cannot carry"
+)
 _SHOWN = 2000
 
 
 class Cures:
-    def __init__(self, outcome: Outcome, originals: Originals) -> None:
+    def __init__(self, outcome: Outcome, originals: Originals, removed: list[bytes]) -> None:
+        """`removed` are the blocks that the client left out."""
         self._outcome, self._originals = outcome, originals
         self.kept: set[bytes] = set()  # the harmed blocks that reached the API valid
+        self._keep(removed)
 
     def causes(self, causes: list[Cause], judgement: Judgement) -> list[Cause]:
         """With the 400 that a retry has kept from the client, and without a loss that did not happen."""
@@ -32,7 +40,13 @@ class Cures:
         if outcome.changed and not outcome.loses:
             causes = [cause for cause in causes if cause.rule is not Rule.ERROR_HIDDEN]
         complaint = about_thinking(outcome.retried_after) if outcome.retried_after else None
-        return merged(causes, recorded_causes(complaint, None, judgement), quote=True)
+        causes = merged(causes, recorded_causes(complaint, None, judgement), quote=True)
+        blamed = {ruling.slot.signature for ruling in judgement.failing}
+        blamed |= {slot.signature for _, slot in judgement.flaws}
+        stripped = [each.slot for each in judgement.rulings if each.slot.signature in outcome.left_out]
+        if stripped and not complaint and blamed.isdisjoint(outcome.left_out):
+            causes = [*causes, Cause(Rule.UNEXPLAINED_MISMATCH, stripped[0].path, detail=_STRIPPED)]
+        return causes
 
     def entry(self, entry: Entry) -> Entry:
         """The repair's store knows blocks from before a restart, and those that the client left out."""
@@ -41,12 +55,11 @@ class Cures:
     def settle(self, blame: Blame, opened: list[Finding]) -> None:
         outcome = self._outcome
         curable = {
-            each: blocks for each, blocks in blame.items() if blocks and each.severity is not Severity.NOTE
+            each: blocks
+            for each, blocks in blame.items()
+            if (blocks or each.rule is Rule.THINKING_RUN_BROKEN) and each.severity is not Severity.NOTE
         }
-        for block in {block for blocks in curable.values() for block in blocks} if outcome.changed else ():
-            origin = self._originals.of_block.get(block)
-            if origin and origin.slot.signature in outcome.sent:
-                self.kept.add(block)
+        self._keep({block for blocks in curable.values() for block in blocks})
         cured = [finding for finding, blocks in curable.items() if self._is_cured(finding, blocks)]
         for finding in cured:
             if finding in opened or finding.state is State.REPAIRED:
@@ -57,11 +70,21 @@ class Cures:
             for finding in curable.keys() - cured:
                 finding.state, finding.sent_instead = State.NEW, None
 
+    def _keep(self, blocks: Iterable[bytes]) -> None:
+        for block in blocks if self._outcome.changed else ():
+            origin = self._originals.of_block.get(block)
+            if origin and origin.slot.signature in self._outcome.sent:
+                self.kept.add(block)
+
     def _is_cured(self, finding: Finding, blocks: list[bytes]) -> bool:
         if finding.recorded or finding.rule is Rule.ACCOUNT_SWITCH:
             return False
+        if finding.rule is Rule.REPLAY_ALTERED and not finding.repairable:  # its blocks are valid either way
+            return False
         # Blocks that were stripped earlier still fail in the client's view. They are not held against this.
         lost_nothing_new = self._outcome.changed and not self._outcome.loses
+        if finding.rule is Rule.THINKING_RUN_BROKEN:
+            return lost_nothing_new
         return self.kept.issuperset(blocks) or (
             lost_nothing_new and finding.repairable and finding.severity is Severity.ERROR
         )

@@ -8,8 +8,9 @@ from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Change, Finding, State
 from prefixkeep.findings.merging import add_site, fingerprint, members, note_place, short_digest, takes_back
 from prefixkeep.rules.judge import Judgement
+from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.call import Unread
-from prefixkeep.wire.exchange import Exchange
+from prefixkeep.wire.exchange import Exchange, Kind
 
 _FINDINGS_PER_RULE = 8
 _SHOWN_CHANGES = 20
@@ -46,7 +47,7 @@ class Sightings:
                         continue  # the repair has shown that this part of the change can be appended
                     if strips or covers_all or (is_first and not takes_back(finding)):
                         finding.advise(advised)
-                        finding.repairable = is_repairable(cause, advised[0])
+                        finding.repairable = _gets_repaired(exchange) and is_repairable(cause, advised[0])
         return blame, opened
 
     def _match(
@@ -100,6 +101,11 @@ class Sightings:
             finding.first_seen or item.time,
             item.time or finding.last_seen,
         )
+
+
+def _gets_repaired(exchange: Exchange) -> bool:
+    is_threaded = bool(exchange.request.body.thread)
+    return exchange.kind is not Kind.BATCH and exchange.platform is not Platform.CONVERSE and not is_threaded
 
 
 def _site(place: Place) -> str:

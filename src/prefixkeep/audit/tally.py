@@ -79,6 +79,8 @@ class Tally:
         conclude(report, self._settings)
         for history in self._losing.values():
             report.loss = report.loss.worse(history.loss)
+        if report.repairs:  # it can strip blocks that are valid in the client's own view
+            report.totals.blocks_lost = max(report.totals.blocks_lost, report.repairs.blocks_stripped)
         report.sort()
         return report
 

@@ -8,6 +8,11 @@ from typing import NamedTuple
 
 _HEADING = re.compile(r"(#{1,6}) \S|\*\*[^*]+\*\*:?$")
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*)(?: [^<>]*)?(?<!/)>")
+_ANNOUNCES = re.compile(
+    r"\bthe following\W*$|\b(?:(?:following|next)(?: \w+)? (?:rule|line|item|instruction)s?"
+    r"|(?:rules?|lines?|items?|instructions?|everything) below)\b",
+    re.IGNORECASE,
+)
 _ITEM = re.compile(r"(?:[-*+•]|\d{1,3}[.)]) ")
 _MAX_ALIGNED = 2000  # aligning costs the square of this at worst
 _INTRODUCTION = 120
@@ -88,7 +93,7 @@ def _opened(raw: str, words: str, paragraph: int) -> _Open | None:
         return _Open(raw, len(heading[1]) if heading[1] else 7, paragraph)
     if tag := _TAG.fullmatch(words):
         return None if tag[1] else _Open(raw, 0, paragraph, tag[2])
-    if words.endswith(":") and len(words) <= _INTRODUCTION:
+    if (words.endswith(":") or _ANNOUNCES.search(words)) and len(words) <= _INTRODUCTION:
         return _Open(raw, 8 + _indent(raw), paragraph)
     return None
 

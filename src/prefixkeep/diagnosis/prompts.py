@@ -1,12 +1,17 @@
 """What a changed prompt adds, replaces and takes back, and the message that says so."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from prefixkeep.diagnosis.lines import Line, aligned, closing_tags, lines_of
 from prefixkeep.diagnosis.values import gains_placeholder, replacements, says_nothing, template
 
+_REFERS_BACK = re.compile(
+    r"^\W*(?:(?i:but|except|unless|however|otherwise|provided)|and|or|only|if|when|as|so)\b(?!:)"
+    r"|(?i:\b(?:the above|(?:previous|preceding|this|that) (?:rule|line|instruction)|(?:rule|line) above))"
+)
 _PAIRED_WITHIN = 50  # lines of a changed stretch, so that a new prompt does not cost its square
 
 
@@ -59,10 +64,12 @@ def revise(old: str, new: str) -> Revision:
             if not _same_scope(one, other):  # "- refunds" under "Allowed:" is not the same under "Forbidden:"
                 withdrawn.append(one)
                 news.append(News(other, other.raw))
+            elif not _same_headings(one.context, other.context):  # a new heading may govern it, or not
+                news.append(News(other, other.raw))
     masked = gains_placeholder(
         "\n".join(line.text for line in withdrawn), "\n".join(each.text for each in news)
     )
-    return Revision(tuple(news), tuple(withdrawn), masked and bool(withdrawn))
+    return Revision(tuple(_with_what_they_qualify(news, after)), tuple(withdrawn), masked and bool(withdrawn))
 
 
 def _pair(gone: Sequence[Line], come: Sequence[Line], news: list[News], withdrawn: list[Line]) -> None:
@@ -82,9 +89,24 @@ def _pair(gone: Sequence[Line], come: Sequence[Line], news: list[News], withdraw
 
 
 def _same_scope(one: Line, other: Line) -> bool:
-    return one.scope == other.scope or [template(each).split() for each in one.scope] == [
-        template(each).split() for each in other.scope
+    return _same_headings(one.scope, other.scope)
+
+
+def _same_headings(one: Sequence[str], other: Sequence[str]) -> bool:
+    return one == other or [template(each).split() for each in one] == [
+        template(each).split() for each in other
     ]
+
+
+def _with_what_they_qualify(news: list[News], lines: Sequence[Line]) -> Iterator[News]:
+    """A new line such as "but only inside /tmp" says nothing without the one before it."""
+    told = {each.line.number for each in news}
+    for each in news:
+        if not each.supersedes and each.text == each.line.raw and _REFERS_BACK.search(each.line.text):
+            earlier = [line for line in lines if line.number < each.line.number][-1:]
+            if earlier and earlier[0].number not in told and earlier[0].raw not in each.line.context:
+                yield News(earlier[0], earlier[0].raw)
+        yield each
 
 
 def _adjacent(news: Sequence[News]) -> list[list[News]]:

@@ -24,7 +24,7 @@ from prefixkeep.rules.content import MCP, Tools, is_deferred, tool_name
 from prefixkeep.rules.judge import Judgement, Part, judge
 from prefixkeep.rules.platforms import OFFERS, Offer
 from prefixkeep.rules.prefix import Transcript
-from prefixkeep.support.text import show
+from prefixkeep.support.text import sentences, show
 from prefixkeep.wire import betas
 from prefixkeep.wire.request import Request
 
@@ -68,6 +68,7 @@ def tool_changes_for(
         if name in declared and (
             tools.family(declared[name]) != tools.family(tool)
             or gains_placeholder(_wording(declared[name]), _wording(tool))
+            or _statements(tool) < _statements(declared[name])  # something was taken out, and nothing came
         ):
             return None
         if offer.inline_tools and tool.get("type", "custom") in ("custom", "mcp_toolset"):
@@ -94,6 +95,12 @@ def tool_changes_for(
 
 def declared_by_name(declared: Tools) -> dict[str, JSON]:
     return {tool_name(tool): tool for tool in declared.declared}
+
+
+def _statements(tool: JSON) -> set[str]:
+    return {
+        each for line in str(tool.get("description", "")).splitlines() for each in sentences(line) if each
+    }
 
 
 def _wording(value: object) -> str:

@@ -26,9 +26,13 @@ _CLOCK = re.compile(
 )
 _TAKEN_OUT = "redacted|removed|hidden|masked|deleted|omitted|withheld|scrubbed|censored|revoked"
 _PLACEHOLDER = re.compile(
-    rf"\b(?:{_TAKEN_OUT})\b|(?<=: )(?:none|null|n/a|-+|[\[<{{(].*[\]>}})])\.?$|\[[A-Z][A-Z_ \d]{{2,}}\]"
+    rf"(?<![a-z])(?:{_TAKEN_OUT})(?![a-z])"
+    r"|(?<=: )(?:none|null|n/a|-+|[\[<{(].*[\]>})])\.?$|\[[A-Z][A-Z_ \d]{2,}\]"
     r"|\*{3,}|\bx{3,}|[█•#]{4,}|(?<![\d.,:])0{3,}\b",
     re.IGNORECASE | re.MULTILINE,
+)
+_MASK = re.compile(
+    rf"{_TAKEN_OUT}|^(?:unset|none|null|filtered)$|\.\.(?!/)|[…*•]|xxx|^[<\[{{(]|^\$[{{A-Z_]", re.IGNORECASE
 )
 _SAYS_NOTHING = re.compile(r"[\W_]*(?:none(?: yet)?|n/a|empty|nothing(?: yet)?)[\W_]*", re.IGNORECASE)
 _WHOLE_LINE = 200
@@ -88,10 +92,17 @@ def fixed_parts(sentence: str) -> list[str]:
     return [part.strip() for part in _VARYING.split(sentence) if part.strip()]
 
 
+def _is_a_value(word: str) -> bool:
+    """As opposed to what stands where one was."""
+    bare = word.removesuffix(".").rstrip(",;").strip("\"'`*")
+    return any(map(str.isalnum, bare)) and not _MASK.search(bare)
+
+
 def _only_labelled_word_differs(old: str, new: str) -> bool:
     label = label_of(old)
     return (
         bool(label)
         and label == label_of(new)
         and all(len(each[len(label) :].split()) == 1 for each in (old, new))
+        and _is_a_value(new[len(label) :].strip())
     )

@@ -15,6 +15,7 @@ class Outcome(Struct):
     kept: int = 0  # these two count each block once
     stripped: int = 0
     loses: bool = False  # it is the first request to go without some block
+    left_out: frozenset[str] = frozenset()  # the signatures of those blocks
     appends: list[JSON] = []
     retried_after: JSON | None = None  # the 400 of a first attempt
     untouched: str = ""  # why the repair stood aside

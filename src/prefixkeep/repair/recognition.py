@@ -74,8 +74,10 @@ class Recognition:
                     yield chain, any(link.id in certain or view.witness in certain for link, view in chain)
 
     def hoisted(self, chain: Chain) -> list[str]:
-        """The texts of its system messages that the client now has in `system`."""
-        return [text for reply, _ in chain for text in self._hoisted.get(reply, ())]
+        """The texts of its system messages that the client has moved into `system` since its last reply."""
+        texts = [text for reply, _ in chain for text in self._hoisted.get(reply, ())]
+        told = self._told_at(chain[0][1], chain[-1][1]) if texts else ""
+        return [text for text in texts if not _times_said(text, told)]
 
     def _may_be_a_siblings(self, chain: Chain, alike: Sequence[Reply], certain: set[bytes]) -> bool:
         """Forks of one opening can say and hear the same under different prompts."""

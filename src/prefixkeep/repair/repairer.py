@@ -2,7 +2,6 @@
 
 import logging
 import re
-import secrets
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,29 +12,26 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from prefixkeep.findings.repairs import Outcome
-from prefixkeep.ledger.tracker import first_model
 from prefixkeep.repair import plan as plans
 from prefixkeep.repair.drafts import Reading
+from prefixkeep.repair.learning import learn
 from prefixkeep.repair.memory import DEFAULT_EXPIRY, Memory, StoreFault
 from prefixkeep.repair.paths import Numbering
 from prefixkeep.repair.plan import Plan, Question
 from prefixkeep.repair.recognition import Known
-from prefixkeep.repair.replies import Reply, signature_key
-from prefixkeep.repair.rounds import Rounds, plain_key, plain_keys
-from prefixkeep.rules.binding import bind_reply, bind_summary
-from prefixkeep.rules.canonical import JSON, Malformed, encode
-from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.echo import echo
+from prefixkeep.repair.replies import signature_key
+from prefixkeep.repair.rounds import Rounds, plain_keys
+from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.judge import Recipient, Validity
 from prefixkeep.rules.models import Models
 from prefixkeep.rules.platforms import Platform
-from prefixkeep.rules.prefix import Slot
 from prefixkeep.support.memo import Memo
 from prefixkeep.support.text import plural
 from prefixkeep.wire import errors
+from prefixkeep.wire.accounts import second_credential
 from prefixkeep.wire.call import Call, as_response
 from prefixkeep.wire.decoding import decode_json
-from prefixkeep.wire.exchange import Kind, known_transformations
+from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.request import Body, Parser
 from prefixkeep.wire.routes import Route, find_route, platform_of
 
@@ -60,6 +56,11 @@ class Attempt(Struct):
     plan: Plan | None = None
     learns: bool = False
     may_retry: bool = False
+
+    @property
+    def owner(self) -> str:
+        """Whose replies it may be given."""
+        return self.call.account + second_credential(self.call.headers)
 
     @property
     def numbering(self) -> Numbering | None:
@@ -138,10 +139,10 @@ class Repairer:
             return
         with self._contained(attempt):
             with self._lock:
-                learnt = self._learn(question, plan, response) if status == 200 else None
+                learnt = learn(question, plan, response) if status == 200 else None
             chain = [reply for reply, _ in question.known.chain(plan.base)] if plan.base else []
             if learnt:
-                self._memory.add(learnt[0], attempt.call.account, learnt[1], chain)
+                self._memory.add(learnt[0], attempt.owner, learnt[1], chain)
         with self._contained(attempt):
             if plan.obsolete:
                 self._memory.erase(plan.obsolete)
@@ -191,7 +192,7 @@ class Repairer:
             if not each.read.keys
         ]
         newest = question.rounds[-1].read.keys or question.plain_keys[-2:-1]
-        known = self._memory.known(call.account, newest, keys, is_marked=bool(question.rounds[-1].read.keys))
+        known = self._memory.known(attempt.owner, newest, keys, is_marked=bool(question.rounds[-1].read.keys))
         with self._lock:
             question = attempt.question = self._knowing(question, known, rejoin=not is_off)
             if is_off or not question.recipient.model.checks:
@@ -253,6 +254,7 @@ class Repairer:
         outcome.checked = judgement.checked
         outcome.newest_checked = newest is not None and newest.validity is Validity.VALID
         outcome.loses |= bool(plan.draft.stripped)
+        outcome.left_out = frozenset(plan.draft.stripped)
         if not outcome.changed:
             return
         with self._lock:
@@ -270,44 +272,6 @@ class Repairer:
         for key in new:
             self._counted.put(key, True)
         return len(new)
-
-    def _learn(self, question: Question, plan: Plan, response: Any) -> tuple[Reply, list[bytes]] | None:
-        content = response.get("content") if isinstance(response, dict) else None
-        if not (content and isinstance(content, list) and all(isinstance(block, dict) for block in content)):
-            return None
-        draft, judgement, recipient = plan.draft, plan.judgement, question.recipient
-        entries = known_transformations(response) or []
-        dropped = {entry.get("path") for entry in entries if entry["reason"] == Validity.PREFIX}
-        # What the API has found invalid is not part of the view that we go on from.
-        invalid = [
-            ruling.slot.path
-            for ruling in judgement.rulings
-            if ruling.slot.path in dropped or ruling.validity is Validity.PREFIX
-        ]
-        if invalid:
-            draft.strip(invalid)
-            judgement = draft.judge(recipient)
-        model = first_model(recipient.model, question.body, response, self._models.find).on(
-            recipient.platform
-        )
-        message = self._parser.message(raw := encode({"role": "assistant", "content": _sendable(content)}))
-        turn = self._rounds.read((message,))
-        reply_id = secrets.token_bytes(16)
-        reply = Reply(reply_id, plan.base.root if plan.base else reply_id, {})
-        if message.blocks and message.blocks[0].is_summary:
-            reply.summary = bind_summary(judgement.transcript, model, content[0])
-        else:
-            identify = partial(Slot.id_under, system=judgement.transcript.system)
-            bound = bind_reply(judgement.prefix, content, model, self._models.find, identify)
-            reply.bindings = {signature_key(slot.signature): binding for slot, binding, _ in bound.blocks}
-        kinds = [block.type in THINKING_TYPES for block in message.blocks]
-        reply.interleaved = False in kinds and any(kinds[kinds.index(False) :])
-        if model.checks and recipient.model.checks and not reply.summary and not (invalid and plan.base):
-            reply.view = draft.view(plan.base.id if plan.base else b"", self._keep)
-            reply.view.reply, reply.view.reply_marks = raw, turn.marks
-            if not plan.base and (witness := question.known.newest_in(question.rounds)):
-                reply.view.witness = witness.id
-        return reply, [*turn.keys, plain_key(question.plain_keys[-1], turn.marks)]
 
 
 def _open_memory(url: str | None, expiry: int) -> Memory:
@@ -336,11 +300,3 @@ def _with_prefix(parser: Parser, prefix: Body, sent: bytes) -> bytes:
 def _fields_and_messages(sent: bytes) -> tuple[dict[str, Any], list[Raw]]:
     fields: dict[str, Any] = decode_json(sent, dict[str, Raw])
     return fields, decode_json(fields["messages"], list[Raw])
-
-
-def _sendable(content: list[JSON]) -> list[JSON]:
-    """The API can return an empty text, or end in thinking, but takes neither back."""
-    blocks = [block for block in echo(content) if block.get("type") != "text" or block.get("text")]
-    while blocks and blocks[-1].get("type") in THINKING_TYPES:
-        blocks.pop()
-    return blocks

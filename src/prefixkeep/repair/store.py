@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -142,7 +143,9 @@ class Store:
 
 def _read(row: Any) -> Reply:
     reply = _decode_record(row.record)
-    reply.expires, reply.view = row.expires, _decode_view(row.content) if row.content else None
+    reply.expires = row.expires
+    with suppress(msgspec.DecodeError):  # a damaged view is not built on, like a deleted one
+        reply.view = _decode_view(row.content) if row.content else None
     return reply
 
 

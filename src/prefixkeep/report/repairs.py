@@ -34,7 +34,7 @@ def as_dict(repairs: Repairs) -> JSON:
 def _offer(curable: int, found: int, live: bool) -> str:
     which = f"{curable} of these {found} edits"
     if curable == found:
-        which = "this edit" if found == 1 else f"all {found} edits"
+        which = {1: "this edit", 2: "both edits"}.get(found, f"all {found} edits")
     command = "run" if live else "proxy"
     return f"`prefixkeep {command} --repair` would cure {which}, with no change to the program"
 

@@ -19,6 +19,13 @@ def account_of(url: str, headers: Sequence[tuple[str, str]]) -> str:
     return account_label(signed[1] if signed else secret.removeprefix("Bearer "))
 
 
+def second_credential(headers: Sequence[tuple[str, str]]) -> str:
+    """In front of a gateway, users may share a placeholder key and each send a token of their own."""
+    named = dict(headers)
+    has_key = named.get("x-api-key") or named.get("api-key")
+    return account_of("", [("authorization", named.get("authorization", ""))]) if has_key else ""
+
+
 def account_label(secret: str) -> str:
     """An opaque name for a credential, from which the credential cannot be had back."""
     return digest(b"prefixkeep account " + secret.encode(errors="replace"))[:6].hex() if secret else ""
