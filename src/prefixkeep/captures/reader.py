@@ -113,6 +113,7 @@ def lines_stand_alone(beginning: bytes, surroundings: Surroundings | None = None
 class _Reader:
     def __init__(self, source: str, parser: Parser, surroundings: Surroundings, cursor: Cursor) -> None:
         self.interpreter = Interpreter(parser, source)
+        self.interpreter.on_stray_result = surroundings.on_stray_result
         self.line = 0
         self.damage: list[Exception] = []  # what ended the decompression early
         self._source, self._quick = source, QuickLines(parser.skipper)
@@ -349,8 +350,6 @@ class _Reader:
 
     def _feed(self, call: Call, line: int | None, place: str = "") -> Iterator[Item]:
         self._cursor.line, self._cursor.place = line, place
-        if "/batches" in call.url:  # the results come on a later line
-            self.lines_stand_alone = False
         try:
             yield from self.interpreter.feed(call)
         except Malformed as error:

@@ -32,14 +32,20 @@ _PROGRESS_FROM_BYTES = 5 * 2**20
     show_default=True,
     help="Processes to audit with; 0 is one a core.",
 )
+@click.option("--scheduler", metavar="ADDRESS", help="Audit on the Dask cluster that has this scheduler.")
 @click.option(
     "--request-field", metavar="A.B", help="Where the records of your own log have the request body."
 )
 @click.option("--response-field", metavar="A.B", help="Where they have the response body.")
 def audit(
-    paths: tuple[str, ...], jobs: int, request_field: str | None, response_field: str | None, **given: Any
+    paths: tuple[str, ...],
+    jobs: int,
+    scheduler: str | None,
+    request_field: str | None,
+    response_field: str | None,
+    **given: Any,
 ) -> None:
-    """Report the edits in recorded traffic: files, folders, or - for standard input."""
+    """Report the edits in recorded traffic: files, folders, URLs, or - for standard input."""
     signals.handle(signals.STOPPING, signals.interrupt)
     from prefixkeep.audit.recordings.files import audit_files
     from prefixkeep.audit.recordings.inputs import find_inputs
@@ -49,6 +55,8 @@ def audit(
 
     if response_field is not None and request_field is None:
         raise click.UsageError("--response-field needs --request-field")
+    if scheduler is not None and jobs != 1:
+        raise click.UsageError("--jobs does not go with --scheduler, whose workers do the work")
     fields = Fields(request_field, response_field)
     reporting = take_reporting(given)
     inputs = find_inputs(paths)
@@ -56,7 +64,9 @@ def audit(
         inputs = _without_earlier_report(inputs, reporting.output)
     tune_for_files()
     with _progress_bar(sum(item.size for item in inputs)) as advance, explained(Unfinished):
-        report = audit_files(inputs, reporting.settings, jobs or os.cpu_count() or 1, advance, fields)
+        report = audit_files(
+            inputs, reporting.settings, jobs or os.cpu_count() or 1, advance, fields, scheduler
+        )
     finish(report, reporting)
 
 

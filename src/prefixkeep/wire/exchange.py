@@ -34,6 +34,7 @@ class Exchange(Struct):
     index: int = 0
     seen_before: bool = False  # a batch item that was counted when it was sent, now with its result
     paths: Paths = SAME_PATHS
+    batch_item: str = ""  # the ids of its batch and of itself, where it is an item of one
 
     def own_path(self, path: str) -> str:
         """A Messages-style path, such as `tools` or `messages.1.content.0`, in the client's own body."""

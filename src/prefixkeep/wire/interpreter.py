@@ -1,6 +1,6 @@
 """From HTTP calls of any kind to the Messages exchanges among them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -36,6 +36,7 @@ class Interpreter:
         self.count = count
         self._batches: dict[str, dict[str, Exchange]] = {}
         self._held = 0
+        self.on_stray_result: Callable[[str, JSON], None] | None = None  # gets its `batch_item`
 
     def feed(self, call: Call) -> Iterator[Exchange | Unread]:
         """Raises `Malformed` for a Messages request that cannot be read, unless the API refused it too."""
@@ -164,6 +165,7 @@ class Interpreter:
             unanswered = Call(body, time=call.time, account=call.account)
             exchange = self._exchange(unanswered, body, None, body.model or "")
             exchange.kind = Kind.BATCH
+            exchange.batch_item = f"{batch_id} {item.get('custom_id')}" if batch_id else ""
             if self._live:
                 yield exchange
                 exchange = msgspec.structs.replace(exchange, seen_before=True)
@@ -173,18 +175,21 @@ class Interpreter:
             self._held += exchange.request.weight + 1000
 
     def _join_results(self, batch: str, results: Any) -> Iterator[Exchange]:
-        if not results or batch not in self._batches:
-            return
-        held = self._batches[batch]
+        held = self._batches.get(batch, {})
         for line in results if isinstance(results, list) else [results]:
             result = line.get("result") if isinstance(line, dict) else None
-            if isinstance(result, dict) and (exchange := held.pop(str(line.get("custom_id")), None)):
-                if isinstance(answer := result.get("message") or result.get("error"), dict):
+            if not isinstance(result, dict):
+                continue
+            answer = result.get("message") or result.get("error")
+            if exchange := held.pop(str(line.get("custom_id")), None):
+                if isinstance(answer, dict):
                     exchange.response, exchange.status = answer, status_of(None, answer)
                 self._held -= exchange.request.weight + 1000
                 yield exchange
+            elif self.on_stray_result and isinstance(answer, dict):
+                self.on_stray_result(f"{batch} {line.get('custom_id')}", answer)
         if not held:
-            del self._batches[batch]
+            self._batches.pop(batch, None)
 
 
 def _as_messages(call: Call, route: Route) -> tuple[Call, Paths]:

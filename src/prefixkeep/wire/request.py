@@ -1,6 +1,7 @@
 """From a request's bytes to its transcript, without reading the same message twice."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -109,11 +110,18 @@ class _Heads(Generic[T]):
         self.latest: tuple[Raw, T] | None = None  # comparing with it is far cheaper than hashing
 
 
+def _kept(messages: dict[bytes, tuple[Message, Raw]], raw: Raw) -> Raw:
+    """Our own copy where we have one, which `parse` then knows without comparing."""
+    known = messages.get(bytes(raw))
+    return known[1] if known else raw.copy()
+
+
 class Parser:
     """Remembers what it has read, up to a bound, and starts afresh when that is reached."""
 
     def __init__(self) -> None:
-        self.skipper = Skipper(self._kept)
+        self._messages: dict[bytes, tuple[Message, Raw]] = {}
+        self.skipper = Skipper(partial(_kept, self._messages))  # a method would leave all to the collector
         self._latest: tuple[Request, Transcript] | None = None
         self._spent = 0
         self._forget()
@@ -123,7 +131,7 @@ class Parser:
 
     def _forget(self) -> None:
         self._forgot_at = self._spent
-        self._messages: dict[bytes, tuple[Message, Raw]] = {}
+        self._messages.clear()
         self._links: dict[tuple[Link, Message], Link] = {}
         # What followed each link last time. Comparing with it is far cheaper than hashing.
         self._followers: dict[Link, tuple[Raw, Link]] = {}
@@ -223,11 +231,6 @@ class Parser:
         except RecursionError:
             pass
         return None
-
-    def _kept(self, raw: Raw) -> Raw:
-        """Our own copy where we have one, which `parse` then knows without comparing."""
-        known = self._messages.get(bytes(raw))
-        return known[1] if known else raw.copy()
 
     def _head(self, heads: _Heads[T], raw: Raw) -> T:
         if heads.latest and heads.latest[0] == raw:

@@ -3,7 +3,6 @@
 Parts and bundles depend on the input alone, so the report is the same wherever they are worked on.
 """
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -11,6 +10,7 @@ from itertools import count
 
 from msgspec import Struct
 
+from prefixkeep.audit.recordings.cluster import Cluster
 from prefixkeep.audit.recordings.grouping import Grouping
 from prefixkeep.audit.recordings.inputs import Input
 from prefixkeep.audit.recordings.judging import Judged, OnObserved, Share
@@ -41,6 +41,13 @@ class _File(Struct):
             0,
         )
 
+    @property
+    def shuffled(self) -> bool:
+        """Its conversations go both ways, and more often than forks would explain."""
+        on = sum(part.steps_on for part in self.parts.values())
+        back = sum(part.steps_back for part in self.parts.values())
+        return min(on, back) >= max((on + back) / 5, 3)
+
 
 def audit_files(
     inputs: list[Input],
@@ -48,16 +55,22 @@ def audit_files(
     jobs: int = 1,
     progress: Progress | None = None,
     fields: Fields | None = None,
+    scheduler: str | None = None,
     on_observed: OnObserved | None = None,
 ) -> Report:
     """`on_observed` needs a single job."""
     with ExitStack() as stack:
-        is_small = len(inputs) < 2 and all(0 < each.size < _WORTH_A_POOL_BYTES for each in inputs)
-        workers = ThisProcess(stack, on_observed) if jobs == 1 or is_small else Pool(stack, jobs)
-        return audit_with(workers, inputs, settings, progress, fields or Fields())
+        workers: Workers
+        if scheduler is not None:
+            workers = Cluster(stack, scheduler)
+        elif jobs == 1 or (len(inputs) == 1 and 0 < inputs[0].size < _WORTH_A_POOL_BYTES):
+            workers = ThisProcess(stack, on_observed)
+        else:
+            workers = Pool(stack, jobs)
+        return _audit(workers, inputs, settings, progress, fields or Fields())
 
 
-def audit_with(
+def _audit(
     workers: Workers, inputs: list[Input], settings: Settings, progress: Progress | None, fields: Fields
 ) -> Report:
     grouping = Grouping()
@@ -105,7 +118,7 @@ def _without_bodies(files: list[_File], grouping: Grouping) -> None:
     """A file that holds the body of a call in some log is audited with that log."""
     logs = {path: log for file in files for part in file.parts.values() for path, log in part.bodies.items()}
     for file in files if logs else ():
-        log = logs.get(os.path.realpath(file.input.path))
+        log = logs.get(file.input.identity)
         if log and not any(part.bodies for part in file.parts.values()):
             grouping.leave_out(file.parts)
             file.parts = {min(file.parts): Reduction(skipped=f"a body that was read with {log}")}
@@ -131,9 +144,9 @@ def _account_for(file: _File, report: Report, settings: Settings) -> None:
 def _bundles(files: list[_File], grouping: Grouping) -> Iterator[list[Share]]:
     shares: dict[int, Share] = {}
     for file in files:
-        exchanges, lines, newest_first = 0, 0, file.newest_first
+        exchanges, lines, order = 0, 0, (file.newest_first, file.shuffled)
         for number, part in file.parts.items():
-            shares[number] = Share(number, file.input.name, newest_first, exchanges, lines, [])
+            shares[number] = Share(number, file.input.name, *order, exchanges, lines, [])
             exchanges, lines = exchanges + part.cursor.exchanges, lines + part.cursor.lines
     for bundle in grouping.bundles():
         yield [shares[part]._replace(strands=spans) for part, spans in grouping.spans(bundle).items()]

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from prefixkeep.audit.recordings.storage import STDIN
+from prefixkeep.audit.recordings.urls import is_url, list_url, shown
 
 _NOT_SEARCHED = ("node_modules", "__pycache__")
 _CAPTURE_ENDINGS = {"jsonl", "ndjson", "json", "har", "yaml", "yml"}
@@ -20,6 +21,11 @@ class Input(NamedTuple):
     passed_over: str = ""  # why it need not be
     tree: tuple[str, ...] = ()  # the folders that the user named
     size: int = 0
+
+    @property
+    def identity(self) -> str:
+        """The same under whatever name the file is reached."""
+        return self.name if is_url(self.path) else os.path.realpath(self.path)
 
     @property
     def is_pipe(self) -> bool:
@@ -41,6 +47,11 @@ def find_inputs(paths: Iterable[str]) -> list[Input]:
     paths = list(paths)
     tree = tuple(os.path.abspath(path) for path in paths if path != STDIN and os.path.isdir(path))
     for path in paths:
+        if is_url(path):
+            folder, files = _listed(path)
+            tree += (folder,) if folder else ()
+            inputs |= {file.name: file for file in files if file.named or file.name not in inputs}
+            continue
         if path == STDIN or not os.path.isdir(path):
             inputs[os.path.realpath(path)] = Input(path, path, named=True)
             continue
@@ -51,6 +62,14 @@ def find_inputs(paths: Iterable[str]) -> list[Input]:
         for key, item in inputs.items()
         if not (item.passed_over and key in searched)
     ]
+
+
+def _listed(url: str) -> tuple[str, list[Input]]:
+    try:
+        folder, sizes = list_url(url)
+    except OSError as error:
+        return "", [Input(shown(url), shown(url), named=True, obstacle=str(error.strerror))]
+    return folder, [Input(shown(each), each, named=not folder, size=size) for each, size in sizes.items()]
 
 
 def _size(path: str) -> int:

@@ -1,6 +1,6 @@
 """The second stage: takes the calls of one bundle, in order, through the same auditor as live traffic."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,10 +8,9 @@ from msgspec import Raw
 
 from prefixkeep.audit.auditor import Auditor, Observation
 from prefixkeep.audit.recordings.inference import Inference
-from prefixkeep.audit.recordings.keys import key_of
 from prefixkeep.audit.recordings.precedence import Member, in_order, shuffled_sources
 from prefixkeep.audit.recordings.stand_ins import RecordedLedger
-from prefixkeep.audit.recordings.strands import Deferred, Read, Span, read_content, read_outlines, unpacked
+from prefixkeep.audit.recordings.strands import Deferred, Read, Span, read_content, read_outlines
 from prefixkeep.audit.recordings.suspicions import Suspicions
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Problem, Report
@@ -33,6 +32,7 @@ class Share(NamedTuple):
     part: int
     source: str
     newest_first: bool
+    shuffled: bool
     exchanges_before: int  # in the file's earlier parts
     lines_before: int
     strands: list[Span]
@@ -41,21 +41,6 @@ class Share(NamedTuple):
 class Judged(NamedTuple):
     report: Report
     suspicions: Suspicions
-
-
-class _Linking(Container[str]):
-    """The signatures that some file replays without having the reply."""
-
-    def __init__(self, members: list[Member]) -> None:
-        needed: dict[str, set[int]] = {}
-        for member in members:
-            needed.setdefault(member.source, set()).update(unpacked(member.outline.needs))
-        for member in members:
-            needed[member.source].difference_update(member.outline.gives)
-        self._keys: set[int] = set().union(*needed.values())
-
-    def __contains__(self, signature: object) -> bool:
-        return key_of(str(signature)) in self._keys
 
 
 class _Contents:
@@ -86,12 +71,13 @@ def judge_bundle(
 ) -> Judged:
     """`reads` has the reader of each share's spill."""
     members, contents = _outlined(shares, reads)
+    members, results = _with_results(members)
     newest_first = {share.source for share in shares if share.newest_first}
-    is_one_file = len({share.source for share in shares}) == 1
+    shuffled = {share.source for share in shares if share.shuffled} | shuffled_sources(members, newest_first)
     originals = Originals()
-    ledger = RecordedLedger(originals, frozenset() if is_one_file else _Linking(members))
+    ledger = RecordedLedger(originals, several_files=len({share.source for share in shares}) > 1)
     auditor = Auditor(settings, ledger, originals)
-    inference = Inference(auditor.tracker, ledger, newest_first, shuffled_sources(members, newest_first))
+    inference = Inference(auditor.tracker, ledger, newest_first, shuffled)
     problems = []
     for member in in_order(members, newest_first):
         call, source, index = contents.of(member), member.source, member.index
@@ -99,6 +85,10 @@ def judge_bundle(
             call.source, call.index = source, index
             auditor.observe(call)
             continue
+        if (result := results.get(member.outline.batch_item)) and isinstance(
+            held := contents.of(result), Unread
+        ):
+            call.answer(held.call.response)
         try:
             exchange = call.exchange(auditor.parser.parse(call.body), source, index)
         except Malformed as error:
@@ -117,6 +107,16 @@ def judge_bundle(
     report = auditor.report()
     report.problems = problems
     return Judged(report, inference.finish(report))
+
+
+def _with_results(members: list[Member]) -> tuple[list[Member], dict[int, Member]]:
+    """Takes out the results of batches, by key. What each offers, its item now does."""
+    results = {each.outline.batch_item: each for each in members if each.outline.is_result}
+    calls = [each for each in members if not each.outline.is_result]
+    for item in calls if results else ():
+        if result := results.get(item.outline.batch_item):
+            item.outline.gives, item.outline.unanswered = result.outline.gives, result.outline.unanswered
+    return calls, results
 
 
 def _outlined(shares: list[Share], reads: list[Read]) -> tuple[list[Member], _Contents]:

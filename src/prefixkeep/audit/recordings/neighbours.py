@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from prefixkeep.audit.recordings.inputs import Input
-from prefixkeep.audit.recordings.storage import STDIN
+from prefixkeep.audit.recordings.storage import STDIN, open_input
+from prefixkeep.audit.recordings.urls import is_url, shown
 from prefixkeep.support.compression import DAMAGED, decompressed
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
 
@@ -20,16 +21,42 @@ class Neighbours:
         """The decompressed content of the first of these relative paths that is a whole file."""
         if self._log.name == STDIN:
             return None
-        folder = Path(os.path.abspath(self._log.name)).parent
-        trees = [folder, *map(Path, self._log.tree)]
-        above = [parent for parent in folder.parents if any(map(parent.is_relative_to, trees))]
-        for file in _files(dict.fromkeys([folder, *above, *trees]), paths):
-            if any(file.is_relative_to(tree.resolve()) for tree in trees):
-                self._used[str(file)] = self._log.name
-                with suppress(OSError, *DAMAGED), open(file, "rb") as stream:
+        for file in _urls(self._log, paths) if is_url(self._log.path) else _local_files(self._log, paths):
+            try:
+                with open_input(file) as stream:
+                    self._used[shown(file) if is_url(file) else file] = self._log.name
                     data = decompressed(stream).read(2 * MAX_REQUEST_BYTES + 1)
-                    return data if len(data) <= 2 * MAX_REQUEST_BYTES else None
+            except DAMAGED:
+                continue
+            return data if len(data) <= 2 * MAX_REQUEST_BYTES else None
         return None
+
+
+def _local_files(log: Input, paths: list[str]) -> Iterator[str]:
+    folder = Path(os.path.abspath(log.path)).parent
+    trees = [folder, *(Path(tree) for tree in log.tree if not is_url(tree))]
+    above = [parent for parent in folder.parents if any(map(parent.is_relative_to, trees))]
+    for file in _files(dict.fromkeys([folder, *above, *trees]), paths):
+        if any(file.is_relative_to(tree.resolve()) for tree in trees):
+            yield str(file)
+
+
+def _urls(log: Input, paths: list[str]) -> Iterator[str]:
+    """Each try is a request, so a path that goes on from the folder's own ending comes first."""
+    folder = log.path.partition("?")[0].rpartition("/")[0]
+    trees = [folder, *filter(is_url, log.tree)]
+    folders = []
+    while any(f"{folder}/".startswith(f"{tree}/") for tree in trees):
+        folders.append(folder)
+        folder = folder.rpartition("/")[0]
+    paths = [path for path in paths if ".." not in path.split("/") and "::" not in path]
+    places = [(folder, path) for folder in dict.fromkeys([*folders, *trees]) for path in paths]
+    places.sort(key=lambda place: not _goes_on(place[0], place[1], paths))
+    return (f"{folder}/{path}" for folder, path in places)
+
+
+def _goes_on(folder: str, path: str, paths: list[str]) -> bool:
+    return f"{folder.rpartition('/')[2]}/{path}" in paths
 
 
 def _files(folders: dict[Path, None], paths: list[str]) -> Iterator[Path]:

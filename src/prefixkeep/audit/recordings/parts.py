@@ -1,10 +1,12 @@
 """Cuts a large file of independent lines into parts. Only its size says where, never the number of jobs."""
 
 import io
+import os
 from typing import NamedTuple
 
 from prefixkeep.audit.recordings.inputs import Input
 from prefixkeep.audit.recordings.storage import Window, open_input
+from prefixkeep.audit.recordings.urls import is_url
 from prefixkeep.captures.formats.base import Fields, Surroundings
 from prefixkeep.captures.reader import MAX_LINE_BYTES, lines_stand_alone
 from prefixkeep.support.compression import BUFFER_BYTES, compression_of
@@ -30,6 +32,11 @@ class Part(NamedTuple):
     @property
     def size(self) -> int:
         return (self.end or self.file.size) - self.start
+
+    def anywhere(self) -> "Part":
+        """For a process with another working folder."""
+        path = self.file.path
+        return self if is_url(path) else self._replace(file=self.file._replace(path=os.path.abspath(path)))
 
 
 def parts_of(file: Input, fields: Fields) -> list[Part]:

@@ -40,6 +40,8 @@ class Reduction(Struct):
     fields_found: set[str] = set()
     steps_in_time: int = 0  # from one request to the next: those forward less those back
     steps_in_length: int = 0
+    steps_on: int = 0  # these two are within conversations
+    steps_back: int = 0
 
 
 class _Unparsed(Request):
@@ -92,7 +94,7 @@ def _read(
     part: Part, stream: io.BufferedReader, spinner: Spinner, reduction: Reduction, progress: Progress | None
 ) -> None:
     neighbours = Neighbours(part.file, reduction.bodies)
-    surroundings = Surroundings(neighbours.read, part.fields, reduction.fields_found.add)
+    surroundings = Surroundings(neighbours.read, part.fields, reduction.fields_found.add, spinner.add_result)
     parser = _Deferring(reduction.cursor)
     previous: Exchange | None = None
     progress = progress if stream.seekable() and part.is_whole else None
@@ -115,6 +117,7 @@ def _read(
             done = stream.tell()
     spinner.flush()
     reduction.index = spinner.index
+    reduction.steps_on, reduction.steps_back = spinner.steps_on, spinner.steps_back
 
 
 def _note_step(reduction: Reduction, previous: Exchange, exchange: Exchange) -> None:

@@ -11,6 +11,7 @@ from prefixkeep.audit.recordings import keys, strands
 from prefixkeep.audit.recordings.keys import key_of, place_key
 from prefixkeep.audit.recordings.storage import Unfinished
 from prefixkeep.audit.recordings.strands import Delta, Outline, Span
+from prefixkeep.captures.formats.base import objects_in
 from prefixkeep.ledger.bindings import looks_issued
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
@@ -66,6 +67,9 @@ class _Listing(Struct):
 class Spinner:
     def __init__(self, source: str, spill: IO[bytes]) -> None:
         self.index = Index()
+        self.steps_on = self.steps_back = (
+            0  # requests that are longer, or shorter, than their strand's history
+        )
         self._source, self._spill, self._written = source, spill, 0
         self._strands: dict[bytes, _Strand] = {}
         self._heads: dict[bytes, _Head] = {}
@@ -100,6 +104,8 @@ class Spinner:
             strand.opening,
             unanswered,
         )
+        if exchange.batch_item and exchange.response is None:
+            outline.batch_item = self._note_name(strand, exchange.batch_item, keys.REPLAYS)
         call = strands.pack_exchange(exchange, delta, (system.span, tools.span), line, place)
         self._keep(strand, outline, call)
 
@@ -116,6 +122,14 @@ class Spinner:
         self._keep(strand, outline, strands.pack_unread(unread))
         if messages:
             self._write_strand(strand)
+
+    def add_result(self, batch_item: str, answer: JSON) -> None:
+        """Its item may be in another part, or further on."""
+        strand, content = _Strand(), objects_in(answer.get("content"))
+        gives, key = self._note_reply(strand, content, 0, 0), self._note_name(strand, batch_item, keys.MAKES)
+        strand.outlines.append(Outline(0, "", 0, b"", gives, 0, _lacks_signatures(content), key, True))
+        strand.calls.append(strands.pack_result(answer))
+        self._write_strand(strand)
 
     def flush(self) -> None:
         for strand in self._strands.values():
@@ -162,6 +176,8 @@ class Spinner:
                         strand.mark(key_of(str(decode_json(bytes(block.content)))), keys.SHARES)
             needs_before.append(len(needs))
         is_earlier = len(messages) < len(strand.history) and kept >= max(len(messages) - _UNSETTLED, 2)
+        self.steps_back += is_earlier
+        self.steps_on += kept >= 2 and len(messages) > len(strand.history)
         if not is_earlier:
             strand.history, strand.needs, strand.needs_before = messages, needs, needs_before
         return Delta(kept, list(map(bytes, messages[kept:])), not is_earlier), needs

@@ -1,7 +1,5 @@
 """The ledger for recordings, whose signatures may be stand-ins that were used more than once."""
 
-from collections.abc import Container
-
 from prefixkeep.ledger.bindings import Ledger, looks_issued
 from prefixkeep.ledger.originals import Originals, shares_content, turn_marks
 from prefixkeep.rules.binding import Binding
@@ -14,21 +12,21 @@ class _Index:
     def __init__(self) -> None:
         self.genuine: dict[str, Binding | None] = {}
         self.entries: dict[tuple[object, ...], Binding | None] = {}
-        self._marks: dict[str, list[object]] = {}  # of the genuine ones
+        self.marks: dict[str, list[object]] = {}  # of the genuine ones
 
     def add(self, signature: str, binding: Binding, marks: list[object]) -> None:
         """A real signature needs no further key, unless a second block turns out to have it."""
         if looks_issued(signature):
             first = self.genuine.setdefault(signature, binding)
             if first is binding:
-                self._marks[signature] = marks
+                self.marks[signature] = marks
                 return
             if first:
-                self.file(signature, first, self._marks[signature])
+                self._file(signature, first, self.marks[signature])
             self.genuine[signature] = first if first == binding else None
-        self.file(signature, binding, marks)
+        self._file(signature, binding, marks)
 
-    def file(self, signature: str, binding: Binding, marks: list[object]) -> None:
+    def _file(self, signature: str, binding: Binding, marks: list[object]) -> None:
         place = (signature, binding.messages)
         keys = [(signature,), place, (*place, binding.system), (*place, binding.system, binding.tools)]
         for key in (*keys, *((signature, "turn", mark) for mark in marks)):
@@ -37,10 +35,10 @@ class _Index:
 
 
 class RecordedLedger(Ledger):
-    """A signature means something only in its own file, unless it is known to link two files."""
+    """A stand-in means something only in its own file. A real signature does in all that are linked."""
 
-    def __init__(self, originals: Originals, linking: Container[str]) -> None:
-        self._originals, self._linking = originals, linking
+    def __init__(self, originals: Originals, several_files: bool) -> None:
+        self._originals, self._several_files = originals, several_files
         self.rivals: dict[bytes, list[Binding]] = {}
         self._latest: tuple[Transcript, list[Binding | None]] | None = None  # each is asked for in turn
         self._by_source: dict[str, _Index] = {}
@@ -68,15 +66,17 @@ class RecordedLedger(Ledger):
         return self._all_summaries.get((source, signature)) or self._all_summaries.get(("", signature))
 
     def add(self, signature: str, source: str, record: Binding | Summary) -> None:
-        self._latest, links = None, signature in self._linking
+        self._latest, links = None, self._several_files and looks_issued(signature)
         if isinstance(record, Summary):
-            self._all_summaries["" if links else source, signature] = record
+            self._all_summaries[source, signature] = record
+            if links:
+                self._all_summaries["", signature] = record
             return
         origin = self._originals.of_block.get(record.id)
         marks = turn_marks(origin.link) if origin else []
         self._own(source).add(signature, record, marks)
         if links:
-            self._linked.file(signature, record, marks)
+            self._linked.add(signature, record, marks)
 
     def _own(self, source: str) -> _Index:
         return self._by_source.get(source) or self._by_source.setdefault(source, _Index())
@@ -85,7 +85,15 @@ class RecordedLedger(Ledger):
         tools = transcript.tools.digest_with(slot.context.references)
         if exact := own.entries.get((slot.signature, slot.messages, transcript.system.digest, tools)):
             return exact
-        return _by_turn(self._linked, transcript, slot) if slot.signature in self._linking else None
+        if slot.signature not in self._linked.genuine:
+            return None
+        if (only := self._linked.genuine[slot.signature]) is None:
+            return _by_turn(self._linked, transcript, slot)
+        # Hand-written files can share a signature, so something else about the block has to agree too.
+        if only.messages == slot.messages or (only.text and only.text == slot.block.digest):
+            return only
+        marks = self._linked.marks[slot.signature]
+        return only if any(mark in marks for mark in turn_marks(transcript.links[slot.message])) else None
 
     def _likely(self, own: _Index, transcript: Transcript, slot: Slot) -> Binding | None:
         """A stand-in whose prefix has changed is known by its place or by its turn."""

@@ -4,6 +4,7 @@ import io
 import sys
 from typing import BinaryIO
 
+from prefixkeep.audit.recordings.urls import is_url, open_url
 from prefixkeep.support.compression import BUFFER_BYTES
 
 STDIN = "-"
@@ -31,5 +32,7 @@ class Window(io.RawIOBase):
 
 
 def open_input(path: str) -> io.BufferedReader:
+    if is_url(path):
+        return io.BufferedReader(open_url(path), BUFFER_BYTES)
     file = io.FileIO(sys.stdin.fileno(), closefd=False) if path == STDIN else io.FileIO(path)
     return io.BufferedReader(file, BUFFER_BYTES)

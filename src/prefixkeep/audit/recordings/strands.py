@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
+from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.call import Call, Unchecked, Unread
+from prefixkeep.wire.errors import status_of
 from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.paths import SAME_PATHS
 from prefixkeep.wire.request import Body, Request
@@ -35,6 +37,8 @@ class Outline(Struct, gc=False):
     gives: list[int]  # those of what its reply offers
     opening: int
     unanswered: bool  # its reply was not recorded, or lost its signatures
+    batch_item: int = 0  # the key of the result that it waits for or that it is
+    is_result: bool = False
 
 
 class Deferred(Struct):
@@ -53,6 +57,9 @@ class Deferred(Struct):
         exchange.source, exchange.index = source, index
         exchange.paths = pickle.loads(paths) if paths else SAME_PATHS
         return exchange
+
+    def answer(self, response: JSON) -> None:
+        self.facts = (self.facts[0], response, status_of(None, response), *self.facts[3:])
 
     def unread(self, source: str, index: int) -> Unread:
         """What it is if its request turns out to be malformed."""
@@ -100,6 +107,10 @@ def pack_unread(unread: Unread) -> bytes:
     request = request if isinstance(request, bytes) else msgspec.json.encode(request)
     facts = (unread.reason.name, unread.model, str(unread.kind))
     return _dumps((None, *facts, request, call.response, call.status, call.time))
+
+
+def pack_result(answer: JSON) -> bytes:
+    return pack_unread(Unread(Unchecked.UNPAIRED, Call(b"", answer)))
 
 
 def pack_content(calls: list[bytes]) -> bytes:

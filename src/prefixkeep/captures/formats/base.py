@@ -32,6 +32,8 @@ class Surroundings(NamedTuple):
     neighbour: Callable[[list[str]], bytes | None] = lambda paths: None
     fields: Fields = Fields()
     on_field_found: Callable[[str], None] = lambda path: None
+    # Takes the result of a batch item that the file has not shown so far.
+    on_stray_result: Callable[[str, dict[str, Any]], None] | None = None
 
 
 class CannotJudge(Exception):

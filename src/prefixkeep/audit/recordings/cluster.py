@@ -1,0 +1,132 @@
+"""Runs the two stages on a Dask cluster, which keeps the spills and does again what a lost worker held."""
+
+import io
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any
+
+from prefixkeep.audit.recordings.judging import Judged, Share, judge_bundle
+from prefixkeep.audit.recordings.parts import Part
+from prefixkeep.audit.recordings.reduction import Progress, Reduction, reduce_part
+from prefixkeep.audit.recordings.storage import Unfinished
+from prefixkeep.audit.recordings.strands import Read, Span, spans_of
+from prefixkeep.audit.recordings.urls import MISSING_EXTRA, shown
+from prefixkeep.config import Settings
+
+Pieces = dict[Span, bytes]
+Reduced = tuple[Reduction, bytes]  # with its spill
+
+_BUNDLES_PER_TASK = 4  # each task has to fetch a cut of every part that its conversations touch
+_TASKS_AHEAD = 4  # for each thread of the cluster
+
+
+class Cluster:
+    def __init__(self, stack: ExitStack, address: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise Unfinished(f"--scheduler {MISSING_EXTRA}") from None
+        if not address.strip():  # Dask would start a cluster of its own
+            raise Unfinished("--scheduler needs an address, such as tcp://127.0.0.1:8786")
+        if shown(address) != address or "@" in address:
+            raise Unfinished("--scheduler takes no credentials; for TLS, use Dask's own settings")
+        try:
+            client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
+        except (OSError, ValueError, TypeError) as error:
+            raise Unfinished(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        self._client: Any = stack.enter_context(client)
+        self._reduced: dict[int, Any] = {}  # futures, by part
+        self._checksums: dict[int, int] = {}
+
+    def reduce(self, parts: dict[int, Part], progress: Progress | None) -> Iterator[Reduction]:
+        for part in parts.values():
+            if part.file.is_pipe:
+                raise Unfinished(f"{part.file.name}: a cluster cannot read a pipe; save it as a file")
+        with _explained():
+            futures = self._client.map(
+                _reduce, [_Opaque(part.anywhere()) for part in parts.values()], pure=False
+            )
+            self._reduced.update(zip(parts, futures, strict=True))
+            reductions = self._in_order(self._submit(_without_spill, future) for future in futures)
+            for (number, part), reduction in zip(parts.items(), reductions, strict=True):
+                self._checksums[number] = reduction.index.checksum
+                yield reduction
+                if progress:
+                    progress(part.size)
+
+    def judge(self, bundles: Iterable[list[Share]], settings: Settings) -> Iterator[Judged]:
+        rest = iter(bundles)
+        batches = iter(lambda: list(islice(rest, _BUNDLES_PER_TASK)), [])
+        with _explained():
+            for results in self._in_order(self._submit_batch(batch, settings) for batch in batches):
+                yield from results
+
+    def _submit_batch(self, bundles: list[list[Share]], settings: Settings) -> Any:
+        strands: dict[int, list[Span]] = {}
+        for share in (share for shares in bundles for share in shares):
+            strands.setdefault(share.part, []).extend(share.strands)
+        wanted = [_Opaque((spans, self._checksums[part])) for part, spans in strands.items()]
+        cuts = self._client.map(_cut, [self._reduced[part] for part in strands], wanted, pure=False)
+        return self._submit(_judge, _Opaque((bundles, list(strands), settings)), *cuts)
+
+    def _submit(self, *call: Any) -> Any:
+        return self._client.submit(*call, pure=False)
+
+    def _in_order(self, futures: Iterable[Any]) -> Iterator[Any]:
+        """Takes further futures only as results are taken, so that those do not pile up."""
+        ahead = _TASKS_AHEAD * max(sum(self._client.nthreads().values()), 1)
+        running: deque[Any] = deque()
+        for future in futures:
+            running.append(future)
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+class _Opaque:
+    """An argument that Dask neither searches for futures nor prints in its logs."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Unfinished:
+        raise
+    except Exception as error:  # the scheduler is gone, or a task has killed worker after worker
+        cause = f"{type(error).__name__}: {error}"
+        raise Unfinished(f"the cluster did not finish, so there is no report: {cause}") from None
+
+
+def _reduce(part: _Opaque) -> Reduced:
+    spill = io.BytesIO()
+    return reduce_part(part.value, spill), spill.getvalue()
+
+
+def _without_spill(reduced: Reduced) -> Reduction:
+    return reduced[0]
+
+
+def _cut(reduced: Reduced, wanted: _Opaque) -> Pieces:
+    (reduction, spill), (strands, checksum) = reduced, wanted.value
+    if reduction.index.checksum != checksum:
+        raise Unfinished(
+            "a worker was lost, and a file that it had read has changed since; there is no report"
+        )
+
+    def read(span: Span) -> bytes:
+        return spill[span[0] : span[0] + span[1]]
+
+    return {span: read(span) for span in {span for strand in strands for span in spans_of(read, strand)}}
+
+
+def _judge(task: _Opaque, *cuts: Pieces) -> list[Judged]:
+    bundles, parts, settings = task.value
+    reads: dict[int, Read] = {part: cut.__getitem__ for part, cut in zip(parts, cuts, strict=True)}
+    return [judge_bundle(shares, [reads[share.part] for share in shares], settings) for shares in bundles]

@@ -1,0 +1,124 @@
+"""Inputs behind fsspec URLs, such as `s3://`. A URL may hold a credential, so it is never shown whole."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+MISSING_EXTRA = 'needs the `cluster` extra: pip install "prefixkeep[cluster]"'
+
+_URL = re.compile(r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://")
+_USER = re.compile(r"(?<=://)(?:[^/]*|[^/@:]*:(?!\d+/).*)@")  # a password may have an unescaped slash
+_GLOB = re.compile(r"[*?\[]")
+_BLOCK_BYTES = 8 * 2**20
+
+
+def is_url(path: str) -> bool:
+    return bool(_URL.match(path))
+
+
+def shown(url: str) -> str:
+    """Without the user part and the query."""
+    return _USER.sub("", url.partition(_query_of(url))[0] if _query_of(url) else url)
+
+
+def _query_of(url: str) -> str:
+    """Except in HTTP, a question mark with no `=` behind it is part of a pattern."""
+    query = "".join(url.partition("?")[1:])
+    return query if "=" in query or url.lower().startswith("http") else ""
+
+
+@contextmanager
+def _plain_errors(url: str) -> Iterator[None]:
+    """Each store has its own errors, and many of them quote the URL."""
+    try:
+        yield
+    except ImportError as error:
+        if (error.name or "").startswith("fsspec"):
+            raise OSError(None, f"a URL {MISSING_EXTRA}") from None
+        raise OSError(None, _without_secrets(str(error), url)) from None
+    except FileNotFoundError:
+        raise FileNotFoundError(None, "No such file or directory") from None
+    except Exception as error:
+        raise OSError(None, _without_secrets(f"{type(error).__name__}: {error}", url)) from None
+
+
+def _without_secrets(message: str, url: str) -> str:
+    user = found[0].removesuffix("@") if (found := _USER.search(url)) else ""
+    values = [pair.partition("=")[2] or pair for pair in _query_of(url)[1:].split("&")]
+    secrets = {form for each in (user, *re.split("[:/]", user), *values) for form in (each, unquote(each))}
+    message = re.sub(r"\w+://[^\s'\"]+", lambda quoted: shown(quoted[0]), message)
+    for secret in sorted((each for each in secrets if len(each) > 3), key=len, reverse=True):
+        message = message.replace(secret, "***")
+    return message
+
+
+def _locate(url: str) -> tuple[Any, str]:
+    from fsspec.core import url_to_fs  # type: ignore[import-untyped]
+
+    store, path = url_to_fs(url, use_listings_cache=False)
+    return store, path
+
+
+def list_url(url: str) -> tuple[str, dict[str, int]]:
+    """The folder that a prefix or pattern stands for ("" for one file), and its files with their sizes."""
+    with _plain_errors(url):
+        store, path = _locate(url)
+        pattern = None if _query_of(url) else _GLOB.search(path)
+        if pattern is None and (details := store.info(path))["type"] != "directory":
+            return "", {url: details["size"] or 0}
+        folder = path[: pattern.start()].rpartition("/")[0] if pattern else path.rstrip("/")
+        found = store.glob(path, detail=True) if pattern else {path: {"type": "directory"}}
+        files: dict[str, Any] = {}
+        for name, details in found.items():
+            files |= store.find(name, detail=True) if details["type"] == "directory" else {name: details}
+        # The names come without what the URL has before its path, which is needed to open them.
+        top = url.rstrip("/").removesuffix(path.rstrip("/")[len(folder) :])
+        sizes = {
+            top + name[len(folder) :]: details["size"] or 0
+            for name, details in sorted(files.items())
+            if details["type"] != "directory" and not name.endswith("/")
+        }
+        if not sizes:
+            raise FileNotFoundError
+        return top, sizes
+
+
+class _Remote(io.RawIOBase):
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._file: Any = None
+        with _plain_errors(url):
+            store, path = _locate(url)
+            self._file = store.open(path, "rb", block_size=_BLOCK_BYTES)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return bool(self._file.seekable())
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        with _plain_errors(self._url):
+            self._file.seek(offset, whence)
+        return self.tell()
+
+    def tell(self) -> int:
+        return int(self._file.tell())
+
+    def readinto(self, buffer: "bytearray | memoryview") -> int:  # type: ignore[override]
+        with _plain_errors(self._url):
+            data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        super().close()
+
+
+def open_url(url: str) -> io.RawIOBase:
+    return _Remote(url)
