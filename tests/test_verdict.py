@@ -10,6 +10,7 @@ from helpers import (
     COMPACT,
     CONTROLS,
     HTTP,
+    INLINE,
     MODEL,
     Chat,
     as_message,
@@ -117,6 +118,16 @@ def test_only_the_apis_own_words_excuse_a_refused_edit(emulator, chat, tmp_path,
     records = lines(emulator.record)
     records[-2]["response"]["error"] = {"type": "invalid_request_error", "message": message}
     assert audit(write_lines(tmp_path / "a.jsonl", records))["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    "tool", [None, 7, {}, *({"type": "tool_definition", "definition": x} for x in (7, {}))]
+)
+def test_a_malformed_tool_change_is_refused_and_can_be_audited(emulator, chat, tool):
+    change = {"role": "system", "content": [{"type": "tool_addition", "tool": tool}]}
+    request = chat.request | {"messages": [*chat.messages, user("More."), change]}
+    assert post(emulator.url, request, [INLINE]).status == 400
+    assert verdicts(emulator) == {"inconclusive"}
 
 
 def test_a_refusal_on_a_model_without_the_check_is_passed_over(emulator, chat):

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
-from prefixkeep.rules.canonical import JSON, as_blocks, canonical_tool, encode
+from prefixkeep.rules.canonical import JSON, Malformed, as_blocks, canonical_tool, encode
 from prefixkeep.rules.content import MCP, TOOL_CHANGE_TYPES, is_deferred, referenced_name, tool_name
 
 
@@ -18,8 +19,10 @@ class Toolbox:
             self.apply(change)
 
     def apply(self, change: JSON) -> None:
-        """Passes over a reference to an unknown tool, which the API refuses."""
+        """Passes over a malformed change and a reference to an unknown tool, which the API refuses."""
         name, adding = changed_name(change), change.get("type") == "tool_addition"
+        if not name:
+            return
         if adding and change["tool"].get("type") == "tool_definition":
             self.known[name] = change["tool"]["definition"]
         if adding and name in self.known:
@@ -58,13 +61,19 @@ def changes_in(messages: Iterable[JSON]) -> Iterator[JSON]:
         for block in as_blocks(message.get("content", [])):
             if block["type"] in TOOL_CHANGE_TYPES:
                 yield block
-            elif block["type"] == "compaction":
-                yield from block.get("tool_changes") or ()
+            elif block["type"] == "compaction" and isinstance(carried := block.get("tool_changes"), list):
+                yield from (change for change in carried if isinstance(change, dict))
 
 
 def changed_name(change: JSON) -> str:
-    definition = change["tool"].get("definition") if change["tool"].get("type") == "tool_definition" else None
-    return tool_name(definition) if definition else referenced_name(change["tool"]) or ""
+    """Empty if it names no tool. Recorded requests may have any shape."""
+    match change.get("tool"):
+        case {"type": "tool_definition", "definition": definition}:
+            with suppress(Malformed):
+                return tool_name(definition)
+        case dict(reference):
+            return referenced_name(reference) or ""
+    return ""
 
 
 def tool_addition(name: str, definition: JSON | None = None) -> JSON:
