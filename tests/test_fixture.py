@@ -59,6 +59,19 @@ def test_edit_in_a_teardown(careless):
 def test_inconclusive(prefixkeep):
     talk("A.")
 
+def test_ends_in_a_refusal(prefixkeep):
+    talk("A.", "A.", 7)
+
+@pytest.mark.prefixkeep(allow_unchecked=100)
+def test_ends_in_a_refusal_on_purpose(prefixkeep):
+    talk("A.", "A.", 7)
+
+def test_skipped_after_an_edit(prefixkeep):
+    talk("A.", "B.") or pytest.skip("The API is down.")
+
+def test_skipped(prefixkeep):
+    pytest.skip("Not today.")
+
 def test_no_request(prefixkeep):
     pass
 
@@ -75,8 +88,11 @@ def test_without_the_fixture():
 def test_an_edit_is_a_failure_with_its_diagnostic(pytester, options):
     pytester.makepyfile(TESTS)
     result = pytester.runpytest_subprocess("--strict-markers", "-p", "no:langsmith_plugin", *options)
-    result.assert_outcomes(passed=6, failed=5, errors=1, warnings=1)
-    for name in ("test_swallowed", "test_raised"):
+    result.assert_outcomes(passed=7, failed=7, skipped=1, errors=1, warnings=1)
+    result.stdout.fnmatch_lines(
+        ["*_ test_ends_in_a_refusal _*", "*not checked: 1 request*", "*allow_unchecked*"]
+    )
+    for name in ("test_swallowed", "test_raised", "test_skipped_after_an_edit"):
         result.stdout.fnmatch_lines([f"*_ {name} _*", "*error[[]system-changed]*", "*| + B."])
     result.stdout.fnmatch_lines(["*expected system-changed, which did not occur*", "*InconclusiveWarning*"])
     result.stdout.fnmatch_lines(["*InconclusiveWarning*", "*no thinking block was sent back*"])

@@ -14,7 +14,7 @@ from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.grid import Moment, Row
 from prefixkeep.findings.merging import merge
 from prefixkeep.findings.repairs import Repairs
-from prefixkeep.findings.verdict import Standing, Verdict, decide
+from prefixkeep.findings.verdict import Standing, Verdict, could_hide_an_edit, decide
 
 
 class Disagreement(Struct):
@@ -110,7 +110,12 @@ class Report(Struct):
 
     @property
     def verdict(self) -> Verdict:
-        return self._decide(self.sources.values(), self.findings, bool(self.problems))
+        return decide(self._whole(), self.allow_unchecked)
+
+    @property
+    def could_hide_an_edit(self) -> bool:
+        """Unlike traffic that is inconclusive only because it sent no thinking back."""
+        return could_hide_an_edit(self._whole(), self.allow_unchecked)
 
     def verdict_of(self, name: str) -> Verdict | None:
         """None for a file of which nothing was read."""
@@ -118,17 +123,19 @@ class Report(Struct):
         damaged = any(problem.source == name for problem in self.problems)
         if source is None or source.skipped or (damaged and not source.calls):
             return None
-        return self._decide([source], source.findings, damaged)
+        return decide(self._standing([source], source.findings, damaged), self.allow_unchecked)
 
-    def _decide(self, sources: Collection[Source], findings: Iterable[Finding], damaged: bool) -> Verdict:
-        standing = Standing(
+    def _whole(self) -> Standing:
+        return self._standing(self.sources.values(), self.findings, bool(self.problems))
+
+    def _standing(self, sources: Collection[Source], findings: Iterable[Finding], damaged: bool) -> Standing:
+        return Standing(
             calls=sum(source.calls for source in sources),
             checked=sum(source.checked for source in sources),
             unchecked=sum(source.unchecked for source in sources),
             failed=any(map(self.fails_on, findings)),
             incomplete=damaged or bool(self.cut_short),
         )
-        return decide(standing, self.allow_unchecked)
 
     @property
     def exit_code(self) -> int:

@@ -25,7 +25,10 @@ def decide(standing: Standing, allow_unchecked: float) -> Verdict:
     """`allow_unchecked` is a percentage of the calls."""
     if standing.failed:
         return Verdict.FAIL
-    too_many_unchecked = 100 * standing.unchecked > allow_unchecked * standing.calls
-    if standing.incomplete or too_many_unchecked or not standing.checked:
+    if could_hide_an_edit(standing, allow_unchecked) or not standing.checked:
         return Verdict.INCONCLUSIVE
     return Verdict.PASS
+
+
+def could_hide_an_edit(standing: Standing, allow_unchecked: float) -> bool:
+    return standing.incomplete or 100 * standing.unchecked > allow_unchecked * standing.calls

@@ -19,6 +19,9 @@ A client reads its base URL and key when it is created. One that was created at 
 fixture that ran before `prefixkeep`, still talks to your usual endpoint. Create it inside the test, or in
 a fixture that depends on `prefixkeep`.
 If it is meant to make no Messages call, mark it with @pytest.mark.prefixkeep(expect_requests=False)."""
+_NOT_CHECKED = """\
+These requests could hide an edit. If the test means to cause them, as one of error handling does, mark it
+with @pytest.mark.prefixkeep(allow_unchecked=100). To go on past an ignored edit, use keep_going=True."""
 
 
 class _Watch(NamedTuple):
@@ -33,7 +36,7 @@ _JUDGED: "pytest.StashKey[set[str]]" = pytest.StashKey()  # fingerprints
 
 
 class InconclusiveWarning(UserWarning):
-    """The test caused no finding, but not all of its traffic could be checked."""
+    """The test caused no finding, but it sent back no thinking that could be checked."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -72,6 +75,7 @@ def prefixkeep(
         config = find_config(request.config.rootpath)
         config.ignore = [rule for rule in (*config.ignore, *ignored) if rule not in expected]
         config.strict = bool(options.pop("strict", config.strict))
+        config.allow_unchecked = options.pop("allow_unchecked", config.allow_unchecked)
         if named := options.pop("baseline", None):
             config.baseline = str(request.config.rootpath / named)
         elif named := request.config.getoption("prefixkeep_baseline"):
@@ -128,22 +132,26 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     # Judged here and not in the fixture's teardown, so that it counts as the test's failure.
     try:
         yield
-    except Exception as error:
+    except (pytest.skip.Exception, pytest.xfail.Exception):
+        if complaint := _edit_in(item):  # its 400 may be the very reason for the skip
+            raise pytest.fail.Exception(complaint, pytrace=False) from None
+        raise
+    except (Exception, pytest.fail.Exception) as error:
         if complaint := _judge(item):
             error.add_note(complaint)
         raise
-    if complaint := _judge(item, warn=True):
+    if complaint := _judge(item, passed=True):
         pytest.fail(complaint, pytrace=False)
 
 
-def _judge(item: pytest.Item, *, warn: bool = False) -> str | None:
+def _judge(item: pytest.Item, *, passed: bool = False) -> str | None:
     """Why the test fails, if it does."""
     if _WATCHED not in item.stash:
         expects = any(marker.args or "expect" in marker.kwargs for marker in item.iter_markers("prefixkeep"))
         return "prefixkeep: this test expects a finding, but does not use the fixture" if expects else None
     from prefixkeep.report import render
 
-    emulator, expected, expect_requests, updating = item.stash[_WATCHED]
+    emulator, expected, expect_requests, _ = item.stash[_WATCHED]
     report = emulator.report()
     item.stash[_JUDGED] = {finding.fingerprint for finding in report.findings}
     reached = report.totals.requests or report.totals.requests_not_checked or report.refusals
@@ -154,12 +162,22 @@ def _judge(item: pytest.Item, *, warn: bool = False) -> str | None:
             f"prefixkeep: expected {', '.join(sorted(missing))}, which did not "
             f"occur\n\n{render(report, 'text')}"
         )
-    unexpected = [finding for finding in report.findings if finding.rule not in expected]
-    if any(map(report.fails_on, unexpected)) and not updating:
-        return _complaint(report, item)
-    if warn and reached and not expected and report.verdict == "inconclusive":
+    if complaint := _edit_in(item):
+        return complaint
+    if passed and reached and not expected and report.verdict == "inconclusive":
+        if report.could_hide_an_edit:
+            return f"{_why_inconclusive(report)}\n{_NOT_CHECKED}"
         item.warn(InconclusiveWarning(_why_inconclusive(report)))
     return None
+
+
+def _edit_in(item: pytest.Item) -> str | None:
+    if _WATCHED not in item.stash:
+        return None
+    emulator, expected, _, updating = item.stash[_WATCHED]
+    report = emulator.report()
+    unexpected = [finding for finding in report.findings if finding.rule not in expected]
+    return _complaint(report, item) if any(map(report.fails_on, unexpected)) and not updating else None
 
 
 def _why_inconclusive(report: "Report") -> str:

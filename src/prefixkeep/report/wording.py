@@ -10,6 +10,7 @@ from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Disagreement, Loss, Report, Source
 from prefixkeep.findings.verdict import Verdict
 from prefixkeep.report import coverage, repairs
+from prefixkeep.rules.judge import Doubt
 from prefixkeep.support.text import plural
 from prefixkeep.wire.call import Unchecked
 
@@ -233,6 +234,9 @@ def hints(report: Report) -> list[str]:
         advice.append(
             "no thinking block was sent back; go on for a second turn, and send each reply's whole `content`"
         )
+    elif Doubt.URL in report.unverifiable:
+        fetch = ", or have the emulator compare its bytes with --fetch-from" if report.live else ""
+        advice.append(f"keep the URL of an image or a document as first sent{fetch}")
     elif totals.blocks_unverifiable:
         advice.append("capture the conversation from its first request, with its responses")
     return advice or [
