@@ -108,3 +108,12 @@ def test_pipes_and_descriptors_are_written_to_and_not_replaced(capture, tmp_path
         subprocess.call([*PREFIXKEEP, "audit", capture, "--format", "junit", "-o", "/dev/stdout"], stdout=log)
     text = (tmp_path / "log").read_text()
     assert (text.startswith("Earlier.\n<?xml"), "</testsuites>\nerror[" in text) == (True, True)
+
+
+@pytest.mark.parametrize("option", ["--output", "--record"])
+@pytest.mark.parametrize("words", [["python", "{}"], ["sh", "-c", "python {} -v"], ["agent", "--plan={}"]])
+def test_the_program_is_not_overwritten(tmp_path, option, words):
+    (program := tmp_path / "agent.py").write_text("print()")
+    result = cli("run", option, program, "--", *(word.format(program) for word in words))
+    assert (result.exit_code, program.read_text()) == (2, "print()")
+    assert "the file of the program" in result.stderr

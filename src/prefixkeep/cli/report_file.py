@@ -1,7 +1,9 @@
 """Keeps `--output` and `--record` off the files that the user has."""
 
 import os
-from collections.abc import Mapping
+import re
+import shutil
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -16,6 +18,13 @@ def refuse_overlap(option: str, path: str | None, others: Mapping[str, str | Non
     for name, other in others.items():
         if path and other and same_file(path, other):
             raise click.UsageError(f"{option} would overwrite {other!r}, the file of {name}")
+
+
+def refuse_program(option: str, path: str | None, command: Sequence[str]) -> None:
+    """Keeps off the files that a command line names, also in `--option=FILE` or in a shell's script."""
+    words = [word for argument in command for word in (argument, *re.split(r"""[\s=;&|<>'"]+""", argument))]
+    for file in filter(os.path.isfile, [shutil.which(command[0]) or "", *words]):
+        refuse_overlap(option, path, {"the program": file})
 
 
 def refuse_capture(path: str | None) -> None:

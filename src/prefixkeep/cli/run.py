@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prefixkeep.cli import options, repair_options, run_options
+from prefixkeep.cli import options, repair_options, report_file, run_options
 from prefixkeep.cli.common import (
     Reporting,
     announce_and_wait,
@@ -51,6 +51,8 @@ def run(context: click.Context, /, command: tuple[str, ...], **given: Any) -> No
     from prefixkeep.support.text import printable
 
     reporting = take_reporting(given)
+    report_file.refuse_program("--output", reporting.output, command)
+    report_file.refuse_program("--record", given["record"], command)
     repairing = repair_options.take(given, reporting.settings.models, lasting=False)
     wishes = run_options.take(context, given, reporting.config)
     limits = Limits.chosen(wishes.timeout, wishes.max_requests)
