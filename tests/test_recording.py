@@ -15,6 +15,7 @@ from helpers import MISMATCH, MODEL, ROOT, audit, lines, sdk, user
 from servers import serve
 
 from prefixkeep import Conversation, Emulator, Guard
+from prefixkeep.captures.record import record_of
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.support.compression import decompressed, zstd
 from prefixkeep.wire import errors
@@ -373,3 +374,15 @@ def test_the_store_holds_no_key_and_takes_it_again(cleanup, tmp_path):
     Conversation.resume(client, store=store, id="a", extra_body={"api_key": SECRET}).send("Two.")
     assert [(body["api_key"], body["team"]) for body in bodies] == [(SECRET, "a")] * 2
     assert SECRET.encode() not in (tmp_path / "a.db").read_bytes()
+
+
+def test_a_gateways_settings_beside_an_answer_lose_their_credentials():
+    content = [{"type": "tool_use", "id": "a", "name": "log_in", "input": {"api_key": "made up"}}]
+    answer = {"type": "message", "content": content, "usage": {"input_tokens": 3}}
+    hidden = {
+        "api_key": "canary",
+        "headers": {"authorization": "canary"},
+        "api_base": "https://a.test/canary",
+    }
+    stored = record_of(Call(b"{}", answer | {"_hidden_params": hidden}, 200))["response"]
+    assert stored == answer | {"_hidden_params": {"api_base": "https://a.test"}}

@@ -146,7 +146,8 @@ class Auditor:
             message = error_message(
                 as_response(item.call.response) if isinstance(item, Unread) else item.response
             )
-            self.tally.note_refusal(message if self._emulated else safe_error_text(message[:1000]))
+            shown = message if self._emulated else safe_error_text(message[:1000])
+            self.tally.note_refusal(shown or f"status {item.status}, without a message")
 
 
 def _refused_before_the_check(exchange: Exchange, judgement: Judgement) -> bool:

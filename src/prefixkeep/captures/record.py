@@ -97,7 +97,11 @@ def _stored_response(response: Any, status: int | None, keys: set[str]) -> Any:
         outcome = {name: _stored_response(value, None, keys) for name, value in result.items()}
         return {"custom_id": response["custom_id"], "result": outcome}
     if response.get("type") == "message" or any(name in response for name in _ANSWER_FIELDS):
-        return response | ({"error": safe_error(response["error"], keys)} if "error" in response else {})
+        answer = {name: response[name] for name in _ANSWER_FIELDS if name in response}
+        # A gateway may add its own settings to an answer, keys and all.
+        envelope = _with_bare_urls(without_credentials(response | dict.fromkeys(answer)))
+        error = {"error": safe_error(response["error"], keys)} if "error" in response else {}
+        return envelope | answer | error
     return safe_error(response, keys)
 
 
