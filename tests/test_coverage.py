@@ -115,3 +115,17 @@ def test_no_content_withholds_the_names_of_tools(emulator, view):
 def test_only_a_program_that_ran_well_without_a_request_is_told_of_the_base_url(program, blames_the_url):
     said = cli("run", "--", sys.executable, "-c", program).stdout
     assert ("ANTHROPIC_BASE_URL" in said) == blames_the_url
+
+
+@pytest.mark.parametrize(
+    ("texts", "turns"), [(["And Rome?", "And Oslo?"], 3), (["<reminder>1</reminder>", "[2 left]"], 1)]
+)
+def test_a_question_that_is_sent_with_tool_results_is_a_user_turn(emulator, texts, turns):
+    chat = Chat(emulator, messages=[{"role": "user", "content": "Paris?"}])
+    for said in texts:
+        emulator.script.add({"content": [{"type": "tool_use", "name": "weather", "input": {"city": "A"}}]})
+        chat.step()
+        chat.answer_calls()
+        chat.messages[-1]["content"].append({"type": "text", "text": said})
+    chat.step()
+    assert emulator.report().coverage.user_turns == turns

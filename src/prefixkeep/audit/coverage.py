@@ -124,15 +124,25 @@ class Surveyor:
 
 
 def _opens_turn(link: Link) -> bool:
-    """A user speaks, where tool results only go on with the turn before."""
-    if link.role != "user" or "tool_result" in [block.type for block in link.message.blocks]:
+    """A user speaks, where tool results alone only go on with the turn before."""
+    if link.role != "user":
         return False
     before = link.parent
+    if any(block.type == "tool_result" for block in link.message.blocks):
+        while before and before.role != "user":
+            before = before.parent
+        said = _said_last(link)
+        # A program's own reminder is tagged, or the same each time.
+        return bool(said) and not said.startswith(("<", "[")) and not (before and said == _said_last(before))
     while before and before.role == "system":
         before = before.parent
     return before is None or before.role != "user"
 
 
-def _asks_for_summary(link: Link) -> bool:
+def _said_last(link: Link) -> str:
     blocks = link.message.blocks
-    return bool(blocks) and blocks[-1].type == "text" and asks_for_summary(str(blocks[-1].data.get("text")))
+    return str(blocks[-1].data.get("text")).strip() if blocks and blocks[-1].type == "text" else ""
+
+
+def _asks_for_summary(link: Link) -> bool:
+    return bool(said := _said_last(link)) and asks_for_summary(said)
