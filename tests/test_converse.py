@@ -154,7 +154,8 @@ def test_redacted_reasoning_survives_being_bytes_even_under_strict(emulate, stre
     call = {"type": "tool_use", "id": "toolu_1", "name": "weather", "input": {}, "caller": {"type": "direct"}}
     emulator = emulate(strict=True, script=[{"content": [{"type": "redacted_thinking", "data": ""}, call]}])
     talk = started(emulator, streams)
-    assert isinstance(talk.messages[1]["content"][0]["reasoningContent"]["redactedContent"], bytes)
+    redacted = talk.messages[1]["content"][0]["reasoningContent"]["redactedContent"]
+    assert redacted.decode().startswith("prefixkeepEmulator")
     talk.ask()
     assert (agreed_report(emulator, "--strict")["verdict"], emulator.report().findings) == ("pass", [])
 

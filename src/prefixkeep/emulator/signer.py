@@ -12,15 +12,15 @@ from typing import TypeVar
 import msgspec
 
 from prefixkeep.ledger.bindings import Ledger
-from prefixkeep.rules.binding import Binding
+from prefixkeep.rules.binding import EMULATOR_MARK, Binding
 from prefixkeep.rules.prefix import Summary, Transcript
 from prefixkeep.support.memo import Memo
 
 T = TypeVar("T")
 
-_THINKING = "prefixkeepEmulatorT1"
-_SUMMARY = "prefixkeepEmulatorS1"
-_PAUSE = "prefixkeepEmulatorR1"
+_THINKING = f"{EMULATOR_MARK}T1"
+_SUMMARY = f"{EMULATOR_MARK}S1"
+_PAUSE = f"{EMULATOR_MARK}R1"
 _KEY = b"prefixkeep emulator"
 _MAC_CHARACTERS = 16
 _REMEMBERED = 20_000

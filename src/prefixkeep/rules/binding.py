@@ -16,6 +16,8 @@ from prefixkeep.rules.prefix import FORM, Link, Slot, Summary, Transcript, exten
 
 Fetched = Mapping[str, bytes]  # a URL or an MCP server -> the digest of what it answered
 
+EMULATOR_MARK = "prefixkeepEmulator"  # how the emulator's own signatures begin
+
 
 class Basis(IntEnum):
     """How a binding came to be known."""

@@ -3,13 +3,17 @@
 A field that we do not know is carried over, so that a change to it counts as an edit.
 """
 
+from base64 import b64decode, b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+from prefixkeep.rules.binding import EMULATOR_MARK
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import require
 
 CACHE_POINT = "cachePoint"
+_EMULATOR_BLOB = b64encode(EMULATOR_MARK.encode()).decode()
 
 
 def read_list(items: Any, at: str, read: Callable[[str, Any], JSON]) -> tuple[list[JSON], list[int]]:
@@ -69,8 +73,21 @@ def renamed(value: JSON, **names: str) -> JSON:
 def _reasoning(value: JSON) -> JSON:
     name, content = member(value)
     if name == "redactedContent":
-        return {"type": "redacted_thinking", "data": content}
+        return {"type": "redacted_thinking", "data": _from_blob(content)}
     return renamed(as_object(content, name), text="thinking") | {"type": "thinking"}
+
+
+def _to_blob(data: str) -> str:
+    """SDKs decode `redactedContent` from base64, and some frameworks take the bytes for text."""
+    return b64encode(data.encode()).decode() if data.startswith(EMULATOR_MARK) else data
+
+
+def _from_blob(blob: Any) -> Any:
+    """Only the emulator's own is decoded. A real one stays as it is."""
+    if isinstance(blob, str) and blob.startswith(_EMULATOR_BLOB):
+        with suppress(ValueError):
+            return b64decode(blob, validate=True).decode()
+    return blob
 
 
 def _tool_use(value: JSON) -> JSON:
@@ -157,7 +174,7 @@ def write_block(block: JSON) -> JSON:
                 "reasoningContent": {"reasoningText": {"text": text, "signature": block.get("signature", "")}}
             }
         case {"type": "redacted_thinking"}:
-            return {"reasoningContent": {"redactedContent": block.get("data", "")}}
+            return {"reasoningContent": {"redactedContent": _to_blob(block.get("data", ""))}}
         case {"type": "tool_use", "id": call, "name": name, "input": arguments}:
             return {"toolUse": {"toolUseId": call, "name": name, "input": arguments}}
         case {"type": "tool_result", "tool_use_id": call}:
