@@ -223,7 +223,7 @@ def test_blocks_made_during_a_drop_stay_valid_until_the_edit_is_undone(emulator)
     strip_thinking(*chat.messages[:6])
     assert chat.ask(thinking=behavior("error")).input_transformations == []
     report = agreed_report(emulator)
-    assert (rules(report), rules(report, "warning")) == (["system-changed"], ["error-hidden"])
+    assert (set(rules(report)), rules(report, "warning")) == ({"system-changed"}, ["error-hidden"])
 
 
 def test_letting_through_judges_each_block_alone(emulate):

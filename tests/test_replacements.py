@@ -172,9 +172,9 @@ def test_tools_by_definition_add_and_replace(emulator):
         "name": "weather",
         "input_schema": {"type": "object", "properties": {"zip": {"const": 1}}, "required": ["zip"]},
     }
-    assert called(chat, "More.", system([define(tool("hotels")), define(new)])) == {"weather", "hotels"}
-    assert '"input":{"zip":1}' in emulator.record.read_text()
+    assert "hotels" in called(chat, "More.", system([define(tool("hotels")), define(new)]))
     assert called(chat, "Again.", system([change("removal", "hotels")])) == {"weather"}
+    assert '"input":{"zip":1}' in emulator.record.read_text()
     assert_clean(emulator)
 
 

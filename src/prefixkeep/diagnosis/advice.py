@@ -13,6 +13,7 @@ from prefixkeep.wire.dialects.converse_content import write_message
 from prefixkeep.wire.exchange import Exchange
 
 _SHOWN_IN_FIX = 2000
+_RECURRING = (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED, Rule.TOOL_RESULT_CHANGED)
 _FALLBACK = (
     "before the last `fallback` block of a turn, leave out thinking, `connector_text`, `tool_use` and "
     "unanswered `server_tool_use` blocks; send the rest as it came"
@@ -114,7 +115,8 @@ def _sentence(remedy: Remedy, cause: Cause, earlier: list[Remedy], offer: Offer)
             return _FALLBACK if cause.after_fallback else RULES[cause.rule].fix
         case Action.STRIP:
             stale = _span(remedy.paths)
-            return f"send the new content, and remove the thinking that it invalidates, once: {stale}"
+            when = "once for each such change" if cause.rule in _RECURRING else "once"
+            return f"send the new content, and remove the thinking that it invalidates, {when}: {stale}"
         case Action.LEAVE_OUT:
             return f"leave {_span(remedy.paths)} out, from now on; {_why_left_out(cause)}"
         case Action.COMPACT:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from prefixkeep.diagnosis.causes import Cause, find_causes, name_rounds_as_before
 from prefixkeep.diagnosis.clocks import Clocks
 from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
-from prefixkeep.diagnosis.replays import check_replays
+from prefixkeep.diagnosis.replays import check_replays, follows_one_change
 from prefixkeep.diagnosis.switches import check_switches
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.ledger.originals import Originals
@@ -47,7 +47,11 @@ class Diagnostician:
                 block for cause in replays if cause.rule is Rule.THINKING_LOST for block in cause.blocks
             ]
             named = {*past.rules, *(cause.rule for cause in causes)}
-            causes += [cause for cause in replays if _is_news(cause, named, past)]
+            causes += [
+                cause
+                for cause in replays
+                if _is_news(cause, named, past) and not follows_one_change(cause, judgement, self._originals)
+            ]
         causes += check_switches(judgement)
         if judgement.recipient.model.checks:
             causes += self._clocks.check(judgement.transcript, exchange.time)

@@ -6,6 +6,7 @@ Its *variant* tells it from another edit at that site. Neither holds a date, an 
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -134,14 +135,20 @@ def _marker(text: str) -> str:
 def _in_text(old: str, new: str) -> tuple[Place, ...]:
     before, after = _sentences(old), _sentences(new)
     places: list[Place] = []
+    slots = [_slot(sentence) for sentence in before]
+    repeats = Counter(slots)
     for equal, gone, come in aligned([each.text for each in before], [each.text for each in after]):
         if not equal:
             following = template(after[come.stop].text) if come.stop < len(after) else ""
+            if gone and come and gone.start and not before[gone.start].line.context:
+                following += f" after {template(before[gone.start - 1].text)}"
+            # Lines that read alike are told apart by their order.
+            ranks = {before[at]: slots[:at].count(slots[at]) for at in gone if repeats[slots[at]] > 1}
             whole = bool(before) and len(gone) == len(before)
             if whole:  # nothing stays, so it is known by how it began
                 following = template(" ".join(before[0].text.split()[:3]))
             places += _in_stretch(
-                before[gone.start : gone.stop], after[come.start : come.stop], following, whole
+                before[gone.start : gone.stop], after[come.start : come.stop], following, whole, ranks
             )
     return tuple(places)
 
@@ -150,20 +157,23 @@ def _sentences(text: str) -> list[_Sentence]:
     return [_Sentence(sentence, line) for line in lines_of(text) for sentence in sentences(line.text)]
 
 
-def _in_stretch(gone: list[_Sentence], come: list[_Sentence], following: str, whole: bool) -> Iterator[Place]:
-    successors: dict[str, _Sentence] = {}
+def _in_stretch(
+    gone: list[_Sentence], come: list[_Sentence], following: str, whole: bool, ranks: dict[_Sentence, int]
+) -> Iterator[Place]:
+    successors: dict[str, list[_Sentence]] = {}
     for sentence in reversed(come):
-        successors[_slot(sentence)] = sentence
+        successors.setdefault(_slot(sentence), []).append(sentence)
     lost, paired = [], set()
     for old in gone:
-        if (new := successors.pop(_slot(old), None)) is None:
+        if not successors.get(_slot(old)):
             lost.append(old)
             continue
-        paired.add(new)
+        paired.add(new := successors[_slot(old)].pop())
         short = max(len(old.line.text), len(new.line.text)) <= _SHORT_LINE
         sides = (old.line.text, new.line.text) if short else (old.text, new.text)
         needles = _needles(new.text if template(old.text) == template(new.text) else label_of(new.text))
-        yield Place(_slot(old), change=Change("system", *excerpts(*sides)), needles=needles)
+        rank = (str(ranks[old]),) if old in ranks else ()
+        yield Place(_slot(old), "", Change("system", *excerpts(*sides)), needles, rank)
     gained = [sentence for sentence in come if sentence not in paired]
     if not (lost or gained):
         return

@@ -49,6 +49,19 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
     return altered + ([lost] if lost and lost.blocks else [])
 
 
+def follows_one_change(cause: Cause, judgement: Judgement, originals: Originals) -> bool:
+    """Whether it is only the fix for one change of `system` or `tools`. If there were more, it says so."""
+    if cause.rule is not Rule.THINKING_LOST:
+        return False
+    transcript, origins = judgement.transcript, map(originals.of_block.get, cause.blocks)
+    heads = {origin and (origin.system.digest, origin.tools.digest) for origin in origins}
+    if None in heads or (transcript.system.digest, transcript.tools.digest) in heads:
+        return False
+    cause.restorable = False
+    cause.detail = "it was made under an earlier `system` or `tools`; append those changes, or it is invalid"
+    return len(heads) == 1
+
+
 def _earlier_version(link: Link, first: Ruling | None, originals: Originals) -> Reply | None:
     """`first` is the ruling on the first thinking block of `link`."""
     for reply in originals.answering.get(link.turn_start) or ():

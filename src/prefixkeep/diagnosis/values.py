@@ -18,6 +18,7 @@ _MONTHS = (
 _NAMED = rf"\b(?:(?:{_DAYS})(?:day)?|{_MONTHS})\b"
 _VALUE = re.compile(rf"{_NAMED}|\d+(?:[.,:/T+-]\d+)*(?:st|nd|rd|th|Z| ?[AaPp][Mm])?(?![a-z])|\d+")
 _VARYING = re.compile(rf"{_NAMED}|[\w.:/+-]*\d(?:[\w.:/+-]*\w)?(?: [AP]M)?")  # ids too
+_AFTER_A_VALUE = re.compile(r"(?<=#) (?:[A-Z]{2,4}T|UTC)\b|(?<=#)( [a-z]+)s\b")  # a time zone, or a plural
 _LABEL = re.compile(r"[\W\d]{0,6}(?:[^\W\d][\w()/'*`-]* ?){1,4}:\**(?= )")
 _CLOCK = re.compile(
     rf"\W*(?:the )?(?:today(?:'s date)?|now|it|(?:current |local )*(?:date|time|day)(?:(?: and |/)?time)?)"
@@ -84,7 +85,7 @@ def label_of(sentence: str) -> str:
 
 def template(sentence: str) -> str:
     """Without its dates, numbers and ids."""
-    return _VARYING.sub("#", sentence)
+    return _AFTER_A_VALUE.sub(r"\1", _VARYING.sub("#", sentence))
 
 
 def fixed_parts(sentence: str) -> list[str]:
