@@ -6,6 +6,8 @@ import pytest
 from judging import Memo
 
 from prefixkeep.audit.auditor import Auditor
+from prefixkeep.audit.recordings.files import audit_files
+from prefixkeep.audit.recordings.inputs import find_inputs
 from prefixkeep.config import Settings
 from prefixkeep.ledger.originals import Originals
 from prefixkeep.wire.call import Call
@@ -63,3 +65,21 @@ def test_a_value_that_is_replaced_pushes_no_other_out():
     for number in range(50):
         memo.replace("growing", number, 20)
     assert (memo.get("other"), memo.get("growing")) == ("kept", 49)
+
+
+def test_a_long_conversation_that_forks_and_edits_is_rebuilt_whole(tmp_path):
+    def line(messages, turn):
+        body = {"model": "claude-fable-5-1", "max_tokens": 9, "messages": messages}
+        return json.dumps({"request": body, "response": {"type": "message", "content": reply(turn)}})
+
+    history, lines = [user()], []
+    for turn in range(80):
+        lines.append(line(history, turn))
+        history = [*history, {"role": "assistant", "content": reply(turn)}, user(text=f"Step {turn}.")]
+    lines.append(line([*history[:20], user(text="Another way."), *history[21:]], 80))
+    lines.append(line(history, 81))
+    for name, ordered in (("forwards", lines), ("backwards", lines[::-1])):
+        (path := tmp_path / f"{name}.jsonl").write_text("\n".join(ordered))
+        report = audit_files(find_inputs([str(path)]), Settings())
+        assert report.totals.blocks_checked == sum(range(80)) + 2 * 80
+        assert [row.failing_count for row in report.requests if row.failing_count] == [70]

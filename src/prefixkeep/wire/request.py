@@ -112,7 +112,7 @@ class _Heads(Generic[T]):
 
 def _kept(messages: dict[bytes, tuple[Message, Raw]], raw: Raw) -> Raw:
     """Our own copy where we have one, which `parse` then knows without comparing."""
-    known = messages.get(bytes(raw))
+    known = messages.get(bytes(raw)) if messages else None
     return known[1] if known else raw.copy()
 
 

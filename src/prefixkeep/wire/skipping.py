@@ -11,7 +11,7 @@ from prefixkeep.support.memo import Memo
 
 T = TypeVar("T")
 
-_WORTH_IT_FROM_BYTES = 32_768
+_WORTH_IT_FROM_BYTES = 65_536
 _REMEMBERED_BYTES = 64 * 2**20
 _KEY_BYTES = 4096
 _UNSETTLED = 4  # clients move a `cache_control` marker along the last few messages

@@ -3,6 +3,7 @@
 import zlib
 from array import array
 from contextlib import suppress
+from itertools import chain, repeat
 from typing import IO
 
 from msgspec import Raw, Struct, field
@@ -21,6 +22,7 @@ from prefixkeep.wire.exchange import Exchange, Kind
 
 _HELD_BYTES = 64 * 2**20
 _CALL_BYTES = 1500  # about what a call takes in memory beyond its text
+_NEEDS = 64  # of the blocks that the strand has had before; waiting for the newest covers the others
 _UNSETTLED = 4  # clients move a `cache_control` marker along the last few messages
 
 
@@ -178,9 +180,15 @@ class Spinner:
         is_earlier = len(messages) < len(strand.history) and kept >= max(len(messages) - _UNSETTLED, 2)
         self.steps_back += is_earlier
         self.steps_on += kept >= 2 and len(messages) > len(strand.history)
+        added = [
+            None if then == now else bytes(now)
+            for now, then in zip(messages[kept:], chain(strand.history[kept:], repeat(None)), strict=False)
+        ]
         if not is_earlier:
             strand.history, strand.needs, strand.needs_before = messages, needs, needs_before
-        return Delta(kept, list(map(bytes, messages[kept:])), not is_earlier), needs
+        return Delta(kept, added, not is_earlier), needs[
+            min(needs_before[kept], max(len(needs) - _NEEDS, 0)) :
+        ]
 
     def _note_reply(self, strand: _Strand, content: list[JSON], at: int, heads: int) -> list[int]:
         gives = []

@@ -44,10 +44,19 @@ class Outline(Struct, gc=False):
 class Deferred(Struct):
     """An exchange whose request has yet to be parsed."""
 
-    body: Body
+    rest: Body  # with only the messages that it adds
+    history: list[Raw]  # shared with the strand's other calls
+    kept: int
     facts: tuple[Any, ...]
     line: int | None
     place: str
+
+    @property
+    def body(self) -> Body:
+        """Made when its turn comes, since all of them would take the square of a conversation's length."""
+        return msgspec.structs.replace(
+            self.rest, messages=self.history[: self.kept] + (self.rest.messages or [])
+        )
 
     def exchange(self, request: Request, source: str, index: int) -> Exchange:
         model, response, status, kind, platform, account, time, paths = self.facts
@@ -72,7 +81,7 @@ class Delta(NamedTuple):
     """A request's messages, as a change to its strand's history."""
 
     kept: int
-    added: list[bytes]
+    added: list[bytes | None]  # None where the history has the same message
     replaces_history: bool
 
 
@@ -140,13 +149,17 @@ def read_outlines(read: Read, strand: Span) -> tuple[list[Outline], Span]:
 
 def read_content(data: bytes, head: Callable[[Span], Raw]) -> Iterator[Deferred | Unread]:
     history: list[Raw] = []
+    in_use = 0  # how much of it the calls so far rely on
     for call in map(marshal.loads, marshal.loads(data)):
         if call[0] is None:
             _, reason, model, kind, request, response, status, time = call
             yield Unread(Unchecked[reason], Call(request, response, status, time=time), model, _KINDS[kind])
             continue
         kept, added, replaces_history, (system, tools), fields, facts, line, place = call
-        messages = history[:kept]
-        messages += map(Raw, added)
-        history = messages if replaces_history else history
-        yield Deferred(Body(messages, head(system), head(tools), *fields), facts, line, place)
+        own = [history[at] if each is None else Raw(each) for at, each in enumerate(added, kept)]
+        if replaces_history and kept < in_use:
+            history, in_use = history[:kept], 0
+        if replaces_history:
+            history[kept:] = own
+        in_use = max(in_use, kept)
+        yield Deferred(Body(own, head(system), head(tools), *fields), history, kept, facts, line, place)
