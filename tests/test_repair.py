@@ -93,6 +93,7 @@ def test_a_mode_that_goes_back_and_forth_is_told_once_for_each_change(chat, upst
 
 def test_tools_that_come_change_and_go(chat, upstream):
     weather, trains, hotels = tool("weather"), tool("trains"), tool("hotels")
+    weather |= {"type": "custom"}
     for tools in (
         [weather],
         [trains, weather],
@@ -531,6 +532,16 @@ def test_a_new_line_is_told_with_the_lines_that_it_bears_on(chat, upstream, befo
     chat.turn("Go.", system=before, tools=[])
     chat.turn("More.", system=after, tools=[])
     assert told in [upstream.last["system"], *instructions(upstream.last)][-1]
+
+
+def test_a_pattern_at_an_opening_tag_names_the_whole_element(upstream):
+    repair, note = Repair(store=None, keep="<reminder>"), "<reminder>\nTwo tasks are open.\n</reminder>"
+    chat = Chat(None, sdk(upstream.emulator, middleware=[repair]))
+    chat.turn(f"Go.\n{note}", system=f"{RULES}\n{note}")
+    chat.messages[0]["content"] = "Go."
+    chat.turn("More.", system=RULES)
+    upstream.assert_all_thinking_kept()
+    assert repair.report().exit_code == 0
 
 
 def test_another_key_gets_nothing_of_a_conversation_that_it_has_copied(connect, upstream):

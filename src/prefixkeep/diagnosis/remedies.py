@@ -4,8 +4,7 @@ Each keeps to five rules. The model ends up told what the client meant. What the
 out. No text gains authority. Structure survives. The API accepts it.
 """
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -42,9 +41,9 @@ def stale_paths(judgement: Judgement) -> list[str]:
     return [ruling.slot.path for ruling in judgement.rulings if ruling.parts or ruling.slot.turn >= flawed]
 
 
-def instruction_for(revision: Revision, system: str, keep: Sequence[re.Pattern[str]] = ()) -> str | None:
-    """What to append for a changed `system`. None if it has to be sent anew. Lines in `keep` may stay."""
-    if not all(any(pattern.search(line.text) for pattern in keep) for line in revision.withdrawn):
+def instruction_for(revision: Revision, system: str, may_stay: Collection[int] = ()) -> str | None:
+    """What to append for a changed `system`. None if it has to be sent anew. `may_stay` numbers old lines."""
+    if any(line.number not in may_stay for line in revision.withdrawn):
         return None
     text = revision.message()
     return None if len(text) > max(_LARGE_APPEND, len(system) / 2) else text

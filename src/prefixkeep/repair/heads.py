@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from prefixkeep.diagnosis.keeping import named_lines
 from prefixkeep.diagnosis.lines import lines_of
 from prefixkeep.diagnosis.prompts import Revision, revise
 from prefixkeep.diagnosis.remedies import declared_by_name, instruction_for, tool_changes_for
@@ -13,7 +14,7 @@ from prefixkeep.repair import markers
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import System, Tools, is_deferred, tool_name
 from prefixkeep.rules.platforms import Offer
-from prefixkeep.rules.tools import Toolbox, changed_name, difference
+from prefixkeep.rules.tools import Toolbox, changed_name, difference, family
 from prefixkeep.support.text import shared_ends
 
 
@@ -52,7 +53,7 @@ def instruction(
     revision = revise(told, current).without(hoisted) if told != current else None
     if revision is None or revision.is_empty:
         return ""
-    text = instruction_for(revision, current, keep)
+    text = instruction_for(revision, current, named_lines(told, keep) if revision.withdrawn else ())
     return text and "\n\n".join([text, *_outranking(revision, own)])
 
 
@@ -62,7 +63,11 @@ def tools_to_send(first: Tools, declared: Sequence[JSON], current: Tools) -> Hea
     names = {tool_name(tool) for tool in ours}
     deferred = [tool for tool in current.declared if is_deferred(tool)]
     # A server's toolset, or a tool that the API defines, needs more of the request than its own entry.
-    needy = [name for name, tool in first.by_name.items() if "type" in tool and name not in current.by_name]
+    needy = [
+        name
+        for name, tool in first.by_name.items()
+        if family(tool) != "custom" and name not in current.by_name
+    ]
     if needy or any(tool_name(tool) in names for tool in deferred):
         return None
     marked, left = markers.carry([tool for tool in current.declared if not is_deferred(tool)], ours, "name")

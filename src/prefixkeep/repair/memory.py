@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 DEFAULT_EXPIRY = 30 * 86_400
 _CACHE_BYTES = 128 * 2**20
+_ONLY_COPY_BYTES = 512 * 2**20
 _KEYS = 400_000
 _ALIKE = 8
 _PATIENCE_SECONDS = 3
@@ -38,9 +39,9 @@ class StoreFault(Exception):
 class Memory:
     def __init__(self, store: "Store | None", expiry: int) -> None:
         self._store, self._expiry = store, expiry
-        capacity = _CACHE_BYTES if store else float("inf")
+        capacity = _CACHE_BYTES if store else _ONLY_COPY_BYTES
         self._by_id: Memo[bytes, Reply] = Memo(capacity)
-        self._by_key: Memo[tuple[str, bytes], list[bytes]] = Memo(_KEYS if store else float("inf"))
+        self._by_key: Memo[tuple[str, bytes], list[bytes]] = Memo(_KEYS)
         self._lock = threading.Lock()
         self._down_until = self._next_purge = 0.0
 

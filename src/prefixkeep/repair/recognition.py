@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from prefixkeep.diagnosis.edits import vanished_part
-from prefixkeep.repair.keeping import named_lines, only_named_lines_are_gone
+from prefixkeep.diagnosis.keeping import named_lines, only_named_lines_are_gone
 from prefixkeep.repair.replies import Reply, View
 from prefixkeep.repair.rounds import Piece, Round
 from prefixkeep.rules.content import Block, Message, read_message

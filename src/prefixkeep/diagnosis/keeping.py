@@ -10,7 +10,7 @@ def named_lines(text: str, patterns: Sequence[re.Pattern[str]]) -> set[int]:
     """The numbers of the lines that a pattern touches. A match at an opening tag names the whole element."""
     lines, named = text.split("\n"), set()
     for pattern in patterns:
-        named |= {number for number, line in enumerate(lines) if pattern.search(line)}
+        named |= {number for number, line in enumerate(lines) if pattern.search(line.strip())}
         for match in pattern.finditer(text):
             end = match.start() + len(match[0].rstrip("\n"))
             named.update(range(text.count("\n", 0, match.start()), text.count("\n", 0, end) + 1))
