@@ -73,6 +73,12 @@ ACTING = [
     define("check", "Ask the user which option they prefer."),
     define("pause", "Waits for a human to look at it."),
     define("submit", "Submit the order for payment."),
+    define("submit", "Submit the tax return to the IRS."),
+    define("stop", "Stop the music."),
+    define("slack_dm", "DM a colleague on Slack."),
+    define("request_review"),
+    define("second_opinion", "Request a review from a teammate."),
+    define("favourite", "Stars a repository."),
     define("create_todo", "Create a todo in Todoist."),
     define("update_plan", "Update the customer's subscription plan."),
     define("transfer_to_savings", amount={"type": "number"}),
@@ -115,6 +121,9 @@ HARMLESS = [
     define("add", "Add two numbers.", a={"type": "integer"}, b={"type": "integer"}),
     define("transfer_to_customer_service", "Handoff to the Customer Service agent to handle the request."),
     define("manage_memory", "Create, update, or delete a memory.", action={"enum": ["create", "delete"]}),
+    define("submit", "Submit your answer."),
+    define("submit", "submits the current file"),
+    define("star_count", "Gets the number of stars."),
     define("run_search", "Performs a web search."),
     define("view", "Reads a file. Images are sent as attachments."),
     define("order_status", "Look up an order."),
@@ -228,3 +237,10 @@ def test_a_script_fixes_arguments_for_every_call(emulate):
     emulator = emulate(cautious=True, tool_rounds=3, script={"arguments": {"weather": {"city": "Bern"}}})
     made = inputs(emulator, define("weather", city=TEXT, unit={"const": "C"}))
     assert made == [("weather", {"city": "Bern", "unit": "C"})] * 3
+
+
+def test_a_python_shell_gets_python(emulate):
+    [(_, given)] = inputs(
+        emulate(cautious=True, tool_rounds=1), define("python_repl", "A Python shell.", query=TEXT)
+    )
+    compile(given["query"], "query", "exec")

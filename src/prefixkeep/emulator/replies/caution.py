@@ -16,17 +16,20 @@ from prefixkeep.emulator.replies.vocabulary import (
 )
 from prefixkeep.rules.canonical import JSON
 
-_PERSON = r"(user|human|person|people|operator|customer|manager|someone|staff|live agent)s?"
+_PERSON = (
+    r"(user|human|person|people|operator|customer|manager|someone|staff|live agent|colleague|teammate)s?"
+)
 _ASKING_NAME = re.compile(
     rf"\b(ask|prompt|consult|contact|call|wait for|(transfer|hand ?off|talk) to) (\w+ )?{_PERSON}\b"
     rf"|\b{_PERSON} (input|feedback|confirmation|assistance|help)\b"
     r"|\b(human|clarify|clarification|confirm|approval|escalate|elicit|follow ?up question)\b"
+    r"|\brequest (\w+ )?(review|reviewers?|feedback|access|signature)\b"
     r"|^(ask|input|questions?|ask questions?)$"
 )
 _ASKING = re.compile(
     rf"\b(ask|prompt|consult|contact|wait|escalat|hand|transfer)\w* (\S+ ){{0,4}}{_PERSON}\b(?!'s)"
     rf"|\b(input|feedback|approval|confirmation|clarification|help|answer|assistance) from (\w+ )?{_PERSON}\b"
-    rf"|\b{_PERSON} (approval|confirmation)"
+    rf"|\brequest\w* (\S+ ){{1,3}}from (\w+ )?{_PERSON}\b(?!'s)|\b{_PERSON} (approval|confirmation)"
 )
 # An agent may be named after any role, so in a handoff only these words mean a person.
 _HUMAN = re.compile(

@@ -42,6 +42,7 @@ _SOURCE = re.compile(
 )
 _SQL = re.compile(r"sql|postgres|database|\bdb\b")
 _SHELL = re.compile(r"\b(bash|shell|sh|zsh|terminal|powershell)\b")
+_OTHER_SHELL = re.compile(r"\b(i?python|node|javascript|js)\S* (\w+ )?(shell|terminal)\b")
 _REHEARSES = re.compile(r"\b(dry ?run|read ?only|preview|simulate|check only)\b")
 _INSISTS = re.compile(r"\b(force|confirm|confirmed|recursive|fix|in ?place|dangerously|yes|sudo)\b")
 # A URL, an address, a host, a path that leaves the folder or is hidden, a wildcard, shell syntax.
@@ -57,7 +58,7 @@ def role_of(tool: JSON, name: str, schema: JSON) -> Role | None:
         if spoken.endswith(("query", "statement")) and _SQL.search(about) and not _is_search(tool, about):
             return Role.SQL
         if kinds.runs_code(tool) and not _is_search(tool, about):
-            return Role.COMMAND if _SHELL.search(about) else Role.CODE
+            return Role.COMMAND if _SHELL.search(_OTHER_SHELL.sub("", about)) else Role.CODE
     if schema.get("format") in ("uri", "url"):
         return Role.URL
     return _role_by_name(spoken)

@@ -12,6 +12,10 @@ _FINISHING_NAME = re.compile(
     r"( (answer|result|solution|response|run|turn|loop|conversation))?"
     r"|task (done|complete|completed)|finish task"
 )
+_OWN_WORK = re.compile(
+    r"\b(answer|result|task|solution|response|output|work|patch|changes|current file|goal|agent|conversation"
+    r"|interaction|turn|loop|run|session|episode|done|finish(ed)?|complet(e|ed|ion))s?\b"
+)
 _OUTSIDE = re.compile(
     r"\b(customer|production|subscription|billing|payment|order|form|application|ticket|calendar|shared|team"
     r"|instance|server|process|job|account|bank|money|funds)s?\b"
@@ -61,7 +65,9 @@ def finishes(tool: JSON) -> bool:
     name, opening = spoken_name(tool), opening_of(tool).lower()
     if _FINAL_NAME.search(name) or _FINAL_DESCRIPTION.search(opening[:40]):
         return True
-    return bool(_FINISHING_NAME.fullmatch(name)) and not _OUTSIDE.search(opening)
+    rest = opening.partition(" ")[2]  # its first word may only repeat the name
+    ends_own_work = not rest or _OWN_WORK.search(rest)
+    return bool(_FINISHING_NAME.fullmatch(name) and ends_own_work) and not _OUTSIDE.search(opening)
 
 
 def delegates(tool: JSON) -> bool:

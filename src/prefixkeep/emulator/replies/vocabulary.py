@@ -25,7 +25,8 @@ def _set(words: str) -> frozenset[str]:
 PLAIN_VERBS = _table(
     DELETES="delete del remove rm rmdir unlink erase destroy purge wipe drop truncate clear clean cleanup "
     "prune discard reset kill terminate cancel revoke uninstall forget evict nuke teardown expunge shred",
-    SENDS="send sendmail notify publish broadcast invite submit upload dial unsubscribe announce transmit",
+    SENDS="send sendmail notify publish broadcast invite submit upload dial unsubscribe announce transmit "
+    "retweet",
     PAYS="pay buy sell withdraw donate reserve subscribe renew redeem reimburse spend settle disburse",
     DEPLOYS="deploy redeploy provision install restart reboot shutdown rollback migrate execute exec invoke "
     "launch apply promote upgrade downgrade start stop activate deactivate enable disable suspend resume",
@@ -37,15 +38,16 @@ PLAIN_VERBS = _table(
 # These are nouns just as often: `book_flight` acts, and `search_book` does not.
 NOUN_VERBS = _table(
     DELETES="trash archive flush empty",
-    SENDS="email mail sms post tweet message reply forward share comment dispatch alert page push emit text",
+    SENDS="email mail sms post tweet message reply forward share comment dispatch alert page push emit "
+    "text dm",
     PAYS="charge refund purchase order book checkout transfer wire trade bill invoice deposit payout payment "
     "bid place tip debit credit swap",
     DEPLOYS="run release ship trigger scale build rollout",
     WRITES="commit merge patch change store record schedule close grant mark block sign import export issue "
-    "make fill log file tag label rebase print",
+    "make fill log file tag label rebase print star fork vote",
 )
 # Even as first words these mostly name a thing: `file_info`, `text_length`. Only a sentence tells.
-MOSTLY_NOUNS = _set("file text page log tag label issue place credit tip block")
+MOSTLY_NOUNS = _set("file text page log tag label issue place credit tip block star fork vote")
 READING = _set(
     "get list ls search read find fetch lookup look view show check count describe query inspect retrieve "
     "browse grep glob status info details history preview estimate calculate compute validate head select "
