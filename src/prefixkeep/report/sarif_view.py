@@ -15,6 +15,7 @@ from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.text import printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_INSTALLED = frozenset(("site-packages", "dist-packages", "node_modules"))
 _INCONCLUSIVE: JSON = {
     "id": "inconclusive",
     "shortDescription": {"text": "the traffic could not be checked in full"},
@@ -78,7 +79,7 @@ def _rule(name: str) -> JSON:
 
 
 def _result(finding: Finding, report: Report) -> JSON:
-    first, *others = finding.likely_sources or [_stand_in(report, finding.source)]
+    first, *others = _places(finding, report)
     # Not every viewer heeds a suppression, so what cannot fail the run is a note as well.
     level = (
         "error" if report.fails_on(finding) else finding.severity if finding.state is State.NEW else "note"
@@ -101,6 +102,13 @@ def _result(finding: Finding, report: Report) -> JSON:
     if finding.state is not State.NEW:
         result["suppressions"] = [{"kind": "external", "status": "accepted", "justification": finding.state}]
     return result
+
+
+def _places(finding: Finding, report: Report) -> list[Location]:
+    """A file of the project first, since a pull request cannot show a line of an installed package."""
+    own = [place for place in finding.likely_sources if _INSTALLED.isdisjoint(Path(place.file).parts)]
+    installed = [place for place in finding.likely_sources if place not in own]
+    return [*(own or [_stand_in(report, finding.source)]), *installed]
 
 
 def _unchecked_source(report: Report) -> str:
