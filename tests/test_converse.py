@@ -448,3 +448,40 @@ def test_no_damage_to_a_call_brings_a_traceback(emulator):
         )
         with suppress(Malformed):
             list(Interpreter(Parser(), "").feed(call))
+
+
+def test_remedies_name_converses_own_fields(emulator):
+    talk = started(emulator)
+    talk.turn("On.")
+    del talk.messages[: next(i for i, each in enumerate(talk.messages) if each == said("More."))]
+    talk.messages.append(said("Again."))
+    refusal(talk.ask)
+    [finding] = emulator.report().findings
+    [remedy] = [each for each in finding.remedies if each.fields]
+    assert list(remedy.fields) == ["additionalModelRequestFields"]
+    assert "`additionalModelRequestFields.thinking.block_binding." in remedy.fix
+    assert "`additionalModelRequestFields.anthropic_beta`" in remedy.fix
+    extra = remedy.fields["additionalModelRequestFields"] | {"anthropic_beta": remedy.betas}
+    talk.ask(additionalModelRequestFields=extra)
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "fix"),
+    [
+        ({"json": {"sky": "clear"}}, {"text": '{"sky": "clear"}'}, "store each result"),
+        ({"text": "Clear at 10:00."}, {"text": "Clear at 10:05."}, "store each result"),
+        ({"text": "Clear skies all day."}, {"text": "[cleared]"}, "shorten a result"),
+        ({"text": "Clear skies all day."}, {"text": "Clear skies"}, "shorten a result"),
+    ],
+)
+def test_the_fix_for_a_changed_result_fits_the_change(emulator, first, then, fix):
+    talk = started(emulator)
+    first_result(talk)["content"] = [first]
+    del talk.messages[3:]
+    talk.turn("On.")
+    first_result(talk)["content"] = [then]
+    talk.messages.append(said("Again."))
+    refusal(talk.ask)
+    [finding] = [each for each in emulator.report().findings if each.severity == "error"]
+    assert finding.fix.startswith(fix)
+    assert "tool_use_id" not in finding.before

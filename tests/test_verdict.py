@@ -363,3 +363,10 @@ def test_the_apis_own_mismatch_raises_the_alert_for_a_block_that_the_proxy_never
         eventually(lambda: metric(proxy, *alerting))
         post(proxy.url, {"model": "claude-\x1b[2J\x00", "max_tokens": 9, "messages": [user("a")]})
         eventually(lambda: metric(proxy, "prefixkeep_requests_total", '"other"'))
+
+
+def test_a_clock_keeps_its_fix_when_a_line_is_withdrawn_later(emulate):
+    chat = Chat(emulator := emulate(keep_going=True), tools=[])
+    for minute, rule in enumerate(["\nYou may refund."] * 2 + [""]):
+        chat.turn("Go.", system=f"Time: 10:0{minute}\nBe brief.{rule}")
+    assert [each.remedies[0].action for each in emulator.report().findings] == ["append", "strip"]

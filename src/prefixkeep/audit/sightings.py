@@ -4,6 +4,7 @@ from prefixkeep.diagnosis.advice import advise, describe, outcome
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.identity import Place
 from prefixkeep.diagnosis.remedies import Remedies, is_repairable
+from prefixkeep.diagnosis.values import only_numbers_differ
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Change, Finding, State
 from prefixkeep.findings.merging import add_site, fingerprint, members, note_place, short_digest, takes_back
@@ -43,8 +44,11 @@ class Sightings:
                     # Advice to append must not push aside that for something which was taken back.
                     covers_all = is_first and len(places) >= len(finding.sites)
                     strips = advised[0].action is Action.STRIP
-                    if strips and finding.state is State.REPAIRED and len(places) < len(cause.places):
-                        continue  # the repair has shown that this part of the change can be appended
+                    can_append = finding.state is State.REPAIRED or (
+                        finding not in opened and all(map(_is_value, places))
+                    )
+                    if strips and can_append and len(places) < len(cause.places):
+                        continue  # it is another part of the change that cannot be appended
                     if strips or covers_all or (is_first and not takes_back(finding)):
                         finding.advise(advised)
                         finding.repairable = _gets_repaired(exchange) and is_repairable(cause, advised[0])
@@ -106,6 +110,10 @@ class Sightings:
 def _gets_repaired(exchange: Exchange) -> bool:
     is_threaded = bool(exchange.request.body.thread)
     return exchange.kind is not Kind.BATCH and exchange.platform is not Platform.CONVERSE and not is_threaded
+
+
+def _is_value(place: Place) -> bool:
+    return bool(place.change and only_numbers_differ(place.change.before or "", place.change.after or ""))
 
 
 def _site(place: Place) -> str:

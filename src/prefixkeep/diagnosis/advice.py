@@ -1,10 +1,16 @@
 """Words a cause as a finding, and each remedy as a sentence."""
 
+import re
+from collections import Counter
+
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.edits import Edit, Kind
+from prefixkeep.diagnosis.excerpts import text_of
 from prefixkeep.diagnosis.remedies import Remedies
+from prefixkeep.diagnosis.values import only_numbers_differ
 from prefixkeep.findings.catalog import RULES, Rule, Severity
 from prefixkeep.findings.finding import Action, Finding, Remedy
+from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Judgement, Part
 from prefixkeep.rules.platforms import OFFERS, Offer, Platform
 from prefixkeep.support.text import show
@@ -25,6 +31,7 @@ _SOUND_SUMMARY = (
 _SAME_EACH_TIME = (
     "make that message the same on every request: work out its dates, ids and stand-ins once, and store it"
 )
+_SAME_RESULT = "store each result as first sent, and send that copy; do not work out its values or form again"
 _RAISE_LIMIT = (
     "if a framework does this, turn its window or summary off, or raise its limit (in agno, "
     "`num_history_runs`)"
@@ -74,8 +81,17 @@ def advise(cause: Cause, remedies: Remedies, exchange: Exchange) -> list[Remedy]
         if remedy.append and exchange.platform is Platform.CONVERSE:
             remedy.append = write_message(remedy.append)
         remedy.paths = [exchange.own_path(path) for path in remedy.paths]
-        remedy.fix = _sentence(remedy, cause, advised[:position], OFFERS[exchange.platform])
+        remedy.fix = _sentence(remedy, cause, advised[:position], exchange)
+        remedy.fields = _own_fields(remedy.fields, exchange)
     return advised
+
+
+def _own_fields(fields: JSON, exchange: Exchange) -> JSON:
+    own: JSON = {}
+    for name, value in fields.items():
+        holder, _, inner = exchange.own_path(name).partition(".")
+        own[holder] = own.get(holder, {}) | {inner: value} if inner else value
+    return own
 
 
 def outcome(cause: Cause, judgement: Judgement, behavior: str | None) -> str:
@@ -105,12 +121,12 @@ def _detail(edit: Edit) -> str | None:
     return _HOW.get(edit.kind)
 
 
-def _sentence(remedy: Remedy, cause: Cause, earlier: list[Remedy], offer: Offer) -> str:
+def _sentence(remedy: Remedy, cause: Cause, earlier: list[Remedy], exchange: Exchange) -> str:
     match remedy.action:
         case Action.APPEND:
             return _appending(remedy, cause.rule, earlier)
         case Action.PUT_BACK:
-            return _putting_back(remedy, cause.rule)
+            return _in_own_terms(_putting_back(remedy, cause.rule), exchange)
         case Action.SEND_AS_RETURNED:
             return _FALLBACK if cause.after_fallback else RULES[cause.rule].fix
         case Action.STRIP:
@@ -124,12 +140,19 @@ def _sentence(remedy: Remedy, cause: Cause, earlier: list[Remedy], offer: Offer)
         case Action.START_AFRESH:
             return "replace the whole history with one summary, and keep no turn behind it"
         case Action.DROP_BLOCK:
+            field = exchange.own_path("thinking.block_binding.prefix_mismatch_behavior")
+            is_converse = exchange.platform is Platform.CONVERSE
+            where = f", in `{exchange.own_path('anthropic_beta')}`" if is_converse else ""
             return (
-                f'set `thinking.block_binding.prefix_mismatch_behavior` to "drop_block" '
-                f"(beta {remedy.betas[0]}); "
+                f'set `{field}` to "drop_block" (beta {remedy.betas[0]}{where}); '
                 "each cut then costs the model its reasoning, and the cache from there on"
             )
-    return _by_hand(cause, offer)
+    return _in_own_terms(_by_hand(cause, OFFERS[exchange.platform]), exchange)
+
+
+def _in_own_terms(sentence: str, exchange: Exchange) -> str:
+    """For our own words only, not for a sentence that quotes the user's."""
+    return re.sub(r"(?<=`)(thinking|tools)(?=`)", lambda name: exchange.own_path(name[0]), sentence)
 
 
 def _appending(remedy: Remedy, rule: Rule, earlier: list[Remedy]) -> str:
@@ -171,11 +194,20 @@ def _by_hand(cause: Cause, offer: Offer) -> str:
         return _SOUND_SUMMARY
     if cause.part is Part.LISTING:
         return f"send the beta {betas.MCP_LISTING} and send back the `mcp_tool_listing` block that pins it"
+    if cause.rule is Rule.TOOL_RESULT_CHANGED and cause.edit and _is_made_anew(cause.edit):
+        return _SAME_RESULT
     if cause.rule is Rule.TOOL_RESULT_CHANGED and not offer.context_editing:
         return "shorten a result before you first send it"
     if cause.rule is Rule.MEDIA_CHANGED and not offer.remote_media:
         return "resize an image or a document before you first send it, and keep its bytes"
     return _BY_HAND.get(cause.rule, RULES[cause.rule].fix)
+
+
+def _is_made_anew(edit: Edit) -> bool:
+    """The result says as much as it did, unlike one that was cleared or cut."""
+    before, after = ("\n".join(map(text_of, side)).removeprefix("json: ") for side in (edit.old, edit.new))
+    old, new = (Counter(re.findall(r"\w+", text)) for text in (before, after))
+    return only_numbers_differ(before, after) or (new.total() >= old.total() > 2 * (old - new).total())
 
 
 def _span(paths: list[str]) -> str:

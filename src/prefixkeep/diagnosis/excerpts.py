@@ -25,7 +25,7 @@ def excerpts(before: str, after: str) -> tuple[str | None, str | None]:
 
 def block_difference(old: list[Unit], new: list[Unit]) -> tuple[str | None, str | None]:
     if len(old) == len(new) == 1:
-        for render in (_text, _whole, _with_message):
+        for render in (text_of, _whole, _with_message):
             before, after = render(old[0]), render(new[0])
             if before != after:
                 return excerpts(before, after)
@@ -46,11 +46,15 @@ def _lines(text: str, changed: int) -> str:
     return "\n".join([*(clip(line, _SHOWN_OF_LINE) for line in lines[:_SHOWN_LINES]), *more])
 
 
-def _text(unit: Unit) -> str:
+def text_of(unit: Unit) -> str:
     data = unit.block.data
     content = data.get("text", data.get("content"))
-    if isinstance(content, list) and all(isinstance(item, dict) and "text" in item for item in content):
-        return "\n".join(str(item["text"]) for item in content)
+    if isinstance(content, list) and all(
+        isinstance(item, dict) and item.keys() & {"text", "json"} for item in content
+    ):
+        return "\n".join(
+            str(item["text"]) if "text" in item else f"json: {show(item['json'])}" for item in content
+        )
     return content if isinstance(content, str) else _whole(unit)
 
 
@@ -61,14 +65,14 @@ def _whole(unit: Unit) -> str:
 
 def _with_message(unit: Unit) -> str:
     settings = {key: value for key, value in unit.link.message.data.items() if key != "content"}
-    return f"{show(settings)} {_text(unit)}"
+    return f"{show(settings)} {text_of(unit)}"
 
 
 def _outline(units: list[Unit]) -> str:
     if len(units) == 1:
-        return _text(units[0])
+        return text_of(units[0])
     shown = [
-        f"[{unit.role} {unit.block.type}] {clip(' '.join(_text(unit)[:200].split()), 60)}"
+        f"[{unit.role} {unit.block.type}] {clip(' '.join(text_of(unit)[:200].split()), 60)}"
         for unit in units[:6]
     ]
     return "\n".join([*shown, *(["…"] if len(units) > len(shown) else [])])
