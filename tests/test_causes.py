@@ -49,6 +49,21 @@ def test_a_new_date_in_the_prompt_and_the_first_message_is_no_foreign_block(emul
     assert rules(agreed_report(emulator)) == ["system-changed", "first-message-changed"]
 
 
+@pytest.mark.parametrize(
+    ("opening", "named"),
+    [("Summary: {}", ["history-summarized"]), ("Context: {}", ["first-message-changed", "history-trimmed"])],
+)
+def test_a_second_summary_replaces_the_first_and_the_oldest_turns(emulator, opening, named):
+    chat = Chat(emulator, tools=[])
+    chat.turn(opening.format("Rome is booked."), {"role": "system", "content": "Be brief."})
+    for question in "ab":
+        chat.turn(question)
+    chat.messages[0] = user(opening.format("Oslo is next."))
+    del chat.messages[2:4]
+    chat.turn("c")
+    assert rules(agreed_report(emulator)) == named
+
+
 def test_merged_turns(emulator):
     chat = Chat(emulator)
     chat.turn("Go.")

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from msgspec import Struct, field
 
 from prefixkeep.diagnosis import identity
-from prefixkeep.diagnosis.edits import Edit, Kind, Unit, find_edits
+from prefixkeep.diagnosis.edits import Edit, Kind, Unit, find_edits, rewrites_summary
 from prefixkeep.diagnosis.excerpts import plain_text
 from prefixkeep.diagnosis.foreign import foreign_blocks
 from prefixkeep.diagnosis.identity import Place
@@ -220,8 +220,11 @@ def _message_causes(judgement: Judgement, rulings: list[Ruling], originals: Orig
     return causes
 
 
-def name_rounds_as_before(causes: list[Cause], named: Collection[Rule]) -> None:
-    """The first rounds to go can look like a window. Later ones are then the same matter."""
+def name_as_before(causes: list[Cause], named: Collection[Rule]) -> None:
+    """Rounds that go after a window was found are the same matter, and so is a summary written anew."""
+    for cause in causes if Rule.HISTORY_SUMMARIZED in named else ():
+        if cause.edit and rewrites_summary(cause.edit):
+            _rename(cause, Rule.HISTORY_SUMMARIZED)
     for cause in _of_rounds(causes) if Rule.HISTORY_TRIMMED in named else ():
         _rename(cause, Rule.HISTORY_TRIMMED)
 

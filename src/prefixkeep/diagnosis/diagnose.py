@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from prefixkeep.diagnosis.causes import Cause, find_causes, name_rounds_as_before
+from prefixkeep.diagnosis.causes import Cause, find_causes, name_as_before
 from prefixkeep.diagnosis.clocks import Clocks
 from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
 from prefixkeep.diagnosis.replays import check_replays, follows_one_change
@@ -40,7 +40,7 @@ class Diagnostician:
         """`quote`: the response is the API's own, and so worth repeating."""
         causes = find_causes(judgement, self._originals)
         if causes:
-            name_rounds_as_before(causes, past.rules)
+            name_as_before(causes, past.rules)
         removed = []
         if exchange.kind is not Kind.COUNT and (replays := check_replays(judgement, self._originals)):
             removed = [

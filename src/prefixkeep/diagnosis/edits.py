@@ -3,6 +3,7 @@
 The judge has already found that they differ. This only explains it.
 """
 
+import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from enum import StrEnum
@@ -16,6 +17,7 @@ from prefixkeep.rules.content import THINKING_TYPES, Block
 from prefixkeep.rules.prefix import Link, Slot, Transcript
 
 _MEDIA = ("image", "document")
+_SUMMARY = re.compile(r"\bsummary\b", re.IGNORECASE)
 _MAX_ALIGNED = 3000  # aligning costs the square of this at worst
 
 
@@ -96,7 +98,7 @@ def find_edits(origin: Origin, transcript: Transcript, slot: Slot) -> list[Edit]
                 gone, added, _is_partial(old, i, i_end, origin.link), _is_partial(new, j, j_end, link)
             )
             edits.append(Edit(rule, place, gone, added))
-    return _with_moves(edits, origin, transcript, later)
+    return _with_new_summary(_with_moves(edits, origin, transcript, later))
 
 
 def units_before(link: Link, slot: Slot) -> list[Unit]:
@@ -151,11 +153,19 @@ def _are_tool_rounds(gone: list[Unit]) -> bool:
 
 def _is_window(gone: list[Unit], transcript: Transcript, resumes: int) -> bool:
     """The oldest rounds are gone, while later ones stay: in the same turn, or in one that has ended too."""
-    if gone[0].link.index > 1:
+    if not _is_oldest(gone[0].link):
         return False
     later = [link for link in transcript.links[resumes:] if link.role == "user"]
     answers = [any(block.type == "tool_result" for block in link.message.blocks) for link in later]
     return True in answers and (answers[0] or False in answers[answers.index(True) :])
+
+
+def _is_oldest(link: Link) -> bool:
+    """Nothing stands before it but the first message and system messages."""
+    before = link.parent
+    while before and before.index > 0 and before.role == "system":
+        before = before.parent
+    return before is None or before.index <= 0
 
 
 def _is_partial(units: list[Unit], start: int, end: int, own: Link) -> bool:
@@ -174,7 +184,7 @@ def _name(gone: list[Unit], added: list[Unit], gone_partial: bool, added_partial
         return Rule.ASSISTANT_TURN_CHANGED if inside_reply else Rule.CONTENT_INSERTED
     first = gone[0]
     whole_turns = not gone_partial and len({unit.role for unit in gone} - {"system"}) > 1
-    oldest = whole_turns and first.link.index <= 1
+    oldest = whole_turns and _is_oldest(first.link)
     if not added:
         if oldest or (first.link.index == 0 and not gone_partial):
             return Rule.HISTORY_TRIMMED
@@ -277,6 +287,26 @@ def _with_moves(
     merged = {unit.block.digest for edit in edits if edit.kind is Kind.MERGED for unit in edit.old}
     absorbed |= {id(edit) for digest, edit in appeared.items() if digest in merged}
     return _without_id_echoes([edit for edit in edits if id(edit) not in absorbed])
+
+
+def _with_new_summary(edits: list[Edit]) -> list[Edit]:
+    """A later summary takes the place of the one in the first message, and of the oldest turns."""
+    summary = next(filter(rewrites_summary, edits), None)
+    oldest = next((edit for edit in edits if _removes_oldest_turns(edit)), None)
+    if summary is None or oldest is None:
+        return edits
+    summary.rule, summary.old = Rule.HISTORY_SUMMARIZED, summary.old + oldest.old
+    return [edit for edit in edits if edit is not oldest]
+
+
+def rewrites_summary(edit: Edit) -> bool:
+    texts = (str(unit.block.data.get("text")) for unit in edit.new)
+    return edit.rule is Rule.FIRST_MESSAGE_CHANGED and any(map(_SUMMARY.search, texts))
+
+
+def _removes_oldest_turns(edit: Edit) -> bool:
+    is_removal = edit.rule in (Rule.HISTORY_TRIMMED, Rule.CONTENT_REMOVED) and not edit.new
+    return is_removal and _is_oldest(edit.old[0].link) and any(unit.role == "assistant" for unit in edit.old)
 
 
 def _name_move(edit: Edit, one_role: bool) -> None:
