@@ -8,6 +8,7 @@ import json
 import lzma
 import os
 import random
+import shutil
 import tracemalloc
 import zlib
 
@@ -342,3 +343,12 @@ def test_what_looks_like_a_capture_is_unreadable_not_skipped(records, folder, na
         str(folder / name),
         True,
     )
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+@pytest.mark.parametrize(("member", "code"), [("a.jsonl", 2), ("notes.txt", 0)])
+def test_an_archive_that_holds_a_capture_is_unreadable(records, folder, tmp_path_factory, kind, member, code):
+    packed = tmp_path_factory.mktemp("packed")
+    (packed / member).write_bytes(jsonl(records) if code else b"Nothing here.")
+    shutil.make_archive(str(folder / "artifact"), kind, packed)
+    assert audit(folder)["exit_code"] == code

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
-from prefixkeep.audit.recordings.storage import STDIN
+from prefixkeep.audit.recordings.storage import STDIN, open_input
 from prefixkeep.audit.recordings.urls import is_url, list_url, shown
 
 _NOT_SEARCHED = ("node_modules", "__pycache__")
 _CAPTURE_ENDINGS = {"jsonl", "ndjson", "json", "har", "yaml", "yml"}
+_ARCHIVE_ENDINGS = {"zip", "tar", "tgz", "7z", "rar"}
 
 
 class Input(NamedTuple):
@@ -36,9 +37,31 @@ class Input(NamedTuple):
 
     @property
     def looks_like_capture(self) -> bool:
-        """By any of its endings, as `a.jsonl.xz` does. Editors and file managers leave hidden copies."""
-        stem, *endings = os.path.basename(self.name).lower().split(".")
-        return self.named or bool(stem and _CAPTURE_ENDINGS.intersection(endings))
+        """By any of its endings, as `a.jsonl.xz` does, or as an archive by those of what it holds."""
+        if self.named or _CAPTURE_ENDINGS & _endings(self.name):
+            return True
+        return bool(_ARCHIVE_ENDINGS & _endings(self.name)) and _may_hold_capture(self.path)
+
+
+def _endings(name: str) -> set[str]:
+    """None for a hidden file, since editors and file managers leave such copies."""
+    stem, *endings = os.path.basename(name).lower().split(".")
+    return set(endings) if stem else set()
+
+
+def _may_hold_capture(archive: str) -> bool:
+    """Only the names are read. One that cannot be listed may hold anything."""
+    import tarfile
+    import zipfile
+
+    try:
+        with open_input(archive) as stream:
+            if "zip" in _endings(archive):
+                return any(_CAPTURE_ENDINGS & _endings(name) for name in zipfile.ZipFile(stream).namelist())
+            with tarfile.open(fileobj=stream, mode="r|*") as members:
+                return any(_CAPTURE_ENDINGS & _endings(member.name) for member in members)
+    except (OSError, EOFError, ValueError, NotImplementedError, tarfile.TarError, zipfile.BadZipFile):
+        return True
 
 
 def find_inputs(paths: Iterable[str]) -> list[Input]:
