@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -21,7 +21,7 @@ _SUMMARY = re.compile(r"\bsummary\b", re.IGNORECASE)
 _MAX_ALIGNED = 3000  # aligning costs the square of this at worst
 
 
-class Unit(NamedTuple):
+class Unit(Struct, frozen=True):
     """One block of content, in its place."""
 
     link: Link

@@ -215,9 +215,9 @@ class Draft:
 
     def _note_own(self, own: Round) -> None:
         self.changed |= own.rejoined
-        self.own_messages += [
-            piece.message for piece in (*own.turn[:1], *own.prompt) if _may_change_tools(piece.message)
-        ]
+        for piece in own.turn[:1] + own.prompt:
+            if _may_change_tools(piece.message):
+                self.own_messages.append(piece.message)
 
     def _instead_of(self, own: list[Piece], stored: list[bytes]) -> list[Piece]:
         self.changed = True
@@ -251,7 +251,7 @@ class Draft:
         data = piece.message.data
         content = [block for index, block in enumerate(as_blocks(data["content"])) if index not in blocks]
         left = self._reading.piece(encode(data | {"content": content}), piece.place)
-        return left if left.message.blocks else left._replace(raw=Raw())
+        return left if left.message.blocks else replace(left, raw=Raw())
 
 
 def _copy(pieces: list[Piece]) -> list[bytes]:

@@ -116,13 +116,11 @@ class Memory:
         missing_roots = set()
         with self._lock:
             for key in keys:
-                ids = self._by_key.get((account, key))
-                replies = [
-                    reply for each in ids or () if (reply := self._by_id.get(each)) and reply.expires > now
-                ]
-                if replies:
-                    by_key[key] = replies
-                    by_id.update({reply.id: reply for reply in replies})
+                for each in self._by_key.get((account, key)) or ():
+                    if (found := self._by_id.get(each)) and found.expires > now:
+                        by_id[each] = found
+                        if found not in (replies := by_key.setdefault(key, [])):
+                            replies.append(found)
             for reply in list(by_id.values()):
                 while reply.view and reply.view.parent and reply.view.parent not in by_id:
                     if (parent := self._by_id.get(reply.view.parent)) is None:

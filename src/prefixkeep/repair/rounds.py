@@ -1,7 +1,6 @@
 """The client's messages as rounds: an assistant turn, and the messages up to the next one."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
@@ -17,7 +16,7 @@ _UNGUESSABLE_ID = 20
 _REMEMBERED_BYTES = 64 * 2**20
 
 
-class Piece(NamedTuple):
+class Piece(Struct, gc=False):
     """One message, and its place in the client's request. None for one that is not the client's."""
 
     raw: Raw

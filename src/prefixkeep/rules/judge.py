@@ -190,17 +190,17 @@ def judge(
     """
     rulings: list[Ruling] = []
     chain, failed_turn = Chain(), -1
-    barriers: dict[tuple[str, str], _Barrier] = {}
+    made_by: Binding | None = None  # the latest that `barriers` was worked out for
+    barriers: _Barrier = (None, None)
 
     for slot, binding in zip(transcript.slots, bindings, strict=True):
         if binding is None:
             rulings.append(_on_unknown(slot, chain, recipient))
             chain = Chain(slot.id_under(transcript.system), chain.length + 1, False, False)
             continue
-        maker = (binding.model, binding.account)
-        barrier, barrier_doubt = barriers.get(maker) or barriers.setdefault(
-            maker, _barrier(binding, recipient)
-        )
+        if made_by is None or binding.model != made_by.model or binding.account != made_by.account:
+            made_by, barriers = binding, _barrier(binding, recipient)
+        barrier, barrier_doubt = barriers
 
         # 1. A block from a model without the check records no prefix, and is not in the chain.
         if not binding.checked:

@@ -153,6 +153,8 @@ class Parser:
             if follower is None or (follower[0] is not raw and follower[0] != raw):
                 message, kept = self._message(raw, link.index + 1, follower[1].message if follower else None)
                 follower = followers[link] = (kept, self._link(link, message))
+            elif follower[0] is not raw and raw.copy() is raw:  # it is no view, so it may well come again
+                followers[link] = (raw, follower[1])
             link = follower[1]
         restates = body.system != _NULL or body.tools != _NULL
         rest = msgspec.structs.replace(body, messages=None, system=_NULL, tools=_NULL)
