@@ -8,6 +8,7 @@ import os
 import random
 import signal
 import sys
+import zipfile
 from copy import deepcopy
 
 import boto3
@@ -348,6 +349,15 @@ def test_also_when_a_worker_is_killed(cluster, tmp_path, monkeypatch, files_done
     assert as_dict(report) == as_dict(audit_files(inputs, Settings()))
 
 
+def test_a_cluster_cuts_one_large_object(s3, cluster, tmp_path, finely):
+    records = traffic()
+    for record in records:  # so that a part's share of the work is more than one piece
+        record["response"]["padding"] = "x" * 20_000
+    write_lines(tmp_path / "a.jsonl", records)
+    report = audit(upload(s3, tmp_path, "large") + "/a.jsonl", "--scheduler", cluster.scheduler_address)
+    assert errors(report) == {("a.jsonl", at): r["edit"] for at, r in enumerate(records, 1) if r["edit"]}
+
+
 def test_large_bodies_are_found_beside_a_log_in_s3(s3, cluster, tmp_path):
     (tmp_path / "10" / "data").mkdir(parents=True)
     records = []
@@ -382,6 +392,22 @@ def test_no_credential_of_a_url_is_shown(bucket, s3, cluster, form, name):
     result = command("audit", "--format", "json", "--scheduler", cluster.scheduler_address, url)
     assert f'"http://{place}"' in result.stdout
     assert SECRET not in result.stdout + result.stderr + str(cluster.get_logs())
+
+
+def test_urls_that_differ_only_in_their_query_are_both_read(bucket, s3):
+    url = f"{s3.meta.endpoint_url}/logs/shuffled/00.jsonl"
+    report = audit(f"{url}?day=1", f"{url}?day=2")
+    assert [source["source"] for source in report["sources"]] == [url, f"{url} (2)"]
+    assert report["totals"]["requests"] == 12
+
+
+@pytest.mark.parametrize("inner", ["", "*.jsonl", "day", "day/", "**/*.jsonl"])
+def test_a_chain_of_urls(s3, tmp_path, inner):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for number, record in enumerate(conversation("a", "tools-changed")):
+            archive.writestr(f"{'' if inner == '*.jsonl' else 'day/'}{number}.jsonl", json.dumps(record))
+    report = audit(f"zip://{inner}::{upload(s3, tmp_path, f'zipped/{tmp_path.name}')}/a.zip")
+    assert (rules(report), report["totals"]["requests"], report["problems"]) == (["tools-changed"], 5, [])
 
 
 @pytest.mark.parametrize(

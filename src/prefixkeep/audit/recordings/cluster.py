@@ -1,9 +1,9 @@
 """Runs the two stages on a Dask cluster, which keeps the spills and does again what a lost worker held."""
 
-import io
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -14,12 +14,14 @@ from prefixkeep.audit.recordings.storage import Unfinished
 from prefixkeep.audit.recordings.strands import Read, Span, spans_of
 from prefixkeep.audit.recordings.urls import MISSING_EXTRA, shown
 from prefixkeep.config import Settings
+from prefixkeep.support.compression import zstd
 
 Pieces = dict[Span, bytes]
-Reduced = tuple[Reduction, bytes]  # with its spill
+Reduced = tuple[Reduction, list[bytes]]  # with its spill, in compressed pages
 
+_PAGE_BYTES = 2**18
 _BUNDLES_PER_TASK = 4  # each task has to fetch a cut of every part that its conversations touch
-_TASKS_AHEAD = 4  # for each thread of the cluster
+_TASKS_AHEAD = 2  # for each thread of the cluster
 
 
 class Cluster:
@@ -104,9 +106,26 @@ def _explained() -> Iterator[None]:
         raise Unfinished(f"the cluster did not finish, so there is no report: {cause}") from None
 
 
+class _Pages:
+    """A spill that stays in a worker's memory until Dask moves it to disk."""
+
+    def __init__(self) -> None:
+        self._pages: list[bytes] = []
+        self._rest = bytearray()
+
+    def write(self, data: bytes) -> None:
+        self._rest += data
+        while len(self._rest) >= _PAGE_BYTES:
+            self._pages.append(zstd.compress(self._rest[:_PAGE_BYTES], 1))
+            del self._rest[:_PAGE_BYTES]
+
+    def all(self) -> list[bytes]:
+        return [*self._pages, zstd.compress(self._rest, 1)]
+
+
 def _reduce(part: _Opaque) -> Reduced:
-    spill = io.BytesIO()
-    return reduce_part(part.value, spill), spill.getvalue()
+    spill = _Pages()
+    return reduce_part(part.value, spill.write), spill.all()
 
 
 def _without_spill(reduced: Reduced) -> Reduction:
@@ -114,16 +133,23 @@ def _without_spill(reduced: Reduced) -> Reduction:
 
 
 def _cut(reduced: Reduced, wanted: _Opaque) -> Pieces:
-    (reduction, spill), (strands, checksum) = reduced, wanted.value
+    (reduction, pages), (strands, checksum) = reduced, wanted.value
     if reduction.index.checksum != checksum:
         raise Unfinished(
             "a worker was lost, and a file that it had read has changed since; there is no report"
         )
 
-    def read(span: Span) -> bytes:
-        return spill[span[0] : span[0] + span[1]]
+    @lru_cache(maxsize=8)
+    def page(number: int) -> bytes:
+        return zstd.decompress(pages[number])
 
-    return {span: read(span) for span in {span for strand in strands for span in spans_of(read, strand)}}
+    def read(span: Span) -> bytes:
+        start, end = span[0], span[0] + span[1]
+        numbers = range(start // _PAGE_BYTES, end // _PAGE_BYTES + 1)
+        return b"".join(page(n)[max(start - n * _PAGE_BYTES, 0) : end - n * _PAGE_BYTES] for n in numbers)
+
+    spans = {span for strand in strands for span in spans_of(read, strand)}
+    return {span: read(span) for span in sorted(spans)}
 
 
 def _judge(task: _Opaque, *cuts: Pieces) -> list[Judged]:

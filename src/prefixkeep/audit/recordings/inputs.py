@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import NamedTuple
@@ -73,25 +74,30 @@ def find_inputs(paths: Iterable[str]) -> list[Input]:
         if is_url(path):
             folder, files = _listed(path)
             tree += (folder,) if folder else ()
-            inputs |= {file.name: file for file in files if file.named or file.name not in inputs}
+            inputs |= {file.path: file for file in files if file.named or file.path not in inputs}
             continue
         if path == STDIN or not os.path.isdir(path):
             inputs[os.path.realpath(path)] = Input(path, path, named=True)
             continue
         for found in _search(path, searched):
             inputs.setdefault(found.path if found.obstacle else os.path.realpath(found.path), found)
-    return [
-        item._replace(tree=tree, size=item.size or _size(item.path))
-        for key, item in inputs.items()
-        if not (item.passed_over and key in searched)
-    ]
+    kept = (item for key, item in inputs.items() if not (item.passed_over and key in searched))
+    return [item._replace(tree=tree, size=item.size or _size(item.path)) for item in _named_apart(kept)]
+
+
+def _named_apart(inputs: Iterable[Input]) -> Iterator[Input]:
+    """URLs may differ only in what is not shown of them."""
+    seen: Counter[str] = Counter()
+    for item in inputs:
+        seen[item.name] += 1
+        yield item._replace(name=f"{item.name} ({seen[item.name]})") if seen[item.name] > 1 else item
 
 
 def _listed(url: str) -> tuple[str, list[Input]]:
     try:
         folder, sizes = list_url(url)
     except OSError as error:
-        return "", [Input(shown(url), shown(url), named=True, obstacle=str(error.strerror))]
+        return "", [Input(shown(url), url, named=True, obstacle=str(error.strerror))]
     return folder, [Input(shown(each), each, named=not folder, size=size) for each, size in sizes.items()]
 
 

@@ -3,7 +3,6 @@
 import io
 from collections import Counter
 from collections.abc import Callable
-from typing import IO
 
 from msgspec import Struct, field
 
@@ -11,6 +10,7 @@ from prefixkeep.audit.recordings.neighbours import Neighbours
 from prefixkeep.audit.recordings.parts import Part, lines_of
 from prefixkeep.audit.recordings.spinning import Index, Spinner
 from prefixkeep.audit.recordings.storage import open_input
+from prefixkeep.audit.recordings.strands import Write
 from prefixkeep.captures.formats.base import Surroundings
 from prefixkeep.captures.formats.table import FORMATS
 from prefixkeep.captures.reader import Cursor, Doubted, NotACapture, read_capture
@@ -66,7 +66,7 @@ class _Deferring(Parser):
         )
 
 
-def reduce_part(part: Part, spill: IO[bytes], progress: Progress | None = None) -> Reduction:
+def reduce_part(part: Part, spill: Write, progress: Progress | None = None) -> Reduction:
     file, reduction = part.file, Reduction(cursor=Cursor(in_parts=not part.is_whole))
     if file.passed_over:
         reduction.skipped = file.passed_over

@@ -4,14 +4,13 @@ import zlib
 from array import array
 from contextlib import suppress
 from itertools import chain, repeat
-from typing import IO
 
 from msgspec import Raw, Struct, field
 
 from prefixkeep.audit.recordings import keys, strands
 from prefixkeep.audit.recordings.keys import key_of, place_key
 from prefixkeep.audit.recordings.storage import Unfinished
-from prefixkeep.audit.recordings.strands import Delta, Outline, Span
+from prefixkeep.audit.recordings.strands import Delta, Outline, Span, Write
 from prefixkeep.captures.formats.base import objects_in
 from prefixkeep.ledger.bindings import looks_issued
 from prefixkeep.rules.canonical import JSON, Malformed
@@ -67,7 +66,7 @@ class _Listing(Struct):
 
 
 class Spinner:
-    def __init__(self, source: str, spill: IO[bytes]) -> None:
+    def __init__(self, source: str, spill: Write) -> None:
         self.index = Index()
         self.steps_on = self.steps_back = (
             0  # requests that are longer, or shorter, than their strand's history
@@ -252,7 +251,7 @@ class Spinner:
 
     def _write(self, data: bytes) -> Span:
         try:
-            self._spill.write(data)
+            self._spill(data)
         except OSError as error:
             raise Unfinished(f"cannot write to the temporary folder: {error.strerror}; set TMPDIR") from None
         self._written += len(data)

@@ -23,6 +23,7 @@ from prefixkeep.wire.request import Body, Request
 
 Span = tuple[int, int]  # an offset in a spill, and a length
 Read = Callable[[Span], bytes]
+Write = Callable[[bytes], object]  # appends to a spill
 
 _OTHER_FIELDS = slice(3, len(Body.__struct_fields__))  # after messages, system and tools
 _KINDS = {kind.value: kind for kind in Kind}

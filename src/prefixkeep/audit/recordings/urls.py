@@ -10,7 +10,8 @@ from urllib.parse import unquote
 MISSING_EXTRA = 'needs the `cluster` extra: pip install "prefixkeep[cluster]"'
 
 _URL = re.compile(r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://")
-_USER = re.compile(r"(?<=://)(?:[^/]*|[^/@:]*:(?!\d+/).*)@")  # a password may have an unescaped slash
+_USER = re.compile(r"(?<=://)(?:[^/?]*|[^/@:?]*:(?!\d+[/?])[^@]*)@")  # a password may have a bare slash
+_LINK = re.compile(r"::(?=\w[\w+.-]*://)")  # in a chain such as zip://a.jsonl::s3://logs/a.zip
 _GLOB = re.compile(r"[*?\[]")
 _BLOCK_BYTES = 8 * 2**20
 
@@ -21,7 +22,8 @@ def is_url(path: str) -> bool:
 
 def shown(url: str) -> str:
     """Without the user part and the query."""
-    return _USER.sub("", url.partition(_query_of(url))[0] if _query_of(url) else url)
+    bare = (_USER.sub("", each) for each in _LINK.split(url))
+    return "::".join(each.removesuffix(_query_of(each)) for each in bare)
 
 
 def _query_of(url: str) -> str:
@@ -46,7 +48,7 @@ def _plain_errors(url: str) -> Iterator[None]:
 
 
 def _without_secrets(message: str, url: str) -> str:
-    user = found[0].removesuffix("@") if (found := _USER.search(url)) else ""
+    user = ":".join(found.removesuffix("@") for found in _USER.findall(url))
     values = [pair.partition("=")[2] or pair for pair in _query_of(url)[1:].split("&")]
     secrets = {form for each in (user, *re.split("[:/]", user), *values) for form in (each, unquote(each))}
     message = re.sub(r"\w+://[^\s'\"]+", lambda quoted: shown(quoted[0]), message)
@@ -58,7 +60,8 @@ def _without_secrets(message: str, url: str) -> str:
 def _locate(url: str) -> tuple[Any, str]:
     from fsspec.core import url_to_fs  # type: ignore[import-untyped]
 
-    store, path = url_to_fs(url, use_listings_cache=False)
+    store, path = url_to_fs(url)
+    store.invalidate_cache()  # a worker outlives many audits
     return store, path
 
 
@@ -74,16 +77,20 @@ def list_url(url: str) -> tuple[str, dict[str, int]]:
         files: dict[str, Any] = {}
         for name, details in found.items():
             files |= store.find(name, detail=True) if details["type"] == "directory" else {name: details}
-        # The names come without what the URL has before its path, which is needed to open them.
-        top = url.rstrip("/").removesuffix(path.rstrip("/")[len(folder) :])
+        # The names come without what the URL has around its path, which is needed to open them.
+        links = _LINK.split(url)
+        after = "".join(f"::{link}" for link in links[1:]) if "://" in links[0] else ""
+        below = path[len(folder) :].strip("/")
+        before = url.removesuffix(after).removesuffix("/").removesuffix(below).rstrip("/")
+        before += "//" if before.endswith(":") else "/"
         sizes = {
-            top + name[len(folder) :]: details["size"] or 0
+            before + name[len(folder) :].lstrip("/") + after: details["size"] or 0
             for name, details in sorted(files.items())
             if details["type"] != "directory" and not name.endswith("/")
         }
         if not sizes:
             raise FileNotFoundError
-        return top, sizes
+        return before.removesuffix("/"), sizes
 
 
 class _Remote(io.RawIOBase):
@@ -91,8 +98,8 @@ class _Remote(io.RawIOBase):
         self._url = url
         self._file: Any = None
         with _plain_errors(url):
-            store, path = _locate(url)
-            self._file = store.open(path, "rb", block_size=_BLOCK_BYTES)
+            self._store, path = _locate(url)  # an archive closes with its store
+            self._file = self._store.open(path, "rb", block_size=_BLOCK_BYTES)
 
     def readable(self) -> bool:
         return True

@@ -44,7 +44,7 @@ class ThisProcess:
     def reduce(self, parts: dict[int, Part], progress: Progress | None) -> Iterator[Reduction]:
         for number, part in parts.items():
             self._starts[number] = self._spill.tell()
-            yield reduce_part(part, self._spill, progress)
+            yield reduce_part(part, self._spill.write, progress)
             if progress and not part.is_whole:
                 progress(part.size)
 
@@ -100,7 +100,7 @@ class Pool:
 
 def _reduce(folder: str, number: int, part: Part) -> Reduction:
     with open(os.path.join(folder, str(number)), "wb") as spill:
-        return reduce_part(part, spill)
+        return reduce_part(part, spill.write)
 
 
 def _judge(folder: str, shares: list[Share], settings: Settings) -> Judged:
