@@ -165,7 +165,8 @@ def _judge(item: pytest.Item, *, passed: bool = False) -> str | None:
     if complaint := _edit_in(item):
         return complaint
     if passed and reached and not expected and report.verdict == "inconclusive":
-        if report.could_hide_an_edit:
+        # A test of error handling alone replays no thinking, and claims nothing about it.
+        if report.could_hide_an_edit and report.totals.blocks_replayed:
             return f"{_why_inconclusive(report)}\n{_NOT_CHECKED}"
         item.warn(InconclusiveWarning(_why_inconclusive(report)))
     return None
