@@ -27,7 +27,9 @@ def install(source, target):
     if pins.name == "package.json":
         shutil.copy(pins, target)
         subprocess.run(
-            ["npm", "install", "--no-audit", "--no-fund", "--no-package-lock", "--engine-strict"], cwd=target, check=True
+            ["npm", "install", "--no-audit", "--no-fund", "--no-package-lock", "--engine-strict"],
+            cwd=target,
+            check=True,
         )
     else:
         subprocess.run([sys.executable, "-m", "venv", target], check=True)
