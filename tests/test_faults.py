@@ -87,7 +87,7 @@ def test_a_killed_worker(busy_audit):
     process, workers = busy_audit
     workers[0].kill()
     [line] = process.communicate(timeout=60)[1].splitlines()
-    assert (process.returncode, b"a worker process was killed" in line) == (2, True)
+    assert (process.returncode, b"a job was killed" in line) == (2, True)
 
 
 def test_ctrl_c_reaches_the_workers_too(busy_audit):

@@ -245,7 +245,7 @@ def test_a_thread_in_other_files(tmp_path, finely):
 @pytest.mark.parametrize("folder", ["clients", "cases"])
 def test_cutting_real_traffic_finely_changes_no_result(folder, request):
     if not (path := SHARED / "corpus" / folder).is_dir():
-        pytest.skip("needs the shared corpus")
+        pytest.skip("the outside recordings are not here")
 
     def results():
         report = audit(path)

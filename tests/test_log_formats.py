@@ -317,6 +317,12 @@ def test_a_debug_log_is_never_evaluated(value, calls, tmp_path):
     assert "hunter2" not in said(path)
 
 
+def test_a_capture_behind_a_debug_log_is_read_too(calls, emulate, tmp_path):
+    capture = write_lines(tmp_path / "capture", edited_calls(emulate))
+    (path := tmp_path / "both").write_bytes(debug_log(calls[:1]) + capture.read_bytes())
+    assert outcome(path) == (1, ["system-changed"])
+
+
 def test_a_refusal_printed_in_a_debug_log_is_an_error(calls, tmp_path):
     data = (
         debug_log([calls[1] | {"status": 400}]) + f"BadRequestError: Error code: 400 - {REFUSAL}\n".encode()
@@ -509,3 +515,49 @@ def test_a_later_body_is_judged_by_its_own_fields(name, calls, tmp_path):
     assert outcome(write_lines(tmp_path / "log", bodies)) == (0, [])
     bodies[-1][name] = {"system": "Another."}
     assert outcome(write_lines(tmp_path / "log", bodies)) == (2, [])
+
+
+def edited_calls(emulate):
+    emulator = emulate(keep_going=True)
+    chat = Chat(emulator)
+    chat.turn("Go.")
+    chat.turn("More.", system="Changed.")
+    return lines(emulator.record)
+
+
+OWN_FIELDS = ("--request-field", "llm.req", "--response-field", "llm.res")
+
+
+def test_calls_are_found_behind_thousands_of_other_records(emulate, tmp_path):
+    calls, noise = edited_calls(emulate), [{"level": "info"}] * 1200
+    own = [{"llm": {"req": call["request"], "res": call["response"]}} for call in calls]
+    report = audit(write_lines(tmp_path / "own.jsonl", [*noise, *own[:2], *noise, *own[2:]]), *OWN_FIELDS)
+    assert (report["exit_code"], report["problems"]) == (1, [])
+
+    (tmp_path / "folder").mkdir()
+    write_lines(tmp_path / "folder/good.jsonl", calls[:3])
+    write_lines(tmp_path / "folder/late.jsonl", [*noise, *calls])
+    assert audit(tmp_path / "folder")["exit_code"] in (1, 2)
+
+
+def test_a_reply_whose_request_the_logger_left_out_is_not_checked(emulate, tmp_path):
+    own = [
+        {"llm": {"req": call["request"] if number < 3 else None, "res": call["response"]}}
+        for number, call in enumerate(edited_calls(emulate))
+    ]
+    report = audit(write_lines(tmp_path / "own.jsonl", own), *OWN_FIELDS)
+    assert (report["exit_code"], report["totals"]["requests_not_checked"]) == (3, 3)
+
+
+def test_a_history_that_is_cut_between_two_files_without_responses_is_no_pass(emulate, tmp_path):
+    emulator = emulate(keep_going=True)
+    chat = Chat(emulator)
+    chat.turn("Go.")
+    chat.turn("More.")
+    chat.request["messages"] = [{"role": "user", "content": "A summary."}, *chat.messages[-3:]]
+    chat.turn("And?")
+    bodies = [call["request"] for call in lines(emulator.record)]
+    (tmp_path / "logs").mkdir()
+    write_lines(tmp_path / "logs/1.jsonl", bodies[:6])
+    write_lines(tmp_path / "logs/2.jsonl", bodies[6:])
+    assert audit(tmp_path / "logs")["exit_code"] in (1, 3)

@@ -29,6 +29,7 @@ from prefixkeep.wire.routes import batch_of_results, find_route
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DOCUMENT_BYTES = 256 * 2**20
 MAX_PROBLEMS = 1000
+_SEARCHED_RECORDS = 50_000  # for a first call, before a file is taken for something else
 MAX_BLANK_LINES = 100_000
 
 _CAPTURE_KEY = re.compile(
@@ -143,13 +144,14 @@ class _Reader:
         items = chain(items, self._settle())
         held: list[Item] = []  # problems count only once the file has shown itself to be a capture
         problems = 0
-        for item in items:
-            held.append(item)
+        for item in filter(self._stands, items):
+            if self._recognised or problems < MAX_PROBLEMS:
+                held.append(item)
             if self._recognised:
                 yield from filter(self._stands, held)
                 held = []
             problems += isinstance(item, Problem)
-            if problems >= MAX_PROBLEMS:
+            if problems >= (MAX_PROBLEMS if self._recognised else _SEARCHED_RECORDS):
                 break
         if not self._recognised:
             raise NotACapture(self._obstacle, self._kind)
@@ -192,15 +194,16 @@ class _Reader:
         for number, line in lines:
             if len(line) > MAX_LINE_BYTES:
                 raise _TooMuch(f"stopped at a line of more than {MAX_LINE_BYTES >> 20} MB")
-            if self._owner and isinstance(self._owner, TEXT_FORMATS):
-                yield from self._read_with(self._owner, Record(line, line=number))
-            elif not (has_fields or self._owner) and (call := self._quick.call(line)):
+            # A call counts also behind a file of another format, as after `cat *`.
+            if not has_fields and b"{" in line[:64] and (call := self._quick.call(line)):
                 self._recognised = True
                 if call.response and not self._pairing.has_requests:  # nothing waits, so it need not queue
                     yield from self._feed(call, number)
                 else:
                     placed = Placed(Entry(call), number, "", line if self._quick.has_ids else b"", len(line))
                     yield from self._interpret(self._pairing.add(placed))
+            elif self._owner and isinstance(self._owner, TEXT_FORMATS):
+                yield from self._read_with(self._owner, Record(line, line=number))
             else:
                 yield from self._read_line(number, line)
 

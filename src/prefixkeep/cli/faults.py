@@ -72,14 +72,11 @@ def _faults_explained() -> Iterator[None]:
 
 
 def _fault(error: Exception) -> str:
-    from concurrent.futures import BrokenExecutor
 
     if os.environ.get("PREFIXKEEP_TRACEBACK"):
         traceback.print_exception(error)
     if isinstance(error, MemoryError):
         return "out of memory, so there is no verdict"
-    if isinstance(error, BrokenExecutor):
-        return "a worker process was killed, perhaps for lack of memory; try a lower --jobs"
     if isinstance(error, OSError):
         return describe(error)
     # Its own text could quote a conversation or a key.

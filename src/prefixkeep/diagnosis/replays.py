@@ -51,7 +51,7 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
 
 def follows_one_change(cause: Cause, judgement: Judgement, originals: Originals) -> bool:
     """Whether it is only the fix for one change of `system` or `tools`. If there were more, it says so."""
-    if cause.rule is not Rule.THINKING_LOST:
+    if cause.rule is not Rule.THINKING_LOST or judgement.failing:
         return False
     transcript, origins = judgement.transcript, map(originals.of_block.get, cause.blocks)
     heads = {origin and (origin.system.digest, origin.tools.digest) for origin in origins}

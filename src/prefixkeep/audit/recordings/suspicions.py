@@ -59,15 +59,19 @@ def settle_openings(report: Report, suspicions: Suspicions, newest_first: set[st
 
     earliest: dict[tuple[str, object], int] = {}
     alike: dict[tuple[int, bytes], set[str]] = defaultdict(set)  # sources, by length and by agent
+    sources: dict[object, set[str]] = defaultdict(set)  # by trait
     for lead in suspicions.unclaimed if suspicions.openings else ():
         for trait in (lead.system, lead.tools, lead.length):
             earliest[lead.source, trait] = min(earliest.get((lead.source, trait), rank(lead)), rank(lead))
+            sources[trait].add(lead.source)
         for agent in (lead.system, lead.tools):
             alike[lead.length, agent].add(lead.source)
     for opening in suspicions.openings:
         own = opening.request
         traits = (own.system, own.tools, *opening.places)
         is_preceded = any(earliest.get((own.source, trait), rank(own)) < rank(own) for trait in traits)
+        # Which of two files came first is not known.
+        is_preceded |= opening.issued and any(not sources[trait] <= {own.source} for trait in traits)
         if is_preceded or any(opening.issued or own.source in each for each in _alike(opening, alike)):
             report.note_unchecked(own.source, Unchecked.UNVERIFIABLE.value)
             report.passed_over -= Counter([Excuse.BEGAN_EARLIER.value])

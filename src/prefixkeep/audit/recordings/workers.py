@@ -99,8 +99,11 @@ class Pool:
 
 
 def _reduce(folder: str, number: int, part: Part) -> Reduction:
-    with open(os.path.join(folder, str(number)), "wb") as spill:
-        return reduce_part(part, spill.write)
+    try:
+        with open(os.path.join(folder, str(number)), "wb") as spill:
+            return reduce_part(part, spill.write)
+    except OSError as error:
+        raise Unfinished(f"cannot write to the temporary folder: {error.strerror}; set TMPDIR") from None
 
 
 def _judge(folder: str, shares: list[Share], settings: Settings) -> Judged:

@@ -16,11 +16,19 @@ class OwnLog(Format):
     name = "your own log"
 
     def fits(self, record: Any) -> bool:
-        return field_at(record, self.surroundings.fields.request) is not None
+        fields = self.surroundings.fields
+        has_request = field_at(record, fields.request) is not None
+        return has_request or (fields.request is not None and "claude" in self._answering_model(record))
+
+    def _answering_model(self, record: Any) -> str:
+        response = self.surroundings.fields.response
+        return str(field_at(record, f"{response}.model") or "").lower() if response else ""
 
     def read(self, record: Any, document: Any) -> list[Entry]:
         fields, found = self.surroundings.fields, self.surroundings.on_field_found
         body = field_at(record, fields.request)
+        if body is None:  # the logger has left it out
+            return [unreadable(Unchecked.NO_BODY, self._answering_model(record), Call(b""))]
         found(str(fields.request))
         if isinstance(body, str):
             try:
