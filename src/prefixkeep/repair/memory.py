@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 DEFAULT_EXPIRY = 30 * 86_400
-_CACHE_BYTES = 128 * 2**20
+_CACHE_BYTES = 32 * 2**20
 _ONLY_COPY_BYTES = 512 * 2**20
-_KEYS = 400_000
+_BYTES_PER_KEY = 1000  # a reply has about three keys, and weighs at least 2 KB
 _ALIKE = 8
 _PATIENCE_SECONDS = 3
 _PAUSE_SECONDS = 2
@@ -41,7 +41,7 @@ class Memory:
         self._store, self._expiry = store, expiry
         capacity = _CACHE_BYTES if store else _ONLY_COPY_BYTES
         self._by_id: Memo[bytes, Reply] = Memo(capacity)
-        self._by_key: Memo[tuple[str, bytes], list[bytes]] = Memo(_KEYS)
+        self._by_key: Memo[tuple[str, bytes], list[bytes]] = Memo(capacity // _BYTES_PER_KEY)
         self._lock = threading.Lock()
         self._down_until = self._next_purge = 0.0
 

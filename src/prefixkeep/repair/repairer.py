@@ -39,7 +39,7 @@ log = logging.getLogger("prefixkeep")
 
 DEFAULT_STORE = "sqlite:///prefixkeep-repair.db"
 SWITCH = "x-prefixkeep-repair"
-_COUNTED_BLOCKS = 200_000
+_COUNTED_BLOCKS = 50_000
 _ABOUT_APPENDS = re.compile(r"role\W+system|tool_addition|tool_removal|anthropic.beta|beta flag")
 _signature_key = lru_cache(maxsize=20_000)(signature_key)
 

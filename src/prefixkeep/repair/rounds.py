@@ -13,7 +13,7 @@ from prefixkeep.rules.prefix import Link
 from prefixkeep.support.memo import Memo
 
 _UNGUESSABLE_ID = 20
-_REMEMBERED_BYTES = 64 * 2**20
+_REMEMBERED_BYTES = 16 * 2**20
 
 
 class Piece(Struct, gc=False):
