@@ -19,7 +19,7 @@ from prefixkeep.middleware.calls import Calls
 from prefixkeep.middleware.clients import account_behind
 from prefixkeep.repair.memory import DEFAULT_EXPIRY
 from prefixkeep.repair.paths import Renumbering
-from prefixkeep.repair.repairer import DEFAULT_STORE, SWITCH, Attempt, Repairer
+from prefixkeep.repair.repairer import DEFAULT_STORE, LAST_EVENT, SWITCH, Attempt, Repairer
 from prefixkeep.report.redact import finding_without_content
 from prefixkeep.report.text_view import diagnostic
 from prefixkeep.wire.accounts import account_label
@@ -28,7 +28,6 @@ from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.interpreter import Interpreter
 
 log = logging.getLogger("prefixkeep")
-_LAST_EVENT = b"\nevent: message_stop"
 _NOT_OF_A_NEW_BODY = ("content-length", "content-encoding")
 
 
@@ -168,7 +167,7 @@ class _Stream(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     def _ends_with(self, piece: bytes) -> bool:
         self._copy += piece
-        return _LAST_EVENT in self._copy[-len(piece) - len(_LAST_EVENT) :]
+        return LAST_EVENT in self._copy[-len(piece) - len(LAST_EVENT) :]
 
     def _passed(self, piece: bytes, is_last: bool = False) -> bytes:
         return self._renumbering.feed(piece, is_last) if self._renumbering else piece

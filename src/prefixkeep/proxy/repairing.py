@@ -9,10 +9,9 @@ from yarl import URL
 from prefixkeep.proxy.forwarding import Forwarding, Headers, described, with_beta
 from prefixkeep.proxy.observer import Seen
 from prefixkeep.repair.paths import Renumbering
-from prefixkeep.repair.repairer import Attempt, Repairer
+from prefixkeep.repair.repairer import LAST_EVENT, Attempt, Repairer
 from prefixkeep.wire.call import Call
 
-_LAST_EVENT = b"\nevent: message_stop"
 _NOT_STREAMS = ("application/json",)
 
 
@@ -79,8 +78,8 @@ class Repairing(Forwarding):
         while not self.answered:
             piece = await response.content.readany()
             self.seen.keep(self.seen.response, piece)
-            is_last, recent = response.content.at_eof(), recent[-len(_LAST_EVENT) :] + piece
-            if is_last or _LAST_EVENT in recent:  # a client may act on that event at once
+            is_last, recent = response.content.at_eof(), recent[-len(LAST_EVENT) :] + piece
+            if is_last or LAST_EVENT in recent:  # a client may act on that event at once
                 await self.settle()
             await self.pass_on(renumbering.feed(piece, is_last) if renumbering else piece, is_last)
 

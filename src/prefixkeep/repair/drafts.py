@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from prefixkeep.findings.finding import Action, Remedy
 from prefixkeep.repair import heads, markers
 from prefixkeep.repair.recognition import may_be_put_back
-from prefixkeep.repair.replies import Reply, SentRound, View
+from prefixkeep.repair.replies import Chain, SentRound, View
 from prefixkeep.repair.rounds import Piece, Round, Rounds, prompt_digest
 from prefixkeep.rules.binding import Binding
 from prefixkeep.rules.canonical import JSON, as_blocks, encode
@@ -76,7 +76,7 @@ class Draft:
         self._remedy: Remedy | None = None
         self._end = self._trailing = 0
 
-    def follow(self, chain: list[tuple[Reply, View]], rounds: list[Round]) -> None:
+    def follow(self, chain: Chain, rounds: list[Round]) -> None:
         """Adds the history as the API saw it when it made the last reply of `chain`."""
         parent = None
         for _, view in chain:

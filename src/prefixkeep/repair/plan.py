@@ -18,7 +18,7 @@ from prefixkeep.diagnosis.values import gains_placeholder, template
 from prefixkeep.repair import heads, markers
 from prefixkeep.repair.drafts import Draft, Reading
 from prefixkeep.repair.recognition import Known, Recognition
-from prefixkeep.repair.replies import Reply, View
+from prefixkeep.repair.replies import Chain, Reply
 from prefixkeep.repair.rounds import Round
 from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON, encode
@@ -81,13 +81,11 @@ def as_sent(question: Question) -> Judgement:
 
 
 def untouched(question: Question) -> Plan:
-    draft = Draft(question.body, question.request, question.reading)
-    draft.add_rounds(question.rounds)
-    return Plan(draft, as_sent(question))
+    return Plan(_own_draft(question), as_sent(question))
 
 
 def afresh(question: Question, *, without_thinking: bool = False) -> Plan:
-    draft = untouched(question).draft
+    draft = _own_draft(question)
     if without_thinking:
         draft.strip([slot.path for slot in draft.judge(question.recipient).transcript.slots])
     return Plan(draft, _made_sound(draft, question.recipient, 0))
@@ -95,12 +93,16 @@ def afresh(question: Question, *, without_thinking: bool = False) -> Plan:
 
 def everything(question: Question) -> list[Reply]:
     """All that is kept of this conversation, for when it is to start afresh."""
-    return _obsolete(
-        question.known, [reply for each in question.rounds for reply in question.known.in_turn(each)], set()
-    )
+    return _obsolete(question.known, question.known.in_rounds(question.rounds), set())
 
 
-def _from(question: Question, chain: list[tuple[Reply, View]], recognition: Recognition) -> Plan | None:
+def _own_draft(question: Question) -> Draft:
+    draft = Draft(question.body, question.request, question.reading)
+    draft.add_rounds(question.rounds)
+    return draft
+
+
+def _from(question: Question, chain: Chain, recognition: Recognition) -> Plan | None:
     reading, request, (base, view) = question.reading, question.request, chain[-1]
     first = reading.head_of(chain[0][1])
     own = [
@@ -192,7 +194,7 @@ def _flaws(judgement: Judgement) -> list[tuple[Flaw, Slot]]:
     return [(flaw, slot) for flaw, slot in judgement.flaws if flaw is not Flaw.TEXT]
 
 
-def _is_anybodys(question: Question, chain: list[tuple[Reply, View]]) -> bool:
+def _is_anybodys(question: Question, chain: Chain) -> bool:
     """Nothing shows that this chain is the client's own, so it must hold nothing that the client lacks."""
     first, request = question.reading.head_of(chain[0][1]), question.request
     return (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from prefixkeep.diagnosis.edits import vanished_part
 from prefixkeep.diagnosis.keeping import named_lines, only_named_lines_are_gone
-from prefixkeep.repair.replies import Reply, View
+from prefixkeep.repair.replies import Chain, Reply, View
 from prefixkeep.repair.rounds import Piece, Round
 from prefixkeep.rules.content import Block, Message, read_message
 from prefixkeep.wire.decoding import decode_json
@@ -22,15 +22,18 @@ class Known(NamedTuple):
     def in_turn(self, each: Round) -> list[Reply]:
         return list(dict.fromkeys(reply for key in each.read.keys for reply in self.by_key.get(key, ())))
 
+    def in_rounds(self, rounds: Sequence[Round]) -> list[Reply]:
+        return [reply for each in rounds for reply in self.in_turn(each)]
+
     def first_in_turn(self, each: Round) -> Reply | None:
         return next((found[0] for key in each.read.keys if (found := self.by_key.get(key))), None)
 
     def newest_in(self, rounds: Sequence[Round]) -> Reply | None:
         return next(filter(None, map(self.first_in_turn, reversed(rounds))), None)
 
-    def chain(self, reply: Reply) -> list[tuple[Reply, View]]:
+    def chain(self, reply: Reply) -> Chain:
         """From the fresh start to `reply`. Empty if any of them has lost its content."""
-        links: list[tuple[Reply, View]] = []
+        links: Chain = []
         link: Reply | None = reply
         while link and link.view:
             links.append((link, link.view))
@@ -38,9 +41,6 @@ class Known(NamedTuple):
                 return links[::-1]
             link = self.by_id.get(link.view.parent)
         return []
-
-
-Chain = list[tuple[Reply, View]]
 
 
 class Recognition:
@@ -58,7 +58,7 @@ class Recognition:
         self._system, self._keep, self._told_at = system, keep, told_at
         self._fits: dict[Reply, bool] = {}
         self._hoisted: dict[Reply, list[str]] = {}
-        self.certain = [reply for each in rounds for reply in known.in_turn(each)]
+        self.certain = known.in_rounds(rounds)
 
     def candidates(self) -> Iterator[tuple[Chain, bool]]:
         """The chains whose history is unchanged, newest first, and whether each is surely this client's."""

@@ -39,6 +39,7 @@ log = logging.getLogger("prefixkeep")
 
 DEFAULT_STORE = "sqlite:///prefixkeep-repair.db"
 SWITCH = "x-prefixkeep-repair"
+LAST_EVENT = b"\nevent: message_stop"  # a streamed reply is stored before this is passed on
 _COUNTED_BLOCKS = 50_000
 _ABOUT_APPENDS = re.compile(r"role\W+system|tool_addition|tool_removal|anthropic.beta|beta flag")
 _signature_key = lru_cache(maxsize=20_000)(signature_key)
@@ -113,9 +114,10 @@ class Repairer:
 
     def retry(self, attempt: Attempt, status: int, response: Any) -> bool:
         """Whether to send `attempt` once more, now without thinking: an earlier repair may be the cause."""
-        question, plan, numbering = attempt.question, attempt.plan, attempt.numbering
+        question, plan = attempt.question, attempt.plan
         if status < 400 or not (attempt.may_retry and question):
             return False
+        numbering = attempt.numbering
         complaint, text = errors.about_thinking(response), errors.error_message(as_response(response))
         appended = status == 400 and plan is not None and plan.draft.has_appends
         our_fault = appended and numbering and (numbering.is_ours(text) or _ABOUT_APPENDS.search(text))

@@ -57,6 +57,9 @@ class Reply(Struct, array_like=True, eq=False):
     expires: int = 0
 
 
+Chain = list[tuple[Reply, View]]  # from a fresh start to some reply
+
+
 def signature_key(signature: str) -> bytes:
     return digest(signature.encode())
 

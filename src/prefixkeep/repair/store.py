@@ -48,7 +48,6 @@ class Store:
         )
         self._prepared = self._may_hold_scraps = False
         self._next_rebuild = 0.0
-        self.place = self._database.place
 
     def prepare(self) -> None:
         if not self._prepared:

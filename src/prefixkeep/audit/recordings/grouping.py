@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 
 from prefixkeep.audit.recordings import keys
 from prefixkeep.audit.recordings.spinning import Index
-from prefixkeep.audit.recordings.storage import Unfinished
+from prefixkeep.audit.recordings.storage import no_room
 from prefixkeep.audit.recordings.strands import Span
 
 _BUNDLE_BYTES = 8 * 2**20  # well within what an auditor remembers
@@ -53,7 +53,7 @@ class Grouping:
         try:
             self._database.executemany(f"INSERT INTO marks VALUES (?, ?, ? + {first})", marks)
         except sqlite3.OperationalError as error:
-            raise _no_room(error) from None
+            raise no_room(error) from None
         self._files.extend([file] * count)
         self._parts.extend([part] * count)
         self._offsets += index.offsets
@@ -69,7 +69,7 @@ class Grouping:
             families = self._families()
             conversations = self._conversations(families)
         except sqlite3.OperationalError as error:
-            raise _no_room(error) from None
+            raise no_room(error) from None
         self._database.close()
         weights: dict[int, int] = {}  # by conversation, in the order in which they begin
         for strand, part in enumerate(self._parts):
@@ -142,7 +142,3 @@ def _linked(roles: dict[int, int]) -> list[int]:
     following = [file for file, role in roles.items() if role == keys.FOLLOWS]
     leading = [file for file, role in roles.items() if role & keys.LACKS_ANSWER]
     return following + leading if following and leading else []
-
-
-def _no_room(error: Exception) -> Unfinished:
-    return Unfinished(f"cannot write to the temporary folder: {error}; set TMPDIR")

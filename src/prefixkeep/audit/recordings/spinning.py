@@ -9,7 +9,7 @@ from msgspec import Raw, Struct, field
 
 from prefixkeep.audit.recordings import keys, strands
 from prefixkeep.audit.recordings.keys import key_of, place_key
-from prefixkeep.audit.recordings.storage import Unfinished
+from prefixkeep.audit.recordings.storage import no_room
 from prefixkeep.audit.recordings.strands import Delta, Outline, Span, Write
 from prefixkeep.captures.formats.base import objects_in
 from prefixkeep.ledger.bindings import looks_issued
@@ -253,7 +253,7 @@ class Spinner:
         try:
             self._spill(data)
         except OSError as error:
-            raise Unfinished(f"cannot write to the temporary folder: {error.strerror}; set TMPDIR") from None
+            raise no_room(error.strerror) from None
         self._written += len(data)
         return self._written - len(data), len(data)
 

@@ -14,6 +14,10 @@ class Unfinished(Exception):
     """Not all of the input could be audited, through no fault of the input. There is no report."""
 
 
+def no_room(cause: object) -> Unfinished:
+    return Unfinished(f"cannot write to the temporary folder: {cause}; set TMPDIR")
+
+
 class Window(io.RawIOBase):
     """The next `size` bytes of a stream."""
 

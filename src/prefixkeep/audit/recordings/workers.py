@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from prefixkeep.audit.recordings.judging import Judged, OnObserved, Share, judge_bundle
 from prefixkeep.audit.recordings.parts import Part
 from prefixkeep.audit.recordings.reduction import Progress, Reduction, reduce_part
-from prefixkeep.audit.recordings.storage import Unfinished
+from prefixkeep.audit.recordings.storage import Unfinished, no_room
 from prefixkeep.audit.recordings.strands import Read, Span
 from prefixkeep.config import Settings
 from prefixkeep.support.tuning import tune_for_files
@@ -103,7 +103,7 @@ def _reduce(folder: str, number: int, part: Part) -> Reduction:
         with open(os.path.join(folder, str(number)), "wb") as spill:
             return reduce_part(part, spill.write)
     except OSError as error:
-        raise Unfinished(f"cannot write to the temporary folder: {error.strerror}; set TMPDIR") from None
+        raise no_room(error.strerror) from None
 
 
 def _judge(folder: str, shares: list[Share], settings: Settings) -> Judged:
