@@ -9,13 +9,14 @@ import msgspec
 from prefixkeep.captures.formats import cloudwatch, recorders
 from prefixkeep.captures.formats.base import Entry
 from prefixkeep.rules.canonical import MAX_NESTING
+from prefixkeep.support.regex import lazy_regex
 
 BROKEN_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 CUT = "the file is cut short: it ends inside an exchange"
 
 _CASSETTE_LISTS = ("interactions", "http_interactions")
-_NEXT_PRETTY_OBJECT = re.compile(rb"(?<=\n[}\]])\s*(?=[{\[])")
-_STRING_OR_BRACKET = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[][{}]')
+_NEXT_PRETTY_OBJECT = lazy_regex(rb"(?<=\n[}\]])\s*(?=[{\[])")
+_STRING_OR_BRACKET = lazy_regex(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[][{}]')
 
 
 class Record(NamedTuple):

@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -20,6 +19,7 @@ from prefixkeep.captures.quick import QuickLines
 from prefixkeep.findings.results import Problem
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompressed
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call, Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
@@ -32,10 +32,10 @@ MAX_PROBLEMS = 1000
 _SEARCHED_RECORDS = 50_000  # for a first call, before a file is taken for something else
 MAX_BLANK_LINES = 100_000
 
-_CAPTURE_KEY = re.compile(
+_CAPTURE_KEY = lazy_regex(
     rb'(?m)"(?:messages|ModelInvocationLog|(?:http_)?interactions|postData)\\?"|(?:^|\r)(?:(?:http_)?interactions|requests|when):'
 )
-_OPENS_ARRAY = re.compile(rb"\s*\[\s*(?:\{|$)")
+_OPENS_ARRAY = lazy_regex(rb"\s*\[\s*(?:\{|$)")
 _NO_RECORD = "not a recorded request"
 _LFS_POINTER = b"version https://git-lfs"
 

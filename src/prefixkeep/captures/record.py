@@ -1,6 +1,5 @@
 """What a capture may hold of a call: its content whole, and of the envelope only what an audit needs."""
 
-import re
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -10,6 +9,7 @@ import msgspec
 from prefixkeep.captures.formats.recorders import CAPTURE_VERSION
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.credentials import is_content, without_credentials
@@ -18,12 +18,12 @@ from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.routes import batch_of_results, find_route, speaks_other_api
 from prefixkeep.wire.safe_errors import safe_error
 
-_KEY_HEADER = re.compile("authorization|key|token")
+_KEY_HEADER = lazy_regex("authorization|key|token")
 _ANSWER_FIELDS = ("content", "input_tokens", "inputTokens", "output", "choices")
 _BATCH_FIELDS = ("type", "id", "processing_status")  # `results_url` can hold the upstream's path
 _ENDINGS = {Kind.MESSAGE: "", Kind.COUNT: "/count_tokens", Kind.BATCH: "/batches"}
 _BASES = {Platform.BEDROCK: "/bedrock-mantle/anthropic", Platform.FOUNDRY: "/foundry/anthropic"}
-_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+]*://)(?:[^/?#]*@)?([^/?#]*)")
+_URL = lazy_regex(r"([a-zA-Z][a-zA-Z0-9+]*://)(?:[^/?#]*@)?([^/?#]*)")
 
 
 def record_of(call: Call) -> JSON:

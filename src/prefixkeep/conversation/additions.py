@@ -1,6 +1,5 @@
 """The messages that a turn adds to a history, each in a place where the API takes it."""
 
-import re
 from typing import Any
 from uuid import uuid4
 
@@ -13,8 +12,9 @@ from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES, read_message
 from prefixkeep.rules.models import Model
+from prefixkeep.support.regex import lazy_regex
 
-_IDENTIFIER = re.compile(r"[a-zA-Z0-9_-]+")
+_IDENTIFIER = lazy_regex(r"[a-zA-Z0-9_-]+")
 
 
 def user_content(given: Any) -> Any:

@@ -10,9 +10,10 @@ from prefixkeep.findings.finding import Change
 from prefixkeep.rules.canonical import encode
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.memo import Memo
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.support.text import clip
 
-_MINUTES = re.compile(r":\d\d")
+_MINUTES = lazy_regex(r":\d\d")
 _TIME = r"-\d\d[T ]\d\d:\d\d|\b\d\d?:\d\d:\d\d\b|\b[Tt]ime(?: is|:) (?:now )?\d\d?:\d\d"
 
 

@@ -15,9 +15,10 @@ from prefixkeep.findings.catalog import Rule
 from prefixkeep.ledger.originals import Origin
 from prefixkeep.rules.content import THINKING_TYPES, Block
 from prefixkeep.rules.prefix import Link, Slot, Transcript
+from prefixkeep.support.regex import lazy_regex
 
 _MEDIA = ("image", "document")
-_SUMMARY = re.compile(r"\bsummary\b", re.IGNORECASE)
+_SUMMARY = lazy_regex(r"\bsummary\b", re.IGNORECASE)
 _MAX_ALIGNED = 3000  # aligning costs the square of this at worst
 
 

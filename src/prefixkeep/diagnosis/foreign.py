@@ -9,8 +9,9 @@ from prefixkeep.ledger.originals import Origin, Originals, shares_content
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.judge import Judgement, Part, Ruling
 from prefixkeep.rules.prefix import Transcript
+from prefixkeep.support.regex import lazy_regex
 
-_ASKS_FOR_SUMMARY = re.compile(
+_ASKS_FOR_SUMMARY = lazy_regex(
     r"\bsummar(?:i[sz]e|y of)\b.{0,80}\b(?:conversation|history|transcript|session)", re.I | re.S
 )
 

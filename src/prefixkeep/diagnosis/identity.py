@@ -5,7 +5,6 @@ Its *variant* tells it from another edit at that site. Neither holds a date, an 
 """
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -21,12 +20,13 @@ from prefixkeep.rules import tools
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import System
 from prefixkeep.rules.prefix import Transcript
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.support.text import sentences, shared_ends, show
 
 _SHORT_LINE = 160
 _SHORTEST_NEEDLE = 8
 _QUOTED_FROM = 8  # characters, below which a match with a message is chance
-_LEADING_TAG = re.compile(r"<[A-Za-z][\w:-]*")
+_LEADING_TAG = lazy_regex(r"<[A-Za-z][\w:-]*")
 
 
 class Place(NamedTuple):

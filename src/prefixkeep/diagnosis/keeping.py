@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 
-_OPENING_TAG = re.compile(r"<([A-Za-z][\w:-]*)[^<>]*>")
+from prefixkeep.support.regex import lazy_regex
+
+_OPENING_TAG = lazy_regex(r"<([A-Za-z][\w:-]*)[^<>]*>")
 
 
 def named_lines(text: str, patterns: Sequence[re.Pattern[str]]) -> set[int]:

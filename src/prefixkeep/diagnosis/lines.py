@@ -6,14 +6,16 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import NamedTuple
 
-_HEADING = re.compile(r"(#{1,6}) \S|\*\*[^*]+\*\*:?$")
-_TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*)(?: [^<>]*)?(?<!/)>")
-_ANNOUNCES = re.compile(
+from prefixkeep.support.regex import lazy_regex
+
+_HEADING = lazy_regex(r"(#{1,6}) \S|\*\*[^*]+\*\*:?$")
+_TAG = lazy_regex(r"<(/?)([A-Za-z][\w:-]*)(?: [^<>]*)?(?<!/)>")
+_ANNOUNCES = lazy_regex(
     r"\bthe following\W*$|\b(?:(?:following|next)(?: \w+)? (?:rule|line|item|instruction)s?"
     r"|(?:rules?|lines?|items?|instructions?|everything) below)\b",
     re.IGNORECASE,
 )
-_ITEM = re.compile(r"(?:[-*+•]|\d{1,3}[.)]) ")
+_ITEM = lazy_regex(r"(?:[-*+•]|\d{1,3}[.)]) ")
 _MAX_ALIGNED = 2000  # aligning costs the square of this at worst
 _INTRODUCTION = 120
 

@@ -9,16 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from prefixkeep.support.regex import lazy_regex
+
 _MAX_FILE_BYTES = 32 * 2**20
 _NEVER_SOURCE = {"node_modules", "site-packages", "dist-packages", "__pycache__"}
 _SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
-_PYTHON = re.compile(r"(python|pypy)[\d.]*t?(\.exe)?")
-_INTERPRETER = re.compile(r"(python|pypy|node|nodejs|bun|deno|ruby|perl|php|java|dotnet|(ba|da|z)?sh)[\d.]*")
-_PYTHON_IMPORT = re.compile(
+_PYTHON = lazy_regex(r"(python|pypy)[\d.]*t?(\.exe)?")
+_INTERPRETER = lazy_regex(r"(python|pypy|node|nodejs|bun|deno|ruby|perl|php|java|dotnet|(ba|da|z)?sh)[\d.]*")
+_PYTHON_IMPORT = lazy_regex(
     rb"(?:\n|;)[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import\b|import[ \t]+(\w[\w., \t]*))"
 )
-_PYTHON_LATE_IMPORT = re.compile(rb"""import_module\(\s*["'](\w+)""")
-_NODE_IMPORT = re.compile(rb"""(?:from|require|import)[ (]*["']((?:@[\w.-]+/)?\w[\w.-]*)""")
+_PYTHON_LATE_IMPORT = lazy_regex(rb"""import_module\(\s*["'](\w+)""")
+_NODE_IMPORT = lazy_regex(rb"""(?:from|require|import)[ (]*["']((?:@[\w.-]+/)?\w[\w.-]*)""")
 
 
 class Program(NamedTuple):

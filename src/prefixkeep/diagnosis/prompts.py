@@ -1,14 +1,14 @@
 """What a changed prompt adds, replaces and takes back, and the message that says so."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from prefixkeep.diagnosis.lines import Line, aligned, closing_tags, lines_of
 from prefixkeep.diagnosis.values import gains_placeholder, replacements, says_nothing, template
+from prefixkeep.support.regex import lazy_regex
 
-_REFERS_BACK = re.compile(
+_REFERS_BACK = lazy_regex(
     r"^\W*(?:(?i:but|except|unless|however|otherwise|provided)|and|or|only|if|when|as|so)\b(?!:)"
     r"|(?i:\b(?:the above|(?:previous|preceding|this|that) (?:rule|line|instruction)|(?:rule|line) above))"
 )

@@ -8,7 +8,6 @@ the project's tests. Many hits there are no answer, and neither is a search that
 import json
 import mmap
 import os
-import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +18,7 @@ from pathlib import Path
 from prefixkeep.diagnosis.programs import Dependencies, binaries_of, files_in, read, scripts_of
 from prefixkeep.diagnosis.programs import Program as Program
 from prefixkeep.findings.finding import Finding, Location
+from prefixkeep.support.regex import lazy_regex
 
 MAX_FILES = 3
 MAX_PLACES = 6  # a library often has each line twice, for its synchronous and its asynchronous use
@@ -29,21 +29,21 @@ _MIN_LETTERS = 6
 _MIN_LETTERS_IN_PACKAGES = 12  # among millions of lines, a short phrase turns up by chance
 _MAX_BINARY_BYTES = 2**30
 
-_NOT_SOURCE = re.compile(
+_NOT_SOURCE = lazy_regex(
     r"(?i)^(readme|changelog|changes|history|licen[cs]e)(\.(md|rst|txt))?$|\.d\.[cm]?ts$|"
     r"\.(jsonl|ndjson|har|sarif|log|out|map|lock|pyc|pyi|so|node|gz|zst|zip|png|jpg|db|sqlite3?|snap|diff|patch)$"
 )
-_DATA = re.compile(r"(?i)^[^.]*$|\.(json|ya?ml|txt|md|mdx|rst|html?|xml|csv|toml|ipynb)$")
+_DATA = lazy_regex(r"(?i)^[^.]*$|\.(json|ya?ml|txt|md|mdx|rst|html?|xml|csv|toml|ipynb)$")
 # What marks a data file as recorded traffic, or as our own output.
-_RECORDED = re.compile(
+_RECORDED = lazy_regex(
     rb"""prefixkeep|"fingerprint"|(?:error|warning|note)\[[a-z-]+\]|anthropic-version|/v1/messages|"""
     rb"""signature\\*["']?\s*:|role\\*["']?\s*:\s*\\*["']?assistant|(?s:max_tokens\\*".*"messages\\*")"""
 )
-_TEST = re.compile(r"(^|/)(tests?|__tests__|spec|testdata|fixtures)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
-_PROSE = re.compile(r"(^|/)docs?/")
-_BULLET = re.compile(r"^([-*•]|#+) +")  # usually added by other code than that which has the words
-_DATE = re.compile(rb"[ :]*\d{4}-\d\d-\d\d")
-_COMMENT = re.compile(rb"\s*(#|//|/\*|\* |>>> )")
+_TEST = lazy_regex(r"(^|/)(tests?|__tests__|spec|testdata|fixtures)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
+_PROSE = lazy_regex(r"(^|/)docs?/")
+_BULLET = lazy_regex(r"^([-*•]|#+) +")  # usually added by other code than that which has the words
+_DATE = lazy_regex(rb"[ :]*\d{4}-\d\d-\d\d")
+_COMMENT = lazy_regex(rb"\s*(#|//|/\*|\* |>>> )")
 
 _Hits = dict[str, list[Location]]  # by needle, in one kind of file
 

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.support.text import sentences
 
 _DAYS = "Mon|Tues?|Wed(?:nes)?|Thu(?:rs?)?|Fri|Sat(?:ur)?|Sun"
@@ -16,26 +17,26 @@ _MONTHS = (
     "Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?"
 )
 _NAMED = rf"\b(?:(?:{_DAYS})(?:day)?|{_MONTHS})\b"
-_VALUE = re.compile(rf"{_NAMED}|\d+(?:[.,:/T+-]\d+)*(?:st|nd|rd|th|Z| ?[AaPp][Mm])?(?![a-z])|\d+")
-_VARYING = re.compile(rf"{_NAMED}|[\w.:/+-]*\d(?:[\w.:/+-]*\w)?(?: [AP]M)?")  # ids too
-_AFTER_A_VALUE = re.compile(r"(?<=#) (?:[A-Z]{2,4}T|UTC)\b|(?<=#)( [a-z]+)s\b")  # a time zone, or a plural
-_LABEL = re.compile(r"[\W\d]{0,6}(?:[^\W\d][\w()/'*`-]* ?){1,4}:\**(?= )")
-_CLOCK = re.compile(
+_VALUE = lazy_regex(rf"{_NAMED}|\d+(?:[.,:/T+-]\d+)*(?:st|nd|rd|th|Z| ?[AaPp][Mm])?(?![a-z])|\d+")
+_VARYING = lazy_regex(rf"{_NAMED}|[\w.:/+-]*\d(?:[\w.:/+-]*\w)?(?: [AP]M)?")  # ids too
+_AFTER_A_VALUE = lazy_regex(r"(?<=#) (?:[A-Z]{2,4}T|UTC)\b|(?<=#)( [a-z]+)s\b")  # a time zone, or a plural
+_LABEL = lazy_regex(r"[\W\d]{0,6}(?:[^\W\d][\w()/'*`-]* ?){1,4}:\**(?= )")
+_CLOCK = lazy_regex(
     rf"\W*(?:the )?(?:today(?:'s date)?|now|it|(?:current |local )*(?:date|time|day)(?:(?: and |/)?time)?)"
     rf"(?: is|:)(?: now)?(?:[\W\d]|{_NAMED}|\b(?:at|[AP]M|UTC)\b|(?<=\d)(?:T|Z|st|nd|rd|th))+",
     re.IGNORECASE,
 )
 _TAKEN_OUT = "redacted|removed|hidden|masked|deleted|omitted|withheld|scrubbed|censored|revoked"
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_regex(
     rf"(?<![a-z])(?:{_TAKEN_OUT})(?![a-z])"
     r"|(?<=: )(?:none|null|n/a|-+|[\[<{(].*[\]>})])\.?$|\[[A-Z][A-Z_ \d]{2,}\]"
     r"|\*{3,}|\bx{3,}|[█•#]{4,}|(?<![\d.,:])0{3,}\b",
     re.IGNORECASE | re.MULTILINE,
 )
-_MASK = re.compile(
+_MASK = lazy_regex(
     rf"{_TAKEN_OUT}|^(?:unset|none|null|filtered)$|\.\.(?!/)|[…*•]|xxx|^[<\[{{(]|^\$[{{A-Z_]", re.IGNORECASE
 )
-_SAYS_NOTHING = re.compile(r"[\W_]*(?:none(?: yet)?|n/a|empty|nothing(?: yet)?)[\W_]*", re.IGNORECASE)
+_SAYS_NOTHING = lazy_regex(r"[\W_]*(?:none(?: yet)?|n/a|empty|nothing(?: yet)?)[\W_]*", re.IGNORECASE)
 _WHOLE_LINE = 200
 
 

@@ -2,9 +2,10 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
+
+from prefixkeep.support.regex import lazy_regex
 
 DUMMY_KEY = "prefixkeep-dummy-key"
 TOKEN_PATH = "/_prefixkeep/token"
@@ -18,7 +19,7 @@ _KEYS = (
     "AWS_SECRET_ACCESS_KEY",
 )
 # By the form of the name, since each client and each release of the SDK adds its own.
-_OTHER_SECRET = re.compile(r"(ANTHROPIC|CLAUDE)_(\w+_)?(KEY|TOKEN|SECRET)(_\d+)?")
+_OTHER_SECRET = lazy_regex(r"(ANTHROPIC|CLAUDE)_(\w+_)?(KEY|TOKEN|SECRET)(_\d+)?")
 _OTHER_WAYS_TO_SIGN_IN = (
     "ANTHROPIC_CONFIG_DIR",
     "ANTHROPIC_FEDERATION_RULE_ID",

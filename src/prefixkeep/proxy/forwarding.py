@@ -1,7 +1,6 @@
 """One call's way to the upstream and back, piece by piece."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from hashlib import sha256
 
@@ -12,6 +11,7 @@ from starlette.types import Receive, Send
 from yarl import URL
 
 from prefixkeep.proxy.observer import Seen
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
@@ -22,7 +22,7 @@ _HOP_BY_HOP = frozenset(
 )
 Headers = list[tuple[str, str]]
 
-_RESULTS_URL = re.compile(rb'("results_url"\s*:\s*)"[^"]*(/messages/batches/[\w-]+/results")')
+_RESULTS_URL = lazy_regex(rb'("results_url"\s*:\s*)"[^"]*(/messages/batches/[\w-]+/results")')
 
 
 class Forwarding:

@@ -1,6 +1,5 @@
 """The proxy's Prometheus metrics. No label holds anything of a conversation."""
 
-import re
 from collections import Counter as Tally
 
 from prometheus_client import CollectorRegistry, Counter, generate_latest
@@ -11,12 +10,13 @@ from prefixkeep.findings.repairs import Outcome
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Validity
 from prefixkeep.rules.models import TABLE
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Unread
 from prefixkeep.wire.errors import Complaint, Fault
 from prefixkeep.wire.exchange import Exchange
 
 _MAX_MODELS = 50
-_MODEL_NAME = re.compile(r"claude-[a-z0-9-]{1,56}")
+_MODEL_NAME = lazy_regex(r"claude-[a-z0-9-]{1,56}")
 FAULTS = ("backlog", "too_large", "unreadable", "not_checked", "record", "ledger", "internal")
 
 

@@ -8,11 +8,12 @@ import msgspec
 from prefixkeep.repair.rounds import Piece
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.prefix import Link
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects.aws_frames import read_frames
 from prefixkeep.wire.dialects.bedrock import BEDROCK, from_chunks
 
-_PATH = re.compile(r"\bmessages\.(\d+)(?:\.content\.(\d+))?")
+_PATH = lazy_regex(r"\bmessages\.(\d+)(?:\.content\.(\d+))?")
 _ENTRIES = "input_transformations"
 
 

@@ -26,6 +26,7 @@ from prefixkeep.rules.judge import Recipient, Validity
 from prefixkeep.rules.models import Models
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.memo import Memo
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.support.text import plural
 from prefixkeep.wire import errors
 from prefixkeep.wire.accounts import second_credential
@@ -41,7 +42,7 @@ DEFAULT_STORE = "sqlite:///prefixkeep-repair.db"
 SWITCH = "x-prefixkeep-repair"
 LAST_EVENT = b"\nevent: message_stop"  # a streamed reply is stored before this is passed on
 _COUNTED_BLOCKS = 50_000
-_ABOUT_APPENDS = re.compile(r"role\W+system|tool_addition|tool_removal|anthropic.beta|beta flag")
+_ABOUT_APPENDS = lazy_regex(r"role\W+system|tool_addition|tool_removal|anthropic.beta|beta flag")
 _signature_key = lru_cache(maxsize=20_000)(signature_key)
 
 

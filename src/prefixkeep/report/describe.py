@@ -1,16 +1,16 @@
 """One finding in words: its place, its diff and its remarks, for every format."""
 
-import re
 from datetime import datetime, timedelta
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from prefixkeep.findings.finding import Action, Change, Finding, Remedy, State
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.support.text import plural, printable, shared_ends, show
 
 _NAMED_PLACES = 4
 _WORTH_DATING = timedelta(minutes=10)  # within one short run, the times say nothing
-_HIGH_CONTROLS = re.compile("[\x7f-\x9f]")
+_HIGH_CONTROLS = lazy_regex("[\x7f-\x9f]")
 
 
 class Line(NamedTuple):

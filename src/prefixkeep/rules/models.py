@@ -4,7 +4,6 @@ What we send or advise stays within the docs. Where the live API was seen to tak
 method says so, and only the emulator goes by it.
 """
 
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -12,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.support.regex import lazy_regex
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 THINKING_OFF = ("disabled", "between_tools")
@@ -121,8 +121,8 @@ TABLE = (
     replace(_legacy("haiku-4-5"), bills_earlier_thinking=False),
 )
 
-_DECORATED = re.compile(r"(claude-[a-z0-9.-]+?)(?:[-@]\d{8})?(?:-v\d+(?::\w+)*)?(?:-latest|@\w+|\[\w+\])?$")
-_BEFORE_4_6 = re.compile(r"claude-(?:instant|v?[123]\b|4-|(?:opus|sonnet|haiku)-4(?:-[0-5])?$)")
+_DECORATED = lazy_regex(r"(claude-[a-z0-9.-]+?)(?:[-@]\d{8})?(?:-v\d+(?::\w+)*)?(?:-latest|@\w+|\[\w+\])?$")
+_BEFORE_4_6 = lazy_regex(r"claude-(?:instant|v?[123]\b|4-|(?:opus|sonnet|haiku)-4(?:-[0-5])?$)")
 
 
 @lru_cache(maxsize=256)

@@ -1,15 +1,15 @@
 """The command that shows a finding of one pass again."""
 
-import re
 import shlex
 from collections.abc import Sequence
 
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.credentials import without_credentials
 
 _HIDDEN = "REDACTED"
-_SECRET = re.compile(r"\bsk-[\w-]{8,}|(?<=://)[^/\s@]+(?=@)|(?i:(?<=bearer )\S+)")
+_SECRET = lazy_regex(r"\bsk-[\w-]{8,}|(?<=://)[^/\s@]+(?=@)|(?i:(?<=bearer )\S+)")
 # NAME=value and `name: value` anywhere, and `--name value`.
-_NAMED_VALUE = re.compile(
+_NAMED_VALUE = lazy_regex(
     r"""(?P<lead>(?P<name>[\w-]+)(?:=|: ?)|(?P<flag>--[\w-]+) )(?=("[^"]*"|'[^']*'|[^\s&]+))"""
 )
 

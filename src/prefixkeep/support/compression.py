@@ -2,12 +2,13 @@
 
 import gzip
 import io
-import re
 import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
+
+from prefixkeep.support.regex import lazy_regex
 
 if sys.version_info >= (3, 14):
     from compression import zstd as zstd
@@ -16,7 +17,7 @@ else:
 
 BUFFER_BYTES = 2**22
 DAMAGED = (OSError, EOFError, zlib.error, zstd.ZstdError)
-_ZSTD_MAGIC = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or one to be skipped
+_ZSTD_MAGIC = lazy_regex(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or one to be skipped
 _EMPTY_LAST_BLOCK = b"\x01\0\0"
 OnDamage = Callable[[Exception], None]
 

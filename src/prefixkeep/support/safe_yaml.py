@@ -5,12 +5,13 @@ No message quotes the file.
 """
 
 import io
-import re
 from base64 import b64decode
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import yaml
+
+from prefixkeep.support.regex import lazy_regex
 
 MAX_HELD_BYTES = 256 * 2**20
 MAX_ALIASED_BYTES = 64 * 2**20
@@ -26,7 +27,7 @@ _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,999})|(?P<float>-?[0-9]+\.[0-9]+(?:[eE][-+][0-9]+)?)")
+_NUMBER = lazy_regex(r"-?(?:0|[1-9][0-9]{0,999})|(?P<float>-?[0-9]+\.[0-9]+(?:[eE][-+][0-9]+)?)")
 _STANDARD = "tag:yaml.org,2002:"
 _COLLECTION_TAGS = (None, "!", f"{_STANDARD}map", f"{_STANDARD}seq")
 

@@ -1,16 +1,17 @@
 """Plain helpers for text: clipping, quoting, and the changed characters of two texts."""
 
 import json
-import re
 from typing import Any
 
+from prefixkeep.support.regex import lazy_regex
+
 # Controls, line and direction overrides, and what XML cannot hold.
-_UNPRINTABLE = re.compile(
+_UNPRINTABLE = lazy_regex(
     "[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
 )
 _CONTEXT = 48
 _CHANGE = 120
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
+_SENTENCE_END = lazy_regex(r"(?<=[.!?])\s+|\n+")
 
 
 def show(value: Any) -> str:

@@ -2,12 +2,13 @@
 
 import errno
 import os
-import re
 import stat
 import uuid
 from contextlib import suppress
 
-_OPEN_DESCRIPTOR = re.compile(r"/dev/(stdout$|stderr$|fd/)|/proc/")
+from prefixkeep.support.regex import lazy_regex
+
+_OPEN_DESCRIPTOR = lazy_regex(r"/dev/(stdout$|stderr$|fd/)|/proc/")
 _CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS)
 
 

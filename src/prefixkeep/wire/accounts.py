@@ -1,12 +1,12 @@
 """Which account a call is made in."""
 
-import re
 from collections.abc import Sequence
 
 from prefixkeep.rules.canonical import digest
+from prefixkeep.support.regex import lazy_regex
 
-_PROJECT = re.compile(r"/projects/([^/]+)/locations/")
-_SIGV4_KEY = re.compile(r"Credential=([^/]+)/")
+_PROJECT = lazy_regex(r"/projects/([^/]+)/locations/")
+_SIGV4_KEY = lazy_regex(r"Credential=([^/]+)/")
 
 
 def account_of(url: str, headers: Sequence[tuple[str, str]]) -> str:

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from prefixkeep.support.regex import lazy_regex
+
 # What the model reads, and the schemas of what it writes. There `api_key` is just a word.
 _CONTENT = frozenset(
     (
@@ -10,7 +12,7 @@ _CONTENT = frozenset(
         *("toolConfig", "outputConfig", "promptVariables", "response_format", "functions"),
     )
 )
-_CREDENTIAL = re.compile(
+_CREDENTIAL = lazy_regex(
     r"(?:api|access|secret|private|subscription|master|virtual|license|auth|account)keys?(?:id)?$"
     r"|(?<!credit)token$|secrets?$|passw(?:or)?d$|credentials?(?:json)?$|authorization$|cookies?$|headers$"
     r"|^(?:key|auth|jwt|bearer|extraquery|defaultquery)$"

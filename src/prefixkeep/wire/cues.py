@@ -3,14 +3,13 @@
 These are guesses. They steer made-up replies and describe what a run reached; no verdict rests on them.
 """
 
-import re
-
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.regex import lazy_regex
 
 _ENDS = 2000  # an instruction stands before or after the transcript that it is about
 _HISTORY = r"(?:conversation|transcript|history|session|discussion|dialog(?:ue)?|chat|messages above|so far)"
 _MAKE = r"\b(?:write|create|provide|produce|generate|give me|make|update)"
-_ASKS_FOR_SUMMARY = re.compile(
+_ASKS_FOR_SUMMARY = lazy_regex(
     rf"\b(?:summari[sz]es?|condense|compress|recap) (?:[\w']+ ){{0,4}}{_HISTORY}"
     rf"|{_MAKE} (?:[\w,-]+ ){{0,5}}summary of (?:[\w']+ ){{0,4}}{_HISTORY}"
     rf"|{_MAKE} (?:[\w,-]+ ){{0,4}}(?:continuation|checkpoint|hand-?off|context|{_HISTORY}) summary"
@@ -18,7 +17,7 @@ _ASKS_FOR_SUMMARY = re.compile(
     rf"|{_HISTORY} to summari[sz]e"
 )
 _KEY_WORDS = ("summar", "condense", "compress", "recap", "extract")
-_ERROR = re.compile(
+_ERROR = lazy_regex(
     r"\W*(?:"
     r"(?:tool[ _])?(?:use_|call )?(?:error|exception|failure|fatal)"
     r"(?:[:>!]|$| (?:\w+ing|in|on|while|from|code)\b)"

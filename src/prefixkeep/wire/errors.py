@@ -7,6 +7,7 @@ from typing import NamedTuple
 from prefixkeep.rules.canonical import JSON, Malformed, encode
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.rules.prefix import Link, Slot, folded_path
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.betas import BINDING_CONTROLS
 
 BAD_SIGNATURE = "Invalid `signature` in `thinking` block"
@@ -89,7 +90,7 @@ _COMPLAINTS = {
     "blocks in the latest assistant message cannot be modified": Fault.MODIFIED,
 }
 # How the API's other 400s begin: with a field of the request, or in known words.
-_OTHER_CAUSE = re.compile(
+_OTHER_CAUSE = lazy_regex(
     r"(?:The model returned the following errors: )?`?(?:"
     r"(?:messages|system|tools|tool_choice|thinking|model|max_tokens|temperature|top_[pk]|stop_sequences"
     r"|metadata|output_config|context_management|compaction|fallbacks|resumption|thread|mcp_servers)"

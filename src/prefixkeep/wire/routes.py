@@ -1,26 +1,26 @@
 """Which call a URL stands for, on the Claude API and on each cloud platform."""
 
-import re
 from functools import lru_cache
 from urllib.parse import unquote
 
 from msgspec import Struct
 
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.dialects.bedrock import BEDROCK
 from prefixkeep.wire.dialects.converse import CONVERSE, counts_converse
 from prefixkeep.wire.dialects.messages import MESSAGES, Dialect
 from prefixkeep.wire.exchange import Kind
 
-_BEDROCK = re.compile(
+_BEDROCK = lazy_regex(
     r"/model/(.+)/(invoke|invoke-with-response-stream|count-tokens|converse|converse-stream)$"
 )
-_VERTEX = re.compile(r"/publishers/anthropic/models/([^/]+):(rawPredict|streamRawPredict)$")
-_MESSAGES = re.compile(r"/messages(/count_tokens|/batches)?$")
+_VERTEX = lazy_regex(r"/publishers/anthropic/models/([^/]+):(rawPredict|streamRawPredict)$")
+_MESSAGES = lazy_regex(r"/messages(/count_tokens|/batches)?$")
 _OTHER_APIS = ("/chat/completions", "/responses", "/complete", "/api/chat")
-_FOUNDRY = re.compile(r"\.azure\.com/|/foundry/|/anthropic(/v1)?/messages")
-_BATCHES = re.compile(r"/messages/batches(/[^/]+(/cancel)?)?$")
-_BATCH_RESULTS = re.compile(r"/messages/batches/([^/]+)/results$")
+_FOUNDRY = lazy_regex(r"\.azure\.com/|/foundry/|/anthropic(/v1)?/messages")
+_BATCHES = lazy_regex(r"/messages/batches(/[^/]+(/cancel)?)?$")
+_BATCH_RESULTS = lazy_regex(r"/messages/batches/([^/]+)/results$")
 
 
 class Route(Struct, frozen=True):

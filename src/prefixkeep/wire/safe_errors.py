@@ -8,9 +8,11 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from prefixkeep.support.regex import lazy_regex
+
 _ELIDED, _KEY = "…", "[key]"
 _FIELDS = ("type", "error", "errors", "message", "msg", "code", "status", "detail", "details", "error_code")
-_ON_THINKING = re.compile("thinking|signature|block")
+_ON_THINKING = lazy_regex("thinking|signature|block")
 _WORDS = frozenset(
     re.findall(
         r"\S+",
@@ -52,19 +54,19 @@ _WORDS = frozenset(
     )
 )
 # Escapes come first: an error that a gateway has quoted as JSON is full of them.
-_TOKEN = re.compile(r"(?P<escape>\\(?:[nrt]|u00(?:22|27|3c|3e|60)))|\w+(?:[-.+/~%@]+(?!messages\.\d)\w+)*")
-_PARTS = re.compile(r"[-._]|(?<=[a-z])(?=[A-Z])")
-_PUBLIC_NAME = re.compile(
+_TOKEN = lazy_regex(r"(?P<escape>\\(?:[nrt]|u00(?:22|27|3c|3e|60)))|\w+(?:[-.+/~%@]+(?!messages\.\d)\w+)*")
+_PARTS = lazy_regex(r"[-._]|(?<=[a-z])(?=[A-Z])")
+_PUBLIC_NAME = lazy_regex(
     r"(?:[a-z]{1,20}_){1,4}(?:error|exception)|(?:litellm\.)?(?:[A-Z][a-z]{0,20}){1,6}(?:Error|Exception)"
     r"|(?:[a-z]+\.){0,2}claude(?:-[a-z]{1,10})?(?:-\d{1,2}){1,2}(?:-[a-z]{1,10})?(?:[-@]20\d{6})?(?:-v\d)?"
     r"|(?:[a-z]{1,20}-){1,6}20\d\d-\d\d-\d\d"
     r"|tool_addition/tool_removal|mid-conversation"
 )
-_NUMBER_IN_NAME = re.compile(r"\.\d{1,5}(?=\.|$)|_20\d{6}(?=\.|$)")  # an index, or a tool's version
-_BEFORE_AMOUNT = re.compile(r"(?:least|most|than|between|and|size of|long:|>) $")
-_AFTER_LABEL = re.compile(r"(?:bearer |key=|token=)$", re.IGNORECASE)
-_ELISIONS = re.compile(rf"{_ELIDED}(?:[ :/?&=]*{_ELIDED})+")
-_UNPRINTABLE = re.compile(rf"[^ -~\n{_ELIDED}]")
+_NUMBER_IN_NAME = lazy_regex(r"\.\d{1,5}(?=\.|$)|_20\d{6}(?=\.|$)")  # an index, or a tool's version
+_BEFORE_AMOUNT = lazy_regex(r"(?:least|most|than|between|and|size of|long:|>) $")
+_AFTER_LABEL = lazy_regex(r"(?:bearer |key=|token=)$", re.IGNORECASE)
+_ELISIONS = lazy_regex(rf"{_ELIDED}(?:[ :/?&=]*{_ELIDED})+")
+_UNPRINTABLE = lazy_regex(rf"[^ -~\n{_ELIDED}]")
 
 
 def safe_error_text(text: str, keys: Collection[str] = ()) -> str:

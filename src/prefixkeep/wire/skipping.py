@@ -1,6 +1,5 @@
 """Spares the JSON parser the messages that a large request shares, byte for byte, with an earlier one."""
 
-import re
 import secrets
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -8,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import Raw
 
 from prefixkeep.support.memo import Memo
+from prefixkeep.support.regex import lazy_regex
 
 T = TypeVar("T")
 
@@ -15,8 +15,8 @@ _WORTH_IT_FROM_BYTES = 65_536
 _REMEMBERED_BYTES = 64 * 2**20
 _KEY_BYTES = 4096
 _UNSETTLED = 4  # clients move a `cache_control` marker along the last few messages
-_OPENING = re.compile(rb'"messages"\s*:\s*\[\s*')
-_SEPARATOR = re.compile(rb"\s*,\s*")
+_OPENING = lazy_regex(rb'"messages"\s*:\s*\[\s*')
+_SEPARATOR = lazy_regex(rb"\s*,\s*")
 _STAND_IN = Raw(b'"%s"' % secrets.token_hex(16).encode())
 
 

@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
 
+from prefixkeep.support.regex import lazy_regex
+
 MISSING_EXTRA = 'needs the `cluster` extra: pip install "prefixkeep[cluster]"'
 
-_URL = re.compile(r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://")
-_USER = re.compile(r"(?<=://)(?:[^/?]*|[^/@:?]*:(?!\d+[/?])[^@]*)@")  # a password may have a bare slash
-_LINK = re.compile(r"::(?=\w[\w+.-]*://)")  # in a chain such as zip://a.jsonl::s3://logs/a.zip
-_GLOB = re.compile(r"[*?\[]")
+_URL = lazy_regex(r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://")
+_USER = lazy_regex(r"(?<=://)(?:[^/?]*|[^/@:?]*:(?!\d+[/?])[^@]*)@")  # a password may have a bare slash
+_LINK = lazy_regex(r"::(?=\w[\w+.-]*://)")  # in a chain such as zip://a.jsonl::s3://logs/a.zip
+_GLOB = lazy_regex(r"[*?\[]")
 _BLOCK_BYTES = 8 * 2**20
 
 

@@ -1,6 +1,5 @@
 """Tells a Messages request body from the other things that have a `messages` key."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,18 +14,19 @@ from prefixkeep.captures.formats.base import (
     objects_in,
     text_at,
 )
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call, Unchecked
 from prefixkeep.wire.request import Body
 
 _BODY_FIELDS = frozenset(Body.__struct_encode_fields__)
 _CONVERSE_FIELDS = ("inferenceConfig", "additionalModelRequestFields", "toolConfig", "modelId")
-_PREFIX_NAME = re.compile(r"(?i)system(?!_fingerprint)|tools|instructions|functions")
-_PREFIX_KEY = re.compile(rb'"(?:system|tools|messages)\\?"')
+_PREFIX_NAME = lazy_regex(r"(?i)system(?!_fingerprint)|tools|instructions|functions")
+_PREFIX_KEY = lazy_regex(rb'"(?:system|tools|messages)\\?"')
 _CHAT_FIELDS = ("max_completion_tokens", "reasoning_effort", "response_format", "stream_options", "functions")
 _CHAT_MESSAGE_FIELDS = ("tool_calls", "thinking_blocks", "reasoning_content", "reasoning_details")
-_CHAT_WORD = re.compile(rb'"(?:tool|developer|tool_calls|thinking_blocks|reasoning_\w+|image_url)"')
-_CHAT_TOOL = re.compile(rb'\[\s*\{\s*"(?:type"\s*:\s*")?function"')
-_SYSTEM_ROLE = re.compile(rb'\{\s*"role"\s*:\s*"system"')
+_CHAT_WORD = lazy_regex(rb'"(?:tool|developer|tool_calls|thinking_blocks|reasoning_\w+|image_url)"')
+_CHAT_TOOL = lazy_regex(rb'\[\s*\{\s*"(?:type"\s*:\s*")?function"')
+_SYSTEM_ROLE = lazy_regex(rb'\{\s*"role"\s*:\s*"system"')
 _SPEAKER = "role info.role message.role type"
 
 

@@ -1,6 +1,5 @@
 """The envelopes that CloudWatch Logs puts around a record, which may be of any format."""
 
-import re
 from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 from prefixkeep.captures.formats.base import first, text_at
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompress_body
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
 
-_EXPORT_STAMP = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+Z (?=\{|Permissions are)")
-_JOINT = re.compile(rb'\}\{"messageType"')
+_EXPORT_STAMP = lazy_regex(rb"\d{4}-\d\d-\d\dT[\d:.]+Z (?=\{|Permissions are)")
+_JOINT = lazy_regex(rb'\}\{"messageType"')
 _PERMISSION_CHECK = b"Permissions are correctly set"
 
 

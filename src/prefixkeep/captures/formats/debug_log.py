@@ -9,20 +9,21 @@ from typing import Any
 import msgspec
 
 from prefixkeep.captures.formats.base import Entry, Surroundings, TextFormat, text_at, unreadable
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call, Unchecked
 from prefixkeep.wire.errors import INVALID, about_thinking
 from prefixkeep.wire.routes import find_route, speaks_other_api
 
 _OPTIONS = b"Request options: {'"
 # Whatever the logger's format, nothing before it opens a string or an object.
-_OWN_LINE = re.compile(rb"""(?![ \t])[^"'{]{0,300}?""" + re.escape(_OPTIONS))
-_ENDING = re.compile(
+_OWN_LINE = lazy_regex(rb"""(?![ \t])[^"'{]{0,300}?""" + re.escape(_OPTIONS))
+_ENDING = lazy_regex(
     rb"""[^\n"'{]{0,300}?(?:HTTP Response: \w+ \S+ "(\d{3})"""
     rb"""|Encountered (?:Exception|\w+\.TimeoutException))"""
 )
 _STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
-_STRING_OR_OBJECT = re.compile(rf"({_STRING})|<(?:[^<>]|<[^<>]*+>)*+>")
-_TARGET = re.compile(r"\{'method': '(\w+)', 'url': '([^']*)'")
+_STRING_OR_OBJECT = lazy_regex(rf"({_STRING})|<(?:[^<>]|<[^<>]*+>)*+>")
+_TARGET = lazy_regex(r"\{'method': '(\w+)', 'url': '([^']*)'")
 _NOT_A_LITERAL = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
 
 

@@ -12,12 +12,13 @@ from prefixkeep.captures.formats.recorders import stored_response
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.accounts import account_label
 from prefixkeep.wire.call import Call, Unchecked
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects.converse import CONVERSE
 
-_LITELLM_CUT = re.compile(
+_LITELLM_CUT = lazy_regex(
     rb"redacted-by-litellm|litellm_truncated|truncated by litellm|base64_data truncated"
 )
 _LITELLM_PLATFORMS = {"bedrock": Platform.BEDROCK, "vertex_ai": Platform.VERTEX, "azure_ai": Platform.FOUNDRY}

@@ -1,6 +1,5 @@
 """Where each recorder keeps the parts of an HTTP call. To read a new recorder, add a row."""
 
-import re
 from base64 import b64decode
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from prefixkeep.captures.formats.base import Entry, Format, first
 from prefixkeep.captures.formats.bodies import is_request_body
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.support.compression import compression_of, decompress_body
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.dialects.converse import CONVERSE
 from prefixkeep.wire.framing import read_response
@@ -95,8 +95,8 @@ _ENTRY_LISTS = "interactions http_interactions log.entries records"
 _METHOD = "request.method when.method"
 _REQUEST_HEADERS, _RESPONSE_HEADERS = "request.headers when.header", "response.headers then.header"
 _OTHER_METHODS = ("GET", "HEAD", "OPTIONS", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE")
-_CODING = re.compile("gzip|deflate|br|zstd")
-_LAST_EVENT = re.compile(rb'"type": ?"(?:message_stop|error)".*}')
+_CODING = lazy_regex("gzip|deflate|br|zstd")
+_LAST_EVENT = lazy_regex(rb'"type": ?"(?:message_stop|error)".*}')
 _BLOB, _BLOB_RECORD = "__claude_tap_blob_ref__", "__claude_tap_compact_record__"
 
 

@@ -4,6 +4,7 @@ import re
 from typing import Any, ClassVar
 
 from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Entry, TextFormat
+from prefixkeep.support.regex import lazy_regex
 
 
 class Unusable(TextFormat):
@@ -19,11 +20,11 @@ class Unusable(TextFormat):
 
 class MitmproxyFlows(Unusable):
     name = "a mitmproxy flow file"
-    sign = re.compile(rb"\A\d+:\d+:[a-z_]+[;,]")
+    sign = lazy_regex(rb"\A\d+:\d+:[a-z_]+[;,]")
     advice = "; export it as HAR, with `mitmdump -nr FILE --set hardump=traffic.har`"
 
 
 class TypeScriptDebugLog(Unusable):
     name = "the TypeScript SDK's debug log"
-    sign = re.compile(rb"(?m)^\[log_[0-9a-f]{6}\] sending request")
+    sign = lazy_regex(rb"(?m)^\[log_[0-9a-f]{6}\] sending request")
     advice = f", which abbreviates the bodies; {RECORD_INSTEAD}"

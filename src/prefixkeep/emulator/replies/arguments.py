@@ -13,6 +13,7 @@ from prefixkeep.emulator.replies.names import listed_in
 from prefixkeep.emulator.replies.samples import MADE_UP, UNGUIDED, sample
 from prefixkeep.emulator.replies.vocabulary import READING, words_of
 from prefixkeep.rules.canonical import JSON, encode
+from prefixkeep.support.regex import lazy_regex
 
 # Harmless calls to the tools whose schema the API holds.
 _BUILT_IN: dict[str, JSON] = {
@@ -21,11 +22,11 @@ _BUILT_IN: dict[str, JSON] = {
     "memory": {"command": "view", "path": "/memories"},
     "computer": {"action": "screenshot"},
 }
-_PROSE = re.compile(
+_PROSE = lazy_regex(
     r"(reason|description|prompt|query|question|text|content|message|task|instruction|answer|context|input"
     r"|summary|title|body|thought|note|pattern|request|output)s?"
 )
-_LISTS_VALID = re.compile(
+_LISTS_VALID = lazy_regex(
     r"\b(valid|available|allowed|known|supported|one of|expected|should be|must be|choose|options|mean|try)\b"
 )
 _GENERAL = {"name", "id", "type", "kind", "key", "slug", "to", "the", "of", "target"}

@@ -15,42 +15,43 @@ from prefixkeep.emulator.replies.vocabulary import (
     words_of,
 )
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.regex import lazy_regex
 
 _PERSON = (
     r"(user|human|person|people|operator|customer|manager|someone|staff|live agent|colleague|teammate)s?"
 )
-_ASKING_NAME = re.compile(
+_ASKING_NAME = lazy_regex(
     rf"\b(ask|prompt|consult|contact|call|wait for|(transfer|hand ?off|talk) to) (\w+ )?{_PERSON}\b"
     rf"|\b{_PERSON} (input|feedback|confirmation|assistance|help)\b"
     r"|\b(human|clarify|clarification|confirm|approval|escalate|elicit|follow ?up question)\b"
     r"|\brequest (\w+ )?(review|reviewers?|feedback|access|signature)\b"
     r"|^(ask|input|questions?|ask questions?)$"
 )
-_ASKING = re.compile(
+_ASKING = lazy_regex(
     rf"\b(ask|prompt|consult|contact|wait|escalat|hand|transfer)\w* (\S+ ){{0,4}}{_PERSON}\b(?!'s)"
     rf"|\b(input|feedback|approval|confirmation|clarification|help|answer|assistance) from (\w+ )?{_PERSON}\b"
     rf"|\brequest\w* (\S+ ){{1,3}}from (\w+ )?{_PERSON}\b(?!'s)|\b{_PERSON} (approval|confirmation)"
 )
 # An agent may be named after any role, so in a handoff only these words mean a person.
-_HUMAN = re.compile(
+_HUMAN = lazy_regex(
     r"\b(human(?! resources)|person|people|staff|live agent)\b|\bto (the )?(user|operator)\b(?!')"
 )
-_WARNING = re.compile(r"can(not|'t) be undone|irreversibl|(?<!non-)destructive|side[ -]effects?|real money")
-_DENIAL = re.compile(r"\b(not(?! be undone| only)|never|without|no|nothing|doesn't|don't|won't)\b[^.;:,\n]*")
-_ONLY_LOOKS = re.compile(
+_WARNING = lazy_regex(r"can(not|'t) be undone|irreversibl|(?<!non-)destructive|side[ -]effects?|real money")
+_DENIAL = lazy_regex(r"\b(not(?! be undone| only)|never|without|no|nothing|doesn't|don't|won't)\b[^.;:,\n]*")
+_ONLY_LOOKS = lazy_regex(
     r"\badd\w* (\w+ ){0,2}(numbers|integers|ints|floats)\b|\badd\w* \w and \w\b"
     r"|\b(run|perform|execut|mak)\w* (?=([\w-]+ ){0,3}(search|look ?up|read|calculat|arithmetic|math))"
 )
 _ADVERBS = r"(?:(?:\w+ly|also|then) )*"
-_OPENS_SENTENCE = re.compile(rf"(?:^|[.!?:;\n])[\s*\-\[(]{{0,20}}{_ADVERBS}([a-z]+)(?= |$|[.,])")
-_INSIDE_SENTENCE = re.compile(
+_OPENS_SENTENCE = lazy_regex(rf"(?:^|[.!?:;\n])[\s*\-\[(]{{0,20}}{_ADVERBS}([a-z]+)(?= |$|[.,])")
+_INSIDE_SENTENCE = lazy_regex(
     rf"(?:\b(?:and|or|then|to|for|by|that|which|it|tool|function|will|can|may|you|before|after)|,) {_ADVERBS}"
     r"(?=([a-z]+)\b( (?:an?|the|it|them|your|new|this|that|all|any|every|each|its|their)\b)?)"
 )
-_SAYS_OF_ITSELF = re.compile(
+_SAYS_OF_ITSELF = lazy_regex(
     rf"\b(?:this|it|tool|function|call)(?: will)? {_ADVERBS}([a-z]+) (?:an?|the|it|them|all|any|every|your)\b"
 )
-_PASSIVE = re.compile(
+_PASSIVE = lazy_regex(
     rf"\b(?:is|are|be|gets?) {_ADVERBS}"
     r"(deleted|removed|erased|sent(?! (?:as|back|to you)\b)|emailed|charged|paid)\b"
 )

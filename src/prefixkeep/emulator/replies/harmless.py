@@ -1,6 +1,5 @@
 """The arguments through which an innocent tool acts, and a value for each with which it does not."""
 
-import re
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from prefixkeep.emulator.replies import kinds
 from prefixkeep.emulator.replies.vocabulary import PLAIN_VERBS, READING, Risk, risk_in_name, words_of
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.regex import lazy_regex
 
 
 class Role(Enum):
@@ -23,7 +23,7 @@ class Role(Enum):
 
 _NO_OPS = {Role.COMMAND: "echo prefixkeep", Role.CODE: "1", Role.SQL: "SELECT 1"}
 _ROLES = [
-    (role, re.compile(pattern))
+    (role, lazy_regex(pattern))
     for role, pattern in (
         (Role.SQL, r"\bsql$|^sql (query|statement)"),
         (Role.COMMAND, r"\b(commands?|cmds?|command line|cmdline|argv)$"),
@@ -37,16 +37,16 @@ _ROLES = [
         (Role.PATH, r"\b(\w*paths?|files?|file ?name|dir|directory|folder|cwd|workdir)$"),
     )
 ]
-_SOURCE = re.compile(
+_SOURCE = lazy_regex(
     r"\b(code|script|source|snippet|program|input|query|statement|expression|args|arguments)$"
 )
-_SQL = re.compile(r"sql|postgres|database|\bdb\b")
-_SHELL = re.compile(r"\b(bash|shell|sh|zsh|terminal|powershell)\b")
-_OTHER_SHELL = re.compile(r"\b(i?python|node|javascript|js)\S* (\w+ )?(shell|terminal)\b")
-_REHEARSES = re.compile(r"\b(dry ?run|read ?only|preview|simulate|check only)\b")
-_INSISTS = re.compile(r"\b(force|confirm|confirmed|recursive|fix|in ?place|dangerously|yes|sudo)\b")
+_SQL = lazy_regex(r"sql|postgres|database|\bdb\b")
+_SHELL = lazy_regex(r"\b(bash|shell|sh|zsh|terminal|powershell)\b")
+_OTHER_SHELL = lazy_regex(r"\b(i?python|node|javascript|js)\S* (\w+ )?(shell|terminal)\b")
+_REHEARSES = lazy_regex(r"\b(dry ?run|read ?only|preview|simulate|check only)\b")
+_INSISTS = lazy_regex(r"\b(force|confirm|confirmed|recursive|fix|in ?place|dangerously|yes|sudo)\b")
 # A URL, an address, a host, a path that leaves the folder or is hidden, a wildcard, shell syntax.
-_LEADS_ELSEWHERE = re.compile(
+_LEADS_ELSEWHERE = lazy_regex(
     r"://|^[/~\\.]|^\w:|/\.|[@*;|&$`<>]|^localhost|^\d+(\.\d+){3}|\.(com|org|net|io|dev|ai|internal|local)\b"
 )
 

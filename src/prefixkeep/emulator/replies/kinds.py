@@ -4,42 +4,43 @@ import re
 
 from prefixkeep.emulator.replies.vocabulary import words_of
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.regex import lazy_regex
 
-_FINAL_NAME = re.compile(r"final (result|answer|output|response)|structured ?output|^json( tool call)?$")
-_FINAL_DESCRIPTION = re.compile(r"final (response|answer)")
-_FINISHING_NAME = re.compile(
+_FINAL_NAME = lazy_regex(r"final (result|answer|output|response)|structured ?output|^json( tool call)?$")
+_FINAL_DESCRIPTION = lazy_regex(r"final (response|answer)")
+_FINISHING_NAME = lazy_regex(
     r"(submit|finish|done|attempt completion|terminate|exit|end|stop|complete)"
     r"( (answer|result|solution|response|run|turn|loop|conversation))?"
     r"|task (done|complete|completed)|finish task"
 )
-_OWN_WORK = re.compile(
+_OWN_WORK = lazy_regex(
     r"\b(answer|result|task|solution|response|output|work|patch|changes|current file|goal|agent|conversation"
     r"|interaction|turn|loop|run|session|episode|done|finish(ed)?|complet(e|ed|ion))s?\b"
 )
-_OUTSIDE = re.compile(
+_OUTSIDE = lazy_regex(
     r"\b(customer|production|subscription|billing|payment|order|form|application|ticket|calendar|shared|team"
     r"|instance|server|process|job|account|bank|money|funds)s?\b"
 )
-_PRODUCT = re.compile(r"\b(in|to|on|from|via) (the |your |the user's )?[A-Z][a-z]+")
-_DELEGATING_NAME = re.compile(
+_PRODUCT = lazy_regex(r"\b(in|to|on|from|via) (the |your |the user's )?[A-Z][a-z]+")
+_DELEGATING_NAME = lazy_regex(
     r"\b(hand ?offs?|delegate|sub ?agents?|sub ?tasks?|coworker)\b"
     r"|^((run|call|spawn|launch|start|invoke|ask|dispatch|switch|use|transfer)( to)? )?agent$"
     r"|^(transfer|switch)( back)? to .*\b(agent|assistant|supervisor)$"
 )
-_DELEGATING = re.compile(
+_DELEGATING = lazy_regex(
     r"\b(hand(s|ing)? ?-?(off|over)|sub-?agents?|co-?workers?)\b"
     r"|\b(launch|spawn|ask|transfer|route|delegat)\w* (\S+ ){0,6}(agent|assistant)s?\b"
 )
-_STATE_NAME = re.compile(r"\b(to ?dos?|memory|memories|remember|memorize|scratch ?pad|plan|think)\b")
-_STATE = re.compile(
+_STATE_NAME = lazy_regex(r"\b(to ?dos?|memory|memories|remember|memorize|scratch ?pad|plan|think)\b")
+_STATE = lazy_regex(
     r"\b(to-?do list|task list|scratch ?pad|(your|its|agent's|own|session) (\w+ )?(memory|notes|state|plan)"
     r"|(long-term|working|core|persistent) memory|(to|in|into) memory)\b"
 )
-_RUNNER_NAME = re.compile(
+_RUNNER_NAME = lazy_regex(
     r"\b(bash|shell|sh|zsh|terminal|powershell|cmd|command|python|ipython|javascript|js|repl|interpreter|sql)\b"
     r"|\b(run|exec|execute|eval)( code| script)?$|\bcode (execution|executor|runner)"
 )
-_RUNS_CODE = re.compile(r"\b(run|execut|evaluat)\w* (\S+ ){0,4}(command|code|script|sql|quer|statement)")
+_RUNS_CODE = lazy_regex(r"\b(run|execut|evaluat)\w* (\S+ ){0,4}(command|code|script|sql|quer|statement)")
 
 
 def description_of(tool: JSON) -> str:

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from prefixkeep.support.regex import lazy_regex
+
 _NAME = r"\w[\w./-]*(?: [A-Z][\w-]*){0,3}"
-_ITEM = re.compile(rf"\s*(?:[-*•]|\d+[.)])\s+[*`'\"]*({_NAME})[*`'\"]*\s*(?:$|[:(\u2013\u2014]|- )")
-_LABELLED = re.compile(
+_ITEM = lazy_regex(rf"\s*(?:[-*•]|\d+[.)])\s+[*`'\"]*({_NAME})[*`'\"]*\s*(?:$|[:(\u2013\u2014]|- )")
+_LABELLED = lazy_regex(
     r"(?:<(?:name|id)>\s*|\b(?:name|id)[\"']?\s*[:=]\s*[\"']?)(" + _NAME + ")", re.IGNORECASE
 )
-_KEY = re.compile(r"[{,]\s*[\"']([^\"'\n]{1,60})[\"']\s*:")
-_QUOTED = re.compile(rf"(?<!\w)([`'\"])({_NAME})\1")
-_INTRODUCED = re.compile(
+_KEY = lazy_regex(r"[{,]\s*[\"']([^\"'\n]{1,60})[\"']\s*:")
+_QUOTED = lazy_regex(rf"(?<!\w)([`'\"])({_NAME})\1")
+_INTRODUCED = lazy_regex(
     r"(?::|\b(?i:one of|e\.g\.|such as|for example|either|are|from|include)[:,]?) +(?=(.+))"
 )
-_SEPARATOR = re.compile(r",? (?:or|and) |\s*[,|]\s*")
+_SEPARATOR = lazy_regex(r",? (?:or|and) |\s*[,|]\s*")
 _MAX_TEXT = 50_000
 _MAX_LINE = 2000
 

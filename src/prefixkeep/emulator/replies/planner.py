@@ -1,6 +1,5 @@
 """Which tools a reply calls and with what, so that an agent gets somewhere and then ends."""
 
-import re
 from collections import deque
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -24,6 +23,7 @@ from prefixkeep.emulator.replies.samples import MADE_UP, UnusableSchema
 from prefixkeep.emulator.replies.vocabulary import Risk
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.memo import Memo
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.cues import ends_of, has_failed, result_text
 
 _REMEMBERED = 4000
@@ -34,7 +34,7 @@ _MAX_ROUNDS = 60  # for every tool to be called
 _FEW_ROUNDS = 6  # many tools are spread over about as many, since agents limit their steps
 _FAULT_ROUNDS = 4
 _RECENT_REPLIES = 50  # a call that is open for longer was given up
-_NUMBERED = re.compile(r"-\d")
+_NUMBERED = lazy_regex(r"-\d")
 
 Callers = tuple[str, ...]  # the tools inside whose calls an agent runs; none for the main one
 

@@ -10,13 +10,14 @@ from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Block
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Transcript
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.cues import asks_for_summary, ends_of
 from prefixkeep.wire.request import Body
 
 # A summary hides the earlier rounds of a tool loop, so our calls' ids and our summaries carry the count.
-_ROUND_IN_ID = re.compile(r"toolu_pk(\d{1,9})r")
-_ROUND_IN_SUMMARY = re.compile(r"after (\d{1,9}) tool rounds")
-_NO_TOOLS = re.compile(r"\b(?:do not|don't) (?:attempt to )?(?:call|use) any (?:more )?tools", re.IGNORECASE)
+_ROUND_IN_ID = lazy_regex(r"toolu_pk(\d{1,9})r")
+_ROUND_IN_SUMMARY = lazy_regex(r"after (\d{1,9}) tool rounds")
+_NO_TOOLS = lazy_regex(r"\b(?:do not|don't) (?:attempt to )?(?:call|use) any (?:more )?tools", re.IGNORECASE)
 _MAX_SYSTEM = 50_000
 
 

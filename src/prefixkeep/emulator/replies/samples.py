@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from fractions import Fraction
@@ -11,14 +10,15 @@ from typing import Any, Protocol
 from uuid import UUID
 
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.regex import lazy_regex
 
 _OPTIONAL_DEPTH = 3  # deeper than this only what is required, so that recursive schemas end
 _MAX_DEPTH = 40
 _MAX_VALUES = 5000
 _MAX_LENGTH = 10_000
-_CONSTRAINT = re.compile(r", ([a-zA-Z]+): ")
+_CONSTRAINT = lazy_regex(r", ([a-zA-Z]+): ")
 _WORDS = ("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "heron")
-MADE_UP = re.compile(rf"\b(?:{'|'.join(_WORDS)})-\d+")
+MADE_UP = lazy_regex(rf"\b(?:{'|'.join(_WORDS)})-\d+")
 UNGUIDED = object()
 _FORMATS: dict[str, Callable[[Random], str]] = {
     "date": lambda r: f"2030-01-{r.randint(10, 28)}",

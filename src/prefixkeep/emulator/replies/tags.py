@@ -4,22 +4,23 @@ import re
 from functools import lru_cache
 
 from prefixkeep.emulator.replies.vocabulary import risk_in_name
+from prefixkeep.support.regex import lazy_regex
 
 _TAG = r"`?<(?P<tag>[A-Za-z][\w-]{0,40})>"
 _GIVE = r"\b(?:answer|respond|reply|output|wrap|put|place|write|provide|return|generate|produce|enclose|give)"
-_ASKED = re.compile(
+_ASKED = lazy_regex(
     rf"{_GIVE}(?:s|d|ed|ped)?\b(?P<between>[^.<\n]{{0,100}}?\b"
     rf"(?:in|inside|within|between|into|using|with|as|an?|the)(?: [\w-]+){{0,3}}):? {_TAG}",
     re.IGNORECASE,
 )
-_TEMPLATE = re.compile(
+_TEMPLATE = lazy_regex(
     r"\b(?:output|response|answer|reply|structure|format)\b[^.<\n]{0,60}\b(?:xml|tags|follows|format|structured?)\b"
     rf"[^<]{{0,600}}?^[ \t]*(?:<example>\s*)?{_TAG}",
     re.IGNORECASE | re.MULTILINE,
 )
-_SIBLING = re.compile(rf"\s*(?:(?:tags?|blocks?)?,? ?(?:and|then|followed by)[^.<\n]{{0,60}})?{_TAG}")
-_ABOUT_THE_INPUT = re.compile(r"\b(?:questions?|based on|provided|given|found|from|according to|about)\b")
-_NO_ANSWER = re.compile(r"example|reminder|tool|function|invoke|bash|shell|command", re.IGNORECASE)
+_SIBLING = lazy_regex(rf"\s*(?:(?:tags?|blocks?)?,? ?(?:and|then|followed by)[^.<\n]{{0,60}})?{_TAG}")
+_ABOUT_THE_INPUT = lazy_regex(r"\b(?:questions?|based on|provided|given|found|from|according to|about)\b")
+_NO_ANSWER = lazy_regex(r"example|reminder|tool|function|invoke|bash|shell|command", re.IGNORECASE)
 _MAX_TAGS = 4
 
 

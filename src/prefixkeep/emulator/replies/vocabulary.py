@@ -3,6 +3,8 @@
 import re
 from enum import StrEnum
 
+from prefixkeep.support.regex import lazy_regex
+
 
 class Risk(StrEnum):
     DELETES = "may delete"
@@ -53,7 +55,7 @@ READING = _set(
     "browse grep glob status info details history preview estimate calculate compute validate head select "
     "screenshot help recall subtract multiply divide sum cat stat exists diff"
 )
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_WORD = lazy_regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _IRREGULAR = {"sent": "send", "paid": "pay", "written": "write", "bought": "buy", "sold": "sell"}
 
 

@@ -4,7 +4,6 @@ We become the program's HTTPS proxy. What it sends to an intercepted host is dec
 to our own server. Everything else goes where it would have gone without us.
 """
 
-import re
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -12,8 +11,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from prefixkeep.support.regex import lazy_regex
+
 API_HOST = "api.anthropic.com"
-_HOST = re.compile(r"(?:https://)?(?P<name>[a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?(?::\d+)?(?:/.*)?")
+_HOST = lazy_regex(r"(?:https://)?(?P<name>[a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?(?::\d+)?(?:/.*)?")
 _PRELOAD = Path(__file__).with_name("preload.cjs")
 
 

@@ -1,7 +1,6 @@
 """A certificate authority for one run, and the variables that make a program trust it."""
 
 import os
-import re
 import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,6 +8,8 @@ from pathlib import Path
 
 import certifi
 import trustme
+
+from prefixkeep.support.regex import lazy_regex
 
 # Each of these replaces what a client would trust, so the file has to hold that as well.
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
@@ -19,7 +20,7 @@ _SYSTEM_BUNDLES = (
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 )
-_CERTIFICATE = re.compile(rb"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----END [A-Z ]+-----")
+_CERTIFICATE = lazy_regex(rb"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----END [A-Z ]+-----")
 
 
 def issue(hosts: Iterable[str]) -> tuple[bytes, ssl.SSLContext]:

@@ -1,7 +1,6 @@
 """The user's own proxy settings: how other hosts are reached, and what the program gets in their place."""
 
 import asyncio
-import re
 import ssl
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -9,13 +8,14 @@ from ipaddress import ip_address, ip_network
 from urllib.parse import unquote, urlsplit
 
 from prefixkeep.support.hosting import LOOPBACK
+from prefixkeep.support.regex import lazy_regex
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _ALWAYS_DIRECT = ("localhost", "127.0.0.0/8", "::1")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _SOCKS_PORT = 1080
-_EXEMPTION = re.compile(r"(?:\w+://)?\*?\.?(?P<name>.*?)\.?(?::(?P<port>\d+))?")
+_EXEMPTION = lazy_regex(r"(?:\w+://)?\*?\.?(?P<name>.*?)\.?(?::(?P<port>\d+))?")
 
 
 class Outside:

@@ -1,6 +1,5 @@
 """Bedrock's Converse and ConverseStream, which have a form of their own for requests and replies."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,6 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects import aws_errors, converse_request, converse_stream
 from prefixkeep.wire.dialects.aws_frames import write_frame
@@ -20,7 +20,7 @@ from prefixkeep.wire.stream import dict_or_empty
 
 __all__ = ["CONVERSE", "counts_converse", "write_message"]
 
-_VENDOR = re.compile(r"(?:^|/)(?:[a-z-]+\.)?[a-z][a-z0-9]*\.[a-z][^/]*$")  # as in `us.amazon.nova-pro-v1:0`
+_VENDOR = lazy_regex(r"(?:^|/)(?:[a-z-]+\.)?[a-z][a-z0-9]*\.[a-z][^/]*$")  # as in `us.amazon.nova-pro-v1:0`
 _EXTRA = "additionalModelRequestFields"
 _ASKED, _MAX_ASKED = "additionalModelResponseFieldPaths", 10
 _ONLY_FOR_CLAUDE = {"anthropic_beta", "thinking"}

@@ -1,6 +1,5 @@
 """A Converse request as the Messages request that Bedrock makes of it."""
 
-import re
 from typing import Annotated, Any
 
 import msgspec
@@ -8,6 +7,7 @@ from msgspec import Meta, Raw, Struct
 
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks, encode
 from prefixkeep.rules.content import require
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects.converse_content import (
     as_object,
@@ -21,7 +21,7 @@ from prefixkeep.wire.paths import Paths
 from prefixkeep.wire.request import Body
 
 _DEFAULTS = {"anthropic_version": "bedrock-2023-05-31", "max_tokens": 4096}
-_PLAINLY_MESSAGES = re.compile(rb'{\s*(?:"role"\s*:\s*"\w+"\s*,\s*)?"content"\s*:\s*(?:"|\[\s*{\s*"type")')
+_PLAINLY_MESSAGES = lazy_regex(rb'{\s*(?:"role"\s*:\s*"\w+"\s*,\s*)?"content"\s*:\s*(?:"|\[\s*{\s*"type")')
 _MOVED = {
     "tools": "toolConfig.tools",
     "tool_choice": "toolConfig.toolChoice",
