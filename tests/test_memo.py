@@ -7,8 +7,8 @@ def test_it_holds_at_least_half_of_its_capacity_and_never_more_than_all():
     memo = Memo(10)
     for key in range(40):
         memo.put(key, str(key))
-        assert {str(recent) for recent in range(max(0, key - 4), key + 1)} <= set(memo.values())
-        assert len(memo.values()) <= 10
+        assert {str(recent) for recent in range(max(0, key - 4), key + 1)} <= set(memo.remembered())
+        assert len(memo.remembered()) <= 10
     assert (memo.get(0), memo.get(30), memo.get(39)) == (None, "30", "39")
 
 
@@ -26,4 +26,4 @@ def test_a_heavy_entry_takes_more_room():
         memo.put(key, key, weight=5)
     assert memo.get("b") == "b"
     memo.put("d", "d", weight=5)
-    assert sorted(memo.values()) == ["b", "d"]
+    assert sorted(memo.remembered()) == ["b", "d"]

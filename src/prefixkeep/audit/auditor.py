@@ -99,7 +99,9 @@ class Auditor:
         past = self.tally.past(lineage)
         # If it holds an edit, so will the request that takes its place.
         if _refused_before_the_check(exchange, judgement):
-            judgement = replace(judgement, rulings=[], flagged=[], flaws=[])
+            judgement = replace(
+                judgement, rulings=[], flagged=[], failing=[], flaws=[], checked=0, inferred=0
+            )
             causes, removed = Diagnosis([], [])
         else:
             causes, removed = self._diagnostician.diagnose(

@@ -1,6 +1,7 @@
 """Reads from the traffic how far it went, looking only at the messages that each request adds."""
 
 from collections import deque
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -18,6 +19,7 @@ _REMEMBERED = 20_000
 _MAX_TOOLS = 2000  # a proxy runs for ever
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _EXCERPT = 40
+_TYPE = attrgetter("type")
 
 
 class _Place(Struct, gc=False):
@@ -108,8 +110,9 @@ class Surveyor:
         return place.user_turns + sum(map(_opens_turn, transcript.links[slot.message :]))
 
     def _note_call(self, call: JSON) -> None:
-        if isinstance(name := call.get("name"), str):
-            self._names.put(str(call.get("id")), name)
+        name, call_id = call.get("name"), str(call.get("id"))
+        if isinstance(name, str) and self._names.get(call_id) != name:
+            self._names.put(call_id, name)
             self._add(self.coverage.called, name)
 
     def _note_summary(self, text: str) -> None:
@@ -128,12 +131,13 @@ def _opens_turn(link: Link) -> bool:
     if link.role != "user":
         return False
     before = link.parent
-    if any(block.type == "tool_result" for block in link.message.blocks):
+    if "tool_result" in map(_TYPE, link.message.blocks):
+        # A program's own reminder is tagged, or the same each time.
+        if not (said := _said_last(link)) or said.startswith(("<", "[")):
+            return False
         while before and before.role != "user":
             before = before.parent
-        said = _said_last(link)
-        # A program's own reminder is tagged, or the same each time.
-        return bool(said) and not said.startswith(("<", "[")) and not (before and said == _said_last(before))
+        return not (before and said == _said_last(before))
     while before and before.role == "system":
         before = before.parent
     return before is None or before.role != "user"

@@ -24,6 +24,7 @@ from prefixkeep.wire.call import Unchecked, Unread, now
 from prefixkeep.wire.exchange import Exchange
 
 _MAX_NAMES = 50
+_NO_PAST = Past((), frozenset())
 _SHOWN_BY = {
     "system": Rule.SYSTEM_CHANGED,
     "tools": Rule.TOOLS_CHANGED,
@@ -77,7 +78,7 @@ class Tally:
         for finding in report.findings:
             self._settle_state(finding)
         conclude(report, self._settings)
-        for history in self._losing.values():
+        for history in self._losing.remembered():
             report.loss = report.loss.worse(history.loss)
         if report.repairs:  # it can strip blocks that are valid in the client's own view
             report.totals.blocks_lost = max(report.totals.blocks_lost, report.repairs.blocks_stripped)
@@ -85,8 +86,8 @@ class Tally:
         return report
 
     def past(self, lineage: Lineage) -> Past:
-        history = self._history(lineage)
-        return Past(history.sightings.by_rule.keys(), history.invalid)
+        history = self._histories.get(lineage)
+        return Past(history.sightings.by_rule.keys(), history.invalid) if history else _NO_PAST
 
     def cut_short(self, reason: str) -> None:
         self._report.cut_short = reason
@@ -170,27 +171,25 @@ class Tally:
         failing = judgement.failing
         totals.requests += 1
         totals.blocks_replayed += len(judgement.rulings)
-        checked = judgement.checked_bindings()
-        totals.blocks_checked += len(checked)
+        totals.blocks_checked += judgement.checked
+        totals.blocks_inferred += judgement.inferred
         for ruling in judgement.flagged:
             if ruling.doubt:
                 totals.blocks_unverifiable += 1
                 report.unverifiable[ruling.doubt.value] += 1
-        totals.blocks_inferred += len([binding for binding in checked if binding.basis])
-        for names, applies in (
-            (report.models_without_check, not model.checks),
-            (report.unlisted_models, not model.listed),
-        ):
-            if applies and len(names) < _MAX_NAMES:
-                names.add(model.id)
-        history = self._history(lineage)
-        unsaved = [each for each in failing if judgement.id_of(each) not in kept] if kept else failing
-        self._count_loss(history, unsaved, [block for block in removed if block not in kept])
-        columns = history.columns if self._settings.grid else None
+        if not model.checks and len(report.models_without_check) < _MAX_NAMES:
+            report.models_without_check.add(model.id)
+        if not model.listed and len(report.unlisted_models) < _MAX_NAMES:
+            report.unlisted_models.add(model.id)
+        if failing or removed or lineage in self._histories:
+            unsaved = [each for each in failing if judgement.id_of(each) not in kept] if kept else failing
+            self._count_loss(self._history(lineage), unsaved, [each for each in removed if each not in kept])
+        columns = self._history(lineage).columns if self._settings.grid else None
         report.requests.append(row_of(exchange, judgement, lineage.number, columns, blame, removed))
-        report.disagreements += disagreements
         self._trim(report.requests)
-        self._trim(report.disagreements)
+        if disagreements:
+            report.disagreements += disagreements
+            self._trim(report.disagreements)
 
     def _open(self, finding: Finding) -> None:
         report = self._report

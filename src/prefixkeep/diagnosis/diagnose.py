@@ -22,7 +22,7 @@ class Past(NamedTuple):
     """What has been said of the request's conversation so far."""
 
     rules: Collection[Rule]
-    invalid: set[bytes]
+    invalid: frozenset[bytes] | set[bytes]
 
 
 class Diagnosis(NamedTuple):
@@ -55,9 +55,8 @@ class Diagnostician:
         causes += check_switches(judgement)
         if judgement.recipient.model.checks:
             causes += self._clocks.check(judgement.transcript, exchange.time)
-        causes = merged(
-            causes, recorded_causes(exchange.complaint, exchange.transformations, judgement), quote
-        )
+        if recorded := recorded_causes(exchange.complaint, exchange.transformations, judgement):
+            causes = merged(causes, recorded, quote)
         return Diagnosis(causes + self._hidden_errors(exchange, judgement), removed)
 
     def _hidden_errors(self, exchange: Exchange, judgement: Judgement) -> list[Cause]:

@@ -8,7 +8,7 @@ from prefixkeep.rules.judge import Doubt, Judgement, Ruling, Validity
 
 def check_switches(judgement: Judgement) -> list[Cause]:
     reader, flagged = judgement.recipient.model.id, judgement.flagged
-    if not (flagged or judgement.recipient.account):
+    if not flagged and (judgement.recipient.same_account or not judgement.recipient.account):
         return []
     unread = [ruling for ruling in flagged if ruling.validity is Validity.MODEL]
     unjudged = [ruling for ruling in flagged if ruling.parts and ruling.doubt is Doubt.PAIR]

@@ -27,7 +27,6 @@ from prefixkeep.ledger.originals import Originals
 from prefixkeep.rules.binding import BoundReply, Fetched, bind_reply, bind_summary
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.echo import echo
 from prefixkeep.rules.judge import Judgement, Recipient, judge
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.platforms import Platform
@@ -252,13 +251,13 @@ class Engine:
         if not (refused or paused):
             content += self.responder.reply(prompt, step)
         content = incoming.dialect.carried(content)
-        calls = any(block["type"] == "tool_use" for block in echo(content))
-        stop_reason = (
-            "refusal" if refused else "compaction" if paused else "tool_use" if calls else "end_turn"
-        )
 
         first = serving if step.fallback == "sticky" else judgement
         bound = answer.bound = self._sign(first, content, accepted.request.weight)
+        calls = "tool_use" in [block.type for block in bound.link.message.blocks]
+        stop_reason = (
+            "refusal" if refused else "compaction" if paused else "tool_use" if calls else "end_turn"
+        )
         spent = usage(tokens, sum(map(block_tokens, bound.link.message.blocks)))
         if serving is not judgement:
             iterations += (

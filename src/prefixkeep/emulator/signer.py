@@ -21,7 +21,7 @@ T = TypeVar("T")
 _THINKING = f"{EMULATOR_MARK}T1"
 _SUMMARY = f"{EMULATOR_MARK}S1"
 _PAUSE = f"{EMULATOR_MARK}R1"
-_KEY = b"prefixkeep emulator"
+_KEYED = hmac.new(b"prefixkeep emulator", digestmod="sha256")
 _MAC_CHARACTERS = 16
 _REMEMBERED = 20_000
 
@@ -63,7 +63,9 @@ class Signer(Ledger):
 
 
 def _mac(label: str, payload: str) -> str:
-    return b64encode(hmac.digest(_KEY, (label + payload).encode(), "sha256")).decode()[:_MAC_CHARACTERS]
+    mac = _KEYED.copy()
+    mac.update((label + payload).encode())
+    return b64encode(mac.digest()).decode()[:_MAC_CHARACTERS]
 
 
 def _seal(label: str, record: object) -> str:

@@ -58,7 +58,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         return value
     _check_depth(depth)
     if isinstance(value, dict):
-        return {key: plain(item, depth + 1) for key, item in value.items()}
+        return {key: item if type(item) is str else plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
         return [plain(item, depth + 1) for item in value]
     if isinstance(value, float) and value.is_integer():
@@ -106,7 +106,7 @@ def _object(value: JSON, depth: int) -> JSON:
     elif kind in _HOLDS_BLOCKS:
         content = result.pop("content", [])
         if isinstance(content, str):
-            content = as_blocks(text) if (text := content.strip()) else []
+            content = [{"type": "text", "text": text}] if (text := content.strip()) else []
         if content != []:
             result["content"] = content
     return result

@@ -67,11 +67,8 @@ class System(Struct, eq=False):
     declared: Any
     digest: bytes
     size: int
+    text: str
     attributed: bytes = b""  # the digest with that block, if there is one
-
-    @property
-    def text(self) -> str:
-        return "\n".join(str(block.get("text", "")) for block in self.blocks)
 
 
 class Tools(Struct, eq=False):
@@ -110,20 +107,19 @@ def reference_key(name: str) -> bytes:
 def read_message(data: Any) -> Message:
     if not isinstance(data, dict):
         raise Malformed("", "Input should be a valid dictionary")
-    role = require(data, "role")
+    role = data.get("role")
     if role not in ("user", "assistant", "system"):
+        require(data, "role")
         raise Malformed("role", "Input should be 'user', 'assistant' or 'system'")
     if "content" not in data and role != "system":
         raise Malformed("content", "Field required")
     content = as_blocks(data.get("content", []))
     if not isinstance(content, list):
         raise Malformed("content", "Input should be a valid list")
-    settings = _system_settings(data) if role == "system" else {}
-    counted = _without_effort(settings) if settings else settings
-    blocks = _read_blocks(content, role, counted, settings)
-    if counted != settings:
-        for block, leveled in zip(blocks, _read_blocks(content, role, settings, settings), strict=True):
-            block.with_effort = leveled.digest
+    if role == "system" and (settings := _system_settings(data)):
+        blocks = _blocks_with_settings(content, settings)
+    else:
+        blocks = _read_blocks(content, role.encode())
     if blocks and data.get("clear_at") == "never":
         blocks[0].nuance += b"never"
     return Message(role, blocks, data)
@@ -141,8 +137,21 @@ def without_marker(message: Message) -> Message | None:
     return Message(message.role, blocks, message.data | {"content": content})
 
 
-def _read_blocks(content: list[Any], role: str, counted: JSON, settings: JSON) -> list[Block]:
-    salt = role.encode() + (encode(counted) if counted else b"")
+def _blocks_with_settings(content: list[Any], settings: JSON) -> list[Block]:
+    """Of a system message. Its settings count as part of each block, or as one where it has none."""
+
+    def read(counted: JSON) -> list[Block]:
+        salt = b"system" + (encode(counted) if counted else b"")
+        return _read_blocks(content, salt) or [Block(0, "settings", settings, 0, digest(salt))]
+
+    blocks = read(counted := _without_effort(settings))
+    if counted != settings:
+        for block, leveled in zip(blocks, read(settings), strict=True):
+            block.with_effort = leveled.digest
+    return blocks
+
+
+def _read_blocks(content: list[Any], salt: bytes) -> list[Block]:
     blocks = []
     for index, item in enumerate(content):
         try:
@@ -151,8 +160,6 @@ def _read_blocks(content: list[Any], role: str, counted: JSON, settings: JSON) -
             raise error.under(f"content.{index}") from None
         if block:
             blocks.append(block)
-    if settings and not blocks:
-        blocks.append(Block(0, "settings", settings, 0, digest(salt)))
     return blocks
 
 
@@ -173,7 +180,8 @@ def read_system(value: Any) -> System:
     if content and content[0]["type"] == "text" and content[0]["text"].startswith(_ATTRIBUTION):
         attributed, blocks = digest(encode(blocks)), blocks[1:]
     encoded = encode(blocks)
-    return System(blocks, value, digest(encoded), len(encoded), attributed)
+    text = "\n".join([str(block.get("text", "")) for block in blocks])
+    return System(blocks, value, digest(encoded), len(encoded), text, attributed)
 
 
 def read_tools(value: Any) -> Tools:
@@ -231,7 +239,7 @@ def _block_type(item: Any) -> str:
     kind = item.get("type")
     if not isinstance(kind, str):
         return require(item, "type")
-    if kind == "text":
+    if kind == "text" and not isinstance(item.get("text"), str):
         require(item, "text", kind)
     return kind
 

@@ -105,22 +105,12 @@ class Judgement(Struct):
     recipient: Recipient
     rulings: list[Ruling]
     flagged: list[Ruling]  # those that are neither valid nor unchecked
+    failing: list[Ruling]  # and those of them whose reason is the prefix
     flaws: list[tuple[Flaw, Slot]]
     altered_summary: str | None  # the field of a signed summary that its signature does not cover
     chain: Chain
-
-    def checked_bindings(self) -> list[Binding]:
-        """Those of the blocks that went through the prefix check."""
-        decided = (_VALID, _PREFIX)
-        return [each.binding for each in self.rulings if each.validity in decided and each.binding]
-
-    @property
-    def checked(self) -> int:
-        return len(self.checked_bindings())
-
-    @property
-    def inferred(self) -> int:
-        return sum([binding.basis is not _RESPONSE for binding in self.checked_bindings()])
+    checked: int  # how many blocks went through the prefix check
+    inferred: int  # and how many of those have a binding that no response showed
 
     def trusts_urls(self, ruling: Ruling) -> bool:
         """Whether a URL before this block was compared by its address, for want of its bytes."""
@@ -128,10 +118,6 @@ class Judgement(Struct):
             return False
         urls = _bound_urls(ruling.slot, ruling.binding)
         return not all(then and url in self.recipient.fetched for _, url, then, _ in urls)
-
-    @property
-    def failing(self) -> list[Ruling]:
-        return [ruling for ruling in self.flagged if ruling.validity is _PREFIX] if self.flagged else []
 
     @property
     def unsure(self) -> bool:
@@ -238,8 +224,31 @@ def judge(
 
     # 5. The reply's blocks are bound behind the chain that the walk ends with.
     flaws = [(Flaw.SIGNATURE, slot) for slot in forged] + _flaws(transcript.slots, bindings)
-    flagged = [each for each in rulings if each.validity is not _VALID and each.validity is not _UNCHECKED]
-    return Judgement(transcript, recipient, rulings, flagged, flaws, _altered_summary(transcript), chain)
+    return _summed_up(transcript, recipient, rulings, flaws, chain)
+
+
+def _summed_up(
+    transcript: Transcript,
+    recipient: Recipient,
+    rulings: list[Ruling],
+    flaws: list[tuple[Flaw, Slot]],
+    chain: Chain,
+) -> Judgement:
+    flagged, failing, checked, inferred = [], [], 0, 0
+    for ruling in rulings:
+        if (validity := ruling.validity) is not _VALID:
+            if validity is not _UNCHECKED:
+                flagged.append(ruling)
+            if validity is not _PREFIX:
+                continue
+            failing.append(ruling)
+        checked += 1
+        if ruling.binding and ruling.binding.basis is not _RESPONSE:
+            inferred += 1
+    altered = _altered_summary(transcript)
+    return Judgement(
+        transcript, recipient, rulings, flagged, failing, flaws, altered, chain, checked, inferred
+    )
 
 
 def _on_unknown(slot: Slot, chain: Chain, recipient: Recipient) -> Ruling:

@@ -1,37 +1,42 @@
 """A bounded map that forgets what has gone unused the longest."""
 
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Memo(Generic[K, V]):
-    """Holds two generations of entries, each up to half of `capacity` in weight.
+class Memo(dict[K, V]):
+    """Holds two generations of entries, each up to half of `capacity` in weight. Use only the methods here.
 
-    A hit in the young generation is one dict lookup, which matters when every block of every
-    request is looked up.
+    The dict itself is the young generation, so that a hit runs no Python code. That matters when every
+    block of every request is looked up.
     """
+
+    __slots__ = ("_half", "_old", "_old_weights", "_weight", "_young_weights")
 
     def __init__(self, capacity: float) -> None:
         self._half = capacity / 2
         self._weight = 0
-        self._young: dict[K, V] = {}
         self._old: dict[K, V] = {}
         self._young_weights: dict[K, int] = {}  # those that are not 1
         self._old_weights: dict[K, int] = {}
 
-    def get(self, key: K) -> V | None:
-        value = self._young.get(key)
-        if value is None and (value := self._old.pop(key, None)) is not None:
-            self.put(key, value, self._old_weights.pop(key, 1))
+    if not TYPE_CHECKING:
+        get = dict.__getitem__  # which, unlike `dict.get`, asks `__missing__`
+
+    def __missing__(self, key: K) -> V | None:
+        if key not in self._old:
+            return None
+        self.put(key, value := self._old.pop(key), self._old_weights.pop(key, 1))
         return value
 
     def put(self, key: K, value: V, weight: int = 1) -> None:
         if self._weight >= self._half:
-            self._old, self._old_weights = self._young, self._young_weights
-            self._young, self._young_weights, self._weight = {}, {}, 0
-        self._young[key] = value
+            self._old, self._old_weights = self.copy(), self._young_weights
+            self._young_weights, self._weight = {}, 0
+            self.clear()
+        self[key] = value
         if weight != 1:
             self._young_weights[key] = weight
         self._weight += weight
@@ -42,5 +47,5 @@ class Memo(Generic[K, V]):
         self._weight -= self._young_weights.pop(key, 0)
         self.put(key, value, weight)
 
-    def values(self) -> list[V]:
-        return list((self._old | self._young).values())
+    def remembered(self) -> list[V]:
+        return list((self._old | self).values())

@@ -10,6 +10,8 @@ class Paths(Struct, frozen=True):
     ] = {}  # by list: the client's indexes of elements that the API does not count
 
     def own(self, path: str) -> str:
+        if not (self.moved or self.skipped):
+            return path
         steps = path.split(".")
         own = [self.moved.get(steps[0], steps[0])]
         for depth, step in enumerate(steps[1:], 1):

@@ -27,7 +27,7 @@ class Files:
         self._by_id.put(file.metadata["id"], file, len(file.data) + 1000)
 
     def of(self, account: str) -> list[File]:
-        return [file for file in self._by_id.values() if file.account == account and not file.deleted]
+        return [file for file in self._by_id.remembered() if file.account == account and not file.deleted]
 
     def get(self, file_id: str, account: str) -> File:
         file = self._by_id.get(file_id)

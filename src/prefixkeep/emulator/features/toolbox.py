@@ -1,5 +1,7 @@
 """Which tools the model can call at the end of a history, and what MCP servers list."""
 
+from functools import lru_cache
+
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.script import McpLists
 from prefixkeep.emulator.validation.outline import Outline
@@ -15,8 +17,18 @@ _MAX_TOOL_BYTES = 4 * 2**20
 
 
 def available_tools(tools: Tools, outline: Outline) -> dict[str, JSON]:
+    """Not to be changed, since requests with the same tools share it."""
+    return _after_changes(tools, outline.tool_changes) if outline.tool_changes else _as_declared(tools)
+
+
+@lru_cache(maxsize=8)
+def _as_declared(tools: Tools) -> dict[str, JSON]:
+    return _after_changes(tools, ())
+
+
+def _after_changes(tools: Tools, changes: tuple[tuple[str, JSON], ...]) -> dict[str, JSON]:
     toolbox = Toolbox(tools.by_name)
-    for at, change in outline.tool_changes:
+    for at, change in changes:
         target = change["tool"]
         if change.get("type") == "tool_addition" and target.get("type") == "tool_definition":
             change = tool_addition("", _checked_definition(toolbox, target.get("definition"), at))
@@ -26,7 +38,7 @@ def available_tools(tools: Tools, outline: Outline) -> dict[str, JSON]:
             message = f"{at}: tool_addition/tool_removal references unknown tool '{name.removeprefix(MCP)}'"
             raise ApiError(message, code="tool_reference_unresolved")
         toolbox.apply(change)
-    _check_limits(tools, toolbox, changed=bool(outline.tool_changes))
+    _check_limits(tools, toolbox, changed=bool(changes))
     return toolbox.offered
 
 
@@ -94,6 +106,8 @@ def list_mcp_tools(
     incoming: Incoming, tools: Tools, available: dict[str, JSON], outline: Outline, scripted: McpLists
 ) -> tuple[dict[str, bytes], list[JSON]]:
     """The digest of each unpinned toolset's list, and the blocks with which the reply pins them."""
+    if not (tools.unpinned or outline.tool_changes or outline.listings):
+        return {}, []
     digests: dict[str, bytes] = {}
     pins: list[JSON] = []
     servers = [server.get("name") for server in incoming.body.mcp_servers or []]

@@ -41,7 +41,8 @@ async def read_body(request: Request) -> bytes:
 
 def call_of(request: Request) -> Call:
     """With as much of the body as has been read."""
-    return Call.sent(request.scope["path"], request.headers.items(), request.scope.get(BODY, b""))
+    headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in request.scope["headers"]]
+    return Call.sent(request.scope["path"], headers, request.scope.get(BODY, b""))
 
 
 def json_response(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -118,8 +119,17 @@ def _message_response(answer: Answer, incoming: Incoming, headers: dict[str, str
         whole = msgspec.json.encode(dialect.write_reply(answer.message, incoming.kind, incoming.sent))
         chunks, media_type = [whole if cut_after is None else whole[: len(whole) // 2]], "application/json"
         if cut_after is None and not delay:
-            return Response(whole, 200, headers, media_type)
+            return _Whole(whole, headers)
     return _Paced(chunks if delay else [b"".join(chunks)], delay, cut_after is not None, headers, media_type)
+
+
+class _Whole(Response):
+    """The usual answer. Starlette's own way to its headers would be a fiftieth of a small request's cost."""
+
+    def __init__(self, body: bytes, headers: dict[str, str]) -> None:
+        self.status_code, self.body, self.background = 200, body, None
+        self.raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
+        self.raw_headers += [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
 
 
 class _Paced(Response):

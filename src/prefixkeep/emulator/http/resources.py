@@ -160,7 +160,7 @@ class Resources:
         return json_response(batch.view(request))
 
     async def list_batches(self, request: Request) -> Response:
-        own = [batch for batch in self._batches.values() if batch.account == call_of(request).account]
+        own = [batch for batch in self._batches.remembered() if batch.account == call_of(request).account]
         return _page(_newest_first([batch.ended().view(request) for batch in own]), request)
 
     async def get_batch(self, request: Request) -> Response:

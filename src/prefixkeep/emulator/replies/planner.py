@@ -46,6 +46,15 @@ class _Nature(NamedTuple):
     delegates: bool
 
 
+class _Kit(NamedTuple):
+    """The tools of a request, and three lists of their names."""
+
+    tools: dict[str, JSON]
+    callable: list[str]
+    allowed: list[str]
+    finishers: list[str]
+
+
 class _Record(Struct):
     calls: int = 0
     failing: bool = False
@@ -69,20 +78,22 @@ class Planner:
         self._by_made_up_word: Memo[str, _Call] = Memo(_REMEMBERED)
         self._delegations: deque[list[_Call]] = deque(maxlen=_RECENT_REPLIES)  # of each reply
         self._long_loop = options.long_loop
+        self._kit = _Kit({}, [], [], [])  # the latest
         self.left_alone: dict[str, str] = {}
 
     def learn(self, prompt: Prompt) -> None:
-        """Takes in the results of earlier calls. Every reply begins with this."""
+        """Takes in the results of earlier calls, and finds the `callers`. Every reply begins with this."""
         self._delegations.append([])
-        for result in prompt.results():
+        for result in prompt.results:
             call = self._by_id.get(result["tool_use_id"])
             if call and not call.answered:
                 call.answered, record = True, self._record(call.callers, call.name)
                 record.failing = has_failed(result)
                 if record.failing:
                     record.experience.blame(call.chosen, ends_of(result_text(result)))
+        prompt.callers = self._callers(prompt)
 
-    def callers(self, prompt: Prompt) -> Callers:
+    def _callers(self, prompt: Prompt) -> Callers:
         """A sub-agent gives itself away: its task holds a word that we made up for a call."""
         for word in _made_up_words(prompt.opening):
             call = self._by_made_up_word.get(word)
@@ -95,13 +106,9 @@ class Planner:
         must = (prompt.body.tool_choice or {}).get("type") == "any"
         if prompt.forbids_calls and not must:
             return []
-        callers = self.callers(prompt)
-        names = [name for name, tool in prompt.tools.items() if is_callable(tool)]
-        natures = {name: self._nature(prompt.tools[name]) for name in names}
-        allowed = [
-            name for name, nature in natures.items() if not (nature.risk and self._avoids(nature.tool))
-        ]
-        finishers = [name for name in allowed if natures[name].finishes]
+        if self._kit.tools is not prompt.tools:
+            self._kit = self._sorted(prompt.tools)
+        callers, (_, names, allowed, finishers) = prompt.callers, self._kit
         barred = {
             *finishers,
             *(allowed if len(callers) >= _MAX_NESTING else callers),
@@ -109,15 +116,15 @@ class Planner:
         }
         records = {name: self._record(callers, name) for name in allowed if name not in barred}
         workers = sorted(records, key=lambda name: records[name].calls)
-        retries = [
-            name for name in workers if records[name].failing and self._has_untried(prompt, callers, name)
-        ]
 
         if self._options.every_tool and done < _MAX_ROUNDS and (owed := self._owed(prompt, callers, workers)):
             return owed
         if workers and done < self._rounds(done, callers, fills, faults):
-            return (retries or workers)[:1]
-        answered = (self._by_id.get(result["tool_use_id"]) for result in prompt.results())
+            for name in workers:
+                if records[name].failing and self._has_untried(prompt, callers, name):
+                    return [name]
+            return workers[:1]
+        answered = (self._by_id.get(result["tool_use_id"]) for result in prompt.results)
         finished = any(call and call.name in finishers for call in answered)
         if finishers and (must or not (finished or done > self._most_rounds())):
             return finishers[:1]
@@ -126,10 +133,11 @@ class Planner:
         return []
 
     def arguments(self, prompt: Prompt, name: str, call_id: str) -> JSON:
-        callers, nature = self.callers(prompt), self._nature(prompt.tools[name])
+        callers, nature = prompt.callers, self._nature(prompt.tools[name])
         made, record = self._make(prompt, callers, name, self._random), self._record(callers, name)
         record.calls += 1
-        record.experience.uses.update(made.chosen)
+        for choice in made.chosen:
+            record.experience.uses[choice] += 1
         call = _Call(name, callers, made.chosen, nature.delegates)
         self._by_id.put(call_id, call)
         self._delegations[-1] += [call] if call.delegates else []
@@ -139,6 +147,13 @@ class Planner:
 
     def finishes(self, tool: JSON) -> bool:
         return self._nature(tool).finishes
+
+    def _sorted(self, tools: dict[str, JSON]) -> _Kit:
+        natures = {name: self._nature(tool) for name, tool in tools.items() if is_callable(tool)}
+        allowed = [
+            name for name, nature in natures.items() if not (nature.risk and self._avoids(nature.tool))
+        ]
+        return _Kit(tools, list(natures), allowed, [name for name in allowed if natures[name].finishes])
 
     def _rounds(self, done: int, callers: Callers, fills: bool, faults: bool) -> int:
         rounds = self._options.tool_rounds

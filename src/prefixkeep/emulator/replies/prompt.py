@@ -1,9 +1,6 @@
 """What the responder needs to know about the request that it answers."""
 
 import re
-from itertools import takewhile
-
-from msgspec import Struct
 
 from prefixkeep.emulator.replies import tags
 from prefixkeep.rules.canonical import JSON
@@ -21,64 +18,62 @@ _NO_TOOLS = lazy_regex(r"\b(?:do not|don't) (?:attempt to )?(?:call|use) any (?:
 _MAX_SYSTEM = 50_000
 
 
-class Prompt(Struct):
-    body: Body
-    model: Model
-    transcript: Transcript
-    tools: dict[str, JSON]  # those that are available now
-    hidden_tools: list[str]  # deferred, and neither loaded nor withdrawn
-    _instructions: list[str] | None = None
-    _results: list[JSON] | None = None
-    _opening: str | None = None
-
-    def last_user_turn(self) -> list[Block]:
-        blocks: list[Block] = []
-        for link in reversed(self.transcript.links):
-            if link.role == "assistant":
-                break
-            blocks[:0] = link.message.blocks if link.role == "user" else []
-        return blocks
+class Prompt:
+    def __init__(
+        self,
+        body: Body,
+        model: Model,
+        transcript: Transcript,
+        tools: dict[str, JSON],
+        hidden_tools: list[str],
+    ) -> None:
+        """`tools` are available now. `hidden_tools` are deferred, and neither loaded nor withdrawn."""
+        self.body, self.model, self.transcript = body, model, transcript
+        self.tools, self.hidden_tools = tools, hidden_tools
+        self.callers: tuple[str, ...] = ()  # the tools inside whose calls its agent runs
+        self.results: list[JSON] = []  # this and the next two are since the last reply
+        self.instructions: list[str] = []  # the texts, from the user or in a system message
+        self._user_turn: list[Block] = []
+        links = transcript.links
+        start = len(links)
+        while start and links[start - 1].role != "assistant":
+            start -= 1
+        for link in links[start:]:
+            for block in link.message.blocks:
+                if block.type == "text":
+                    self.instructions.append(ends_of(block.data["text"]))
+                elif block.type == "tool_result" and link.role == "user":
+                    self.results.append(block.data)
+            self._user_turn += link.message.blocks if link.role == "user" else []
+        # An agent's system prompt may well speak of summaries. One without tools is the summariser's own.
+        system = [] if tools or transcript.slots else [transcript.system.text]
+        self.asks_for_summary = any(map(asks_for_summary, self.instructions + system))
 
     @property
     def last_block(self) -> Block | None:
-        spoken = (link for link in reversed(self.transcript.links) if link.message.role != "system")
-        return next((link.message.blocks[-1] for link in spoken if link.message.blocks), None)
+        for link in reversed(self.transcript.links):
+            if link.message.role != "system" and link.message.blocks:
+                return link.message.blocks[-1]
+        return None
 
     @property
     def text(self) -> str:
-        blocks = self.last_user_turn()
-        return "\n".join(str(block.data.get("text") or block.data.get("content") or "") for block in blocks)
+        said = (block.data.get("text") or block.data.get("content") or "" for block in self._user_turn)
+        return "\n".join(map(str, said))
 
     @property
     def opening(self) -> str:
         """The system prompt, and what the user said before the first reply."""
-        if self._opening is None:
-            links = takewhile(lambda link: link.role != "assistant", self.transcript.links)
-            said = _texts([block for link in links for block in link.message.blocks])
-            self._opening = "\n".join([ends_of(self.transcript.system.text), *said])
-        return self._opening
-
-    def results(self) -> list[JSON]:
-        if self._results is None:
-            self._results = [block.data for block in self.last_user_turn() if block.type == "tool_result"]
-        return self._results
-
-    def instructions(self) -> list[str]:
-        """The texts since the last reply, from the user or in a system message."""
-        if self._instructions is None:
-            links = list(takewhile(lambda link: link.role != "assistant", reversed(self.transcript.links)))
-            self._instructions = _texts([block for link in reversed(links) for block in link.message.blocks])
-        return self._instructions
-
-    @property
-    def asks_for_summary(self) -> bool:
-        # An agent's system prompt may well speak of summaries. One without tools is the summariser's own.
-        system = [] if self.tools or self.transcript.slots else [self.transcript.system.text]
-        return any(map(asks_for_summary, self.instructions() + system))
+        texts = [ends_of(self.transcript.system.text)]
+        for link in self.transcript.links:
+            if link.role == "assistant":
+                break
+            texts += [ends_of(block.data["text"]) for block in link.message.blocks if block.type == "text"]
+        return "\n".join(texts)
 
     @property
     def forbids_calls(self) -> bool:
-        return self.asks_for_summary or any(map(_NO_TOOLS.search, self.instructions()[-1:]))
+        return self.asks_for_summary or any(map(_NO_TOOLS.search, self.instructions[-1:]))
 
     @property
     def one_call_only(self) -> bool:
@@ -86,7 +81,7 @@ class Prompt(Struct):
 
     @property
     def answer_tags(self) -> tuple[str, ...]:
-        texts = [*reversed(self.instructions()), self.transcript.system.text[:_MAX_SYSTEM]]
+        texts = [*reversed(self.instructions), self.transcript.system.text[:_MAX_SYSTEM]]
         return next(filter(None, map(tags.asked_for, texts)), ())
 
     @property
@@ -96,12 +91,14 @@ class Prompt(Struct):
 
     def rounds_done(self) -> int:
         """How many tool rounds there have been since the last new user message."""
-        results = [result["tool_use_id"] for result in self.results()]
-        if rounds := [int(match[1]) for match in map(_ROUND_IN_ID.search, results) if match]:
+        rounds = [
+            int(match[1]) for each in self.results if (match := _ROUND_IN_ID.search(each["tool_use_id"]))
+        ]
+        if rounds:
             return max(rounds)
-        if not results:
+        if not self.results:
             last = self.last_block
-            summaries = [*self.instructions(), str(last.data.get("content")) if last else ""]
+            summaries = [*self.instructions, str(last.data.get("content")) if last else ""]
             noted = _ROUND_IN_SUMMARY.findall("\n".join(summaries))
             return int(noted[-1]) if noted else 0
         done = 0  # the client has replaced our ids, so what it shows is all there is
@@ -111,7 +108,3 @@ class Prompt(Struct):
                     break
                 done += 1
         return done
-
-
-def _texts(blocks: list[Block]) -> list[str]:
-    return [ends_of(block.data["text"]) for block in blocks if block.type == "text"]

@@ -106,7 +106,7 @@ class Responder:
         return [{"type": "text", "text": text}] if text else []
 
     def _padding(self, prompt: Prompt, calls: bool) -> str:
-        if not self._filler.pads or prompt.asks_for_summary or self.planner.callers(prompt):
+        if not self._filler.pads or prompt.asks_for_summary or prompt.callers:
             return ""
         return f"\n{padding}".rstrip() if (padding := self._filler.padding(prompt, calls)) else ""
 

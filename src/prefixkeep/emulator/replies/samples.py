@@ -94,7 +94,8 @@ class _Sampler:
             return self.value(
                 self._merged(schema, parts + schema.get("allOf", []), "$ref", "allOf"), depth + 1, name
             )
-        schema = _described_constraints(schema) | schema
+        if "description" in schema:
+            schema = _described_constraints(schema) | schema
         if "const" in schema:
             return schema["const"]
         for keyword in ("anyOf", "oneOf"):
@@ -170,14 +171,15 @@ class _Sampler:
         properties = schema.get("properties") or {}
         names = list(dict.fromkeys(schema.get("required") or []))
         spare = [name for name in properties if name not in names]
-        if guide := self._guide:
+        if spare and (guide := self._guide):
             spare = [name for name in spare if not guide.avoids(name, self._shown(properties[name]))]
             names += [name for name in spare if guide.insists_on(name, self._shown(properties[name]))]
             spare = [name for name in spare if name not in names]
         if not names and depth < _OPTIONAL_DEPTH:
             names, spare = spare[:1], spare[1:]
         missing = min(schema.get("minProperties", 0), _MAX_VALUES) - len(names)
-        names += (spare + [f"key{number}" for number in range(missing)])[: max(missing, 0)]
+        if missing > 0:
+            names += (spare + [f"key{number}" for number in range(missing)])[:missing]
         other = schema.get("additionalProperties")
         return {str(name): self.value(properties.get(name, other), depth + 1, str(name)) for name in names}
 

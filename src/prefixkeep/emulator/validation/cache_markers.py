@@ -1,18 +1,21 @@
 """Where `cache_control` may stand, and how often."""
 
+from functools import lru_cache
+
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.content import THINKING_TYPES, System, Tools
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
 
 _MAX_MARKERS = 4
+_MAY_HOLD_ONE = frozenset({"cache_control", "tool", "content"})
 
 
 def markers_in(content: object) -> int:
     """In a list of blocks or of tools."""
     count = 0
     for item in content if isinstance(content, list) else ():
-        if isinstance(item, dict):
+        if isinstance(item, dict) and not _MAY_HOLD_ONE.isdisjoint(item):
             count += _is_marked(item)
             if "tool" in item:
                 count += _is_marked(_definition(item))
@@ -42,13 +45,17 @@ def check_tool(tool: JSON) -> None:
 
 def check_count(transcript: Transcript, in_messages: int, automatic: bool) -> None:
     """The request's own `cache_control` marks the last block, unless that has a marker already."""
-    count = in_messages + markers_in(transcript.system.declared) + markers_in(transcript.tools.declared)
-    last = transcript.tail.message.blocks[-1:]
-    count += automatic and not any(_is_marked(block.data) for block in last)
+    count = in_messages + _markers_in_head(transcript.system, transcript.tools)
+    count += automatic and not any(_is_marked(block.data) for block in transcript.tail.message.blocks[-1:])
     if count > _MAX_MARKERS:
         raise ApiError(
             f"A maximum of {_MAX_MARKERS} blocks with cache_control may be provided. Found {count}."
         )
+
+
+@lru_cache(maxsize=8)
+def _markers_in_head(system: System, tools: Tools) -> int:
+    return markers_in(system.declared) + markers_in(tools.declared)
 
 
 def _is_marked(item: JSON) -> bool:

@@ -82,7 +82,8 @@ def _check_block(block: JSON, role: str, at: str) -> None:
         require(block, key, f"{at}.{kind}")
     for key in _OBJECTS.get(kind, ()):
         _expect(block, key, dict, f"{at}.{kind}")
-    cache_markers.check_block(block, at)
+    if "cache_control" in block or "tool" in block:
+        cache_markers.check_block(block, at)
     if kind == "tool_result" and not isinstance(block.get("content") or "", str):
         _expect_objects(block, "content", f"{at}.{kind}")
     elif kind == "mcp_tool_listing":

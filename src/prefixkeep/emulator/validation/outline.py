@@ -59,12 +59,12 @@ class Outline(Struct, gc=False):
 
 
 def block_tokens(block: Block) -> int:
-    tokens = block.size // BYTES_PER_TOKEN
     if block.type in THINKING_TYPES:
         return _THINKING_TOKENS
-    return (
-        0 if block.type == "fallback" else min(tokens, _MAX_MEDIA_TOKENS) if block.type == "image" else tokens
-    )
+    if block.type == "fallback":
+        return 0
+    tokens = block.size // BYTES_PER_TOKEN
+    return min(tokens, _MAX_MEDIA_TOKENS) if block.type == "image" else tokens
 
 
 class Outlines:
@@ -95,12 +95,13 @@ def _advance(before: Outline, link: Link) -> Outline:
     if message.role != "assistant":
         check_final_block(before)
     outline = replace(before)
-    outline.cache_markers += markers_in(message.data.get("content"))
+    if isinstance(content := message.data.get("content"), list):
+        outline.cache_markers += markers_in(content)
     for block in message.blocks:
         if block.index == link.restart:
             outline.tokens, outline.transient_tokens, outline.open_calls = 0, 0, ()
         outline.tokens += block_tokens(block)
-        if block.type not in ("text", "thinking", "tool_use"):
+        if block.type not in ("text", "thinking", "tool_use") and not _is_plain_result(block):
             _note_block(outline, block, link)
     if message.role == "system":
         _note_system_message(outline, before, link)
@@ -117,6 +118,14 @@ def _advance(before: Outline, link: Link) -> Outline:
     outline.spoke, outline.spoke_at, outline.instructed = link.role or "summary", link.index, False
     outline.last_block = message.blocks[-1].type if message.blocks else ""
     return outline
+
+
+def _is_plain_result(block: Block) -> bool:
+    return (
+        block.type == "tool_result"
+        and isinstance(block.data.get("content"), str)
+        and "source" not in block.data
+    )
 
 
 def check_final_block(outline: Outline) -> None:
@@ -194,9 +203,11 @@ def _note_round(outline: Outline, link: Link) -> None:
     """What the last assistant turn left running, and what the user's turn answers it with."""
     blocks = link.message.blocks
     if link.message.role == "user":
-        results = [block.type == "tool_result" for block in blocks]
-        outline.results |= any(results)
-        outline.beside_results |= not all(results)
+        for block in blocks:
+            if block.type == "tool_result":
+                outline.results = True
+            else:
+                outline.beside_results = True
         outline.prompt = outline.prompt if outline.results else link.index
         return
     if outline.spoke != "assistant":
@@ -222,7 +233,9 @@ def _pair_calls(outline: Outline, link: Link) -> None:
             outline.open_calls, outline.caller = (*outline.open_calls, *calls), link.index
         return
     waiting = dict.fromkeys(outline.open_calls, True)
-    for block in (block for block in blocks if block.type == "tool_result"):
+    for block in blocks:
+        if block.type != "tool_result":
+            continue
         call = block.data["tool_use_id"]
         expected = waiting.pop(call, False) or call in outline.running_calls
         if block.data.get("status") == "running":

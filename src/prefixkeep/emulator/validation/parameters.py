@@ -1,6 +1,7 @@
 """The refusals that depend on the request's parameters, its betas, the model and the platform."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation import cache_markers
@@ -84,6 +85,7 @@ def check_parameters(incoming: Incoming, model: Model) -> None:
         need_beta(incoming, "`mcp_servers`", "mcp-client-2025-04-04")
 
 
+@lru_cache(maxsize=8)  # an agent sends the same list every time
 def check_tools(tools: Tools) -> None:
     if len(tools.by_name) < len(tools.declared):
         raise ApiError("tools: Tool names must be unique.")
