@@ -63,7 +63,8 @@ def test_a_value_that_is_replaced_pushes_no_other_out():
     memo = Memo(100)
     memo.put("other", "kept", 10)
     for number in range(50):
-        memo.replace("growing", number, 20)
+        memo.forget("growing")
+        memo.put("growing", number, 20)
     assert (memo.get("other"), memo.get("growing")) == ("kept", 49)
 
 

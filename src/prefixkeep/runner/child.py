@@ -127,7 +127,8 @@ class Child:
                     self._pass_on_signals(program, terminal)
                     offspring.reap(program.pid)
                     watch.look_if_due()
-                    time.sleep(_TICK)
+                    with suppress(subprocess.TimeoutExpired):
+                        program.wait(_TICK)
                 left = self._wait_for_the_rest(program.pid, offspring, watch)
                 names = sorted(map(_name, left))
                 # Ending a helper, such as an MCP server, hides no edit. Ending an agent may.

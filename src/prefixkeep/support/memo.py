@@ -41,11 +41,11 @@ class Memo(dict[K, V]):
             self._young_weights[key] = weight
         self._weight += weight
 
-    def replace(self, key: K, value: V, weight: int) -> None:
-        """For a value that holds nothing of the one before it, whose weight is given back."""
+    def forget(self, key: K) -> None:
+        """For a value that no other holds a part of, since its weight is given back."""
         self._old.pop(key, None)
+        self.pop(key, None)
         self._weight -= self._young_weights.pop(key, 0)
-        self.put(key, value, weight)
 
     def remembered(self) -> list[V]:
         return list((self._old | self).values())

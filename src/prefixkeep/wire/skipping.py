@@ -82,4 +82,5 @@ class Skipper:
             elements.append(self._keep(message))
             end = at + len(message)
         if elements:
-            self._runs.replace(key, _Run(memoryview(data)[start:end], elements), 2 * len(data))
+            self._runs.forget(key)
+            self._runs.put(key, _Run(memoryview(data)[start:end], elements), 2 * len(data))

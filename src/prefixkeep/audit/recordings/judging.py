@@ -48,6 +48,7 @@ class _Contents:
 
     def __init__(self) -> None:
         self.strands: list[tuple[Share, Read, Span]] = []
+        self.left: list[int] = []  # how many calls of each are still to be taken
         self._calls: Memo[int, list[Deferred | Unread]] = Memo(_CONTENT_BYTES)
         self._heads: Memo[tuple[int, Span], Raw] = Memo(_HEAD_BYTES)
 
@@ -58,6 +59,13 @@ class _Contents:
             calls = list(read_content(read(span), partial(self._head, share.part, read)))
             self._calls.put(member.strand, calls, span[1])
         return calls[member.position]
+
+    def take(self, member: Member) -> Deferred | Unread:
+        call = self.of(member)
+        self.left[member.strand] -= 1
+        if not self.left[member.strand]:
+            self._calls.forget(member.strand)
+        return call
 
     def _head(self, part: int, read: Read, span: Span) -> Raw:
         head = self._heads.get((part, span))
@@ -80,7 +88,7 @@ def judge_bundle(
     inference = Inference(auditor.tracker, ledger, newest_first, shuffled)
     problems = []
     for member in in_order(members, newest_first):
-        call, source, index = contents.of(member), member.source, member.index
+        call, source, index = contents.take(member), member.source, member.index
         if isinstance(call, Unread):
             call.source, call.index = source, index
             auditor.observe(call)
@@ -128,4 +136,5 @@ def _outlined(shares: list[Share], reads: list[Read]) -> tuple[list[Member], _Co
                 index = share.exchanges_before + outline.index
                 members.append(Member(outline, share.source, index, len(contents.strands), position))
             contents.strands.append((share, read, content))
+            contents.left.append(len(outlines))
     return members, contents

@@ -11,7 +11,7 @@ from prefixkeep.captures.formats.base import Fields, Surroundings
 from prefixkeep.captures.reader import MAX_LINE_BYTES, lines_stand_alone
 from prefixkeep.support.compression import BUFFER_BYTES, compression_of
 
-_SMALLEST_BYTES = 16 * 2**20
+_SMALLEST_BYTES = 64 * 2**20
 _LARGEST_BYTES = 256 * 2**20
 _PARTS = 8  # each has to store every history anew, so more would cost time
 _SAMPLE_BYTES = 2**17
@@ -54,8 +54,12 @@ def lines_of(part: Part, file: io.BufferedReader) -> io.BufferedReader:
     if file.seek(0, io.SEEK_END) < part.file.size:
         raise OSError(None, "it became shorter while it was read")
     end = None if part.end is None else _next_line(file, part.end)
-    start = file.seek(_next_line(file, part.start))
-    return file if end is None else io.BufferedReader(Window(file, end - start), BUFFER_BYTES)
+    start = _next_line(file, part.start)
+    if end is None:
+        file.seek(start)
+        return file
+    file.raw.seek(start)  # through both buffers, every byte would be copied twice
+    return io.BufferedReader(Window(file.raw, end - start), BUFFER_BYTES)
 
 
 def _next_line(file: io.BufferedReader, position: int) -> int:

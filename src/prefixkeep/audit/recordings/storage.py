@@ -2,7 +2,6 @@
 
 import io
 import sys
-from typing import BinaryIO
 
 from prefixkeep.audit.recordings.urls import is_url, open_url
 from prefixkeep.support.compression import BUFFER_BYTES
@@ -21,14 +20,14 @@ def no_room(cause: object) -> Unfinished:
 class Window(io.RawIOBase):
     """The next `size` bytes of a stream."""
 
-    def __init__(self, stream: BinaryIO, size: int) -> None:
+    def __init__(self, stream: io.RawIOBase, size: int) -> None:
         self._stream, self._left = stream, size
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "bytearray | memoryview") -> int:  # type: ignore[override]
-        count: int = self._stream.readinto(memoryview(buffer)[: self._left])  # type: ignore[attr-defined]
+        count = self._stream.readinto(memoryview(buffer)[: self._left]) or 0
         if self._left and not count:
             raise OSError(None, "it became shorter while it was read")
         self._left -= count
