@@ -82,7 +82,7 @@ def aligned(old: Sequence[object], new: Sequence[object]) -> Iterator[tuple[bool
         end += 1
     one, other = old[start : len(old) - end], new[start : len(new) - end]
     yield True, range(start), range(start)
-    if max(len(one), len(other)) > _MAX_ALIGNED:
+    if len(one) == len(other) == 1 or max(len(one), len(other)) > _MAX_ALIGNED:
         yield False, range(start, start + len(one)), range(start, start + len(other))
     else:
         for tag, i, i_end, j, j_end in SequenceMatcher(None, one, other, autojunk=False).get_opcodes():

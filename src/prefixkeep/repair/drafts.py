@@ -1,7 +1,7 @@
 """The request that is being put together, message by message, and the view of it that will be stored."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Raw
@@ -9,16 +9,14 @@ from msgspec.structs import replace
 
 from prefixkeep.findings.finding import Action, Remedy
 from prefixkeep.repair import heads, markers
-from prefixkeep.repair.recognition import may_be_put_back
+from prefixkeep.repair.recognition import Known, may_be_put_back
 from prefixkeep.repair.replies import Chain, SentRound, View
-from prefixkeep.repair.rounds import Piece, Round, Rounds, prompt_digest
-from prefixkeep.rules.binding import Binding
+from prefixkeep.repair.rounds import Piece, Round, Rounds, Trail, piece_of, prompt_digest, trail_along
 from prefixkeep.rules.canonical import JSON, as_blocks, encode
-from prefixkeep.rules.content import THINKING_TYPES, Message, is_deferred
+from prefixkeep.rules.content import THINKING_TYPES, is_deferred
 from prefixkeep.rules.judge import Judgement, Recipient, judge
 from prefixkeep.rules.platforms import Offer
-from prefixkeep.rules.prefix import Summary
-from prefixkeep.rules.tools import changes_in
+from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.request import Body, Parser, Request
 
@@ -30,12 +28,13 @@ class Reading(NamedTuple):
 
     parser: Parser
     rounds: Rounds
-    binding_of: Callable[[str], Binding | None]
-    summary_of: Callable[[str], Summary | None]
+    known: Known
 
-    def judge(self, request: Request, recipient: Recipient) -> Judgement:
-        transcript = self.parser.transcript(request, self.summary_of)
-        return judge(transcript, [self.binding_of(slot.signature) for slot in transcript.slots], recipient)
+    def transcript(self, request: Request) -> Transcript:
+        return self.parser.transcript(request, self.known.summary)
+
+    def judge(self, transcript: Transcript, recipient: Recipient) -> Judgement:
+        return judge(transcript, self.known.bindings_of(transcript.slots), recipient)
 
     def head_of(self, root: View) -> Request:
         return self.parser.parse(Body([], Raw(root.system), Raw(root.tools)))
@@ -44,7 +43,7 @@ class Reading(NamedTuple):
         return heads.told_text(self.head_of(root).system.text, view.told)
 
     def piece(self, raw: bytes, place: int | None = None) -> Piece:
-        return Piece(Raw(raw), self.parser.message(raw), place)
+        return piece_of(Raw(raw), self.parser.message(raw), place)
 
 
 class _Span(NamedTuple):
@@ -65,7 +64,7 @@ class Draft:
             first or request,
         )
         self.pieces: list[Piece] = []
-        self.own_messages: list[Message] = []  # the client's, that can change tools
+        self._own_changes: list[JSON] = []  # of tools, by the client
         self.appends: list[JSON] = []
         self.betas: list[str] = []
         self.restored = 0  # turns that got thinking back
@@ -78,21 +77,34 @@ class Draft:
 
     def follow(self, chain: Chain, rounds: list[Round]) -> None:
         """Adds the history as the API saw it when it made the last reply of `chain`."""
-        parent = None
-        for _, view in chain:
+        views = self._resume(trail) if (trail := trail_along(chain, rounds)) else []
+        start, puts_back = self._end, False
+        for _, view in chain[len(views) :]:
+            parent = views[-1] if views else None
             for sent, own in zip(view.rounds, rounds[self._end : view.end], strict=True):
                 stored = [parent.reply] if sent.as_returned and parent else sent.turn
                 if stored is None:
                     self.pieces += self._without_thinking(own.turn) if own.read.thinks else own.turn
+                elif own.read.marks.exact == sent.marks.exact:
+                    self.pieces += own.turn
                 else:
-                    self._add_turn(own, None if own.read.marks.exact == sent.marks.exact else stored)
-                same = own.prompt_digest == sent.prompt
-                self.pieces += own.prompt if same else self._instead_of(own.prompt, sent.copy or [])
-                self._note_own(own)
+                    self._restore_turn(own, stored)
+                if own.prompt_digest == sent.prompt:
+                    self.pieces += own.prompt
+                else:
+                    self.pieces += self._instead_of(own.prompt, sent.copy or [])
+                    puts_back = True
             if view.appends:
-                self._insert([self._reading.piece(raw) for raw in view.appends], view.trailing)
+                self._insert(map(self._reading.piece, view.appends), view.trailing)
                 self.betas += [beta for beta in view.betas if beta not in self.betas]
-            self._end, parent = view.end, view
+            self._end = view.end
+            views.append(view)
+        self._note_own(rounds[start : self._end])
+        for own in rounds[max(start - 1, 0) : self._end]:  # one each would hold the square of a conversation
+            own.trail = None
+        if not puts_back:  # whether it may depends on `system`
+            lists = (list(self.pieces), list(self._own_changes), list(self.betas))
+            rounds[self._end - 1].trail = Trail(views, *lists, self.restored, self.has_appends, self.changed)
 
     def add_rounds(self, rounds: list[Round], base: View | None = None) -> None:
         """Adds the client's newer rounds. The first begins with the reply in `base`."""
@@ -101,37 +113,35 @@ class Draft:
             as_returned = stored is not None and own.read.marks.exact == stored.reply_marks.exact
             if stored and not as_returned and self._needs_restoring(own, stored):
                 as_returned = True
-                self._add_turn(own, [stored.reply])
+                self._restore_turn(own, [stored.reply])
             else:
-                self._add_turn(own, None)
+                self.pieces += own.turn
             middle = len(self.pieces)
             self.pieces += own.prompt
-            self._note_own(own)
             returned = stored.reply_marks.exact if stored and as_returned else None
             self._spans.append(_Span(range(start, middle), range(middle, len(self.pieces)), returned))
         self._end += len(rounds)
+        self._note_own(rounds)
         last = rounds[-1].prompt
         spoken = [place for place, piece in enumerate(last) if piece.message.role != "system"]
         self._trailing = len(last) - spoken[-1] - 1 if spoken else -1
 
-    def tool_changes(self, sent: list[JSON], own: list[JSON], offer: Offer) -> Remedy | None:
+    def tool_changes(self, sent: list[JSON], offer: Offer) -> Remedy | None:
         cut = len(self.pieces) - max(self._trailing, 0)
         earlier, trailing = (
-            list(changes_in(piece.message.data for piece in pieces if _may_change_tools(piece.message)))
+            [change for piece in pieces if piece.tool_changes for change in piece.tool_changes]
             for pieces in (self.pieces[:cut], self.pieces[cut:])
         )
         if not (earlier or trailing) and self._first.tools.digest == self._request.tools.digest:
             return Remedy(Action.APPEND)
-        return heads.tool_changes(sent, earlier, trailing, self._request.tools, own, offer)
+        return heads.tool_changes(sent, earlier, trailing, self._request.tools, self._own_changes, offer)
 
     def append(self, messages: list[JSON], remedy: Remedy) -> None:
         self.appends, self._remedy = messages, remedy
         self.betas += [beta for beta in remedy.betas if beta not in self.betas]
         if messages:
             self.is_well_placed = self._trailing >= 0  # nothing may follow a turn that is to go on
-            self._insert(
-                [self._reading.piece(encode(message)) for message in messages], max(self._trailing, 0)
-            )
+            self._insert([self._reading.piece(encode(each)) for each in messages], max(self._trailing, 0))
 
     def set_head(self, system: Raw | None, tools: Raw | None) -> None:
         if self._first.system.digest != self._request.system.digest:
@@ -157,8 +167,8 @@ class Draft:
         return [piece for piece in self.pieces if piece.raw]
 
     def judge(self, recipient: Recipient) -> Judgement:
-        self.body.messages = [piece.raw for piece in self.pieces if piece.raw]
-        return self._reading.judge(self._reading.parser.parse(self.body), recipient)
+        self.body.messages = list(filter(None, [piece.raw for piece in self.pieces]))
+        return self._reading.judge(self._reading.transcript(self._reading.parser.parse(self.body)), recipient)
 
     def view(self, parent: bytes, keep: Sequence[re.Pattern[str]]) -> View:
         pieces = list(self.pieces)
@@ -180,6 +190,14 @@ class Draft:
             told=heads.told_delta(first.system.text, request.system.text),
         )
 
+    def _resume(self, trail: Trail) -> list[View]:
+        self.pieces += trail.pieces
+        self._own_changes += trail.own_changes
+        self.betas += trail.betas
+        self.restored, self.has_appends, self.changed = trail.restored, trail.has_appends, trail.changed
+        self._end = trail.views[-1].end
+        return list(trail.views)
+
     def _sent_round(self, pieces: list[Piece], span: _Span, keep: Sequence[re.Pattern[str]]) -> SentRound:
         turn = [piece for piece in pieces[span.turn.start : span.turn.stop] if piece.raw]
         prompt = pieces[span.prompt.start : span.prompt.stop]
@@ -200,24 +218,20 @@ class Draft:
         returned = _up_to_last_thinking([self._reading.piece(stored.reply)])
         return bool(returned) and returned != _up_to_last_thinking(own.turn)
 
-    def _add_turn(self, own: Round, stored: list[bytes] | None) -> None:
-        if stored is None:
-            self.pieces += own.turn
-            return
+    def _restore_turn(self, own: Round, stored: list[bytes]) -> None:
         pieces = self._instead_of(own.turn, [_with_own_thinking(raw, own.turn) for raw in stored])
         self.restored += bool(_signed(pieces) - _signed(own.turn))
         self.pieces += pieces
 
-    def _insert(self, pieces: list[Piece], trailing: int) -> None:
+    def _insert(self, pieces: Iterable[Piece], trailing: int) -> None:
         at = len(self.pieces) - trailing
         self.pieces[at:at] = pieces
         self.has_appends = self.changed = True
 
-    def _note_own(self, own: Round) -> None:
-        self.changed |= own.rejoined
-        for piece in own.turn[:1] + own.prompt:
-            if _may_change_tools(piece.message):
-                self.own_messages.append(piece.message)
+    def _note_own(self, rounds: list[Round]) -> None:
+        for own in rounds:
+            self.changed |= own.rejoined
+            self._own_changes += own.tool_changes
 
     def _instead_of(self, own: list[Piece], stored: list[bytes]) -> list[Piece]:
         self.changed = True
@@ -283,7 +297,3 @@ def _up_to_last_thinking(pieces: list[Piece]) -> list[object]:
         (block.type, block.signature, bool(block.size)) if block.signature is not None else block.digest
         for block in blocks
     ]
-
-
-def _may_change_tools(message: Message) -> bool:
-    return message.role == "system" or bool(message.blocks and message.blocks[0].is_summary)

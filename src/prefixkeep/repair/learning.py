@@ -65,10 +65,11 @@ def _leave_out_invalid(plan: Plan, response: JSON) -> bool:
     dropped = {entry.get("path") for entry in entries if entry["reason"] == Validity.PREFIX}
     invalid = [
         ruling.slot.path
-        for ruling in plan.judgement.rulings
+        for ruling in (plan.judgement.rulings if dropped else plan.judgement.failing)
         if ruling.slot.path in dropped or ruling.validity is Validity.PREFIX
     ]
-    plan.draft.strip(invalid)
+    if invalid:
+        plan.draft.strip(invalid)
     return bool(invalid)
 
 

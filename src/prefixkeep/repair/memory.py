@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -11,7 +10,9 @@ from msgspec.structs import replace
 
 from prefixkeep.repair.recognition import Known
 from prefixkeep.repair.replies import Reply, account_key
+from prefixkeep.rules.binding import Binding
 from prefixkeep.support.memo import Memo
+from prefixkeep.support.threads import in_background
 
 if TYPE_CHECKING:
     from prefixkeep.repair.store import Store
@@ -114,20 +115,23 @@ class Memory:
         by_key: dict[bytes, list[Reply]] = {}
         by_id: dict[bytes, Reply] = {}
         missing_roots = set()
+        ids_with, reply_with = self._by_key.get, self._by_id.get
         with self._lock:
-            for key in keys:
-                for each in self._by_key.get((account, key)) or ():
-                    if (found := self._by_id.get(each)) and found.expires > now:
-                        by_id[each] = found
-                        if found not in (replies := by_key.setdefault(key, [])):
-                            replies.append(found)
+            for key in dict.fromkeys(keys):
+                for each in ids_with((account, key)) or ():
+                    if (reply := reply_with(each)) and reply.expires > now:
+                        by_id[each] = reply
+                        by_key.setdefault(key, []).append(reply)
             for reply in list(by_id.values()):
                 while reply.view and reply.view.parent and reply.view.parent not in by_id:
                     if (parent := self._by_id.get(reply.view.parent)) is None:
                         missing_roots.add(reply.root)
                         break
                     reply = by_id[parent.id] = parent
-        return Known(by_key, by_id), missing_roots
+        bindings: dict[bytes, Binding] = {}
+        for reply in by_id.values():
+            bindings |= reply.bindings
+        return Known(by_key, by_id, bindings), missing_roots
 
     def _remember(self, reply: Reply, account: str, keys: Collection[bytes]) -> None:
         view = reply.view
@@ -148,20 +152,11 @@ class Memory:
 
         if time.monotonic() < self._down_until:
             raise StoreFault("the store has just failed, and is left alone for a moment")
-        outcome: Future[T] = Future()
-        threading.Thread(target=_settle, args=(outcome, work), name="prefixkeep-store", daemon=True).start()
         try:
-            return outcome.result(_PATIENCE_SECONDS)
+            return in_background(work).result(_PATIENCE_SECONDS)
         except DatabaseError as error:
             fault = StoreFault(str(error), may_pass=error.may_pass)
         except TimeoutError:
             fault = StoreFault(f"the store gave no answer in {_PATIENCE_SECONDS} seconds")
         self._down_until = time.monotonic() + _PAUSE_SECONDS
         raise fault
-
-
-def _settle(outcome: Future[T], work: Callable[[], T]) -> None:
-    try:
-        outcome.set_result(work())
-    except Exception as error:
-        outcome.set_exception(error)

@@ -24,8 +24,7 @@ from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON, encode
 from prefixkeep.rules.judge import Flaw, Judgement, Recipient, Ruling, Validity
 from prefixkeep.rules.platforms import OFFERS
-from prefixkeep.rules.prefix import Slot
-from prefixkeep.rules.tools import changes_in
+from prefixkeep.rules.prefix import Slot, Transcript
 from prefixkeep.support.text import sentences
 from prefixkeep.wire.request import Body, Request
 
@@ -37,18 +36,25 @@ class Question(NamedTuple):
     request: Request
     rounds: list[Round]
     plain_keys: list[bytes]
-    known: Known
     recipient: Recipient
     keep: Sequence[re.Pattern[str]]
     reading: Reading
+
+    @property
+    def known(self) -> Known:
+        return self.reading.known
 
 
 class Plan(Struct):
     draft: Draft
     judgement: Judgement  # on what is sent
-    base: Reply | None = None
+    chain: list[Reply] = []  # what it goes on from
     obsolete: list[Reply] = []  # they hold what the client has taken out
     rewrites_base: bool = False  # so the base's own reply may hold that too
+
+    @property
+    def base(self) -> Reply | None:
+        return self.chain[-1] if self.chain else None
 
 
 def plan(question: Question) -> Plan:
@@ -61,7 +67,7 @@ def plan(question: Question) -> Plan:
         if (is_certain or _is_anybodys(question, candidate)) and (
             chosen := _from(question, candidate, recognition)
         ):
-            chain = {reply for reply, _ in candidate}
+            chain = set(chosen.chain)
             break
     if chosen is None or (chosen.draft.changed and _needs_no_repair(question, chosen)):
         chosen = afresh(question)
@@ -77,7 +83,7 @@ def plan(question: Question) -> Plan:
 
 
 def as_sent(question: Question) -> Judgement:
-    return question.reading.judge(question.request, question.recipient)
+    return question.reading.judge(question.reading.transcript(question.request), question.recipient)
 
 
 def untouched(question: Question) -> Plan:
@@ -103,11 +109,9 @@ def _own_draft(question: Question) -> Draft:
 
 
 def _from(question: Question, chain: Chain, recognition: Recognition) -> Plan | None:
-    reading, request, (base, view) = question.reading, question.request, chain[-1]
+    reading, request, view = question.reading, question.request, chain[-1][1]
     first = reading.head_of(chain[0][1])
-    own = [
-        piece.message for each in question.rounds for piece in each.prompt if piece.message.role == "system"
-    ]
+    own = [message for each in question.rounds for message in each.instructions]
     lasting = [
         block.data["text"]
         for each in own
@@ -127,11 +131,7 @@ def _from(question: Question, chain: Chain, recognition: Recognition) -> Plan | 
     draft.follow(chain, question.rounds)
     after_base = len(draft.pieces)
     draft.add_rounds(question.rounds[view.end :], view)
-    changes = draft.tool_changes(
-        tools.value,
-        list(changes_in(each.data for each in draft.own_messages)),
-        OFFERS[question.recipient.platform],
-    )
+    changes = draft.tool_changes(tools.value, OFFERS[question.recipient.platform])
     if changes is None:
         return None
     system = heads.system_to_send(first.system, request.system)
@@ -148,15 +148,26 @@ def _from(question: Question, chain: Chain, recognition: Recognition) -> Plan | 
     if any(ruling.parts and ruling.slot.message < after_base for ruling in _checkable(judgement)):
         return None
     judgement = _made_sound(draft, question.recipient, after_base, judgement)
-    return Plan(draft, judgement, base) if any(ruling.binding for ruling in judgement.rulings) else None
+    if not any(ruling.binding for ruling in judgement.rulings):
+        return None
+    return Plan(draft, judgement, [reply for reply, _ in chain])
 
 
 def _needs_no_repair(question: Question, repaired: Plan) -> bool:
     """A block that we do not know may be one that the API has refused before."""
-    if repaired.draft.restored:
+    if repaired.draft.restored or _fails_at_once(question):
         return False
     own, sent = as_sent(question), {ruling.slot.signature for ruling in repaired.judgement.rulings}
     return _is_sound(own) and all(ruling.binding or ruling.slot.signature in sent for ruling in own.rulings)
+
+
+def _fails_at_once(question: Question) -> bool:
+    """As sent. Most edits show at the oldest block, which spares judging the rest."""
+    sent = question.reading.transcript(question.request)
+    if not sent.slots:
+        return False
+    opening = Transcript(sent.system, sent.tools, sent.links[sent.slots[0].message])
+    return any(ruling.parts for ruling in _checkable(question.reading.judge(opening, question.recipient)))
 
 
 def _made_sound(

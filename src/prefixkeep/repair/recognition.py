@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from prefixkeep.diagnosis.edits import vanished_part
 from prefixkeep.diagnosis.keeping import named_lines, only_named_lines_are_gone
-from prefixkeep.repair.replies import Chain, Reply, View
-from prefixkeep.repair.rounds import Piece, Round
+from prefixkeep.repair.replies import Chain, Reply, View, signature_key
+from prefixkeep.repair.rounds import Piece, Round, trail_along
+from prefixkeep.rules.binding import Binding
 from prefixkeep.rules.content import Block, Message, read_message
+from prefixkeep.rules.prefix import Slot, Summary
 from prefixkeep.wire.decoding import decode_json
+
+_signature_key = lru_cache(maxsize=20_000)(signature_key)
 
 
 class Known(NamedTuple):
@@ -18,12 +23,17 @@ class Known(NamedTuple):
 
     by_key: Mapping[bytes, Sequence[Reply]]  # newest first
     by_id: Mapping[bytes, Reply]
+    bindings: Mapping[bytes, Binding]  # those of all of them
 
-    def in_turn(self, each: Round) -> list[Reply]:
-        return list(dict.fromkeys(reply for key in each.read.keys for reply in self.by_key.get(key, ())))
+    def bindings_of(self, slots: Sequence[Slot]) -> list[Binding | None]:
+        return list(map(self.bindings.get, map(_signature_key, map(attrgetter("signature"), slots))))
+
+    def summary(self, signature: str) -> Summary | None:
+        return next((each.summary for each in self.by_key.get(signature_key(signature), ())), None)
 
     def in_rounds(self, rounds: Sequence[Round]) -> list[Reply]:
-        return [reply for each in rounds for reply in self.in_turn(each)]
+        found = self.by_key.get
+        return list({reply: None for each in rounds for key in each.read.keys for reply in found(key, ())})
 
     def first_in_turn(self, each: Round) -> Reply | None:
         return next((found[0] for key in each.read.keys if (found := self.by_key.get(key))), None)
@@ -64,7 +74,7 @@ class Recognition:
         """The chains whose history is unchanged, newest first, and whether each is surely this client's."""
         certain = {reply.id for reply in self.certain}
         for number in reversed(range(1, len(self._rounds))):
-            marked = self._known.in_turn(self._rounds[number])
+            marked = self._known.in_rounds([self._rounds[number]])
             alike = () if marked else self._known.by_key.get(self._plain_keys[number], ())
             for reply in marked or alike:
                 if not reply.view or reply.view.end != number or self._fits.get(reply) is False:
@@ -75,8 +85,10 @@ class Recognition:
 
     def hoisted(self, chain: Chain) -> list[str]:
         """The texts of its system messages that the client has moved into `system` since its last reply."""
+        if not self._hoisted:
+            return []
         texts = [text for reply, _ in chain for text in self._hoisted.get(reply, ())]
-        told = self._told_at(chain[0][1], chain[-1][1]) if texts else ""
+        told = self._told_at(chain[0][1], chain[-1][1])
         return [text for text in texts if not _times_said(text, told)]
 
     def _may_be_a_siblings(self, chain: Chain, alike: Sequence[Reply], certain: set[bytes]) -> bool:
@@ -92,8 +104,9 @@ class Recognition:
         return False
 
     def _all_fit(self, chain: Chain) -> bool:
-        fits, parent = True, None
-        for reply, view in chain:
+        trail = trail_along(chain, self._rounds)
+        fits, parent = True, trail.views[-1] if trail else None
+        for reply, view in chain[len(trail.views) :] if trail else chain:
             if reply not in self._fits:
                 self._fits[reply] = fits and self._fit(reply, view, chain[0][1], parent)
             fits, parent = fits and self._fits[reply], view

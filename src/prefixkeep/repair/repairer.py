@@ -5,7 +5,9 @@ import re
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -19,7 +21,6 @@ from prefixkeep.repair.memory import DEFAULT_EXPIRY, Memory, StoreFault
 from prefixkeep.repair.paths import Numbering
 from prefixkeep.repair.plan import Plan, Question
 from prefixkeep.repair.recognition import Known
-from prefixkeep.repair.replies import signature_key
 from prefixkeep.repair.rounds import Rounds, plain_keys
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.judge import Recipient, Validity
@@ -43,7 +44,6 @@ SWITCH = "x-prefixkeep-repair"
 LAST_EVENT = b"\nevent: message_stop"  # a streamed reply is stored before this is passed on
 _COUNTED_BLOCKS = 50_000
 _ABOUT_APPENDS = lazy_regex(r"role\W+system|tool_addition|tool_removal|anthropic.beta|beta flag")
-_signature_key = lru_cache(maxsize=20_000)(signature_key)
 
 
 class Attempt(Struct):
@@ -94,8 +94,10 @@ class Repairer:
             raise ValueError(f"{error.pattern!r} is not a regular expression: {error}") from None
         self._memory = _open_memory(store, expiry)
         self._models = models or Models()
-        self._parser, self._rounds = Parser(), Rounds()
-        self._counted: Memo[tuple[bool, int], bool] = Memo(_COUNTED_BLOCKS)
+        self._parser = Parser()
+        self._rounds = Rounds(self._parser)
+        self._kept: Memo[int, bool] = Memo(_COUNTED_BLOCKS)  # these two have been counted
+        self._stripped: Memo[int, bool] = Memo(_COUNTED_BLOCKS)
         self._lock = threading.Lock()  # for the readers; never held while the store is asked
         self._last_fault = ""
 
@@ -143,9 +145,8 @@ class Repairer:
         with self._contained(attempt):
             with self._lock:
                 learnt = learn(question, plan, response) if status == 200 else None
-            chain = [reply for reply, _ in question.known.chain(plan.base)] if plan.base else []
             if learnt:
-                self._memory.add(learnt[0], attempt.owner, learnt[1], chain)
+                self._memory.add(learnt[0], attempt.owner, learnt[1], plan.chain)
         with self._contained(attempt):
             if plan.obsolete:
                 self._memory.erase(plan.obsolete)
@@ -214,29 +215,20 @@ class Repairer:
             self._models.find(name).on(platform), self._models, platform, call.account, False
         )
         request = self._parser.parse(body)
-        rounds = self._rounds.of(body.messages or [], request.tail.chain())
-        reading = Reading(self._parser, self._rounds, lambda _: None, lambda _: None)
-        return Question(
-            body, request, rounds, plain_keys(rounds), Known({}, {}), recipient, self._keep, reading
-        )
+        history = self._rounds.of(body.messages or [], self._parser.as_sent(request).links)
+        reading = Reading(self._parser, self._rounds, Known({}, {}, {}))
+        return Question(body, request, *history, recipient, self._keep, reading)
 
     def _knowing(self, question: Question, known: Known, rejoin: bool) -> Question:
-        bindings = {key: binding for reply in known.by_id.values() for key, binding in reply.bindings.items()}
-        reading = question.reading._replace(
-            binding_of=lambda signature: bindings.get(_signature_key(signature)),
-            summary_of=lambda signature: next(
-                (each.summary for each in known.by_key.get(signature_key(signature), ())), None
-            ),
-        )
-        rounds = question.rounds
+        reading, rounds = Reading(self._parser, self._rounds, known), question.rounds
         if (
             rejoin
             and question.recipient.model.checks
-            and any(reply.interleaved for reply in known.by_id.values())
+            and any(map(attrgetter("interleaved"), known.by_id.values()))
         ):
             rounds = self._rounds.rejoined(rounds, known.first_in_turn)
         keys = question.plain_keys if len(rounds) == len(question.rounds) else plain_keys(rounds)
-        return question._replace(known=known, reading=reading, rounds=rounds, plain_keys=keys)
+        return question._replace(reading=reading, rounds=rounds, plain_keys=keys)
 
     def _adopt(self, attempt: Attempt, plan: Plan) -> None:
         assert attempt.route is not None and isinstance(attempt.call.request, bytes)
@@ -261,8 +253,8 @@ class Repairer:
         if not outcome.changed:
             return
         with self._lock:
-            outcome.kept = self._first_times(True, outcome.sent)
-            outcome.stripped = self._first_times(False, plan.draft.stripped)
+            outcome.kept = _first_times(self._kept, outcome.sent)
+            outcome.stripped = _first_times(self._stripped, plan.draft.stripped)
         if outcome.stripped:
             log.warning(
                 "repair: %s stripped, since what they were made behind is gone",
@@ -270,11 +262,12 @@ class Repairer:
             )
         log.info("repair: %d thinking blocks kept, %d stripped", len(outcome.sent), len(plan.draft.stripped))
 
-    def _first_times(self, kept: bool, signatures: Iterable[str]) -> int:
-        new = [key for signature in signatures if not self._counted.get(key := (kept, hash(signature)))]
-        for key in new:
-            self._counted.put(key, True)
-        return len(new)
+
+def _first_times(counted: Memo[int, bool], signatures: Iterable[str]) -> int:
+    new = list(filterfalse(counted.get, map(hash, signatures)))
+    for key in new:
+        counted.put(key, True)
+    return len(new)
 
 
 def _open_memory(url: str | None, expiry: int) -> Memory:

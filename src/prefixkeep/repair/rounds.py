@@ -1,16 +1,21 @@
 """The client's messages as rounds: an assistant turn, and the messages up to the next one."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from prefixkeep.diagnosis.turns import visible
 from prefixkeep.ledger.bindings import looks_issued
-from prefixkeep.repair.replies import Marks, Reply, signature_key
-from prefixkeep.rules.canonical import digest, encode
+from prefixkeep.repair.replies import Chain, Marks, Reply, View, signature_key
+from prefixkeep.rules.canonical import JSON, digest, encode
 from prefixkeep.rules.content import THINKING_TYPES, Message
 from prefixkeep.rules.prefix import Link
+from prefixkeep.rules.tools import changes_in
 from prefixkeep.support.memo import Memo
+from prefixkeep.wire.request import Parser
 
 _UNGUESSABLE_ID = 20
 _REMEMBERED_BYTES = 16 * 2**20
@@ -22,6 +27,12 @@ class Piece(Struct, gc=False):
     raw: Raw
     message: Message
     place: int | None
+    tool_changes: list[JSON]
+
+
+def piece_of(raw: Raw, message: Message, place: int | None) -> Piece:
+    may_have_some = message.role == "system" or (message.blocks and message.blocks[0].is_summary)
+    return Piece(raw, message, place, list(changes_in([message.data])) if may_have_some else [])
 
 
 class Turn(Struct, frozen=True):
@@ -30,31 +41,75 @@ class Turn(Struct, frozen=True):
     thinks: bool
 
 
+class Trail(Struct):
+    """The start of a draft, once it has followed `views`. The next request goes on from it."""
+
+    views: list[View]
+    pieces: list[Piece]
+    own_changes: list[JSON]
+    betas: list[str]
+    restored: int
+    has_appends: bool
+    changed: bool
+
+
 class Round(Struct):
+    """Two requests share one only if all their messages up to its end are the same."""
+
     turn: list[Piece]  # empty in the first round
     prompt: list[Piece]
     read: Turn
     prompt_digest: bytes
+    tool_changes: list[JSON]
+    instructions: list[Message]  # its system messages
     rejoined: bool = False
+    trail: Trail | None = None  # one that ends with it, and that no other `system` could change
+
+
+class History(NamedTuple):
+    rounds: list[Round]
+    plain_keys: list[bytes]  # as `plain_keys` gives them
+
+
+class _Read(Struct):
+    """A round, behind all that come before it."""
+
+    round: Round
+    plain_key: bytes
+    history: bytes
+    previous: "_Read | None"
 
 
 class Rounds:
     """Remembers what it has worked out about each message."""
 
-    def __init__(self) -> None:
+    def __init__(self, parser: Parser) -> None:
+        self._parser = parser
         self._turns: Memo[tuple[Message, ...], Turn] = Memo(_REMEMBERED_BYTES)
+        self._ending_in: WeakKeyDictionary[Link, _Read] = WeakKeyDictionary()
 
-    def of(self, messages: Sequence[Raw], links: Sequence[Link]) -> list[Round]:
-        groups: list[tuple[list[Piece], list[Piece]]] = [([], [])]
-        for place, (raw, link) in enumerate(zip(messages, links, strict=True)):
+    def of(self, messages: Sequence[Raw], links: Sequence[Link]) -> History:
+        """Reads only the rounds that no earlier request had."""
+        read, done = self._newest_known(links)
+        groups: list[tuple[list[Piece], list[Piece]]] = [] if read else [([], [])]
+        for link in links[done:]:
+            if _opens_round(link):
+                groups.append(([], []))
             turn, prompt = groups[-1]
-            if link.message.role != "assistant":
-                prompt.append(Piece(raw, link.message, place))
-            elif turn and not prompt:
-                turn.append(Piece(raw, link.message, place))
-            else:
-                groups.append(([Piece(raw, link.message, place)], []))
-        return [self._round(turn, prompt) for turn, prompt in groups]
+            piece = piece_of(self._parser.kept(messages[link.index]), link.message, link.index)
+            (turn if link.message.role == "assistant" else prompt).append(piece)
+        for turn, prompt in groups:
+            own = self._round(turn, prompt)
+            read = _Read(own, *_keys_after(read.history if read else b"", own), read)
+            if done := done + len(turn) + len(prompt):
+                self._ending_in[links[done - 1]] = read
+        assert read
+        rounds, keys = [], [read.history]
+        while read:
+            rounds.append(read.round)
+            keys.append(read.plain_key)
+            read = read.previous
+        return History(rounds[::-1], keys[::-1])
 
     def rejoined(self, rounds: list[Round], reply_of: Callable[[Round], Reply | None]) -> list[Round]:
         """Some clients give each call of a reply a turn of its own, with its result between them."""
@@ -65,7 +120,7 @@ class Rounds:
                 whole[-1] = self._round(last.turn + each.turn, last.prompt + each.prompt)
                 whole[-1].rejoined = True
             else:
-                whole.append(each)
+                whole.append(replace(each, trail=None))  # what stands before it may have changed
             previous = reply
         return whole
 
@@ -76,8 +131,35 @@ class Rounds:
             self._turns.put(messages, turn := _read_turn(messages), 2 * size + 1000)
         return turn
 
+    def _newest_known(self, links: Sequence[Link]) -> tuple[_Read | None, int]:
+        """With the number of messages up to its end."""
+        for link in reversed(links):
+            if link.index and _opens_round(link) and (read := self._ending_in.get(links[link.index - 1])):
+                return read, link.index
+        return None, 0
+
     def _round(self, turn: list[Piece], prompt: list[Piece]) -> Round:
-        return Round(turn, prompt, self.read(tuple([piece.message for piece in turn])), prompt_digest(prompt))
+        return Round(
+            turn,
+            prompt,
+            self.read(tuple([piece.message for piece in turn])),
+            prompt_digest(prompt),
+            [change for piece in turn[:1] + prompt for change in piece.tool_changes],
+            [piece.message for piece in prompt if piece.message.role == "system"],
+        )
+
+
+def trail_along(chain: Chain, rounds: Sequence[Round]) -> Trail | None:
+    """What the request before this one left, or a first try of this one. Its views fit these rounds."""
+    views = [view for _, view in chain]
+    for followed in (views, views[:-1]):
+        if followed and (trail := rounds[followed[-1].end - 1].trail) and trail.views == followed:
+            return trail
+    return None
+
+
+def _opens_round(link: Link) -> bool:
+    return link.message.role == "assistant" and not (link.parent and link.parent.message.role == "assistant")
 
 
 def prompt_digest(prompt: Iterable[Piece]) -> bytes:
@@ -88,9 +170,15 @@ def plain_keys(rounds: Sequence[Round]) -> list[bytes]:
     """For each round, a digest of all that is visible up to the end of its assistant turn."""
     keys, history = [], b""
     for each in rounds:
-        keys.append(plain_key(history, each.read.marks))
-        history = digest(keys[-1] + each.prompt_digest)
+        key, history = _keys_after(history, each)
+        keys.append(key)
     return [*keys, history]
+
+
+def _keys_after(history: bytes, own: Round) -> tuple[bytes, bytes]:
+    """Up to the end of its turn, and up to its end."""
+    key = plain_key(history, own.read.marks)
+    return key, digest(key + own.prompt_digest)
 
 
 def plain_key(history: bytes, turn: Marks) -> bytes:

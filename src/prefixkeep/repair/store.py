@@ -82,9 +82,7 @@ class Store:
             "record": msgspec.msgpack.encode(msgspec.structs.replace(reply, view=None)),
             "content": msgspec.msgpack.encode(reply.view) if reply.view else None,
         }
-        with self._database.transaction() as connection:
-            connection.execute(_replies.insert(), row)
-            connection.execute(_keys.insert(), [{"key": key, "reply": reply.id} for key in keys])
+        self._database.insert({_replies: [row], _keys: [{"key": key, "reply": reply.id} for key in keys]})
 
     def erase(self, replies: Sequence[Reply]) -> set[bytes]:
         """Deletes their content, and that of all that were built on them. Returns the ids."""

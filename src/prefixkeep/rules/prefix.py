@@ -4,6 +4,10 @@ A history is a chain of `Link`s, one a message, so that requests which share a b
 its links and nothing is hashed twice.
 """
 
+from bisect import bisect_left
+from collections.abc import Sequence
+from operator import attrgetter
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -77,10 +81,11 @@ class Link(Struct, eq=False, weakref=True):
     turn_thinking: int = 0
     instructs: bool = False  # a system message with text, or an effort message behind one
 
-    def chain(self) -> list["Link"]:
+    def chain(self, known: Sequence["Link"] = ()) -> list["Link"]:
+        """Up to this one, less the beginning that it shares with the chain `known`."""
         links = []
-        link = self
-        while link.parent is not None:
+        link, length = self, len(known)
+        while link.parent is not None and (link.index >= length or known[link.index] is not link):
             links.append(link)
             link = link.parent
         links.reverse()
@@ -95,12 +100,20 @@ class Transcript:
 
     __slots__ = ("links", "slots", "start", "summary_block", "system", "tail", "tools")
 
-    def __init__(self, system: System, tools: Tools, tail: Link) -> None:
+    def __init__(self, system: System, tools: Tools, tail: Link, earlier: "Transcript | None" = None) -> None:
+        """A beginning that it shares with `earlier` is taken from there."""
         self.system, self.tools, self.tail = system, tools, tail
-        self.links = tail.chain()
+        new = tail.chain(earlier.links if earlier else ())
+        shared = tail.index + 1 - len(new)
+        self.links: list[Link] = earlier.links[:shared] + new if earlier else new
         self.slots: list[Slot] = []
-        self.start = 0  # earlier messages lie before the last threshold compaction
-        for link in self.links:
+        self.start: int = 0  # earlier messages lie before the last threshold compaction
+        if earlier and earlier.start < shared:
+            self.slots = earlier.slots[: bisect_left(earlier.slots, shared, key=attrgetter("message"))]
+            self.start = earlier.start
+        else:
+            new = self.links
+        for link in new:
             if link.restart is not None:
                 self.slots, self.start = [], link.index
             if link.slots:

@@ -2,14 +2,16 @@
 
 import math
 import os
+import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 import sqlalchemy as sql
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 Synchronous = Literal["OFF", "NORMAL", "FULL", "EXTRA"]
@@ -66,6 +68,21 @@ class Database:
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")
             yield connection
 
+    def insert(self, rows: Mapping[sql.Table, Sequence[Mapping[str, Any]]]) -> None:
+        """Whole rows, in one transaction."""
+        if not self._is_sqlite:
+            with self.transaction() as connection:
+                for table, some in rows.items():
+                    connection.execute(table.insert(), some)
+            return
+        # Straight through the driver, since SQLAlchemy would take twice as long as SQLite itself.
+        with self._faults_explained(), closing(self._engine().raw_connection()) as driver:
+            cursor = driver.cursor()
+            cursor.execute("BEGIN IMMEDIATE")
+            for table, some in rows.items():
+                cursor.executemany(_sqlite_insert(table), some)
+            driver.commit()
+
     def prepare(self, tables: sql.MetaData, versions: sql.Table, version: int) -> None:
         """Creates `tables` unless they exist. `versions` is the one among them from `version_table`."""
         with self.transaction() as connection:
@@ -118,12 +135,16 @@ class Database:
 
     @contextmanager
     def _connection(self) -> Iterator[sql.Connection]:
+        with self._faults_explained(), self._engine().connect() as connection:
+            yield connection
+
+    @contextmanager
+    def _faults_explained(self) -> Iterator[None]:
         try:
-            with self._engine().connect() as connection:
-                yield connection
+            yield
         except ImportError as error:
             raise DatabaseError(_missing_driver(self._address, error)) from None
-        except (SQLAlchemyError, OSError) as error:
+        except (SQLAlchemyError, sqlite3.Error, OSError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]  # later lines may quote a row
             may_pass = "locked" in cause if self._is_sqlite else isinstance(error, OperationalError)
             raise DatabaseError(f"the store {self.place} failed: {cause}", may_pass=may_pass) from None
@@ -132,6 +153,11 @@ class Database:
 def version_table(name: str, tables: sql.MetaData) -> sql.Table:
     """Each store has its own, so that several can share a database."""
     return sql.Table(name, tables, sql.Column("version", sql.Integer, primary_key=True, autoincrement=False))
+
+
+@cache
+def _sqlite_insert(table: sql.Table) -> str:
+    return str(table.insert().compile(dialect=sqlite.dialect(paramstyle="named")))
 
 
 def _read_url(url: str) -> sql.URL:

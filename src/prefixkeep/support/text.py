@@ -1,6 +1,8 @@
 """Plain helpers for text: clipping, quoting, and the changed characters of two texts."""
 
 import json
+from itertools import compress, count
+from operator import ne
 from typing import Any
 
 from prefixkeep.support.regex import lazy_regex
@@ -33,8 +35,7 @@ def shared_ends(before: str, after: str) -> tuple[int, int]:
 
 
 def _shared_start(one: str, other: str) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
 
 
 def difference(before: str, after: str) -> tuple[str, str]:

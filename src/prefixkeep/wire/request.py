@@ -19,14 +19,16 @@ from prefixkeep.rules.content import (
 )
 from prefixkeep.rules.prefix import ROOT, Link, Summary, Transcript, extend, resume
 from prefixkeep.wire.decoding import decode_json
-from prefixkeep.wire.skipping import Skipper
+from prefixkeep.wire.skipping import UNSETTLED, Skipper
 
 T = TypeVar("T")
 
 MAX_REQUEST_BYTES = 32 * 2**20
 _CACHE_BYTES = 64 * 2**20
 _LINK_BYTES = 600  # about what a link and its slots cost in memory
+_LONG = 16  # messages
 _NULL = Raw(b"null")
+_NO_FOLLOWER = (None, ROOT)
 
 
 class Body(Struct):
@@ -121,7 +123,8 @@ class Parser:
 
     def __init__(self) -> None:
         self._messages: dict[bytes, tuple[Message, Raw]] = {}
-        self.skipper = Skipper(partial(_kept, self._messages))  # a method would leave all to the collector
+        self.kept = partial(_kept, self._messages)  # a method would leave all to the collector
+        self.skipper = Skipper(self.kept)
         self._latest: tuple[Request, Transcript] | None = None
         self._spent = 0
         self._forget()
@@ -134,10 +137,11 @@ class Parser:
         self._messages.clear()
         self._links: dict[tuple[Link, Message], Link] = {}
         # What followed each link last time. Comparing with it is far cheaper than hashing.
-        self._followers: dict[Link, tuple[Raw, Link]] = {}
+        self._followers: dict[Link, tuple[Raw | None, Link]] = {}
         self._replies: dict[bytes, Message] = {}  # that have not come back yet, by their sorted JSON
         self._systems, self._tools = _Heads(read_system), _Heads(read_tools)
         self._roots: dict[tuple[str, Summary], Link] = {}
+        self._transcripts: dict[Link, Transcript] = {}  # by a link that the next request will have too
 
     def parse(self, body: Body) -> Request:
         if body.messages is None:
@@ -149,13 +153,14 @@ class Parser:
         tools = self._head(self._tools, body.tools)
         link, followers = ROOT, self._followers
         for raw in body.messages:
-            follower = followers.get(link)
-            if follower is None or (follower[0] is not raw and follower[0] != raw):
-                message, kept = self._message(raw, link.index + 1, follower[1].message if follower else None)
-                follower = followers[link] = (kept, self._link(link, message))
-            elif follower[0] is not raw and raw.copy() is raw:  # it is no view, so it may well come again
-                followers[link] = (raw, follower[1])
-            link = follower[1]
+            known, follower = followers.get(link, _NO_FOLLOWER)
+            if known is not raw:
+                if known != raw:
+                    message, kept = self._message(raw, link.index + 1, follower.message)
+                    followers[link] = (kept, follower := self._link(link, message))
+                elif raw.copy() is raw:  # it is no view, so it may well come again
+                    followers[link] = (raw, follower)
+            link = follower
         restates = body.system != _NULL or body.tools != _NULL
         rest = msgspec.structs.replace(body, messages=None, system=_NULL, tools=_NULL)
         return Request(rest, system, tools, link, self._spent - spent, restates)
@@ -175,7 +180,7 @@ class Parser:
     def as_sent(self, request: Request) -> Transcript:
         """Remembered for the latest request only: many that wait would hold the square of a history."""
         if self._latest is None or self._latest[0] is not request:
-            self._latest = (request, Transcript(request.system, request.tools, request.tail))
+            self._latest = (request, self._transcript(request.system, request.tools, request.tail))
         return self._latest[1]
 
     def transcript(
@@ -184,13 +189,25 @@ class Parser:
         """The whole conversation: behind the `thread` that it continues, or behind its summary."""
         sent = self.as_sent(request)
         if thread is not None:
-            return Transcript(thread.system, thread.tools, self._relink(thread.tail, sent, request))
+            return self._transcript(thread.system, thread.tools, self._relink(thread.tail, sent, request))
         signature = sent.summary_block.signature if sent.summary_block else None
         summary = summary_of(signature) if signature else None
         if not signature or summary is None:
             return sent
         root = self._roots.setdefault((signature, summary), resume(signature, summary))
-        return Transcript(sent.system, sent.tools, self._relink(root, sent, request))
+        return self._transcript(sent.system, sent.tools, self._relink(root, sent, request))
+
+    def _transcript(self, system: System, tools: Tools, tail: Link) -> Transcript:
+        """A long one is made from its conversation's last, which it then stands in for."""
+        if tail.index < _LONG:
+            return Transcript(system, tools, tail)
+        link, earlier = tail, None
+        while earlier is None and link.parent and link.index > tail.index - _LONG:
+            link, earlier = link.parent, self._transcripts.pop(link, None)
+        transcript = Transcript(system, tools, tail, earlier)
+        self._transcripts[transcript.links[-1 - UNSETTLED]] = transcript
+        self._spent += 0 if earlier else 16 * tail.index
+        return transcript
 
     def _relink(self, link: Link, sent: Transcript, request: Request) -> Link:
         spent = self._spent
@@ -206,7 +223,7 @@ class Parser:
             self._spent += _LINK_BYTES
         return link
 
-    def _message(self, raw: Raw, index: int, earlier: Message | None = None) -> tuple[Message, Raw]:
+    def _message(self, raw: Raw, index: int, earlier: Message = ROOT.message) -> tuple[Message, Raw]:
         """`earlier` stood at its place last time."""
         data = bytes(raw)
         known = self._messages.get(data)
@@ -223,10 +240,10 @@ class Parser:
             self._spent += len(data)
         return known
 
-    def _expected(self, value: Any, earlier: Message | None) -> Message | None:
+    def _expected(self, value: Any, earlier: Message) -> Message | None:
         """Compared as JSON, since Python takes `true` for `1`."""
         try:
-            if earlier and (unmarked := without_marker(earlier)) and encode(unmarked.data) == encode(value):
+            if (unmarked := without_marker(earlier)) and encode(unmarked.data) == encode(value):
                 return unmarked
             if self._replies and isinstance(value, dict) and value.get("role") == "assistant":
                 return self._replies.pop(encode(value), None)

@@ -14,7 +14,7 @@ T = TypeVar("T")
 _WORTH_IT_FROM_BYTES = 65_536
 _REMEMBERED_BYTES = 64 * 2**20
 _KEY_BYTES = 4096
-_UNSETTLED = 4  # clients move a `cache_control` marker along the last few messages
+UNSETTLED = 4  # clients move a `cache_control` marker along the last few messages
 _OPENING = lazy_regex(rb'"messages"\s*:\s*\[\s*')
 _SEPARATOR = lazy_regex(rb"\s*,\s*")
 _STAND_IN = Raw(b'"%s"' % secrets.token_hex(16).encode())
@@ -74,7 +74,7 @@ class Skipper:
 
     def _remember(self, key: bytes, run: _Run, data: bytes, start: int, messages: list[Raw]) -> None:
         elements, end = list(run.elements), start + len(run.text)
-        for message in messages[len(elements) : -_UNSETTLED]:
+        for message in messages[len(elements) : -UNSETTLED]:
             separator = _SEPARATOR.match(data, end) if elements else None
             at = separator.end() if separator else end
             if (elements and not separator) or not data.startswith(message, at):

@@ -2,7 +2,7 @@
 
 import io
 import os
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from prefixkeep.audit.recordings.inputs import Input
 from prefixkeep.audit.recordings.storage import Window, open_input
@@ -58,8 +58,9 @@ def lines_of(part: Part, file: io.BufferedReader) -> io.BufferedReader:
     if end is None:
         file.seek(start)
         return file
-    file.raw.seek(start)  # through both buffers, every byte would be copied twice
-    return io.BufferedReader(Window(file.raw, end - start), BUFFER_BYTES)
+    raw = cast(io.RawIOBase, file.raw)  # through both buffers, every byte would be copied twice
+    raw.seek(start)
+    return io.BufferedReader(Window(raw, end - start), BUFFER_BYTES)
 
 
 def _next_line(file: io.BufferedReader, position: int) -> int:

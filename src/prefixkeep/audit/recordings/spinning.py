@@ -18,11 +18,11 @@ from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.wire.call import Unchecked, Unread
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.exchange import Exchange, Kind
+from prefixkeep.wire.skipping import UNSETTLED
 
 _HELD_BYTES = 64 * 2**20
 _CALL_BYTES = 1500  # about what a call takes in memory beyond its text
 _NEEDS = 64  # of the blocks that the strand has had before; waiting for the newest covers the others
-_UNSETTLED = 4  # clients move a `cache_control` marker along the last few messages
 
 
 class Index(Struct):
@@ -176,7 +176,7 @@ class Spinner:
                     with suppress(Malformed):
                         strand.mark(key_of(str(decode_json(bytes(block.content)))), keys.SHARES)
             needs_before.append(len(needs))
-        is_earlier = len(messages) < len(strand.history) and kept >= max(len(messages) - _UNSETTLED, 2)
+        is_earlier = len(messages) < len(strand.history) and kept >= max(len(messages) - UNSETTLED, 2)
         self.steps_back += is_earlier
         self.steps_on += kept >= 2 and len(messages) > len(strand.history)
         added = [
@@ -260,7 +260,7 @@ class Spinner:
 
 def _shared_start(history: list[Raw], messages: list[Raw]) -> int:
     most = min(len(history), len(messages))
-    count = max(most - _UNSETTLED, 0)
+    count = max(most - UNSETTLED, 0)
     if history[:count] != messages[:count]:
         count = 0
     while count < most and history[count] == messages[count]:
