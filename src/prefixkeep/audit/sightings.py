@@ -3,15 +3,14 @@
 from prefixkeep.diagnosis.advice import advise, describe, outcome
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.identity import Place
-from prefixkeep.diagnosis.remedies import Remedies, is_repairable
+from prefixkeep.diagnosis.remedies import Remedies, is_repairable, not_repaired
 from prefixkeep.diagnosis.values import only_numbers_differ
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Change, Finding, State
 from prefixkeep.findings.merging import add_site, fingerprint, members, note_place, short_digest, takes_back
 from prefixkeep.rules.judge import Judgement
-from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.call import Unread
-from prefixkeep.wire.exchange import Exchange, Kind
+from prefixkeep.wire.exchange import Exchange
 
 _FINDINGS_PER_RULE = 8
 _SHOWN_CHANGES = 20
@@ -108,8 +107,7 @@ class Sightings:
 
 
 def _gets_repaired(exchange: Exchange) -> bool:
-    is_threaded = bool(exchange.request.body.thread)
-    return exchange.kind is not Kind.BATCH and exchange.platform is not Platform.CONVERSE and not is_threaded
+    return not not_repaired(exchange.kind, exchange.platform, bool(exchange.request.body.thread))
 
 
 def _is_value(place: Place) -> bool:

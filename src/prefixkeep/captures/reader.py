@@ -1,30 +1,27 @@
-"""Reads one file of recorded traffic, whatever its format. JSON Lines and YAML are streamed."""
+"""Reads one file of recorded traffic: finds out what holds its records, and hands those on one by one.
+
+JSON Lines and YAML are streamed.
+"""
 
 import codecs
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
 
 from prefixkeep.captures import documents
+from prefixkeep.captures.dispatch import Cursor, Dispatcher, Item
 from prefixkeep.captures.documents import BROKEN_JSON, Fault, Record
 from prefixkeep.captures.formats import cloudwatch
-from prefixkeep.captures.formats.base import CannotJudge, Entry, Format, Surroundings
-from prefixkeep.captures.formats.pairs import Pairing, Placed, response_in
-from prefixkeep.captures.formats.table import RECORD_FORMATS, TEXT_FORMATS
+from prefixkeep.captures.formats.base import Surroundings
 from prefixkeep.captures.quick import QuickLines
 from prefixkeep.findings.results import Problem
-from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompressed
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.wire.call import Call, Unchecked, Unread
-from prefixkeep.wire.exchange import Exchange
-from prefixkeep.wire.interpreter import Interpreter
 from prefixkeep.wire.request import Parser
-from prefixkeep.wire.routes import batch_of_results, find_route
 
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DOCUMENT_BYTES = 256 * 2**20
@@ -36,7 +33,6 @@ _CAPTURE_KEY = lazy_regex(
     rb'(?m)"(?:messages|ModelInvocationLog|(?:http_)?interactions|postData)\\?"|(?:^|\r)(?:(?:http_)?interactions|requests|when):'
 )
 _OPENS_ARRAY = lazy_regex(rb"\s*\[\s*(?:\{|$)")
-_NO_RECORD = "not a recorded request"
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -48,26 +44,8 @@ class NotACapture(Exception):
         self.obstacle, self.kind = obstacle, kind
 
 
-class Doubted(Unread):
-    """Follows an exchange that has been given to be judged, but whose record could hide an edit."""
-
-
 class _TooMuch(Exception):
     pass
-
-
-class Cursor(msgspec.Struct):
-    """Where the reading is, for a caller that reads a file in parts or parses its requests later."""
-
-    in_parts: bool = False  # the stream is some whole lines of a file whose first lines stand alone
-    line: int | None = None  # of the call that is being interpreted
-    place: str = ""
-    lines: int = 0  # this and the rest are set at the end
-    exchanges: int = 0
-    stood_alone: bool = True  # no line seemed to need another
-
-
-Item = Exchange | Unread | Problem
 
 
 def read_capture(
@@ -88,44 +66,38 @@ def read_capture(
     except OSError as error:
         yield Problem(source, f"cannot be read to its end: {error.strerror}", reader.line or None)
     except _TooMuch as error:
-        reader.lines_stand_alone = False  # no later line is to be read
+        cursor.stood_alone = False  # no later line is to be read
         yield Problem(source, str(error), reader.line or None)
     for damage in reader.damage:
         state = "cut short" if isinstance(damage, EOFError) else "damaged"
         yield Problem(
             source, f"cannot be read to its end: the compressed data is {state}", reader.line or None
         )
-    yield from reader.finish()
-    cursor.lines, cursor.exchanges = reader.line, reader.interpreter.count
-    cursor.stood_alone = reader.lines_stand_alone
+    yield from reader.records.settle()  # however the reading has ended
+    yield from reader.records.interpreter.finish()
+    cursor.lines, cursor.exchanges = reader.line, reader.records.interpreter.count
 
 
 def lines_stand_alone(beginning: bytes, surroundings: Surroundings | None = None) -> bool:
     """Whether a file may be read in parts, cut at line ends, to judge by its first whole lines."""
-    reader = _Reader("", Parser(), Surroundings(fields=(surroundings or Surroundings()).fields), Cursor())
+    cursor = Cursor()
+    reader = _Reader("", Parser(), Surroundings(fields=(surroundings or Surroundings()).fields), cursor)
     try:
         for _ in reader.read(io.BytesIO(beginning)):
             pass
     except (NotACapture, _TooMuch):
         return False
-    return reader.lines_stand_alone
+    return cursor.stood_alone
 
 
 class _Reader:
     def __init__(self, source: str, parser: Parser, surroundings: Surroundings, cursor: Cursor) -> None:
-        self.interpreter = Interpreter(parser, source)
-        self.interpreter.on_stray_result = surroundings.on_stray_result
+        self.records = Dispatcher(source, parser, surroundings, cursor)
         self.line = 0
         self.damage: list[Exception] = []  # what ended the decompression early
-        self._source, self._quick = source, QuickLines(parser.skipper)
-        self._cursor, self._recognised = cursor, cursor.in_parts
-        self._obstacle = self._kind = ""
-        self.lines_stand_alone = True
-        self._surroundings = surroundings
-        self._formats = [each(surroundings) for each in RECORD_FORMATS]
-        self._owner: Format | None = None  # of all further records
-        self._pairing = Pairing()
-        self._refusals: set[str] = set()
+        self._source, self._cursor, self._quick = source, cursor, QuickLines(parser.skipper)
+        self._has_fields = surroundings.fields.request is not None
+        self._obstacle = ""
 
     def read(self, stream: BinaryIO) -> Iterator[Item]:
         lines = self._lines(stream)
@@ -139,42 +111,25 @@ class _Reader:
         ):
             items = self._read_lines(chain(head, lines))
         else:
-            self.lines_stand_alone = False
+            self._cursor.stood_alone = False
             items = self._read_document(head, stream)
-        items = chain(items, self._settle())
+        items = chain(items, self.records.settle())
         held: list[Item] = []  # problems count only once the file has shown itself to be a capture
         problems = 0
-        for item in filter(self._stands, items):
-            if self._recognised or problems < MAX_PROBLEMS:
+        for item in filter(self.records.stands, items):
+            if self.records.recognised or problems < MAX_PROBLEMS:
                 held.append(item)
-            if self._recognised:
-                yield from filter(self._stands, held)
+            if self.records.recognised:
+                yield from filter(self.records.stands, held)
                 held = []
             problems += isinstance(item, Problem)
-            if problems >= (MAX_PROBLEMS if self._recognised else _SEARCHED_RECORDS):
+            if problems >= (MAX_PROBLEMS if self.records.recognised else _SEARCHED_RECORDS):
                 break
-        if not self._recognised:
-            raise NotACapture(self._obstacle, self._kind)
-        yield from filter(self._stands, held)
+        if not self.records.recognised:
+            raise NotACapture(self._obstacle, self.records.kind)
+        yield from filter(self.records.stands, held)
         if problems >= MAX_PROBLEMS:
             raise _TooMuch(f"stopped after {MAX_PROBLEMS} unreadable records")
-
-    def finish(self) -> Iterator[Item]:
-        """What is still held back, however the reading has ended."""
-        yield from self._settle()
-        yield from self.interpreter.finish()
-
-    def _settle(self) -> Iterator[Item]:
-        owner = self._owner
-        if owner in self._formats:
-            self._formats = []  # a format finishes once
-            yield from self._queue(owner.finish(), None)
-        yield from self._interpret(self._pairing.finish())
-
-    def _stands(self, item: Item) -> bool:
-        """A session or a program's log also has records that are no calls."""
-        has_others = self._owner is not None or self._surroundings.fields.request is not None
-        return not (has_others and isinstance(item, Problem) and item.message.endswith(_NO_RECORD))
 
     def _lines(self, stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
         last_with_text = 0
@@ -190,20 +145,16 @@ class _Reader:
                 raise _TooMuch("stopped at an implausible amount of blank space")
 
     def _read_lines(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Item]:
-        has_fields = self._surroundings.fields.request is not None
         for number, line in lines:
             if len(line) > MAX_LINE_BYTES:
                 raise _TooMuch(f"stopped at a line of more than {MAX_LINE_BYTES >> 20} MB")
             # A call counts also behind a file of another format, as after `cat *`.
-            if not has_fields and b"{" in line[:64] and (call := self._quick.call(line)):
-                self._recognised = True
-                if call.response and not self._pairing.has_requests:  # nothing waits, so it need not queue
-                    yield from self._feed(call, number)
-                else:
-                    placed = Placed(Entry(call), number, "", line if self._quick.has_ids else b"", len(line))
-                    yield from self._interpret(self._pairing.add(placed))
-            elif self._owner and isinstance(self._owner, TEXT_FORMATS):
-                yield from self._read_with(self._owner, Record(line, line=number))
+            if not self._has_fields and b"{" in line[:64] and (call := self._quick.call(line)):
+                yield from self.records.read_call(
+                    call, number, line if self._quick.has_ids else b"", len(line)
+                )
+            elif self.records.reads_text:
+                yield from self.records.read(Record(line, line=number), 0)
             else:
                 yield from self._read_line(number, line)
 
@@ -213,21 +164,15 @@ class _Reader:
         except BROKEN_JSON as error:
             if cloudwatch.joints_in(line):
                 yield from self._read_records(documents.json_records(line), True, number)
-            elif not self._recognised and self._give_to_text_format(line):
+            elif not self.records.recognised and self.records.try_text_formats(line):
                 yield from self._read_lines([(number, line)])
             else:
-                self._recognised |= bool(_CAPTURE_KEY.search(line))
+                self.records.recognised |= bool(_CAPTURE_KEY.search(line))
                 if line.endswith(b"\n") or not self.damage:  # else the damage explains it
                     yield Problem(self._source, documents.json_fault(error), number)
         else:
             for record in documents.records_of(document, number):
-                yield from self._read_record(record, len(line))
-
-    def _give_to_text_format(self, text: bytes) -> bool:
-        formats = (each(self._surroundings) for each in TEXT_FORMATS)
-        if found := next((each for each in formats if each.fits(text)), None):
-            self._formats, self._owner, self._recognised = [found], found, True
-        return found is not None
+                yield from self.records.read(record, len(line))
 
     def _read_document(self, head: list[tuple[int, bytes]], stream: BinaryIO) -> Iterator[Item]:
         self.line = 0
@@ -237,7 +182,7 @@ class _Reader:
         is_json = head[0][1].lstrip().startswith((b"{", b"["))
         data += stream.read(max(2**20 - len(data), 0))
         plausible = bool(_CAPTURE_KEY.search(data, 0, 2**20))
-        if self._give_to_text_format(data):
+        if self.records.try_text_formats(data):
             whole_lines = io.BytesIO(data + stream.readline(MAX_LINE_BYTES + 1))
             yield from self._read_lines(chain(self._lines(whole_lines), self._lines(stream)))
         elif is_json:
@@ -254,113 +199,12 @@ class _Reader:
         for record in records:
             empty = False
             if isinstance(record, Fault):
-                self._recognised |= plausible
+                self.records.recognised |= plausible
                 self._obstacle = self._obstacle or (record.message if record.truncated else "")
                 yield Problem(self._source, record.message, line or record.line)
             else:
-                yield from self._read_record(record._replace(line=line) if line else record)
-        self._recognised |= plausible and empty
-
-    def _read_record(self, record: Record, size: int = 2**20) -> Iterator[Item]:
-        """`size` is about what it takes to keep the record."""
-        value, place = record.value, _place(record)
-        if isinstance(value, Malformed):
-            self._recognised = True
-            yield Problem(self._source, f"{place}{value}", record.line)
-            return
-        reading = self._owner or next((each for each in self._formats if each.fits(value)), None)
-        if reading:
-            yield from self._read_with(reading, record, size)
-        elif self._pairing.has_requests and (answer := response_in(value, self._surroundings)):
-            self.lines_stand_alone = False
-            yield from self._interpret(self._pairing.answer(answer, value, record.line, place))
-        elif documents.is_cut(record, None) or record.foreign_tag:
-            yield from self._read_damaged(record, None)
-        else:
-            if self._cursor.in_parts and response_in(value, self._surroundings):  # to an earlier part
-                self.lines_stand_alone = False
-            yield Problem(self._source, f"{place}{_NO_RECORD}", record.line)
-
-    def _read_with(self, reading: Format, record: Record, size: int = 0) -> Iterator[Item]:
-        self.lines_stand_alone &= reading.lines_stand_alone
-        if reading.takes_whole_file:
-            self._owner = reading
-        try:
-            entries = list(reading.read(record.value, record.document))
-        except CannotJudge as error:
-            self._recognised = True
-            if str(error) not in self._refusals:
-                self._refusals.add(str(error))
-                yield Problem(self._source, str(error), None if self._owner else record.line)
-            return
-        except (Malformed, RecursionError, TypeError) as error:
-            self._recognised = True
-            yield Problem(self._source, f"{_place(record)}{error}", record.line)
-            return
-        self._kind = self._kind or reading.if_empty
-        self._recognised |= bool(entries) or not reading.if_empty
-        entry = entries[0] if entries else None
-        if documents.is_cut(record, entry) or record.foreign_tag:
-            yield from self._read_damaged(record, entry)
-        else:
-            yield from self._queue(entries, None if self._owner else record.value, record, size)
-
-    def _read_damaged(self, record: Record, entry: Entry | None) -> Iterator[Item]:
-        place = _place(record)
-        if documents.is_cut(record, entry):
-            self._recognised |= documents.opens_an_exchange(record)
-            if entry and documents.has_whole_request(record) and not record.foreign_tag:
-                yield from self._queue([Entry(Call(entry.call.request, url=entry.call.url))], None, record)
-            yield from self._interpret(self._pairing.finish())
-            yield Problem(self._source, f"{place}{documents.CUT}", record.line)
-        else:
-            yield from self._interpret(self._pairing.finish())
-            yield from self._skip_tagged(record, entry.call if entry else None, place)
-
-    def _queue(
-        self, entries: Iterable[Entry], pairable: Any, record: Record | None = None, size: int = 0
-    ) -> Iterator[Item]:
-        """`pairable` is the record's value, if a later record may hold its response."""
-        line, place = (record.line, _place(record)) if record else (None, "")
-        for entry in entries:
-            yield from self._interpret(self._pairing.add(Placed(entry, line, place, pairable, size)))
-
-    def _interpret(self, ready: Iterable[Placed]) -> Iterator[Item]:
-        for entry, line, place, _, _ in ready:
-            call = entry.call
-            if entry.unread:
-                yield self.interpreter.unread(entry.unread, call)
-                continue
-            items = list(self._feed(call, line, place))
-            yield from items
-            exchange = next((item for item in items if isinstance(item, Exchange)), None)
-            if entry.doubt and exchange:
-                yield Doubted(
-                    entry.doubt, Call(b""), exchange.model, source=self._source, index=exchange.index
-                )
-            if entry.response_lost and (exchange or "/messages/batches" in call.url):
-                yield Problem(self._source, f"{place}the response cannot be decoded", line)
-
-    def _skip_tagged(self, record: Record, call: Call | None, place: str) -> Iterator[Item]:
-        """Recorders tag what they cannot store as plain data, which is mostly a file upload."""
-        if call and _calls_claude(call):
-            call.request = b""
-            yield self.interpreter.unread(Unchecked.NO_BODY, call)
-        elif call is None or batch_of_results(call.url):
-            self._recognised |= bool(record.number)
-            message = "holds a YAML tag that is not plain data, and is not read"
-            yield Problem(self._source, f"{place}{message}", record.foreign_tag)
-
-    def _feed(self, call: Call, line: int | None, place: str = "") -> Iterator[Item]:
-        self._cursor.line, self._cursor.place = line, place
-        try:
-            yield from self.interpreter.feed(call)
-        except Malformed as error:
-            yield Problem(self._source, f"{place}{error}", line)
-
-
-def _place(record: Record) -> str:
-    return f"entry {record.number}: " if record.number else ""
+                yield from self.records.read(record._replace(line=line) if line else record)
+        self.records.recognised |= plausible and empty
 
 
 def _whole(beginning: bytes, stream: BinaryIO) -> bytes:
@@ -380,14 +224,6 @@ def _obstacle(beginning: bytes) -> str:
         if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(beginning):
             return ""
     return "neither UTF-8 text, gzip nor zstd; unpack it, or save it as UTF-8"
-
-
-def _calls_claude(call: Call) -> bool:
-    if route := find_route(call.url):
-        return route.model is None or "claude" in route.model or "arn:" in route.model
-    if isinstance(call.response, dict) and call.response.get("type") == "message":
-        return True
-    return isinstance(call.request, bytes) and b'"messages"' in call.request and b"claude" in call.request
 
 
 def _is_object(line: bytes) -> bool:

@@ -21,10 +21,11 @@ from prefixkeep.rules import appends, tools
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, Tools, is_deferred, tool_name
 from prefixkeep.rules.judge import Judgement, Part, judge
-from prefixkeep.rules.platforms import OFFERS, Offer
+from prefixkeep.rules.platforms import OFFERS, Offer, Platform
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.text import sentences, show
 from prefixkeep.wire import betas
+from prefixkeep.wire.exchange import Kind as CallKind
 from prefixkeep.wire.request import Request
 
 _LARGE_APPEND = 2048
@@ -288,6 +289,15 @@ class Remedies:
             return False
         old, new = (visible(unit.block.data for unit in side) for side in (edit.old, edit.new))
         return self._is_redaction(edit) or bool(edit.old and old[0] != new[0] and old[0] and new[0])
+
+
+def not_repaired(kind: CallKind, platform: Platform, in_thread: bool = False) -> str:
+    """What such calls are called, if the repair leaves them alone. Else empty."""
+    if kind is CallKind.BATCH:
+        return "batches"
+    if platform is Platform.CONVERSE:
+        return "Bedrock Converse"
+    return "message threads" if in_thread else ""
 
 
 def is_repairable(cause: Cause, first: Remedy) -> bool:

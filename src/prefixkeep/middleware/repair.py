@@ -18,8 +18,8 @@ from prefixkeep.findings.results import Report
 from prefixkeep.middleware.calls import Calls
 from prefixkeep.middleware.clients import account_behind
 from prefixkeep.repair.memory import DEFAULT_EXPIRY
-from prefixkeep.repair.paths import Renumbering
-from prefixkeep.repair.repairer import DEFAULT_STORE, LAST_EVENT, SWITCH, Attempt, Repairer
+from prefixkeep.repair.repairer import DEFAULT_STORE, SWITCH, Attempt, Repairer
+from prefixkeep.repair.streams import Passage
 from prefixkeep.report.redact import finding_without_content
 from prefixkeep.report.text_view import diagnostic
 from prefixkeep.wire.accounts import account_label
@@ -130,8 +130,7 @@ class _Stream(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     def __init__(self, repair: Repair, attempt: Attempt, response: httpx2.Response) -> None:
         self._repair, self._attempt, self._source = repair, attempt, response.stream
         self._encoding = response.headers.get("content-encoding", "")
-        numbering = None if self._encoding else attempt.numbering
-        self._renumbering = numbering and Renumbering(numbering, response.headers.get("content-type", ""))
+        self._passage = Passage(attempt, response.headers.get("content-type", ""), self._encoding)
         self._copy, self._finished = bytearray(), False
 
     def __getattr__(self, name: str) -> Any:
@@ -142,18 +141,18 @@ class _Stream(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         for piece in self._source:
             if self._ends_with(piece):
                 self._finish()
-            yield self._passed(piece)
+            yield self._passage.passed(piece)
         self._finish()
-        yield self._passed(b"", is_last=True)
+        yield self._passage.passed(b"", is_last=True)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         assert isinstance(self._source, httpx2.AsyncByteStream)
         async for piece in self._source:
             if self._ends_with(piece):
                 await anyio.to_thread.run_sync(self._finish)
-            yield self._passed(piece)
+            yield self._passage.passed(piece)
         await anyio.to_thread.run_sync(self._finish)
-        yield self._passed(b"", is_last=True)
+        yield self._passage.passed(b"", is_last=True)
 
     def close(self) -> None:
         assert isinstance(self._source, httpx2.SyncByteStream)
@@ -167,10 +166,7 @@ class _Stream(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     def _ends_with(self, piece: bytes) -> bool:
         self._copy += piece
-        return LAST_EVENT in self._copy[-len(piece) - len(LAST_EVENT) :]
-
-    def _passed(self, piece: bytes, is_last: bool = False) -> bytes:
-        return self._renumbering.feed(piece, is_last) if self._renumbering else piece
+        return self._passage.ends_reply(piece)
 
     def _finish(self) -> None:
         if not self._finished:

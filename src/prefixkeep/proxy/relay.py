@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 from yarl import URL
 
+from prefixkeep.diagnosis.remedies import not_repaired
 from prefixkeep.findings.repairs import Outcome
 from prefixkeep.proxy.forwarding import Forwarding, end_to_end, with_beta
 from prefixkeep.proxy.observer import Seen
@@ -51,12 +52,7 @@ class Relay:
         seen = Seen(self._base_path + path, headers) if watched else None
         if self._repairer:
             headers = [(name, value) for name, value in headers if name != SWITCH]
-        if self._repairer and route and seen and not describes_batches(path):
-            call: Forwarding = Repairing(receive, send, seen, self._repairer)
-        else:
-            call = Forwarding(receive, send, seen)
-        if self._repairer and seen and route and describes_batches(path):
-            seen.outcome = Outcome(untouched="batches")
+        call = self._forwarding(receive, send, seen, route)
         if route and self._add_beta and route.dialect.betas_in_body:
             call.change_body = partial(_with_binding_controls_in_body, route)
         if describes_batches(path):
@@ -76,6 +72,13 @@ class Relay:
                 self._observe(call.seen)
         if not forwarding.cancelled():
             forwarding.result()
+
+    def _forwarding(self, receive: Receive, send: Send, seen: Seen | None, route: Route | None) -> Forwarding:
+        if self._repairer and route and seen:
+            if not (untouched := not_repaired(route.kind, route.platform)):
+                return Repairing(receive, send, seen, self._repairer)
+            seen.outcome = Outcome(untouched=untouched)
+        return Forwarding(receive, send, seen)
 
     def _connections(self) -> aiohttp.ClientSession:
         if self._session is None:

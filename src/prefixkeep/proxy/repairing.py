@@ -8,8 +8,8 @@ from yarl import URL
 
 from prefixkeep.proxy.forwarding import Forwarding, Headers, described, with_beta
 from prefixkeep.proxy.observer import Seen
-from prefixkeep.repair.paths import Renumbering
-from prefixkeep.repair.repairer import LAST_EVENT, Attempt, Repairer
+from prefixkeep.repair.repairer import Attempt, Repairer
+from prefixkeep.repair.streams import Passage
 from prefixkeep.wire.call import Call
 
 _NOT_STREAMS = ("application/json",)
@@ -71,17 +71,15 @@ class Repairing(Forwarding):
 
     async def _pass_stream(self, attempt: Attempt, response: aiohttp.ClientResponse) -> None:
         self.note(response)
-        numbering = None if self.seen.response_encoding else attempt.numbering
-        renumbering = numbering and Renumbering(numbering, response.content_type)
-        await self.begin(response, same_length=numbering is None)
-        recent = b""
+        passage = Passage(attempt, response.content_type, self.seen.response_encoding)
+        await self.begin(response, same_length=not passage.may_change)
         while not self.answered:
             piece = await response.content.readany()
             self.seen.keep(self.seen.response, piece)
-            is_last, recent = response.content.at_eof(), recent[-len(LAST_EVENT) :] + piece
-            if is_last or LAST_EVENT in recent:  # a client may act on that event at once
+            is_last = response.content.at_eof()
+            if is_last or passage.ends_reply(piece):
                 await self.settle()
-            await self.pass_on(renumbering.feed(piece, is_last) if renumbering else piece, is_last)
+            await self.pass_on(passage.passed(piece, is_last), is_last)
 
     def _finish(self, attempt: Attempt) -> None:
         call, seen = attempt.call, self.seen

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
+from prefixkeep.diagnosis.remedies import not_repaired
 from prefixkeep.findings.repairs import Outcome
 from prefixkeep.repair import plan as plans
 from prefixkeep.repair.drafts import Reading
@@ -25,7 +26,6 @@ from prefixkeep.repair.rounds import Rounds, plain_keys
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.judge import Recipient, Validity
 from prefixkeep.rules.models import Models
-from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.memo import Memo
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.support.text import plural
@@ -41,7 +41,6 @@ log = logging.getLogger("prefixkeep")
 
 DEFAULT_STORE = "sqlite:///prefixkeep-repair.db"
 SWITCH = "x-prefixkeep-repair"
-LAST_EVENT = b"\nevent: message_stop"  # a streamed reply is stored before this is passed on
 _COUNTED_BLOCKS = 50_000
 _ABOUT_APPENDS = lazy_regex(r"role\W+system|tool_addition|tool_removal|anthropic.beta|beta flag")
 
@@ -172,22 +171,18 @@ class Repairer:
 
     def _prepare(self, attempt: Attempt) -> None:
         call, route, outcome = attempt.call, attempt.route, attempt.outcome
-        if (
-            route is None
-            or route.kind is Kind.BATCH
-            or route.carrying(attempt.body).platform is Platform.CONVERSE
-        ):
-            outcome.untouched = (
-                "" if route is None else "batches" if route.kind is Kind.BATCH else "Bedrock Converse"
-            )
+        if route is None:
+            return
+        outcome.untouched = not_repaired(route.kind, route.carrying(attempt.body).platform)
+        if outcome.untouched:  # its body is no Messages request
             return
         with self._lock:
             body = self._parser.decode(route.dialect.read_request(attempt.body, route.kind)[0])
             question = attempt.question = self._question(call, route, body)
         is_off = "off" in (value.strip().lower() for value in call.header_lines(SWITCH))
         attempt.may_retry = not (is_off or question.request.continues)
-        if body.thread:
-            outcome.untouched = "message threads"
+        outcome.untouched = not_repaired(route.kind, route.platform, bool(body.thread))
+        if outcome.untouched:
             return
         keys = [key for each in question.rounds for key in each.read.keys]
         keys += [

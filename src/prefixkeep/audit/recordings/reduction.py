@@ -11,9 +11,10 @@ from prefixkeep.audit.recordings.parts import Part, lines_of
 from prefixkeep.audit.recordings.spinning import Index, Spinner
 from prefixkeep.audit.recordings.storage import open_input
 from prefixkeep.audit.recordings.strands import Write
+from prefixkeep.captures.dispatch import Cursor, Doubted
 from prefixkeep.captures.formats.base import Surroundings
 from prefixkeep.captures.formats.table import FORMATS
-from prefixkeep.captures.reader import Cursor, Doubted, NotACapture, read_capture
+from prefixkeep.captures.reader import NotACapture, read_capture
 from prefixkeep.findings.results import Problem
 from prefixkeep.rules.content import read_system, read_tools
 from prefixkeep.rules.prefix import ROOT

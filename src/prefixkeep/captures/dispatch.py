@@ -1,0 +1,192 @@
+"""Gives each record of a file to the format that it fits, and turns what that finds into exchanges."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from prefixkeep.captures import documents
+from prefixkeep.captures.documents import Record
+from prefixkeep.captures.formats.base import CannotJudge, Entry, Format, Surroundings
+from prefixkeep.captures.formats.pairs import Pairing, Placed, response_in
+from prefixkeep.captures.formats.table import RECORD_FORMATS, TEXT_FORMATS
+from prefixkeep.findings.results import Problem
+from prefixkeep.rules.canonical import Malformed
+from prefixkeep.wire.call import Call, Unchecked, Unread
+from prefixkeep.wire.exchange import Exchange
+from prefixkeep.wire.interpreter import Interpreter
+from prefixkeep.wire.request import Parser
+from prefixkeep.wire.routes import batch_of_results, find_route
+
+_NO_RECORD = "not a recorded request"
+
+
+class Doubted(Unread):
+    """Follows an exchange that has been given to be judged, but whose record could hide an edit."""
+
+
+class Cursor(msgspec.Struct):
+    """Where the reading is, for a caller that reads a file in parts or parses its requests later."""
+
+    in_parts: bool = False  # the stream is some whole lines of a file whose first lines stand alone
+    line: int | None = None  # of the call that is being interpreted
+    place: str = ""
+    lines: int = 0  # this and `exchanges` are set at the end
+    exchanges: int = 0
+    stood_alone: bool = True  # no line seemed to need another
+
+
+Item = Exchange | Unread | Problem
+
+
+class Dispatcher:
+    def __init__(self, source: str, parser: Parser, surroundings: Surroundings, cursor: Cursor) -> None:
+        self.interpreter = Interpreter(parser, source)
+        self.interpreter.on_stray_result = surroundings.on_stray_result
+        self.recognised = cursor.in_parts  # the file has shown itself to be a capture
+        self.kind = ""  # what it is, if it turns out to hold no call
+        self._source, self._surroundings, self._cursor = source, surroundings, cursor
+        self._formats = [each(surroundings) for each in RECORD_FORMATS]
+        self._owner: Format | None = None  # of all further records
+        self._pairing = Pairing()
+        self._refusals: set[str] = set()
+
+    @property
+    def reads_text(self) -> bool:
+        return isinstance(self._owner, TEXT_FORMATS)
+
+    def try_text_formats(self, text: bytes) -> bool:
+        """Whether one fits. All further records are then lines of text, for that format."""
+        formats = (each(self._surroundings) for each in TEXT_FORMATS)
+        if found := next((each for each in formats if each.fits(text)), None):
+            self._formats, self._owner, self.recognised = [found], found, True
+        return found is not None
+
+    def read_call(self, call: Call, line: int, record: bytes, size: int) -> Iterator[Item]:
+        """One that needs no format. `record` is its line, if that has an id for a later response."""
+        self.recognised = True
+        if call.response and not self._pairing.has_requests:  # nothing waits, so it need not queue
+            return self._feed(call, line)
+        return self._interpret(self._pairing.add(Placed(Entry(call), line, "", record, size)))
+
+    def read(self, record: Record, size: int = 2**20) -> Iterator[Item]:
+        """`size` is about what it takes to keep the record."""
+        value, place = record.value, _place(record)
+        if isinstance(value, Malformed):
+            self.recognised = True
+            yield Problem(self._source, f"{place}{value}", record.line)
+            return
+        reading = self._owner or next((each for each in self._formats if each.fits(value)), None)
+        if reading:
+            yield from self._read_with(reading, record, size)
+        elif self._pairing.has_requests and (answer := response_in(value, self._surroundings)):
+            self._cursor.stood_alone = False
+            yield from self._interpret(self._pairing.answer(answer, value, record.line, place))
+        elif documents.is_cut(record, None) or record.foreign_tag:
+            yield from self._read_damaged(record, None)
+        else:
+            if self._cursor.in_parts and response_in(value, self._surroundings):  # to an earlier part
+                self._cursor.stood_alone = False
+            yield Problem(self._source, f"{place}{_NO_RECORD}", record.line)
+
+    def settle(self) -> Iterator[Item]:
+        """What the formats and the pairing still hold back."""
+        owner = self._owner
+        if owner in self._formats:
+            self._formats = []  # a format finishes once
+            yield from self._queue(owner.finish(), None)
+        yield from self._interpret(self._pairing.finish())
+
+    def stands(self, item: Item) -> bool:
+        """A session or a program's log also has records that are no calls."""
+        has_others = self._owner is not None or self._surroundings.fields.request is not None
+        return not (has_others and isinstance(item, Problem) and item.message.endswith(_NO_RECORD))
+
+    def _read_with(self, reading: Format, record: Record, size: int = 0) -> Iterator[Item]:
+        self._cursor.stood_alone &= reading.lines_stand_alone
+        if reading.takes_whole_file:
+            self._owner = reading
+        try:
+            entries = list(reading.read(record.value, record.document))
+        except CannotJudge as error:
+            self.recognised = True
+            if str(error) not in self._refusals:
+                self._refusals.add(str(error))
+                yield Problem(self._source, str(error), None if self._owner else record.line)
+            return
+        except (Malformed, RecursionError, TypeError) as error:
+            self.recognised = True
+            yield Problem(self._source, f"{_place(record)}{error}", record.line)
+            return
+        self.kind = self.kind or reading.if_empty
+        self.recognised |= bool(entries) or not reading.if_empty
+        entry = entries[0] if entries else None
+        if documents.is_cut(record, entry) or record.foreign_tag:
+            yield from self._read_damaged(record, entry)
+        else:
+            yield from self._queue(entries, None if self._owner else record.value, record, size)
+
+    def _read_damaged(self, record: Record, entry: Entry | None) -> Iterator[Item]:
+        place = _place(record)
+        if documents.is_cut(record, entry):
+            self.recognised |= documents.opens_an_exchange(record)
+            if entry and documents.has_whole_request(record) and not record.foreign_tag:
+                yield from self._queue([Entry(Call(entry.call.request, url=entry.call.url))], None, record)
+            yield from self._interpret(self._pairing.finish())
+            yield Problem(self._source, f"{place}{documents.CUT}", record.line)
+        else:
+            yield from self._interpret(self._pairing.finish())
+            yield from self._skip_tagged(record, entry.call if entry else None, place)
+
+    def _queue(
+        self, entries: Iterable[Entry], pairable: Any, record: Record | None = None, size: int = 0
+    ) -> Iterator[Item]:
+        """`pairable` is the record's value, if a later record may hold its response."""
+        line, place = (record.line, _place(record)) if record else (None, "")
+        for entry in entries:
+            yield from self._interpret(self._pairing.add(Placed(entry, line, place, pairable, size)))
+
+    def _interpret(self, ready: Iterable[Placed]) -> Iterator[Item]:
+        for entry, line, place, _, _ in ready:
+            call = entry.call
+            if entry.unread:
+                yield self.interpreter.unread(entry.unread, call)
+                continue
+            items = list(self._feed(call, line, place))
+            yield from items
+            exchange = next((item for item in items if isinstance(item, Exchange)), None)
+            if entry.doubt and exchange:
+                yield Doubted(
+                    entry.doubt, Call(b""), exchange.model, source=self._source, index=exchange.index
+                )
+            if entry.response_lost and (exchange or "/messages/batches" in call.url):
+                yield Problem(self._source, f"{place}the response cannot be decoded", line)
+
+    def _skip_tagged(self, record: Record, call: Call | None, place: str) -> Iterator[Item]:
+        """Recorders tag what they cannot store as plain data, which is mostly a file upload."""
+        if call and _calls_claude(call):
+            call.request = b""
+            yield self.interpreter.unread(Unchecked.NO_BODY, call)
+        elif call is None or batch_of_results(call.url):
+            self.recognised |= bool(record.number)
+            message = "holds a YAML tag that is not plain data, and is not read"
+            yield Problem(self._source, f"{place}{message}", record.foreign_tag)
+
+    def _feed(self, call: Call, line: int | None, place: str = "") -> Iterator[Item]:
+        self._cursor.line, self._cursor.place = line, place
+        try:
+            yield from self.interpreter.feed(call)
+        except Malformed as error:
+            yield Problem(self._source, f"{place}{error}", line)
+
+
+def _place(record: Record) -> str:
+    return f"entry {record.number}: " if record.number else ""
+
+
+def _calls_claude(call: Call) -> bool:
+    if route := find_route(call.url):
+        return route.model is None or "claude" in route.model or "arn:" in route.model
+    if isinstance(call.response, dict) and call.response.get("type") == "message":
+        return True
+    return isinstance(call.request, bytes) and b'"messages"' in call.request and b"claude" in call.request
