@@ -68,6 +68,20 @@ def test_a_value_that_is_replaced_pushes_no_other_out():
     assert (memo.get("other"), memo.get("growing")) == ("kept", 49)
 
 
+@pytest.mark.parametrize("kept", [10, 27, 28, 29, 30, 40])
+def test_a_long_history_is_judged_from_its_last_compaction_whichever_came_before(kept):
+    auditor, history = Auditor(Settings()), [user()]
+    for turn in range(20):
+        content = [{"type": "compaction", "content": "So far."}] * (turn == 14) + reply(turn)
+        send(auditor, history, content)
+        history += [{"role": "assistant", "content": content}, user(text=f"Step {turn}.")]
+    send(auditor, history, reply(20))
+    seen = send(auditor, [*history[:kept], user(text="Another way.")], reply(21))
+    replies = range(1, kept, 2) if kept <= 29 else range(29, kept, 2)  # the compaction is in message 29
+    assert [ruling.slot.message for ruling in seen.judgement.rulings] == list(replies)
+    assert not seen.judgement.flagged
+
+
 def test_a_long_conversation_that_forks_and_edits_is_rebuilt_whole(tmp_path):
     def line(messages, turn):
         body = {"model": "claude-fable-5-1", "max_tokens": 9, "messages": messages}

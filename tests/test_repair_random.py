@@ -133,3 +133,28 @@ def test_no_400_nothing_removed_comes_back_and_the_model_is_told_what_the_client
         client.replies += 1
     assert {call["status"] for call in upstream.calls} == {200}
     assert emulator.report().totals.blocks_checked > 0
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+def test_a_repair_that_has_followed_a_long_conversation_sends_what_a_new_one_would(emulate, tmp_path, seed):
+    rng, emulator = random.Random(seed), emulate(seed=seed, multi_block=seed % 2 == 1)
+    upstream, clients, store = Upstream(emulator), [Client()], f"sqlite:///{tmp_path}/repair.db"
+    with closing(Repair(store=store)) as old:
+        for _ in range(30):
+            if rng.random() < 0.1:
+                clients.append(deepcopy(clients[0]))
+            client = rng.choice([clients[0], clients[0], *clients])
+            client.go_on()
+            for edit in rng.choices(CURABLE * 10 + REMOVING, k=rng.randrange(3)):
+                edit(client, rng)
+            request = {
+                "system": rendered(client.sections),
+                "tools": client.tools,
+                "messages": client.messages,
+            }
+            with closing(Repair(store=store)) as new:  # a token count stores nothing
+                sdk(emulator, middleware=[new]).messages.count_tokens(model=MODEL, **request)
+            expected = upstream.last
+            reply = sdk(emulator, middleware=[old]).messages.create(model=MODEL, max_tokens=99, **request)
+            assert upstream.last == expected | {"max_tokens": 99}
+            client.messages.append(as_message(reply))

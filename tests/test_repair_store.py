@@ -6,6 +6,7 @@ import random
 import socket
 import sqlite3
 import subprocess
+import sys
 import threading
 import time
 from contextlib import closing, suppress
@@ -187,6 +188,26 @@ def test_a_locked_file_fails_no_request_and_the_conversation_goes_on(emulator, r
     upstream.assert_all_thinking_kept()
     chat.client = replica(f"sqlite:///{tmp_path}/r.db")
     assert chat.turn("Last.", system=dated(4)).stop_reason == "end_turn"
+
+
+def test_a_forked_worker_still_reaches_the_store(emulator, tmp_path):
+    program = f"""
+import os, sys, anthropic
+from prefixkeep import Repair
+repair = Repair(store="sqlite:///{tmp_path}/r.db")
+def ask():
+    client = anthropic.Anthropic(base_url="{emulator.url}", api_key="k", middleware=[repair])
+    messages = [dict(role="user", content="Hi.")]
+    client.messages.create(model="claude-fable-5-1", max_tokens=99, messages=messages)
+ask()
+if os.fork() == 0:
+    ask()
+    os._exit(repair.report().repairs.faults)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=60, check=False).returncode == 0
+    with closing(sqlite3.connect(tmp_path / "r.db")) as database:
+        assert database.execute("SELECT count(*) FROM prefixkeep_repair_replies").fetchone() == (2,)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from prefixkeep.support.regex import lazy_regex
 
-MISSING_EXTRA = 'needs the `cluster` extra: pip install "prefixkeep[cluster]"'
+MISSING_EXTRA = "needs prefixkeep's `cluster` extra; in its clone, run: pip install '.[cluster]'"
 
 _URL = lazy_regex(r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://")
 _USER = lazy_regex(r"(?<=://)(?:[^/?]*|[^/@:?]*:(?!\d+[/?])[^@]*)@")  # a password may have a bare slash
