@@ -207,6 +207,19 @@ def test_a_request_that_is_edited_beyond_tracing_is_no_pass(tmp_path, finely):
     assert audit(tmp_path)["verdict"] == "inconclusive"
 
 
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_second_request_that_edits_the_first_message_is_traced_by_its_words(
+    tmp_path, monkeypatch, backwards
+):
+    monkeypatch.setattr("prefixkeep.audit.recordings.grouping._BUNDLE_BYTES", 1)
+    first, second = (record["request"] for record in conversation("a", turns=2))
+    for request, budget in ((first, 9), (second, 8)):
+        request["messages"][0] = user([text("Plan my day."), text(f"Budget left: {budget}.")])
+    log = [first, second, *(record["request"] for record in conversation("b"))]
+    report = audit(write_lines(tmp_path / "a.jsonl", log[::-1] if backwards else log))
+    assert errors(report) == {("a.jsonl", 6 if backwards else 2): "first-message-changed"}
+
+
 def test_a_batch_finds_its_results_in_another_file(tmp_path, finely):
     first, second = conversation("a", "system-changed", 2)
     batch, path = "msgbatch_01HkcTjaV5uDC8jWR4ZsDV8d", "/v1/messages/batches"
@@ -418,7 +431,7 @@ def test_a_missing_extra_is_named(monkeypatch, module, arguments):
     monkeypatch.setitem(sys.modules, module, None)
     result = cli("audit", *arguments)
     assert result.exit_code == 2
-    assert 'pip install "prefixkeep[cluster]"' in result.output
+    assert "pip install '.[cluster]'" in result.output
 
 
 def test_a_scheduler_that_is_not_there(free_port):

@@ -136,6 +136,10 @@ def debug_log(calls):
     return text.encode()
 
 
+def wrapped(calls, record):
+    return as_lines(map(record, debug_log(calls).decode().splitlines()))
+
+
 def alternating(calls):
     return [{side: call[side]} for call in calls for side in ("request", "response")]
 
@@ -156,6 +160,12 @@ WRITERS = {
     "debug log": debug_log,
     "debug log, CRLF": lambda calls: b"\xef\xbb\xbf" + debug_log(calls).replace(b"\n", b"\r\n"),
     "debug log, CR": lambda calls: debug_log(calls).replace(b"\n", b"\r"),
+    "debug log, JSON logger": lambda calls: wrapped(calls, lambda line: {"level": "DEBUG", "message": line}),
+    "debug log, Docker": lambda calls: wrapped(calls, lambda line: {"log": f"{line}\n", "stream": "stderr"}),
+    "debug log, twice a record": lambda calls: wrapped(
+        calls, lambda line: {"text": line, "r": {"msg": line}}
+    ),
+    "debug log, CloudWatch": lambda calls: wrapped(calls, lambda line: {"timestamp": 1, "message": line}),
     "alternate lines": lambda calls: as_lines(alternating(calls)),
     "alternate bodies": lambda calls: as_lines(c[side] for c in calls for side in ("request", "response")),
     "annotated bodies": lambda calls: as_lines(call["request"] | {"user": "a"} for call in calls),
@@ -321,6 +331,30 @@ def test_a_capture_behind_a_debug_log_is_read_too(calls, emulate, tmp_path):
     capture = write_lines(tmp_path / "capture", edited_calls(emulate))
     (path := tmp_path / "both").write_bytes(debug_log(calls[:1]) + capture.read_bytes())
     assert outcome(path) == (1, ["system-changed"])
+
+
+def test_so_is_a_gateways_record_among_wrapped_lines(calls, emulate, tmp_path):
+    data = WRITERS["debug log, Docker"](calls[:1]) + WRITERS["litellm"](edited_calls(emulate))
+    (tmp_path / "both.log").write_bytes(data)
+    assert outcome(tmp_path) == (1, ["system-changed"])
+
+
+@pytest.mark.parametrize("banner", ["Starting up\nListening on 8080\n", "[INFO] one\n[INFO] two: three\n"])
+def test_lines_behind_a_banner_are_judged_and_the_banner_is_named(banner, emulate, tmp_path):
+    (path := tmp_path / "a.jsonl").write_bytes(banner.encode() + as_lines(edited_calls(emulate)))
+    report = audit(path)
+    assert (rules(report), [problem["line"] for problem in report["problems"]]) == (
+        ["system-changed"],
+        [1, 2],
+    )
+
+
+@pytest.mark.parametrize("name", ["test_agent.py", "agent.ts", "README.md"])
+def test_source_code_that_spells_out_a_request_does_not_spoil_its_folder(name, calls, tmp_path):
+    write_lines(tmp_path / "a.jsonl", calls)
+    (tmp_path / name).write_text('def f():\n    return {"messages": [a, *b], "model": c}: d\n')
+    assert outcome(tmp_path) == (0, [])
+    assert name in said(tmp_path)
 
 
 def test_a_refusal_printed_in_a_debug_log_is_an_error(calls, tmp_path):

@@ -76,7 +76,9 @@ class Dispatcher:
             self.recognised = True
             yield Problem(self._source, f"{place}{value}", record.line)
             return
-        reading = self._owner or next((each for each in self._formats if each.fits(value)), None)
+        reading = self._owner
+        if reading is None or reading.shares_file:
+            reading = next((each for each in self._formats if each.fits(value)), reading)
         if reading:
             yield from self._read_with(reading, record, size)
         elif self._pairing.has_requests and (answer := response_in(value, self._surroundings)):
@@ -104,7 +106,8 @@ class Dispatcher:
 
     def _read_with(self, reading: Format, record: Record, size: int = 0) -> Iterator[Item]:
         self._cursor.stood_alone &= reading.lines_stand_alone
-        if reading.takes_whole_file:
+        if reading.takes_whole_file and reading is not self._owner:
+            yield from self._queue(self._owner.finish() if self._owner else (), None)
             self._owner = reading
         try:
             entries = list(reading.read(record.value, record.document))

@@ -182,7 +182,7 @@ class _Reader:
         is_json = head[0][1].lstrip().startswith((b"{", b"["))
         data += stream.read(max(2**20 - len(data), 0))
         plausible = bool(_CAPTURE_KEY.search(data, 0, 2**20))
-        if self.records.try_text_formats(data):
+        if self.records.try_text_formats(data) or (plausible and not self._obstacle and _has_banner(data)):
             whole_lines = io.BytesIO(data + stream.readline(MAX_LINE_BYTES + 1))
             yield from self._read_lines(chain(self._lines(whole_lines), self._lines(stream)))
         elif is_json:
@@ -224,6 +224,13 @@ def _obstacle(beginning: bytes) -> str:
         if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(beginning):
             return ""
     return "neither UTF-8 text, gzip nor zstd; unpack it, or save it as UTF-8"
+
+
+def _has_banner(beginning: bytes) -> bool:
+    """Whether it is JSON Lines behind some other output of the program that wrote them."""
+    if beginning.lstrip().startswith(b"{") or _OPENS_ARRAY.match(beginning):
+        return False
+    return any(line.startswith(b"{") and _is_object(line) for line in beginning.split(b"\n"))
 
 
 def _is_object(line: bytes) -> bool:

@@ -12,6 +12,10 @@ from prefixkeep.audit.recordings.urls import is_url, list_url, shown
 
 _NOT_SEARCHED = ("node_modules", "__pycache__")
 _CAPTURE_ENDINGS = {"jsonl", "ndjson", "json", "har", "yaml", "yml"}
+_SOURCE_ENDINGS = {
+    *("py", "pyi", "js", "jsx", "mjs", "cjs", "ts", "tsx", "go", "rs", "rb", "java", "kt", "cs", "php"),
+    *("swift", "ex", "exs", "sh", "md", "mdx", "rst"),
+}
 _ARCHIVE_ENDINGS = {"zip", "tar", "tgz", "7z", "rar"}
 
 
@@ -82,7 +86,22 @@ def find_inputs(paths: Iterable[str]) -> list[Input]:
         for found in _search(path, searched):
             inputs.setdefault(found.path if found.obstacle else os.path.realpath(found.path), found)
     kept = (item for key, item in inputs.items() if not (item.passed_over and key in searched))
-    return [item._replace(tree=tree, size=item.size or _size(item.path)) for item in _named_apart(kept)]
+    return [
+        item._replace(
+            tree=tree,
+            size=item.size or _size(item.path),
+            passed_over=item.passed_over or _why_not_read(item),
+        )
+        for item in _named_apart(kept)
+    ]
+
+
+def _why_not_read(item: Input) -> str:
+    """Such a file may well spell out a request, and would look like a broken capture."""
+    is_source = os.path.splitext(item.name)[1][1:].lower() in _SOURCE_ENDINGS
+    if is_source and not (item.named or item.obstacle):
+        return "source code or documentation; it is read only if you name it"
+    return ""
 
 
 def _named_apart(inputs: Iterable[Input]) -> Iterator[Input]:

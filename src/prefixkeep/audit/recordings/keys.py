@@ -26,6 +26,7 @@ LACKS_ANSWER: Final = 32
 FOLLOWS: Final = 64  # a turn with thinking stands there
 
 UNIQUE_ID_LENGTH = 12
+NEARBY = 2  # exchanges, so that a side request may come between
 _NULL = Raw(b"null")
 
 
@@ -66,6 +67,15 @@ def opening_of(messages: Sequence[Raw]) -> int:
     except Malformed:
         pass
     return int.from_bytes(link.digest[:7])
+
+
+def words_of(message: Raw) -> bytes:
+    """The digest of its first block, which may outlast an edit to the rest of it."""
+    try:
+        blocks = read_message(decode_json(bytes(message))).blocks
+    except Malformed:
+        return b""
+    return blocks[0].digest if blocks else b""
 
 
 def place_key(opening: int, messages_before: int) -> int:

@@ -11,6 +11,7 @@ from prefixkeep.audit.recordings import keys, strands
 from prefixkeep.audit.recordings.keys import key_of, place_key
 from prefixkeep.audit.recordings.storage import no_room
 from prefixkeep.audit.recordings.strands import Delta, Outline, Span, Write
+from prefixkeep.audit.recordings.twins import Early, Twins
 from prefixkeep.captures.formats.base import objects_in
 from prefixkeep.ledger.bindings import looks_issued
 from prefixkeep.rules.canonical import JSON, Malformed
@@ -76,6 +77,7 @@ class Spinner:
         self._heads: dict[bytes, _Head] = {}
         self._heads_by_length: dict[int, _Head] = {}  # comparing is far cheaper than hashing
         self._held = 0
+        self._twins = Twins()
 
     def add(self, exchange: Exchange, line: int | None, place: str) -> None:
         """Its request's body is still whole."""
@@ -96,6 +98,8 @@ class Spinner:
         if unanswered or content is not None:
             role = keys.LACKS_ANSWER if unanswered else keys.ANSWERS
             strand.mark(place_key(strand.opening, len(messages)), role)
+        if not continues and 0 < len(messages) <= strand.first_reply + UNSETTLED:
+            self._note_early(exchange.index, strand, messages, unanswered)
         outline = Outline(
             exchange.index,
             exchange.time or "",
@@ -133,6 +137,8 @@ class Spinner:
         self._write_strand(strand)
 
     def flush(self) -> None:
+        self._twins.mark()
+        self._twins = Twins()
         for strand in self._strands.values():
             if strand.calls:
                 self._write_strand(strand)
@@ -188,6 +194,12 @@ class Spinner:
         return Delta(kept, added, not is_earlier), needs[
             min(needs_before[kept], max(len(needs) - _NEEDS, 0)) :
         ]
+
+    def _note_early(self, number: int, strand: _Strand, messages: list[Raw], unanswered: bool) -> None:
+        is_first = len(messages) <= strand.first_reply
+        if strand.first_reply and (unanswered or not is_first):
+            prompt = messages[: strand.first_reply][-1].copy()
+            self._twins.note(Early(number, is_first, strand.opening, prompt, strand.mark))
 
     def _note_reply(self, strand: _Strand, content: list[JSON], at: int, heads: int) -> list[int]:
         gives = []

@@ -6,7 +6,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from prefixkeep.audit.recordings.keys import UNIQUE_ID_LENGTH
+from prefixkeep.audit.recordings.keys import NEARBY, UNIQUE_ID_LENGTH
 from prefixkeep.ledger.bindings import looks_issued
 from prefixkeep.ledger.originals import Lineage, Origin, Reply, shares_content, turn_marks
 from prefixkeep.rules.binding import Prefix, bind_summary
@@ -18,7 +18,6 @@ from prefixkeep.wire.exchange import Exchange
 
 _LEAD_BYTES = 400 * 2**20  # each lead is weighed under about five keys
 _CONSIDERED = 200
-_NEARBY = 2  # exchanges, so that a side request may come between
 
 Key = tuple[object, ...]
 
@@ -171,7 +170,7 @@ def _traces(prompt: Link) -> Iterator[Key]:
 
 
 def _is_near(lead: Lead, exchange: Exchange, transcript: Transcript) -> bool:
-    close = lead.exchange.source == exchange.source and abs(lead.exchange.index - exchange.index) <= _NEARBY
+    close = lead.exchange.source == exchange.source and abs(lead.exchange.index - exchange.index) <= NEARBY
     return close and lead.prefix.system.digest == transcript.system.digest
 
 

@@ -46,6 +46,7 @@ class Format:
     name: ClassVar[str]
     lines_stand_alone: ClassVar[bool] = True  # so a file may be read in parts, or a line on its own
     takes_whole_file: ClassVar[bool] = False  # once a record fits, all later ones are this format's
+    shares_file: ClassVar[bool] = False  # with `takes_whole_file`: all but those that another format fits
     if_empty: ClassVar[str] = ""  # what to call a file that it gives no call of, which is then no capture
 
     def __init__(self, surroundings: Surroundings) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from prefixkeep.captures.formats.base import first, text_at
+from prefixkeep.captures.formats.debug_log import is_own_line
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompress_body
 from prefixkeep.support.regex import lazy_regex
@@ -39,7 +40,10 @@ def is_envelope(record: Any) -> bool:
 
 
 def contents(envelope: Any) -> Iterator[Any]:
-    """The JSON records inside, and a `Malformed` for each that is broken. Plain text is left out."""
+    """The JSON records inside, and a `Malformed` for each that is broken.
+
+    Plain text is left out, unless it is a line of the SDK's debug log.
+    """
     if packed := text_at(envelope, "awslogs.data"):
         try:
             envelope = decode_json(decompress_body(b64decode(packed), MAX_REQUEST_BYTES, "gzip"))
@@ -56,6 +60,8 @@ def contents(envelope: Any) -> Iterator[Any]:
                 yield decode_json(message.encode())
             except Malformed as error:
                 yield error
+        elif isinstance(message, str) and is_own_line(message):
+            yield {"message": message}
 
 
 def _is_event(record: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from prefixkeep.captures.formats.base import Entry, Surroundings, TextFormat, text_at, unreadable
+from prefixkeep.captures.formats.base import Entry, Format, Surroundings, TextFormat, text_at, unreadable
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call, Unchecked
 from prefixkeep.wire.errors import INVALID, about_thinking
@@ -24,6 +24,7 @@ _ENDING = lazy_regex(
 _STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
 _STRING_OR_OBJECT = lazy_regex(rf"({_STRING})|<(?:[^<>]|<[^<>]*+>)*+>")
 _TARGET = lazy_regex(r"\{'method': '(\w+)', 'url': '([^']*)'")
+_WRAPPED_LEVELS = 3
 _NOT_A_LITERAL = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
 
 
@@ -72,6 +73,44 @@ class SdkDebugLog(TextFormat):
             self._latest.call.response = response
         elif self._overlapping:
             yield unreadable(Unchecked.UNPAIRED, "", Call(b"", response, 400))
+
+
+class WrappedDebugLog(Format):
+    """The same, where a JSON logger, Docker or a log service has made a record of each line."""
+
+    name = SdkDebugLog.name
+    lines_stand_alone = False
+    takes_whole_file = shares_file = True
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        super().__init__(surroundings)
+        self._log = SdkDebugLog(surroundings)
+
+    def fits(self, record: Any) -> bool:
+        return any(map(self._log.fits, _texts_in(record)))
+
+    def read(self, record: Any, document: Any) -> Iterator[Entry]:
+        texts = list(_texts_in(record))
+        # A logger may have a line twice, as loguru has it with its prefix and without.
+        own = next((text for text in texts if _OPTIONS in text or _ENDING.match(text)), None)
+        for text in [own] if own else texts:
+            yield from self._log.read(text, document)
+
+    def finish(self) -> list[Entry]:
+        return self._log.finish()
+
+
+def is_own_line(text: str) -> bool:
+    """One that tells of a request or of its end."""
+    return _OPTIONS.decode() in text or "HTTP Response: " in text
+
+
+def _texts_in(value: Any, depth: int = 0) -> Iterator[bytes]:
+    if isinstance(value, str):
+        yield value.encode(errors="replace")
+    elif isinstance(value, dict) and depth < _WRAPPED_LEVELS:
+        for item in value.values():
+            yield from _texts_in(item, depth + 1)
 
 
 def _entry(options: str) -> Entry | None:

@@ -2,7 +2,7 @@
 
 from prefixkeep.captures.formats.base import Format, TextFormat
 from prefixkeep.captures.formats.bodies import ChatLog, MessageStore
-from prefixkeep.captures.formats.debug_log import SdkDebugLog
+from prefixkeep.captures.formats.debug_log import SdkDebugLog, WrappedDebugLog
 from prefixkeep.captures.formats.gateways import BedrockLog, LiteLLM
 from prefixkeep.captures.formats.own_logs import OwnLog
 from prefixkeep.captures.formats.recorders import Recorded
@@ -18,6 +18,7 @@ RECORD_FORMATS: tuple[type[Format], ...] = (
     ChatLog,
     Recorded,
     MessageStore,
+    WrappedDebugLog,
 )
 TEXT_FORMATS: tuple[type[TextFormat], ...] = (MitmproxyFlows, SdkDebugLog, TypeScriptDebugLog)
 
