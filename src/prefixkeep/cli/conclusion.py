@@ -8,7 +8,6 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from prefixkeep.diagnosis.sources import Program, locate, program_file
 from prefixkeep.findings.baseline import Baseline, Review, review
 from prefixkeep.findings.finding import State
 from prefixkeep.findings.results import Report
@@ -17,6 +16,7 @@ from prefixkeep.support.writing import write_file
 
 if TYPE_CHECKING:
     from prefixkeep.config import Config
+    from prefixkeep.diagnosis.programs import Program
 
 _SHAPING_THE_TRAFFIC = (
     *("explore", "repair", "old_account", "keep_going", "script", "seed", "tool_rounds", "multi_block"),
@@ -25,13 +25,16 @@ _SHAPING_THE_TRAFFIC = (
 
 
 def find_sources(
-    report: Report, folders: Sequence[str], programs: Sequence[Program], baseline: Baseline | None
+    report: Report, folders: Sequence[str], programs: Sequence["Program"], baseline: Baseline | None
 ) -> None:
     if baseline:
         for finding in report.findings:
             baseline.put_new_first(finding)
-    locate(report.findings, folders, programs)
-    report.context.program_file = program_file(programs)
+    if folders or programs:
+        from prefixkeep.diagnosis.sources import locate, program_file
+
+        locate(report.findings, folders, programs)
+        report.context.program_file = program_file(programs)
 
 
 def review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: bool = True) -> Review:

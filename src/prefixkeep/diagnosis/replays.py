@@ -1,5 +1,8 @@
 """Turns that came back altered, or without their thinking, although no block failed."""
 
+from bisect import bisect_left
+from operator import attrgetter
+
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.edits import Edit, Unit
 from prefixkeep.diagnosis.identity import of_edit
@@ -7,8 +10,10 @@ from prefixkeep.diagnosis.turns import visible
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.ledger.originals import Originals, Reply, shares_content
 from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.judge import Judgement, Ruling
+from prefixkeep.rules.judge import Judgement
 from prefixkeep.rules.prefix import Link
+
+_MESSAGE = attrgetter("message")
 
 
 def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
@@ -19,15 +24,16 @@ def check_replays(judgement: Judgement, originals: Originals) -> list[Cause]:
     lost: Cause | None = None
     sent: set[str] = set()
     altered: list[Cause] = []
-    blocks = 0  # so far, with this message's own
     for link in links[transcript.start :]:
-        blocks += len(link.slots)
-        if link.role != "assistant" or (link.index < final and links[link.index + 1].role == "assistant"):
+        if link.role != "assistant":
             continue
         reply = ending_in(link.digest)
+        if reply and link.turn_thinking >= reply.link.turn_thinking:  # as nearly all are
+            continue
+        if link.index < final and links[link.index + 1].role == "assistant":
+            continue
         if reply is None:
-            first = judgement.rulings[blocks - len(link.slots)] if link.slots else None
-            if reply := _earlier_version(link, first, originals):
+            if reply := _earlier_version(link, judgement, originals):
                 # One memory may have forgotten the reply sooner than the other.
                 if not altered and reply.checked and reply.link.digest != link.digest:
                     altered.append(_alteration(reply, link))
@@ -62,10 +68,10 @@ def follows_one_change(cause: Cause, judgement: Judgement, originals: Originals)
     return len(heads) == 1
 
 
-def _earlier_version(link: Link, first: Ruling | None, originals: Originals) -> Reply | None:
-    """`first` is the ruling on the first thinking block of `link`."""
+def _earlier_version(link: Link, judgement: Judgement, originals: Originals) -> Reply | None:
     for reply in originals.answering.get(link.turn_start) or ():
-        if first:
+        if link.slots:
+            first = judgement.rulings[bisect_left(judgement.transcript.slots, link.index, key=_MESSAGE)]
             if first.binding and first.binding.id in reply.ids:
                 return reply
         elif shares_content(reply.link.message, link.message):

@@ -10,6 +10,7 @@ while those made after it was dropped still hold. Where mismatches are let throu
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -158,7 +159,7 @@ class Judgement(Struct):
 _VALID, _UNCHECKED, _UNVERIFIABLE = Validity.VALID, Validity.UNCHECKED, Validity.UNVERIFIABLE
 _PREFIX = Validity.PREFIX
 _DROPPED = (Validity.ORGANIZATION, Validity.MODEL)
-_RESPONSE, _FIRST_APPEARANCE = Basis.RESPONSE, Basis.FIRST_APPEARANCE
+_FIRST_APPEARANCE = Basis.FIRST_APPEARANCE
 
 _Barrier = tuple[Validity | None, Doubt | None]
 
@@ -234,20 +235,19 @@ def _summed_up(
     flaws: list[tuple[Flaw, Slot]],
     chain: Chain,
 ) -> Judgement:
-    flagged, failing, checked, inferred = [], [], 0, 0
+    flagged, failing, checked = [], [], []
     for ruling in rulings:
-        if (validity := ruling.validity) is not _VALID:
-            if validity is not _UNCHECKED:
-                flagged.append(ruling)
-            if validity is not _PREFIX:
-                continue
-            failing.append(ruling)
-        checked += 1
-        if ruling.binding and ruling.binding.basis is not _RESPONSE:
-            inferred += 1
+        if ruling.validity is _VALID:
+            checked.append(ruling.binding)
+        elif ruling.validity is not _UNCHECKED:
+            flagged.append(ruling)
+            if ruling.validity is _PREFIX:
+                failing.append(ruling)
+                checked.append(ruling.binding)
+    inferred = len(checked) - list(map(attrgetter("basis"), checked)).count(Basis.RESPONSE)
     altered = _altered_summary(transcript)
     return Judgement(
-        transcript, recipient, rulings, flagged, failing, flaws, altered, chain, checked, inferred
+        transcript, recipient, rulings, flagged, failing, flaws, altered, chain, len(checked), inferred
     )
 
 
@@ -308,7 +308,7 @@ def _differences(
 ) -> tuple[tuple[Part, ...], Doubt | None]:
     parts, doubt = _compare(transcript, slot, binding, recipient)
     made = binding.chain
-    if parts or not chain.length:
+    if parts or made == chain or not chain.length:
         return parts, doubt
     if made.last != chain.last:
         return ((Part.CHAIN,), doubt) if chain.last_known and made.last_known else ((), doubt or Doubt.CHAIN)

@@ -15,7 +15,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd as zstd
 
-BUFFER_BYTES = 2**21
+BUFFER_BYTES = 2**22  # `readline` is slow on what a line has beyond the end of the buffer
 DAMAGED = (OSError, EOFError, zlib.error, zstd.ZstdError)
 _ZSTD_MAGIC = lazy_regex(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # a frame, or one to be skipped
 _EMPTY_LAST_BLOCK = b"\x01\0\0"
