@@ -167,6 +167,47 @@ def test_a_turn_that_the_client_splits_at_each_call_is_rejoined(chat, upstream):
     upstream.assert_all_thinking_kept()
 
 
+def test_bare_replies_after_a_split_turn_get_their_thinking_back(chat, upstream):
+    upstream.emulator.script.add(interleaved(), Step(text="One."), Step(text="Two."), Step(text="Three."))
+    chat.messages.append(user("Go."))
+    for call in [block for block in as_message(chat.ask())["content"] if block["type"] != "thinking"]:
+        chat.messages.append({"role": "assistant", "content": [call]})
+        if call["type"] == "tool_use":
+            chat.answer_calls()
+    for opening in ((), ("More.",), ("And?",)):
+        chat.turn(*opening)
+        strip_thinking(chat.messages[-1])
+    upstream.assert_all_thinking_kept()
+
+
+@pytest.mark.parametrize("offers", ["101", "01010", "10101"])
+def test_a_client_that_brings_tools_back_with_changes_of_its_own(chat, upstream, offers):
+    """It declares such a tool deferred, and takes its changes out for as long as the tool is gone."""
+    weather, news = tool("weather"), tool("news")
+    addition = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "news"}}
+    own, is_deferred = {"role": "system", "content": [addition]}, False
+    for turn, offer in enumerate(offers):
+        chat.messages.append(user("Go."))
+        if offer == "1" and "1" in offers[:turn] and not is_deferred:
+            is_deferred = True
+            chat.messages.append(own)
+        messages = [each for each in chat.messages if offer == "1" or each is not own]
+        tools = [weather, news | {"defer_loading": True} if is_deferred else news][: 1 + int(offer)]
+        betas = [CONTROLS, INLINE] if own in messages else [CONTROLS]
+        upstream.emulator.script.add(Step(text="Done."))
+        chat.step(messages=messages, tools=tools, betas=betas)
+        assert list(tools_in_force(upstream.last)) == ["weather", "news"][: 1 + int(offer)]
+    upstream.assert_all_thinking_kept()
+
+
+def test_a_checking_model_that_cannot_read_the_thinking_does_not_cost_it(chat, upstream):
+    for day, name in enumerate(["fable-5-1", "fable-5-1", "opus-5-5", "opus-5-5", "fable-5-1"], 1):
+        chat.turn("Go.", system=dated(day), model=f"claude-{name}", tools=[])
+        assert signatures(upstream.last["messages"]) == signatures(chat.messages[:-1])
+    assert not upstream.calls[-1]["response"]["input_transformations"]
+    assert instructions(upstream.last)[-1] == "Today is 2026-12-05."
+
+
 def test_forks_retries_and_other_conversations_in_between(connect, upstream):
     trunk, other = Chat(None, connect()), Chat(None, connect())
     trunk.turn("Go.", system=dated(1))

@@ -21,6 +21,7 @@ SERIAL = count(1000)
 class Client:
     def __init__(self):
         self.sections, self.tools, self.messages = prompt(), [tool("weather")], []
+        self.model = MODEL
         self.removed, self.made = set(), []  # texts, and the signatures that should all still be sent
         self.replies = 0  # that made those
 
@@ -44,7 +45,11 @@ class Client:
         for message in self.messages:
             for block in blocks(message):
                 block.pop("cache_control", None)
-        self.messages[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
+        for message in self.messages[::-2][: rng.choice([1, 2])]:
+            message["content"][-1]["cache_control"] = {"type": "ephemeral"}
+
+    def switch_model(self, rng):
+        self.model = rng.choice([MODEL, "claude-opus-5-5"])  # which does not read the other's thinking
 
     def edit_prompt(self, rng):
         rng.choice(list(KEEPING.values()))(self.sections, rng)
@@ -89,6 +94,7 @@ class Client:
 
 
 CURABLE = [Client.edit_prompt, Client.edit_prompt, Client.edit_tools, Client.rebuild_turn, Client.move_marker]
+CURABLE += [Client.switch_model]
 REMOVING = [Client.take_back, Client.redact, Client.trim]
 
 
@@ -119,7 +125,7 @@ def test_no_400_nothing_removed_comes_back_and_the_model_is_told_what_the_client
             client.made, client.replies = [], 0  # nothing shows that these replies are this client's
         request = {"system": rendered(client.sections), "tools": client.tools, "messages": client.messages}
         for _ in range(1 + (rng.random() < 0.1)):  # the first answer may be lost
-            with rng.choice(replicas).messages.stream(model=MODEL, max_tokens=99, **request) as stream:
+            with rng.choice(replicas).messages.stream(model=client.model, max_tokens=99, **request) as stream:
                 reply = as_message(stream.get_final_message())
 
         sent = upstream.last
@@ -153,8 +159,10 @@ def test_a_repair_that_has_followed_a_long_conversation_sends_what_a_new_one_wou
                 "messages": client.messages,
             }
             with closing(Repair(store=store)) as new:  # a token count stores nothing
-                sdk(emulator, middleware=[new]).messages.count_tokens(model=MODEL, **request)
+                sdk(emulator, middleware=[new]).messages.count_tokens(model=client.model, **request)
             expected = upstream.last
-            reply = sdk(emulator, middleware=[old]).messages.create(model=MODEL, max_tokens=99, **request)
+            reply = sdk(emulator, middleware=[old]).messages.create(
+                model=client.model, max_tokens=99, **request
+            )
             assert upstream.last == expected | {"max_tokens": 99}
             client.messages.append(as_message(reply))

@@ -19,6 +19,7 @@ _SENT_INSTEAD = {
     Rule.TOOLS_CHANGED: "`tools` as first sent",
     Rule.SYSTEM_MESSAGE_MOVED: "the system message in its place",
     Rule.CONTENT_REMOVED: "that content in its place",
+    Rule.CONTENT_INSERTED: "the same history as before, from which that content was never gone",
 }
 _STRIPPED = (
     "the repair had to strip this thinking: it did not see it being made, or it was made behind "

@@ -1,7 +1,9 @@
 """The request that is being put together, message by message, and the view of it that will be stored."""
 
 import re
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Raw
@@ -17,10 +19,13 @@ from prefixkeep.rules.content import THINKING_TYPES, is_deferred
 from prefixkeep.rules.judge import Judgement, Recipient, judge
 from prefixkeep.rules.platforms import Offer
 from prefixkeep.rules.prefix import Transcript
+from prefixkeep.wire.betas import TOOL_CHANGES
 from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.request import Body, Parser, Request
+from prefixkeep.wire.skipping import UNSETTLED
 
 _NULL = Raw(b"null")
+_UNSETTLED_ROUNDS = UNSETTLED // 2 + 1  # the next request may have other cache markers in these
 
 
 class Reading(NamedTuple):
@@ -64,7 +69,7 @@ class Draft:
             first or request,
         )
         self.pieces: list[Piece] = []
-        self._own_changes: list[JSON] = []  # of tools, by the client
+        self.own_changes: list[JSON] = []  # of tools, by the client
         self.appends: list[JSON] = []
         self.betas: list[str] = []
         self.restored = 0  # turns that got thinking back
@@ -77,34 +82,13 @@ class Draft:
 
     def follow(self, chain: Chain, rounds: list[Round]) -> None:
         """Adds the history as the API saw it when it made the last reply of `chain`."""
-        views = self._resume(trail) if (trail := trail_along(chain, rounds)) else []
-        start, puts_back = self._end, False
-        for _, view in chain[len(views) :]:
-            parent = views[-1] if views else None
-            for sent, own in zip(view.rounds, rounds[self._end : view.end], strict=True):
-                stored = [parent.reply] if sent.as_returned and parent else sent.turn
-                if stored is None:
-                    self.pieces += self._without_thinking(own.turn) if own.read.thinks else own.turn
-                elif own.read.marks.exact == sent.marks.exact:
-                    self.pieces += own.turn
-                else:
-                    self._restore_turn(own, stored)
-                if own.prompt_digest == sent.prompt:
-                    self.pieces += own.prompt
-                else:
-                    self.pieces += self._instead_of(own.prompt, sent.copy or [])
-                    puts_back = True
-            if view.appends:
-                self._insert(map(self._reading.piece, view.appends), view.trailing)
-                self.betas += [beta for beta in view.betas if beta not in self.betas]
-            self._end = view.end
-            views.append(view)
-        self._note_own(rounds[start : self._end])
-        for own in rounds[max(start - 1, 0) : self._end]:  # one each would hold the square of a conversation
-            own.trail = None
-        if not puts_back:  # whether it may depends on `system`
-            lists = (list(self.pieces), list(self._own_changes), list(self.betas))
-            rounds[self._end - 1].trail = Trail(views, *lists, self.restored, self.has_appends, self.changed)
+        views = [view for _, view in chain]
+        done = self._resume(trail) if (trail := trail_along(chain, rounds)) else 0
+        settled = bisect_right(views, len(rounds) - _UNSETTLED_ROUNDS, lo=done, key=attrgetter("end"))
+        puts_back = self._follow(views, range(done, settled), rounds)
+        if settled > done and not puts_back:  # whether it may depends on `system`
+            rounds[1].trail = self._trail(views[:settled], rounds[self._end - 1])
+        self._follow(views, range(settled, len(views)), rounds)
 
     def add_rounds(self, rounds: list[Round], base: View | None = None) -> None:
         """Adds the client's newer rounds. The first begins with the reply in `base`."""
@@ -126,6 +110,10 @@ class Draft:
         spoken = [place for place, piece in enumerate(last) if piece.message.role != "system"]
         self._trailing = len(last) - spoken[-1] - 1 if spoken else -1
 
+    def appended_changes(self) -> Iterator[JSON]:
+        """Those of tools that we have made."""
+        return (change for piece in self.pieces if piece.place is None for change in piece.tool_changes)
+
     def tool_changes(self, sent: list[JSON], offer: Offer) -> Remedy | None:
         cut = len(self.pieces) - max(self._trailing, 0)
         earlier, trailing = (
@@ -134,11 +122,11 @@ class Draft:
         )
         if not (earlier or trailing) and self._first.tools.digest == self._request.tools.digest:
             return Remedy(Action.APPEND)
-        return heads.tool_changes(sent, earlier, trailing, self._request.tools, self._own_changes, offer)
+        return heads.tool_changes(sent, earlier, trailing, self._request.tools, self.own_changes, offer)
 
     def append(self, messages: list[JSON], remedy: Remedy) -> None:
         self.appends, self._remedy = messages, remedy
-        self.betas += [beta for beta in remedy.betas if beta not in self.betas]
+        self._need(remedy.betas)
         if messages:
             self.is_well_placed = self._trailing >= 0  # nothing may follow a turn that is to go on
             self._insert([self._reading.piece(encode(each)) for each in messages], max(self._trailing, 0))
@@ -190,13 +178,51 @@ class Draft:
             told=heads.told_delta(first.system.text, request.system.text),
         )
 
-    def _resume(self, trail: Trail) -> list[View]:
+    def _follow(self, views: list[View], numbers: range, rounds: list[Round]) -> bool:
+        """Whether it has put back something that the client's prompts lack."""
+        start, puts_back = self._end, False
+        for number in numbers:
+            view = views[number]
+            for sent, own in zip(view.rounds, rounds[self._end : view.end], strict=True):
+                stored = [views[number - 1].reply] if sent.as_returned and number else sent.turn
+                if stored is None:
+                    self.pieces += self._without_thinking(own.turn) if own.read.thinks else own.turn
+                elif own.read.marks.exact == sent.marks.exact:
+                    self.pieces += own.turn
+                else:
+                    self._restore_turn(own, stored)
+                if own.prompt_digest == sent.prompt:
+                    self.pieces += own.prompt
+                else:
+                    self._restore_prompt(own, sent.copy or [])
+                    puts_back = True
+            if view.appends:
+                self._insert([self._reading.piece(raw) for raw in view.appends], view.trailing)
+                self._need(view.betas)
+            self._end = view.end
+        self._note_own(rounds[start : self._end])
+        return puts_back
+
+    def _trail(self, views: list[View], last: Round) -> Trail:
+        return Trail(
+            views,
+            last,
+            pieces=list(self.pieces),
+            own_changes=list(self.own_changes),
+            betas=list(self.betas),
+            restored=self.restored,
+            has_appends=self.has_appends,
+            changed=self.changed,
+        )
+
+    def _resume(self, trail: Trail) -> int:
+        """Returns how many views that has followed."""
         self.pieces += trail.pieces
-        self._own_changes += trail.own_changes
+        self.own_changes += trail.own_changes
         self.betas += trail.betas
         self.restored, self.has_appends, self.changed = trail.restored, trail.has_appends, trail.changed
         self._end = trail.views[-1].end
-        return list(trail.views)
+        return len(trail.views)
 
     def _sent_round(self, pieces: list[Piece], span: _Span, keep: Sequence[re.Pattern[str]]) -> SentRound:
         turn = [piece for piece in pieces[span.turn.start : span.turn.stop] if piece.raw]
@@ -223,7 +249,19 @@ class Draft:
         self.restored += bool(_signed(pieces) - _signed(own.turn))
         self.pieces += pieces
 
-    def _insert(self, pieces: Iterable[Piece], trailing: int) -> None:
+    def _restore_prompt(self, own: Round, stored: list[bytes]) -> None:
+        pieces = self._instead_of(own.prompt, stored)
+        self.pieces += pieces
+        if sum(len(piece.tool_changes) for piece in pieces) > sum(
+            len(each.tool_changes) for each in own.prompt
+        ):
+            self.has_appends = True  # and the client may no longer send their beta
+            self._need([TOOL_CHANGES])
+
+    def _need(self, betas: list[str]) -> None:
+        self.betas += [beta for beta in betas if beta not in self.betas]
+
+    def _insert(self, pieces: list[Piece], trailing: int) -> None:
         at = len(self.pieces) - trailing
         self.pieces[at:at] = pieces
         self.has_appends = self.changed = True
@@ -231,7 +269,7 @@ class Draft:
     def _note_own(self, rounds: list[Round]) -> None:
         for own in rounds:
             self.changed |= own.rejoined
-            self._own_changes += own.tool_changes
+            self.own_changes += own.tool_changes
 
     def _instead_of(self, own: list[Piece], stored: list[bytes]) -> list[Piece]:
         self.changed = True

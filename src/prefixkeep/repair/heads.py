@@ -1,7 +1,7 @@
 """`system` and `tools` as the API first saw them, and the appends that bring them up to date."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from prefixkeep.diagnosis.keeping import named_lines
@@ -57,11 +57,20 @@ def instruction(
     return text and "\n\n".join([text, *_outranking(revision, own)])
 
 
-def tools_to_send(first: Tools, declared: Sequence[JSON], current: Tools) -> Head | None:
-    """Deferred tools are the client's own, since they do not count until something refers to them."""
+def tools_to_send(
+    first: Tools, declared: Sequence[JSON], appended: Iterable[JSON], current: Tools, own: Iterable[JSON]
+) -> Head | None:
+    """Deferred tools are the client's own, since they do not count until something refers to them.
+
+    One that the API already knows from us is left out, if the client's `own` changes name it, so that no
+    search has to find it. `appended` are our changes.
+    """
     ours = [*first.declared, *declared]
     names = {tool_name(tool) for tool in ours}
-    deferred = [tool for tool in current.declared if is_deferred(tool)]
+    if deferred := [tool for tool in current.declared if is_deferred(tool)]:
+        defined = [change for change in appended if change["tool"]["type"] == "tool_definition"]
+        known = (names | {*map(changed_name, defined)}) & {*map(changed_name, own)}
+        deferred = [tool for tool in deferred if tool_name(tool) not in known]
     # A server's toolset, or a tool that the API defines, needs more of the request than its own entry.
     needy = [
         name

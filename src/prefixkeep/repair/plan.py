@@ -121,16 +121,19 @@ def _from(question: Question, chain: Chain, recognition: Recognition) -> Plan | 
     ]
     told = heads.told_text(first.system.text, view.told)
     text = heads.instruction(told, request.system.text, recognition.hoisted(chain), lasting, question.keep)
-    tools = heads.tools_to_send(
-        first.tools, [tool for _, each in chain for tool in each.declared], request.tools
-    )
-    if text is None or tools is None:
+    if text is None:
         return None
 
     draft = Draft(question.body, request, reading, first)
     draft.follow(chain, question.rounds)
     after_base = len(draft.pieces)
     draft.add_rounds(question.rounds[view.end :], view)
+    declared = [tool for _, each in chain for tool in each.declared]
+    tools = heads.tools_to_send(
+        first.tools, declared, draft.appended_changes(), request.tools, draft.own_changes
+    )
+    if tools is None:
+        return None
     changes = draft.tool_changes(tools.value, OFFERS[question.recipient.platform])
     if changes is None:
         return None
@@ -158,6 +161,10 @@ def _needs_no_repair(question: Question, repaired: Plan) -> bool:
     if repaired.draft.restored or _fails_at_once(question):
         return False
     own, sent = as_sent(question), {ruling.slot.signature for ruling in repaired.judgement.rulings}
+    # This model may not read them, but after a switch back they would be lost.
+    saved = {ruling.slot.signature for ruling in repaired.judgement.rulings if not ruling.parts}
+    if any(ruling.parts and ruling.slot.signature in saved for ruling in own.flagged):
+        return False
     return _is_sound(own) and all(ruling.binding or ruling.slot.signature in sent for ruling in own.rulings)
 
 

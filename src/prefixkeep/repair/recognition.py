@@ -11,7 +11,7 @@ from prefixkeep.diagnosis.keeping import named_lines, only_named_lines_are_gone
 from prefixkeep.repair.replies import Chain, Reply, View, signature_key
 from prefixkeep.repair.rounds import Piece, Round, trail_along
 from prefixkeep.rules.binding import Binding
-from prefixkeep.rules.content import Block, Message, read_message
+from prefixkeep.rules.content import TOOL_CHANGE_TYPES, Block, Message, read_message
 from prefixkeep.rules.prefix import Slot, Summary
 from prefixkeep.wire.decoding import decode_json
 
@@ -144,6 +144,8 @@ class Recognition:
                     present[0][1].digest == block.digest or self._lost_part(message, block, *present[0])
                 ):
                     del present[0]
+                elif _only_names_a_tool(block):  # an append will bring the tools up to date
+                    continue
                 elif text and lasting and _times_said(text, self._system) > _times_said(text, told()):
                     hoisted.append(text)
                 # An instruction that was left in place would stay in force.
@@ -165,7 +167,15 @@ def may_be_put_back(prompt: list[Piece], keep: Sequence[re.Pattern[str]]) -> boo
         texts = [block.data["text"] for block in piece.message.blocks if block.type == "text"]
         if texts and (piece.message.role == "system" or (keep and any(named_lines(t, keep) for t in texts))):
             return True
+        if piece.tool_changes and any(map(_only_names_a_tool, piece.message.blocks)):
+            return True
     return False
+
+
+def _only_names_a_tool(block: Block) -> bool:
+    """A client has to take such a change out when it no longer declares the tool."""
+    target = block.data.get("tool") if block.type in TOOL_CHANGE_TYPES else None
+    return isinstance(target, dict) and target.get("type") == "tool_reference"
 
 
 def _story(chain: Chain) -> list[object]:

@@ -184,16 +184,11 @@ class Repairer:
         outcome.untouched = not_repaired(route.kind, route.platform, bool(body.thread))
         if outcome.untouched:
             return
-        keys = [key for each in question.rounds for key in each.read.keys]
-        keys += [
-            key
-            for each, key in zip(question.rounds[1:], question.plain_keys[1:], strict=False)
-            if not each.read.keys
-        ]
-        newest = question.rounds[-1].read.keys or question.plain_keys[-2:-1]
-        known = self._memory.known(attempt.owner, newest, keys, is_marked=bool(question.rounds[-1].read.keys))
+        question = attempt.question = self._knowing(question, attempt.owner)
+        if question.recipient.model.checks and not is_off and (rejoined := self._rejoined(question)):
+            # Its replies without a mark have other keys now.
+            question = attempt.question = self._knowing(rejoined, attempt.owner)
         with self._lock:
-            question = attempt.question = self._knowing(question, known, rejoin=not is_off)
             if is_off or not question.recipient.model.checks:
                 plan = plans.untouched(question)
                 plan.obsolete = plans.everything(question) if is_off else []
@@ -214,16 +209,24 @@ class Repairer:
         reading = Reading(self._parser, self._rounds, Known({}, {}, {}))
         return Question(body, request, *history, recipient, self._keep, reading)
 
-    def _knowing(self, question: Question, known: Known, rejoin: bool) -> Question:
-        reading, rounds = Reading(self._parser, self._rounds, known), question.rounds
-        if (
-            rejoin
-            and question.recipient.model.checks
-            and any(map(attrgetter("interleaved"), known.by_id.values()))
-        ):
-            rounds = self._rounds.rejoined(rounds, known.first_in_turn)
-        keys = question.plain_keys if len(rounds) == len(question.rounds) else plain_keys(rounds)
-        return question._replace(reading=reading, rounds=rounds, plain_keys=keys)
+    def _knowing(self, question: Question, owner: str) -> Question:
+        """With the replies that it may hold."""
+        rounds, plain = question.rounds, question.plain_keys
+        keys = [key for each in rounds for key in each.read.keys]
+        keys += [key for each, key in zip(rounds[1:], plain[1:], strict=False) if not each.read.keys]
+        marks = rounds[-1].read.keys
+        known = self._memory.known(owner, marks or plain[-2:-1], keys, is_marked=bool(marks))
+        return question._replace(reading=Reading(self._parser, self._rounds, known))
+
+    def _rejoined(self, question: Question) -> Question | None:
+        """None if the client has split no reply."""
+        if not any(map(attrgetter("interleaved"), question.known.by_id.values())):
+            return None
+        with self._lock:
+            rounds = self._rounds.rejoined(question.rounds, question.known.first_in_turn)
+        if len(rounds) == len(question.rounds):
+            return None
+        return question._replace(rounds=rounds, plain_keys=plain_keys(rounds))
 
     def _adopt(self, attempt: Attempt, plan: Plan) -> None:
         assert attempt.route is not None and isinstance(attempt.call.request, bytes)

@@ -42,9 +42,10 @@ class Turn(Struct, frozen=True):
 
 
 class Trail(Struct):
-    """The start of a draft, once it has followed `views`. The next request goes on from it."""
+    """The start of a draft, once it has followed `views`. No other `system` could change it."""
 
     views: list[View]
+    last: "Round"
     pieces: list[Piece]
     own_changes: list[JSON]
     betas: list[str]
@@ -63,7 +64,7 @@ class Round(Struct):
     tool_changes: list[JSON]
     instructions: list[Message]  # its system messages
     rejoined: bool = False
-    trail: Trail | None = None  # one that ends with it, and that no other `system` could change
+    trail: Trail | None = None  # only in a conversation's second round, so that it has just one
 
 
 class History(NamedTuple):
@@ -150,12 +151,11 @@ class Rounds:
 
 
 def trail_along(chain: Chain, rounds: Sequence[Round]) -> Trail | None:
-    """What the request before this one left, or a first try of this one. Its views fit these rounds."""
-    views = [view for _, view in chain]
-    for followed in (views, views[:-1]):
-        if followed and (trail := rounds[followed[-1].end - 1].trail) and trail.views == followed:
-            return trail
-    return None
+    """What an earlier request left, if it holds for this one. Then its views fit these rounds."""
+    trail = rounds[1].trail if len(rounds) > 1 else None
+    if trail is None or trail.views != [view for _, view in chain[: len(trail.views)]]:
+        return None
+    return trail if rounds[trail.views[-1].end - 1] is trail.last else None
 
 
 def _opens_round(link: Link) -> bool:

@@ -26,7 +26,8 @@ T = TypeVar("T")
 MAX_REQUEST_BYTES = 32 * 2**20
 _CACHE_BYTES = 64 * 2**20
 _LINK_BYTES = 600  # about what a link and its slots cost in memory
-_LONG = 16  # messages
+_LONG = 24  # messages
+_SETTLED = -1 - 2 * UNSETTLED  # no marker moves there, even with a system message behind each prompt
 _NULL = Raw(b"null")
 _NO_FOLLOWER = (None, ROOT)
 
@@ -205,7 +206,7 @@ class Parser:
         while earlier is None and link.parent and link.index > tail.index - _LONG:
             link, earlier = link.parent, self._transcripts.pop(link, None)
         transcript = Transcript(system, tools, tail, earlier)
-        self._transcripts[transcript.links[-1 - UNSETTLED]] = transcript
+        self._transcripts[transcript.links[_SETTLED]] = transcript
         self._spent += 0 if earlier else 16 * tail.index
         return transcript
 
