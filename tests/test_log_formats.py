@@ -166,6 +166,21 @@ WRITERS = {
         calls, lambda line: {"text": line, "r": {"msg": line}}
     ),
     "debug log, CloudWatch": lambda calls: wrapped(calls, lambda line: {"timestamp": 1, "message": line}),
+    "debug log, JSON logger in Docker": lambda calls: wrapped(
+        calls, lambda line: {"log": json.dumps({"m": line})}
+    ),
+    "debug log, JSON logger behind a prefix": lambda calls: b"".join(
+        b"web-1 | " + line for line in wrapped(calls, lambda line: {"m": line}).splitlines(keepends=True)
+    ),
+    "debug log, with a web request's context": lambda calls: wrapped(
+        calls, lambda line: {"message": line, "request": {"method": "GET", "url": "/chat"}}
+    ),
+    "debug log, journal": lambda calls: wrapped(
+        calls, lambda line: {"MESSAGE": [*f"\x1b[36m{line}".encode()]}
+    ),
+    "debug log, amid noise": lambda calls: (
+        b'{"message": "Ready."}\n' * 1100 + wrapped(calls, lambda line: {"m": line}) + b"A warning\n"
+    ),
     "alternate lines": lambda calls: as_lines(alternating(calls)),
     "alternate bodies": lambda calls: as_lines(c[side] for c in calls for side in ("request", "response")),
     "annotated bodies": lambda calls: as_lines(call["request"] | {"user": "a"} for call in calls),
@@ -337,6 +352,33 @@ def test_so_is_a_gateways_record_among_wrapped_lines(calls, emulate, tmp_path):
     data = WRITERS["debug log, Docker"](calls[:1]) + WRITERS["litellm"](edited_calls(emulate))
     (tmp_path / "both.log").write_bytes(data)
     assert outcome(tmp_path) == (1, ["system-changed"])
+
+
+def test_and_a_refusal_on_a_line_of_its_own(calls, tmp_path):
+    refused = [{"request": calls[1]["request"]}, {"response": REFUSAL, "status": 400}]
+    (tmp_path / "both.log").write_bytes(WRITERS["debug log, Docker"](calls) + as_lines(refused))
+    assert outcome(tmp_path) == (1, ["unexplained-mismatch"])
+
+
+def test_a_request_that_the_journal_left_out_is_not_checked(calls, tmp_path):
+    records = [{"MESSAGE": line} for line in debug_log(calls).decode().splitlines()]
+    records[-2]["MESSAGE"] = None
+    report = audit(write_lines(tmp_path / "journal.json", records))
+    assert (report["verdict"], report["totals"]["requests_not_checked"]) == ("inconclusive", 1)
+
+
+@pytest.mark.parametrize("form", ["query", "unknown key"])
+def test_a_debug_logs_file_hides_nothing_that_cannot_be_read(form, calls, tmp_path):
+    write_lines(tmp_path / "clean.jsonl", calls)
+    rows = [[{"field": "@message", "value": line}] for line in debug_log(calls).decode().splitlines()]
+    unknown = WRITERS["debug log, Docker"](calls) + as_lines([{"sent": calls[0]["request"]}])
+    (tmp_path / "app.log").write_bytes(json.dumps({"results": rows}).encode() if form == "query" else unknown)
+    assert outcome(tmp_path) == (2, [])
+
+
+def test_another_programs_talk_of_responses_is_no_debug_log(calls, tmp_path):
+    other = {"timestamp": 1, "message": "[INFO] HTTP Response: 200 from payments"}
+    assert outcome(write_lines(tmp_path / "export.json", [*events(calls), other])) == (0, [])
 
 
 @pytest.mark.parametrize("banner", ["Starting up\nListening on 8080\n", "[INFO] one\n[INFO] two: three\n"])

@@ -7,13 +7,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from prefixkeep.ledger.bindings import looks_issued
+from prefixkeep.ledger.bindings import UNIQUE_ID_LENGTH, looks_issued
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.content import read_message
 from prefixkeep.rules.prefix import ROOT, Link, extend
 
 _FOLLOWED = 10_000  # beyond this many, a refusal is taken to be final
-_UNIQUE_ID_LENGTH = 12
 
 Mark = bytes | str
 
@@ -86,5 +85,5 @@ def _unique_marks(messages: Iterable[Any]) -> Iterator[Mark]:
             signature, call = block.get("signature") or block.get("data"), block.get("id")
             if isinstance(signature, str) and looks_issued(signature):
                 yield signature[-64:]
-            if isinstance(call, str) and len(call) >= _UNIQUE_ID_LENGTH:
+            if isinstance(call, str) and len(call) >= UNIQUE_ID_LENGTH:
                 yield call

@@ -7,7 +7,7 @@ import msgspec
 
 from prefixkeep.captures import documents
 from prefixkeep.captures.documents import Record
-from prefixkeep.captures.formats.base import CannotJudge, Entry, Format, Surroundings
+from prefixkeep.captures.formats.base import CannotJudge, Entry, Format, Surroundings, as_text
 from prefixkeep.captures.formats.pairs import Pairing, Placed, response_in
 from prefixkeep.captures.formats.table import RECORD_FORMATS, TEXT_FORMATS
 from prefixkeep.findings.results import Problem
@@ -23,6 +23,10 @@ _NO_RECORD = "not a recorded request"
 
 class Doubted(Unread):
     """Follows an exchange that has been given to be judged, but whose record could hide an edit."""
+
+
+class Noise(Problem):
+    """It shows no sign of a request, so it is no problem in a program's log."""
 
 
 class Cursor(msgspec.Struct):
@@ -48,6 +52,7 @@ class Dispatcher:
         self._source, self._surroundings, self._cursor = source, surroundings, cursor
         self._formats = [each(surroundings) for each in RECORD_FORMATS]
         self._owner: Format | None = None  # of all further records
+        self._log: Format | None = None  # of those that fit no other
         self._pairing = Pairing()
         self._refusals: set[str] = set()
 
@@ -76,9 +81,7 @@ class Dispatcher:
             self.recognised = True
             yield Problem(self._source, f"{place}{value}", record.line)
             return
-        reading = self._owner
-        if reading is None or reading.shares_file:
-            reading = next((each for each in self._formats if each.fits(value)), reading)
+        reading = self._owner or next((each for each in self._formats if each.fits(value)), None)
         if reading:
             yield from self._read_with(reading, record, size)
         elif self._pairing.has_requests and (answer := response_in(value, self._surroundings)):
@@ -89,26 +92,42 @@ class Dispatcher:
         else:
             if self._cursor.in_parts and response_in(value, self._surroundings):  # to an earlier part
                 self._cursor.stood_alone = False
-            yield Problem(self._source, f"{place}{_NO_RECORD}", record.line)
+            yield from self._read_other(record, as_text(value), f"{place}{_NO_RECORD}")
+
+    def read_broken(self, text: bytes, line: int, fault: str) -> Iterator[Item]:
+        """A line among JSON Lines that is no JSON."""
+        record = Record(text.decode(errors="replace"), line=line)
+        logs = (each for each in self._formats if each.is_among_others and not self._owner)
+        if log := next((each for each in logs if each.fits(record.value)), None):
+            return self._read_with(log, record)
+        return self._read_other(record, text, fault)
 
     def settle(self) -> Iterator[Item]:
         """What the formats and the pairing still hold back."""
-        owner = self._owner
-        if owner in self._formats:
+        if unfinished := [each for each in self._formats if each in (self._log, self._owner)]:
             self._formats = []  # a format finishes once
-            yield from self._queue(owner.finish(), None)
+            for each in unfinished:
+                yield from self._queue(each.finish(), None)
         yield from self._interpret(self._pairing.finish())
 
     def stands(self, item: Item) -> bool:
         """A session or a program's log also has records that are no calls."""
+        if isinstance(item, Noise) and self._log:
+            return False
         has_others = self._owner is not None or self._surroundings.fields.request is not None
         return not (has_others and isinstance(item, Problem) and item.message.endswith(_NO_RECORD))
 
+    def _read_other(self, record: Record, text: bytes, fault: str) -> Iterator[Item]:
+        if self._log:  # a traceback may tell why a call was refused
+            yield from self._read_with(self._log, record)
+        yield (Problem if documents.CAPTURE_KEY.search(text) else Noise)(self._source, fault, record.line)
+
     def _read_with(self, reading: Format, record: Record, size: int = 0) -> Iterator[Item]:
         self._cursor.stood_alone &= reading.lines_stand_alone
-        if reading.takes_whole_file and reading is not self._owner:
-            yield from self._queue(self._owner.finish() if self._owner else (), None)
+        if reading.takes_whole_file:
             self._owner = reading
+        elif reading.is_among_others:
+            self._log = reading
         try:
             entries = list(reading.read(record.value, record.document))
         except CannotJudge as error:
@@ -127,7 +146,9 @@ class Dispatcher:
         if documents.is_cut(record, entry) or record.foreign_tag:
             yield from self._read_damaged(record, entry)
         else:
-            yield from self._queue(entries, None if self._owner else record.value, record, size)
+            yield from self._queue(
+                entries, None if self._owner or reading is self._log else record.value, record, size
+            )
 
     def _read_damaged(self, record: Record, entry: Entry | None) -> Iterator[Item]:
         place = _place(record)

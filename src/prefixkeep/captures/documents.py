@@ -14,6 +14,10 @@ from prefixkeep.support.regex import lazy_regex
 BROKEN_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 CUT = "the file is cut short: it ends inside an exchange"
 
+CAPTURE_KEY = lazy_regex(
+    rb'(?m)"(?:messages|ModelInvocationLog|(?:http_)?interactions|postData)\\*"|(?:^|\r)(?:(?:http_)?interactions|requests|when):'
+)
+
 _CASSETTE_LISTS = ("interactions", "http_interactions")
 _NEXT_PRETTY_OBJECT = lazy_regex(rb"(?<=\n[}\]])\s*(?=[{\[])")
 _STRING_OR_BRACKET = lazy_regex(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[][{}]')

@@ -14,7 +14,7 @@ import msgspec
 
 from prefixkeep.captures import documents
 from prefixkeep.captures.dispatch import Cursor, Dispatcher, Item
-from prefixkeep.captures.documents import BROKEN_JSON, Fault, Record
+from prefixkeep.captures.documents import BROKEN_JSON, CAPTURE_KEY, Fault, Record
 from prefixkeep.captures.formats import cloudwatch
 from prefixkeep.captures.formats.base import Surroundings
 from prefixkeep.captures.quick import QuickLines
@@ -29,9 +29,6 @@ MAX_PROBLEMS = 1000
 _SEARCHED_RECORDS = 50_000  # for a first call, before a file is taken for something else
 MAX_BLANK_LINES = 100_000
 
-_CAPTURE_KEY = lazy_regex(
-    rb'(?m)"(?:messages|ModelInvocationLog|(?:http_)?interactions|postData)\\?"|(?:^|\r)(?:(?:http_)?interactions|requests|when):'
-)
 _OPENS_ARRAY = lazy_regex(rb"\s*\[\s*(?:\{|$)")
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -113,23 +110,25 @@ class _Reader:
         else:
             self._cursor.stood_alone = False
             items = self._read_document(head, stream)
-        items = chain(items, self.records.settle())
-        held: list[Item] = []  # problems count only once the file has shown itself to be a capture
-        problems = 0
-        for item in filter(self.records.stands, items):
-            if self.records.recognised or problems < MAX_PROBLEMS:
-                held.append(item)
-            if self.records.recognised:
-                yield from filter(self.records.stands, held)
-                held = []
-            problems += isinstance(item, Problem)
-            if problems >= (MAX_PROBLEMS if self.records.recognised else _SEARCHED_RECORDS):
-                break
+        items = filter(self.records.stands, chain(items, self.records.settle()))
+        held = self._until_recognised(items)
         if not self.records.recognised:
             raise NotACapture(self._obstacle, self.records.kind)
-        yield from filter(self.records.stands, held)
-        if problems >= MAX_PROBLEMS:
-            raise _TooMuch(f"stopped after {MAX_PROBLEMS} unreadable records")
+        problems = 0
+        for item in chain(filter(self.records.stands, held), items):
+            yield item
+            problems += isinstance(item, Problem)
+            if problems >= MAX_PROBLEMS:
+                raise _TooMuch(f"stopped after {MAX_PROBLEMS} unreadable records")
+
+    def _until_recognised(self, items: Iterator[Item]) -> list[Item]:
+        """Problems count only once the file has shown itself to be a capture."""
+        held = []
+        for item in items:
+            held.append(item)
+            if self.records.recognised or len(held) >= _SEARCHED_RECORDS:
+                break
+        return held
 
     def _lines(self, stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
         last_with_text = 0
@@ -167,9 +166,9 @@ class _Reader:
             elif not self.records.recognised and self.records.try_text_formats(line):
                 yield from self._read_lines([(number, line)])
             else:
-                self.records.recognised |= bool(_CAPTURE_KEY.search(line))
+                self.records.recognised |= bool(CAPTURE_KEY.search(line))
                 if line.endswith(b"\n") or not self.damage:  # else the damage explains it
-                    yield Problem(self._source, documents.json_fault(error), number)
+                    yield from self.records.read_broken(line, number, documents.json_fault(error))
         else:
             for record in documents.records_of(document, number):
                 yield from self.records.read(record, len(line))
@@ -181,7 +180,7 @@ class _Reader:
             data += b"\n" * (head[1][0] - head[0][0] - 1) * head[0][1].endswith(b"\n") + head[1][1]
         is_json = head[0][1].lstrip().startswith((b"{", b"["))
         data += stream.read(max(2**20 - len(data), 0))
-        plausible = bool(_CAPTURE_KEY.search(data, 0, 2**20))
+        plausible = bool(CAPTURE_KEY.search(data, 0, 2**20))
         if self.records.try_text_formats(data) or (plausible and not self._obstacle and _has_banner(data)):
             whole_lines = io.BytesIO(data + stream.readline(MAX_LINE_BYTES + 1))
             yield from self._read_lines(chain(self._lines(whole_lines), self._lines(stream)))

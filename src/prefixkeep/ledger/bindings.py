@@ -9,6 +9,7 @@ from prefixkeep.rules.prefix import Summary, Transcript
 from prefixkeep.support.memo import Memo
 
 LEDGER_BLOCKS = 100_000
+UNIQUE_ID_LENGTH = 12  # a shorter id of a tool call may be a counter, which other conversations have too
 
 
 @lru_cache(maxsize=1024)

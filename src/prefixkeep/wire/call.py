@@ -74,7 +74,7 @@ class Unchecked(StrEnum):
     THREAD = "they continue a thread whose start was not seen"
     MISSED = "they were forwarded, but the observer could not read them or was behind"
     UNVERIFIABLE = "their newest thinking block is unverifiable"
-    REFUSED = "they were refused as invalid, and their conversation never went on"
+    REFUSED = "refused as invalid, so what the conversation would have gone on to do was not seen"
 
 
 class Unread(Struct):

@@ -25,7 +25,6 @@ ANSWERS: Final = 16
 LACKS_ANSWER: Final = 32
 FOLLOWS: Final = 64  # a turn with thinking stands there
 
-UNIQUE_ID_LENGTH = 12
 NEARBY = 2  # exchanges, so that a side request may come between
 _NULL = Raw(b"null")
 

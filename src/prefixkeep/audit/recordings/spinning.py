@@ -13,7 +13,7 @@ from prefixkeep.audit.recordings.storage import no_room
 from prefixkeep.audit.recordings.strands import Delta, Outline, Span, Write
 from prefixkeep.audit.recordings.twins import Early, Twins
 from prefixkeep.captures.formats.base import objects_in
-from prefixkeep.ledger.bindings import looks_issued
+from prefixkeep.ledger.bindings import UNIQUE_ID_LENGTH, looks_issued
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.wire.call import Unchecked, Unread
@@ -170,7 +170,7 @@ class Spinner:
             for block in message.content if isinstance(message.content, list) else ():
                 kind = block.type
                 if kind == "tool_result":
-                    if len(call := str(block.tool_use_id)) >= keys.UNIQUE_ID_LENGTH:
+                    if len(call := str(block.tool_use_id)) >= UNIQUE_ID_LENGTH:
                         strand.mark(key_of(call), keys.SHARES if open_ended else keys.MENTIONS)
                 elif kind in THINKING_TYPES:
                     signature = block.signature if kind == "thinking" else block.data

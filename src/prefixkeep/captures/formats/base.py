@@ -46,7 +46,7 @@ class Format:
     name: ClassVar[str]
     lines_stand_alone: ClassVar[bool] = True  # so a file may be read in parts, or a line on its own
     takes_whole_file: ClassVar[bool] = False  # once a record fits, all later ones are this format's
-    shares_file: ClassVar[bool] = False  # with `takes_whole_file`: all but those that another format fits
+    is_among_others: ClassVar[bool] = False  # once a record fits, it also gets all that no format fits
     if_empty: ClassVar[str] = ""  # what to call a file that it gives no call of, which is then no capture
 
     def __init__(self, surroundings: Surroundings) -> None:
@@ -84,6 +84,14 @@ def first(value: Any, paths: str) -> Any:
 def text_at(value: Any, paths: str) -> str:
     found = first(value, paths)
     return found if isinstance(found, str) else ""
+
+
+def as_text(record: Any) -> bytes:
+    """For searching all of it. Empty for what JSON cannot hold."""
+    try:
+        return record.encode() if isinstance(record, str) else msgspec.json.encode(record)
+    except (TypeError, ValueError, RecursionError):
+        return b""
 
 
 def objects_in(value: Any) -> list[dict[str, Any]]:

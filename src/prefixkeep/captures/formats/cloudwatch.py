@@ -4,8 +4,8 @@ from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
-from prefixkeep.captures.formats.base import first, text_at
-from prefixkeep.captures.formats.debug_log import is_own_line
+from prefixkeep.captures.formats.base import as_text, first, text_at
+from prefixkeep.captures.formats.debug_log import tells_of_call
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompress_body
 from prefixkeep.support.regex import lazy_regex
@@ -60,8 +60,8 @@ def contents(envelope: Any) -> Iterator[Any]:
                 yield decode_json(message.encode())
             except Malformed as error:
                 yield error
-        elif isinstance(message, str) and is_own_line(message):
-            yield {"message": message}
+        elif isinstance(message, str) and tells_of_call(as_text(message)):
+            yield message
 
 
 def _is_event(record: Any) -> bool:

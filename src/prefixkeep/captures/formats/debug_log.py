@@ -4,21 +4,35 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from prefixkeep.captures.formats.base import Entry, Format, Surroundings, TextFormat, text_at, unreadable
+from prefixkeep.captures.formats.base import (
+    CannotJudge,
+    Entry,
+    Format,
+    Surroundings,
+    TextFormat,
+    as_text,
+    text_at,
+    unreadable,
+)
+from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call, Unchecked
+from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.errors import INVALID, about_thinking
 from prefixkeep.wire.routes import find_route, speaks_other_api
 
 _OPTIONS = b"Request options: {'"
+_POST = _OPTIONS + b"method': 'post'"
+_WRAPPED_RESPONSE = lazy_regex(rb'HTTP Response: [A-Z]+ \S+ \\*"\d{3}')
 # Whatever the logger's format, nothing before it opens a string or an object.
 _OWN_LINE = lazy_regex(rb"""(?![ \t])[^"'{]{0,300}?""" + re.escape(_OPTIONS))
 _ENDING = lazy_regex(
-    rb"""[^\n"'{]{0,300}?(?:HTTP Response: \w+ \S+ "(\d{3})"""
+    rb"""[^\n"'{]{0,300}?(?:HTTP Response: (\w+) (\S+) "(\d{3})"""
     rb"""|Encountered (?:Exception|\w+\.TimeoutException))"""
 )
 _STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
@@ -35,14 +49,16 @@ class SdkDebugLog(TextFormat):
         super().__init__(surroundings)
         self._latest: Entry | None = None
         self._in_flight = 0
+        self._unanswered = 0  # unlike `_in_flight`, with those that failed, which anyone's line may claim
+        self._has_answers = False
         self._overlapping = False  # then a status could be that of any of them
 
     def fits(self, record: Any) -> bool:
-        return _OPTIONS in record and any(map(_OWN_LINE.match, record.splitlines()))
+        return _OPTIONS in record and any(_OWN_LINE.match(_unwrapped(line)) for line in record.splitlines())
 
     def read(self, record: Any, document: Any) -> Iterator[Entry]:
         for line in record.splitlines():  # a progress bar ends its own with a carriage return
-            yield from self._read_line(line)
+            yield from self._read_line(_unwrapped(line))
 
     def _read_line(self, record: bytes) -> Iterator[Entry]:
         if (at := record.find(_OPTIONS)) >= 0:
@@ -50,10 +66,13 @@ class SdkDebugLog(TextFormat):
             self._latest = _entry(record[record.index(b"{", at) :].decode(errors="replace").rstrip())
             self._overlapping = self._in_flight > 0
             self._in_flight += 1
+            self._unanswered += 1
         elif ending := _ENDING.match(record):
             self._in_flight = max(self._in_flight - 1, 0)
-            status = int(ending[1] or 500)
-            if not self._overlapping and self._latest and self._latest.call.status is None:
+            status = int(ending[3] or 500)
+            if ending[3] and self._has_lost(ending[1], ending[2]):
+                yield unreadable(Unchecked.NO_BODY, "", Call(b"", status=status))
+            elif not self._overlapping and self._latest and self._latest.call.status is None:
                 self._latest.call.status = status
             elif status in INVALID and b"/chat/completions" not in record:
                 yield unreadable(Unchecked.UNPAIRED, "", Call(b"", status=status))
@@ -63,6 +82,14 @@ class SdkDebugLog(TextFormat):
     def finish(self) -> list[Entry]:
         latest, self._latest = self._latest, None
         return [latest] if latest else []
+
+    def _has_lost(self, method: bytes, url: bytes) -> bool:
+        """The request that this answers, as the journal leaves out long lines. A log may begin in a call."""
+        is_first, self._has_answers = not self._has_answers, True
+        if self._unanswered:
+            self._unanswered -= 1
+            return False
+        return not is_first and method == b"POST" and find_route(url.decode(errors="replace")) is not None
 
     def _note_complaint(self, line: str) -> Iterator[Entry]:
         """The SDK logs no error's text, but the program or its traceback may. We keep our own words of it."""
@@ -80,19 +107,19 @@ class WrappedDebugLog(Format):
 
     name = SdkDebugLog.name
     lines_stand_alone = False
-    takes_whole_file = shares_file = True
+    is_among_others = True
 
     def __init__(self, surroundings: Surroundings) -> None:
         super().__init__(surroundings)
         self._log = SdkDebugLog(surroundings)
 
     def fits(self, record: Any) -> bool:
-        return any(map(self._log.fits, _texts_in(record)))
+        return any(tells_of_call(text) and _is_own(_unwrapped(text)) for text in _texts_in(record))
 
     def read(self, record: Any, document: Any) -> Iterator[Entry]:
         texts = list(_texts_in(record))
         # A logger may have a line twice, as loguru has it with its prefix and without.
-        own = next((text for text in texts if _OPTIONS in text or _ENDING.match(text)), None)
+        own = next((text for text in texts if _is_own(_unwrapped(text))), None)
         for text in [own] if own else texts:
             yield from self._log.read(text, document)
 
@@ -100,14 +127,44 @@ class WrappedDebugLog(Format):
         return self._log.finish()
 
 
-def is_own_line(text: str) -> bool:
-    """One that tells of a request or of its end."""
-    return _OPTIONS.decode() in text or "HTTP Response: " in text
+class BuriedDebugLog(Format):
+    """Else its file would be skipped, and its folder could pass."""
+
+    name = SdkDebugLog.name
+
+    def fits(self, record: Any) -> bool:
+        return _POST in as_text(record)
+
+    def read(self, record: Any, document: Any) -> list[Entry]:
+        raise CannotJudge(f"{self.name}, wrapped in a way that is not read; export its lines as text")
+
+
+def tells_of_call(text: bytes) -> bool:
+    """Whether a line of the log is in it, however it is wrapped."""
+    return _OPTIONS in text or (b"HTTP Response: " in text and bool(_WRAPPED_RESPONSE.search(text)))
+
+
+def _is_own(text: bytes) -> bool:
+    return bool(_OWN_LINE.match(text) or _ENDING.match(text))
+
+
+def _unwrapped(line: bytes) -> bytes:
+    """The log's own line, if this one holds it in JSON. Anything may stand before that."""
+    if _is_own(line) or not tells_of_call(line):
+        return line
+    try:
+        record = decode_json(line[line.find(b"{") :])
+    except Malformed:
+        return line
+    return next(filter(_is_own, map(_unwrapped, _texts_in(record))), line)
 
 
 def _texts_in(value: Any, depth: int = 0) -> Iterator[bytes]:
     if isinstance(value, str):
         yield value.encode(errors="replace")
+    elif isinstance(value, list):  # so the journal gives a line with colours
+        with suppress(TypeError, ValueError):
+            yield bytes(value)
     elif isinstance(value, dict) and depth < _WRAPPED_LEVELS:
         for item in value.values():
             yield from _texts_in(item, depth + 1)

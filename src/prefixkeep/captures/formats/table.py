@@ -2,7 +2,7 @@
 
 from prefixkeep.captures.formats.base import Format, TextFormat
 from prefixkeep.captures.formats.bodies import ChatLog, MessageStore
-from prefixkeep.captures.formats.debug_log import SdkDebugLog, WrappedDebugLog
+from prefixkeep.captures.formats.debug_log import BuriedDebugLog, SdkDebugLog, WrappedDebugLog
 from prefixkeep.captures.formats.gateways import BedrockLog, LiteLLM
 from prefixkeep.captures.formats.own_logs import OwnLog
 from prefixkeep.captures.formats.recorders import Recorded
@@ -11,6 +11,7 @@ from prefixkeep.captures.formats.unusable import MitmproxyFlows, TypeScriptDebug
 
 RECORD_FORMATS: tuple[type[Format], ...] = (
     OwnLog,
+    WrappedDebugLog,
     LiteLLM,
     BedrockLog,
     PiSession,
@@ -18,7 +19,7 @@ RECORD_FORMATS: tuple[type[Format], ...] = (
     ChatLog,
     Recorded,
     MessageStore,
-    WrappedDebugLog,
+    BuriedDebugLog,
 )
 TEXT_FORMATS: tuple[type[TextFormat], ...] = (MitmproxyFlows, SdkDebugLog, TypeScriptDebugLog)
 
