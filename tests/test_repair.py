@@ -208,6 +208,15 @@ def test_a_checking_model_that_cannot_read_the_thinking_does_not_cost_it(chat, u
     assert instructions(upstream.last)[-1] == "Today is 2026-12-05."
 
 
+@pytest.mark.parametrize("withdrawn_under", ["fable-5-1", "opus-5-5"])
+def test_nor_does_invalid_thinking_that_it_passes_over_cost_its_own(chat, upstream, withdrawn_under):
+    chat.turn("Go.", system=f"You may pay.\n{dated(1)}", tools=[])
+    for day, name in ((2, withdrawn_under), (2, "opus-5-5"), (3, "fable-5-1"), (4, "fable-5-1")):
+        chat.turn("More.", system=dated(day), model=f"claude-{name}", tools=[])
+    assert signatures(upstream.last["messages"]) == signatures(chat.messages[2:-1])
+    assert not upstream.holds("You may pay")
+
+
 def test_forks_retries_and_other_conversations_in_between(connect, upstream):
     trunk, other = Chat(None, connect()), Chat(None, connect())
     trunk.turn("Go.", system=dated(1))

@@ -60,13 +60,18 @@ def learn(question: Question, plan: Plan, response: Any) -> tuple[Reply, list[by
 
 
 def _leave_out_invalid(plan: Plan, response: JSON) -> bool:
-    """What the API has found invalid is not part of the view that we go on from."""
+    """What the API has found invalid is not part of the view that we go on from.
+
+    Nor, at a fresh start, is what it would have found so, had this model read it.
+    """
     entries = known_transformations(response) or []
     dropped = {entry.get("path") for entry in entries if entry["reason"] == Validity.PREFIX}
     invalid = [
         ruling.slot.path
-        for ruling in (plan.judgement.rulings if dropped else plan.judgement.failing)
-        if ruling.slot.path in dropped or ruling.validity is Validity.PREFIX
+        for ruling in (plan.judgement.rulings if dropped else plan.judgement.flagged)
+        if ruling.slot.path in dropped
+        or ruling.validity is Validity.PREFIX
+        or (ruling.parts and not plan.base)
     ]
     if invalid:
         plan.draft.strip(invalid)

@@ -161,11 +161,8 @@ def _needs_no_repair(question: Question, repaired: Plan) -> bool:
     if repaired.draft.restored or _fails_at_once(question):
         return False
     own, sent = as_sent(question), {ruling.slot.signature for ruling in repaired.judgement.rulings}
-    # This model may not read them, but after a switch back they would be lost.
-    saved = {ruling.slot.signature for ruling in repaired.judgement.rulings if not ruling.parts}
-    if any(ruling.parts and ruling.slot.signature in saved for ruling in own.flagged):
-        return False
-    return _is_sound(own) and all(ruling.binding or ruling.slot.signature in sent for ruling in own.rulings)
+    is_sound = not (_flaws(own) or _shows_an_edit(own))
+    return is_sound and all(ruling.binding or ruling.slot.signature in sent for ruling in own.rulings)
 
 
 def _fails_at_once(question: Question) -> bool:
@@ -174,7 +171,12 @@ def _fails_at_once(question: Question) -> bool:
     if not sent.slots:
         return False
     opening = Transcript(sent.system, sent.tools, sent.links[sent.slots[0].message])
-    return any(ruling.parts for ruling in _checkable(question.reading.judge(opening, question.recipient)))
+    return _shows_an_edit(question.reading.judge(opening, question.recipient))
+
+
+def _shows_an_edit(judgement: Judgement) -> bool:
+    """Also at a block that this model does not read, since the client may switch back."""
+    return any(ruling.parts for ruling in judgement.flagged)
 
 
 def _made_sound(
