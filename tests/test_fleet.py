@@ -56,6 +56,7 @@ EDITS = {
 def finely(monkeypatch):
     """Small inputs are cut and bundled as large ones are, so only their keys bring requests together."""
     monkeypatch.setattr("prefixkeep.audit.recordings.parts._SMALLEST_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.audit.recordings.parts._GLANCE_BYTES", 100)
     monkeypatch.setattr("prefixkeep.audit.recordings.grouping._BUNDLE_BYTES", 1)
     monkeypatch.setattr("prefixkeep.audit.recordings.files._WORTH_A_POOL_BYTES", 0)
 

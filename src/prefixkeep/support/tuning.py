@@ -8,8 +8,8 @@ def tune_process() -> None:
     gc.freeze()
     gc.set_threshold(20_000, 10, 50)
     # glibc maps fresh pages for each block larger than any it has freed, and every request is a
-    # little larger than the last. Freeing one large block makes it reuse its heap.
-    bytes(24 * 2**20)
+    # little larger than the last. Freeing one large block makes it reuse its heap; 32 MB is too large.
+    bytes(31 * 2**20)
 
 
 def tune_for_files() -> None:

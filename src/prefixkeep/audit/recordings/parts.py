@@ -15,6 +15,7 @@ _SMALLEST_BYTES = 64 * 2**20
 _LARGEST_BYTES = 256 * 2**20
 _PARTS = 8  # each has to store every history anew, so more would cost time
 _SAMPLE_BYTES = 2**17
+_GLANCE_BYTES = 2**16
 
 
 class Part(NamedTuple):
@@ -53,23 +54,23 @@ def lines_of(part: Part, file: io.BufferedReader) -> io.BufferedReader:
         return file
     if file.seek(0, io.SEEK_END) < part.file.size:
         raise OSError(None, "it became shorter while it was read")
-    end = None if part.end is None else _next_line(file, part.end)
-    start = _next_line(file, part.start)
+    raw = cast(io.RawIOBase, file.raw)  # through both buffers, every byte would be copied twice
+    end = None if part.end is None else _next_line(raw, part.end)
+    start = _next_line(raw, part.start)
     if end is None:
         file.seek(start)
         return file
-    raw = cast(io.RawIOBase, file.raw)  # through both buffers, every byte would be copied twice
     raw.seek(start)
     return io.BufferedReader(Window(raw, end - start), BUFFER_BYTES)
 
 
-def _next_line(file: io.BufferedReader, position: int) -> int:
+def _next_line(raw: io.RawIOBase, position: int) -> int:
     if position == 0:
         return 0
-    file.seek(position - 1)
-    while (text := file.readline(BUFFER_BYTES)) and not text.endswith(b"\n"):
-        pass
-    return file.tell()
+    position = raw.seek(position - 1)
+    while (text := raw.read(_GLANCE_BYTES) or b"") and b"\n" not in text:
+        position += len(text)
+    return position + text.find(b"\n") + 1
 
 
 def _may_be_cut(file: Input, fields: Fields) -> bool:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_IN_MEMORY_BYTES = 4 * 2**20
+_IN_MEMORY_BYTES = 2**20
 
 
 class Workers(Protocol):
