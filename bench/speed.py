@@ -4,6 +4,7 @@ import compileall
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -113,14 +114,22 @@ def scale_audit(folder):
             {"turns": 200},
         ),
     ):
-        cpu, memory = [], []
-        for shape in (large, usual):
-            path = capture(folder / "a.jsonl", **shared, **shape)
-            usage = measure(PREFIXKEEP, "audit", path, expect=int("edited" in shared))
-            cpu.append(usage.cpu / (path.stat().st_size / MB) * 1000)
-            memory.append(usage.megabytes)
-        compared(f"`audit`, {work}, CPU a MB", cpu[0], "usual size", cpu[1], "ms")
-        compared("the same, peak memory", memory[0], "usual size", memory[1], "MB")
+        paths = [
+            capture(folder / name, **shared, **shape)
+            for name, shape in (("a.jsonl", large), ("b.jsonl", usual))
+        ]
+        cpu, memory, usual_cpu, usual_memory = medians(partial(audit_costs, paths, int("edited" in shared)))
+        compared(f"`audit`, {work}, CPU a MB", cpu, "usual size", usual_cpu, "ms")
+        compared("the same, peak memory", memory, "usual size", usual_memory, "MB")
+
+
+def audit_costs(paths, expect):
+    """For each file, the milliseconds of CPU a MB, and the peak memory."""
+    costs = []
+    for path in paths:
+        usage = measure(PREFIXKEEP, "audit", path, expect=expect)
+        costs += [usage.cpu / (path.stat().st_size / MB) * 1000, usage.megabytes]
+    return costs
 
 
 PARTS = (
