@@ -4,9 +4,10 @@ import gc
 
 
 def tune_process() -> None:
-    # Requests become many lasting objects and few cycles, so frequent collections only cost time.
+    # Requests become many lasting objects and few cycles. Looking at those costs little while they are in
+    # the processor's cache, and much afterwards.
     gc.freeze()
-    gc.set_threshold(20_000, 10, 50)
+    gc.set_threshold(700, 300, 50)
     # glibc maps fresh pages for each block larger than any it has freed, and every request is a
     # little larger than the last. Freeing one large block makes it reuse its heap; 32 MB is too large.
     bytes(31 * 2**20)

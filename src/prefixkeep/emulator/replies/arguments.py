@@ -169,7 +169,7 @@ class _Guide:
         offers += [Offer("GET")] if words[-1] == "method" and "http" in str(self._tool).lower() else []
         return offers + self._listed_names(words)
 
-    def _listed_names(self, words: list[str]) -> list[Offer]:
+    def _listed_names(self, words: tuple[str, ...]) -> list[Offer]:
         subjects = [word for word in words if word not in _GENERAL] or words_of(str(self._tool["name"]))
         stems = [word.removeprefix("sub").removesuffix("s").removesuffix("y") for word in subjects]
         stems += ["agent", "member"] if kinds.delegates(self._tool) else []

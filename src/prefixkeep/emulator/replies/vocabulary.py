@@ -2,6 +2,7 @@
 
 import re
 from enum import StrEnum
+from functools import lru_cache
 
 from prefixkeep.support.regex import lazy_regex
 
@@ -59,9 +60,10 @@ _WORD = lazy_regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _IRREGULAR = {"sent": "send", "paid": "pay", "written": "write", "bought": "buy", "sold": "sell"}
 
 
-def words_of(name: str) -> list[str]:
+@lru_cache(maxsize=256)
+def words_of(name: str) -> tuple[str, ...]:
     """`mcp__mail__sendDraft` is mcp, mail, send, draft."""
-    return [word.lower() for word in _WORD.findall(name)]
+    return tuple(word.lower() for word in _WORD.findall(name))
 
 
 def verb_of(word: str) -> str | None:
