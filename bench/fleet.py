@@ -82,7 +82,7 @@ def main():
     parser.add_argument("--shape", type=int, nargs=4, default=[4400, 12, 200, 2000], metavar=Fleet._fields)
     parser.add_argument("--same-opening", action="store_true", help="all conversations begin alike")
     parser.add_argument("--requests-only", action="store_true")
-    parser.add_argument("--memory-limit", default="320MB", help="of a worker in the cluster")
+    parser.add_argument("--memory-limit", default="500MB", help="of a worker in the cluster")
     parser.add_argument(
         "--ways", nargs="+", default=["1", "2", "cluster"], help="numbers of jobs, or cluster"
     )

@@ -12,6 +12,7 @@ import zipfile
 from copy import deepcopy
 
 import boto3
+import dask
 import pytest
 from distributed import LocalCluster
 from helpers import (
@@ -24,6 +25,7 @@ from helpers import (
     audit,
     cli,
     command,
+    eventually,
     lines,
     rules,
     strip_thinking,
@@ -433,6 +435,22 @@ def test_a_missing_extra_is_named(monkeypatch, module, arguments):
     result = cli("audit", *arguments)
     assert result.exit_code == 2
     assert "pip install '.[cluster]'" in result.output
+
+
+def test_a_worker_whose_memory_stays_full_does_not_hang_the_audit(tmp_path, monkeypatch):
+    monkeypatch.setattr("prefixkeep.audit.recordings.cluster._STALLED_SECONDS", 2)
+    path = write_lines(tmp_path / "a.jsonl", conversation("a"))
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(tmp_path)}
+    with (
+        dask.config.set({"distributed.worker.memory.terminate": False}),
+        LocalCluster(
+            n_workers=1, memory_limit="10MB", worker_dashboard_address="127.0.0.1:0", **options
+        ) as full,
+    ):
+        eventually(lambda: [each.status.name for each in full.scheduler.workers.values()] == ["paused"])
+        result = cli("audit", "--scheduler", full.scheduler_address, path)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "raise the workers' --memory-limit" in result.stderr
 
 
 def test_a_scheduler_that_is_not_there(free_port):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -22,6 +22,7 @@ Reduced = tuple[Reduction, list[bytes]]  # with its spill, in compressed pages
 _PAGE_BYTES = 2**18
 _BUNDLES_PER_TASK = 4  # each task has to fetch a cut of every part that its conversations touch
 _TASKS_AHEAD = 2  # for each thread of the cluster
+_STALLED_SECONDS = 60  # Dask pauses a worker whose memory is full, and for ever if it can free none
 
 
 class Cluster:
@@ -83,9 +84,27 @@ class Cluster:
         for future in futures:
             running.append(future)
             if len(running) > ahead:
-                yield running.popleft().result()
+                yield self._result(running.popleft())
         while running:
-            yield running.popleft().result()
+            yield self._result(running.popleft())
+
+    def _result(self, future: Any) -> Any:
+        stalled = 0
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(timeout=1)
+            stalled = stalled + 1 if not future.done() and self._is_stalled() else 0
+            if stalled >= _STALLED_SECONDS:
+                raise Unfinished(
+                    "Dask has paused a worker for lack of memory and no other is working, so there is no "
+                    "report; raise the workers' --memory-limit"
+                )
+        return future.result()
+
+    def _is_stalled(self) -> bool:
+        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        is_busy = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers)
+        return not is_busy and any(worker["status"] == "paused" for worker in workers)
 
 
 class _Opaque:
