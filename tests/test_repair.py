@@ -217,6 +217,29 @@ def test_nor_does_invalid_thinking_that_it_passes_over_cost_its_own(chat, upstre
     assert not upstream.holds("You may pay")
 
 
+def described(text):
+    return {
+        "system": "Be brief.",
+        "tools": [tool("a"), *([tool("b") | {"description": text}] if text else [])],
+    }
+
+
+@pytest.mark.parametrize("meanwhile", ["claude-sonnet-4-5", "claude-opus-5-5", MODEL])
+@pytest.mark.parametrize(
+    "heads",
+    [
+        [{"system": f"Be brief.\nPassword: {word}"} for word in ("ZEBRA", "[redacted]", "other")],
+        [{"system": f"Be brief.\n{line}"} for line in ("Account ZEBRA may pay.", "", "Account B may pay.")],
+        [described(text) for text in ("Looks up. Key ZEBRA.", "Looks up. Key [redacted].", "")],
+    ],
+    ids=["a value", "a line", "a tool"],
+)
+def test_what_is_taken_out_under_any_model_stays_out(chat, upstream, heads, meanwhile):
+    for head, model in zip([*heads, heads[-1]], [MODEL, meanwhile, MODEL, MODEL], strict=True):
+        chat.turn("Go on.", model=model, **{"tools": []} | head)
+        assert ("ZEBRA" in json.dumps(upstream.last)) == (head is heads[0])
+
+
 def test_forks_retries_and_other_conversations_in_between(connect, upstream):
     trunk, other = Chat(None, connect()), Chat(None, connect())
     trunk.turn("Go.", system=dated(1))

@@ -102,6 +102,16 @@ def everything(question: Question) -> list[Reply]:
     return _obsolete(question.known, question.known.in_rounds(question.rounds), set())
 
 
+def withdrawn(question: Question) -> list[Reply]:
+    """For a request to a model without the check. What it takes out must not return with a model that has it."""
+    maker = next((each.model for each in question.known.bindings.values() if each.checked), None)
+    if maker is None:
+        return everything(question)
+    recipient = question.recipient
+    model = recipient.models.find(maker).on(recipient.platform)
+    return plan(question._replace(recipient=replace(recipient, model=model))).obsolete
+
+
 def _own_draft(question: Question) -> Draft:
     draft = Draft(question.body, question.request, question.reading)
     draft.add_rounds(question.rounds)

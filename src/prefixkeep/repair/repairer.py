@@ -185,16 +185,17 @@ class Repairer:
         if outcome.untouched:
             return
         question = attempt.question = self._knowing(question, attempt.owner)
-        if question.recipient.model.checks and not is_off and (rejoined := self._rejoined(question)):
-            # Its replies without a mark have other keys now.
-            question = attempt.question = self._knowing(rejoined, attempt.owner)
+        rejoined = None if is_off else self._rejoined(question)
+        # Its replies without a mark have other keys now.
+        whole = self._knowing(rejoined, attempt.owner) if rejoined else question
         with self._lock:
             if is_off or not question.recipient.model.checks:
                 plan = plans.untouched(question)
-                plan.obsolete = plans.everything(question) if is_off else []
+                plan.obsolete = plans.everything(question) if is_off else plans.withdrawn(whole)
                 outcome.untouched = f"`{SWITCH}: off`" if is_off else ""
             else:
-                plan = plans.plan(question)
+                attempt.question = whole
+                plan = plans.plan(whole)
             self._adopt(attempt, plan)
         attempt.learns = route.kind is Kind.MESSAGE
 
