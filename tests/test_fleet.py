@@ -126,6 +126,18 @@ def test_conversations_shuffled_across_files_are_judged_whole(tmp_path, finely):
     assert audit(tmp_path, "--jobs", 2) == report
 
 
+def test_also_with_split_turns_behind_an_edit(tmp_path):
+    records = conversation("split", turns=3)
+    last = records[-1]["request"]
+    opening, first, question, second, newest = last["messages"]
+    split = [{"role": "assistant", "content": [block]} for block in second["content"]]
+    last["messages"] = [opening, first, user(question["content"].replace("1", "2")), *split, newest]
+    together = audit(write_lines(tmp_path / "a.jsonl", records))
+    apart = audit(one_a_file(records, tmp_path / "apart"))
+    assert rules(apart) == rules(together) == ["message-changed"]
+    assert apart["totals"]["blocks_unverifiable"] == apart["totals"]["blocks_inferred"] == 0
+
+
 def test_so_are_their_requests_alone(tmp_path, finely):
     records = sorted(traffic(), key=lambda record: len(record["request"]["messages"]) > 1)  # openings first
     edits = scatter(records, tmp_path, lambda record: record["request"])

@@ -87,15 +87,15 @@ def _with_reply(weight: int, reply: Reply) -> int:
     return weight + _REPLY_BYTES
 
 
-def turn_marks(link: Link) -> list[object]:
+def turn_marks(*links: Link) -> list[object]:
     """What tells a turn from others wherever it stands: all of its content, and each of its calls' ids."""
     whole, ids = b"", []
-    for block in link.message.blocks:
+    for block in (block for link in links for block in link.message.blocks):
         if block.type not in THINKING_TYPES:
             whole += block.digest
             if "id" in block.data:
                 ids.append(str(block.data["id"]))
-    return [whole or link.digest, *ids]
+    return [whole or links[-1].digest, *ids]
 
 
 def shares_content(one: Message, other: Message) -> bool:

@@ -93,7 +93,7 @@ class RecordedLedger(Ledger):
         if only.messages == slot.messages or (only.text and only.text == slot.block.digest):
             return only
         marks = self._linked.marks[slot.signature]
-        return only if any(mark in marks for mark in turn_marks(transcript.links[slot.message])) else None
+        return only if any(mark in marks for mark in _marks_around(transcript, slot)) else None
 
     def _likely(self, own: _Index, transcript: Transcript, slot: Slot) -> Binding | None:
         """A stand-in whose prefix has changed is known by its place or by its turn."""
@@ -110,6 +110,14 @@ class RecordedLedger(Ledger):
         ):
             return only
         return None
+
+
+def _marks_around(transcript: Transcript, slot: Slot) -> list[object]:
+    """Those of its message, and of its whole turn, since a client may split that into several."""
+    links, end = transcript.links, slot.message + 1
+    while end < len(links) and links[end].turn == slot.turn:
+        end += 1
+    return turn_marks(links[slot.message]) + turn_marks(*links[slot.turn : end])
 
 
 def _by_turn(index: _Index, transcript: Transcript, slot: Slot) -> Binding | None:
