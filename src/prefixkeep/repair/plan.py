@@ -103,7 +103,7 @@ def everything(question: Question) -> list[Reply]:
 
 
 def withdrawn(question: Question) -> list[Reply]:
-    """For a request to a model without the check. What it takes out must not return with a model that has it."""
+    """For a model without the check. What the client takes out now must not return after a switch back."""
     maker = next((each.model for each in question.known.bindings.values() if each.checked), None)
     if maker is None:
         return everything(question)
