@@ -185,14 +185,14 @@ class Repairer:
         if outcome.untouched:
             return
         question = attempt.question = self._knowing(question, attempt.owner)
-        rejoined = None if is_off else self._rejoined(question)
-        # Its replies without a mark have other keys now.
-        whole = self._knowing(rejoined, attempt.owner) if rejoined else question
+        whole = question if is_off else self._rejoined(question, attempt.owner)
         with self._lock:
-            if is_off or not question.recipient.model.checks:
+            if is_off:
                 plan = plans.untouched(question)
-                plan.obsolete = plans.everything(question) if is_off else plans.withdrawn(whole)
-                outcome.untouched = f"`{SWITCH}: off`" if is_off else ""
+                plan.obsolete, outcome.untouched = plans.everything(question), f"`{SWITCH}: off`"
+            elif not question.recipient.model.checks:
+                plan = plans.untouched(question)
+                plan.obsolete = plans.withdrawn(whole)
             else:
                 attempt.question = whole
                 plan = plans.plan(whole)
@@ -219,15 +219,16 @@ class Repairer:
         known = self._memory.known(owner, marks or plain[-2:-1], keys, is_marked=bool(marks))
         return question._replace(reading=Reading(self._parser, self._rounds, known))
 
-    def _rejoined(self, question: Question) -> Question | None:
-        """None if the client has split no reply."""
+    def _rejoined(self, question: Question, owner: str) -> Question:
+        """With each reply that the client has split in one piece again."""
         if not any(map(attrgetter("interleaved"), question.known.by_id.values())):
-            return None
+            return question
         with self._lock:
             rounds = self._rounds.rejoined(question.rounds, question.known.first_in_turn)
         if len(rounds) == len(question.rounds):
-            return None
-        return question._replace(rounds=rounds, plain_keys=plain_keys(rounds))
+            return question
+        # Its replies without a mark have other keys now.
+        return self._knowing(question._replace(rounds=rounds, plain_keys=plain_keys(rounds)), owner)
 
     def _adopt(self, attempt: Attempt, plan: Plan) -> None:
         assert attempt.route is not None and isinstance(attempt.call.request, bytes)
