@@ -196,7 +196,7 @@ class Planner:
 
     def _nested_too_deep(self) -> list[str]:
         """Where nothing of a call shows in the sub-agent's task, the calls still open tell the depth."""
-        if not any(self._delegations):
+        if not any(self._delegations):  # as for most agents, and far quicker to see
             return []
         still_open = [call.name for call in chain.from_iterable(self._delegations) if not call.answered]
         return [name for name in still_open if still_open.count(name) >= _MAX_NESTING]
