@@ -331,12 +331,15 @@ def upload(s3, folder, prefix):
     return f"s3://logs/{prefix}"
 
 
+def local_cluster(scratch, **options):
+    loopback = "127.0.0.1:0"
+    addresses = {"host": "127.0.0.1", "dashboard_address": loopback, "worker_dashboard_address": loopback}
+    return LocalCluster(threads_per_worker=1, local_directory=str(scratch), **addresses, **options)
+
+
 @pytest.fixture(scope="module")
 def cluster(s3, tmp_path_factory):
-    loopback = "127.0.0.1:0"
-    options = {"host": "127.0.0.1", "dashboard_address": loopback, "worker_dashboard_address": loopback}
-    scratch = str(tmp_path_factory.mktemp("dask"))
-    with LocalCluster(n_workers=2, threads_per_worker=1, local_directory=scratch, **options) as cluster:
+    with local_cluster(tmp_path_factory.mktemp("dask"), n_workers=2) as cluster:
         yield cluster
 
 
@@ -452,12 +455,9 @@ def test_a_missing_extra_is_named(monkeypatch, module, arguments):
 def test_a_worker_whose_memory_stays_full_does_not_hang_the_audit(tmp_path, monkeypatch):
     monkeypatch.setattr("prefixkeep.audit.recordings.cluster._STALLED_SECONDS", 2)
     path = write_lines(tmp_path / "a.jsonl", conversation("a"))
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(tmp_path)}
     with (
         dask.config.set({"distributed.worker.memory.terminate": False}),
-        LocalCluster(
-            n_workers=1, memory_limit="10MB", worker_dashboard_address="127.0.0.1:0", **options
-        ) as full,
+        local_cluster(tmp_path, n_workers=1, memory_limit="10MB") as full,
     ):
         eventually(lambda: [each.status.name for each in full.scheduler.workers.values()] == ["paused"])
         result = cli("audit", "--scheduler", full.scheduler_address, path)
