@@ -36,10 +36,10 @@ from helpers import (
 )
 from moto.server import ThreadedMotoServer
 
-from prefixkeep.audit.recordings.files import audit_files
-from prefixkeep.audit.recordings.inputs import find_inputs
-from prefixkeep.audit.recordings.storage import Unfinished
 from prefixkeep.config import Settings
+from prefixkeep.logs.files import audit_files
+from prefixkeep.logs.inputs import find_inputs
+from prefixkeep.logs.storage import Unfinished
 from prefixkeep.report.json_view import as_dict
 from prefixkeep.support.compression import zstd
 
@@ -57,10 +57,10 @@ EDITS = {
 @pytest.fixture
 def finely(monkeypatch):
     """Small inputs are cut and bundled as large ones are, so only their keys bring requests together."""
-    monkeypatch.setattr("prefixkeep.audit.recordings.parts._SMALLEST_BYTES", 1)
-    monkeypatch.setattr("prefixkeep.audit.recordings.parts._GLANCE_BYTES", 100)
-    monkeypatch.setattr("prefixkeep.audit.recordings.grouping._BUNDLE_BYTES", 1)
-    monkeypatch.setattr("prefixkeep.audit.recordings.files._WORTH_A_POOL_BYTES", 0)
+    monkeypatch.setattr("prefixkeep.logs.parts._SMALLEST_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.logs.parts._GLANCE_BYTES", 100)
+    monkeypatch.setattr("prefixkeep.logs.grouping._BUNDLE_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.logs.files._WORTH_A_POOL_BYTES", 0)
 
 
 def conversation(name, edit=None, turns=5):
@@ -184,7 +184,7 @@ def test_lines_and_requests_are_counted_across_parts(tmp_path, finely):
 
 
 def test_a_file_whose_later_lines_need_each_other_is_read_whole(tmp_path, finely, monkeypatch):
-    monkeypatch.setattr("prefixkeep.audit.recordings.parts._SAMPLE_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.logs.parts._SAMPLE_BYTES", 1)
     apart = [
         {side: r[side]} for r in conversation("b", "system-changed", 9) for side in ("request", "response")
     ]
@@ -226,7 +226,7 @@ def test_a_request_that_is_edited_beyond_tracing_is_no_pass(tmp_path, finely):
 def test_a_second_request_that_edits_the_first_message_is_traced_by_its_words(
     tmp_path, monkeypatch, backwards
 ):
-    monkeypatch.setattr("prefixkeep.audit.recordings.grouping._BUNDLE_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.logs.grouping._BUNDLE_BYTES", 1)
     first, second = (record["request"] for record in conversation("a", turns=2))
     for request, budget in ((first, 9), (second, 8)):
         request["messages"][0] = user([text("Plan my day."), text(f"Budget left: {budget}.")])
@@ -359,7 +359,7 @@ def test_a_cluster_gives_the_same_report(bucket, cluster, finely):
 
 @pytest.mark.parametrize("files_done", [10, FILES], ids=["in the first stage", "before the second"])
 def test_also_when_a_worker_is_killed(cluster, tmp_path, monkeypatch, files_done):
-    monkeypatch.setattr("prefixkeep.audit.recordings.grouping._BUNDLE_BYTES", 50_000)
+    monkeypatch.setattr("prefixkeep.logs.grouping._BUNDLE_BYTES", 50_000)
     edits = scatter(traffic(), tmp_path)
     cluster.wait_for_workers(2)
     done, killed = [], []
@@ -453,7 +453,7 @@ def test_a_missing_extra_is_named(monkeypatch, module, arguments):
 
 
 def test_a_worker_whose_memory_stays_full_does_not_hang_the_audit(tmp_path, monkeypatch):
-    monkeypatch.setattr("prefixkeep.audit.recordings.cluster._STALLED_SECONDS", 2)
+    monkeypatch.setattr("prefixkeep.logs.cluster._STALLED_SECONDS", 2)
     path = write_lines(tmp_path / "a.jsonl", conversation("a"))
     with (
         dask.config.set({"distributed.worker.memory.terminate": False}),

@@ -6,10 +6,10 @@ import pytest
 from judging import Memo
 
 from prefixkeep.audit.auditor import Auditor
-from prefixkeep.audit.recordings.files import audit_files
-from prefixkeep.audit.recordings.inputs import find_inputs
 from prefixkeep.config import Settings
 from prefixkeep.ledger.originals import Originals
+from prefixkeep.logs.files import audit_files
+from prefixkeep.logs.inputs import find_inputs
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.interpreter import Interpreter
 

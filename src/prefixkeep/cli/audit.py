@@ -13,7 +13,7 @@ from prefixkeep.cli.common import explained, finish, show, take_reporting
 from prefixkeep.support import signals
 
 if TYPE_CHECKING:
-    from prefixkeep.audit.recordings.inputs import Input
+    from prefixkeep.logs.inputs import Input
 
 _PROGRESS_FROM_BYTES = 5 * 2**20
 
@@ -47,10 +47,10 @@ def audit(
 ) -> None:
     """Report the edits in recorded traffic: files, folders, URLs, or - for standard input."""
     signals.handle(signals.STOPPING, signals.interrupt)
-    from prefixkeep.audit.recordings.files import audit_files
-    from prefixkeep.audit.recordings.inputs import find_inputs
-    from prefixkeep.audit.recordings.storage import Unfinished
     from prefixkeep.captures.formats.base import Fields
+    from prefixkeep.logs.files import audit_files
+    from prefixkeep.logs.inputs import find_inputs
+    from prefixkeep.logs.storage import Unfinished
     from prefixkeep.support.tuning import tune_for_files
 
     if response_field is not None and request_field is None:
@@ -72,7 +72,7 @@ def audit(
 
 def _without_earlier_report(inputs: list["Input"], output: str) -> list["Input"]:
     """Refuses an `--output` that is any other of the inputs."""
-    from prefixkeep.audit.recordings.storage import STDIN
+    from prefixkeep.logs.storage import STDIN
 
     same = [item for item in inputs if report_file.same_file(output, 0 if item.path == STDIN else item.path)]
     if same:

@@ -37,8 +37,8 @@ def audit_of_existing(path: str) -> "Report | None":
     """What `audit` makes of this file when it finds it in a folder. None if it holds nothing."""
     if not (os.path.isfile(path) and os.path.getsize(path)):
         return None
-    from prefixkeep.audit.recordings.files import audit_files
-    from prefixkeep.audit.recordings.inputs import Input
     from prefixkeep.config import Settings
+    from prefixkeep.logs.files import audit_files
+    from prefixkeep.logs.inputs import Input
 
     return audit_files([Input(path, os.path.abspath(path), named=False)], Settings())

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from prefixkeep.audit.auditor import Observation
-from prefixkeep.audit.recordings.files import audit_files
-from prefixkeep.audit.recordings.inputs import Input
 from prefixkeep.config import Settings
 from prefixkeep.conformance.checklist import Check, Outcome
 from prefixkeep.conformance.endpoint import EndpointError
 from prefixkeep.conformance.probe.prober import Prober
+from prefixkeep.logs.files import audit_files
+from prefixkeep.logs.inputs import Input
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.text import clip

@@ -7,13 +7,13 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from prefixkeep.audit.recordings.judging import Judged, Share, judge_bundle
-from prefixkeep.audit.recordings.parts import Part
-from prefixkeep.audit.recordings.reduction import Progress, Reduction, reduce_part
-from prefixkeep.audit.recordings.storage import Unfinished
-from prefixkeep.audit.recordings.strands import Read, Span, spans_of
-from prefixkeep.audit.recordings.urls import MISSING_EXTRA, shown
 from prefixkeep.config import Settings
+from prefixkeep.logs.first_pass import Progress, Reduction, reduce_part
+from prefixkeep.logs.parts import Part
+from prefixkeep.logs.second_pass import Judged, Share, judge_bundle
+from prefixkeep.logs.storage import Unfinished
+from prefixkeep.logs.strands import Read, Span, spans_of
+from prefixkeep.logs.urls import MISSING_EXTRA, shown
 from prefixkeep.support.compression import zstd
 
 Pieces = dict[Span, bytes]

@@ -3,7 +3,7 @@
 import io
 import sys
 
-from prefixkeep.audit.recordings.urls import is_url, open_url
+from prefixkeep.logs.urls import is_url, open_url
 from prefixkeep.support.compression import BUFFER_BYTES
 
 STDIN = "-"

@@ -10,20 +10,20 @@ from itertools import count
 
 from msgspec import Struct
 
-from prefixkeep.audit.recordings.cluster import Cluster
-from prefixkeep.audit.recordings.grouping import Grouping
-from prefixkeep.audit.recordings.inputs import Input
-from prefixkeep.audit.recordings.judging import Judged, OnObserved, Share
-from prefixkeep.audit.recordings.parts import Part, parts_of
-from prefixkeep.audit.recordings.reduction import Progress, Reduction
-from prefixkeep.audit.recordings.spinning import Index
-from prefixkeep.audit.recordings.suspicions import Suspicions, settle_openings
-from prefixkeep.audit.recordings.workers import Pool, ThisProcess, Workers
 from prefixkeep.audit.tally import conclude
 from prefixkeep.captures.formats.base import Fields
 from prefixkeep.captures.reader import MAX_PROBLEMS
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Problem, Report
+from prefixkeep.logs.ambiguous import Suspicions, settle_openings
+from prefixkeep.logs.cluster import Cluster
+from prefixkeep.logs.executors import Pool, ThisProcess, Workers
+from prefixkeep.logs.first_pass import Progress, Reduction
+from prefixkeep.logs.grouping import Grouping
+from prefixkeep.logs.inputs import Input
+from prefixkeep.logs.parts import Part, parts_of
+from prefixkeep.logs.second_pass import Judged, OnObserved, Share
+from prefixkeep.logs.spinning import Index
 
 _WORTH_A_POOL_BYTES = 2**20
 

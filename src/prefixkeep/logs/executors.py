@@ -10,12 +10,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from prefixkeep.audit.recordings.judging import Judged, OnObserved, Share, judge_bundle
-from prefixkeep.audit.recordings.parts import Part
-from prefixkeep.audit.recordings.reduction import Progress, Reduction, reduce_part
-from prefixkeep.audit.recordings.storage import Unfinished, no_room
-from prefixkeep.audit.recordings.strands import Read, Span
 from prefixkeep.config import Settings
+from prefixkeep.logs.first_pass import Progress, Reduction, reduce_part
+from prefixkeep.logs.parts import Part
+from prefixkeep.logs.second_pass import Judged, OnObserved, Share, judge_bundle
+from prefixkeep.logs.storage import Unfinished, no_room
+from prefixkeep.logs.strands import Read, Span
 from prefixkeep.support.tuning import tune_for_files
 
 if TYPE_CHECKING:

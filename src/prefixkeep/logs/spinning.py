@@ -7,13 +7,13 @@ from itertools import chain, repeat
 
 from msgspec import Raw, Struct, field
 
-from prefixkeep.audit.recordings import keys, strands
-from prefixkeep.audit.recordings.keys import key_of, place_key
-from prefixkeep.audit.recordings.storage import no_room
-from prefixkeep.audit.recordings.strands import Delta, Outline, Span, Write
-from prefixkeep.audit.recordings.twins import Early, Twins
 from prefixkeep.captures.formats.base import objects_in
 from prefixkeep.ledger.bindings import UNIQUE_ID_LENGTH, looks_issued
+from prefixkeep.logs import keys, strands
+from prefixkeep.logs.keys import key_of, place_key
+from prefixkeep.logs.storage import no_room
+from prefixkeep.logs.strands import Delta, Outline, Span, Write
+from prefixkeep.logs.twins import Early, Twins
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.wire.call import Unchecked, Unread

@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
-from prefixkeep.audit.recordings.neighbours import Neighbours
-from prefixkeep.audit.recordings.parts import Part, lines_of
-from prefixkeep.audit.recordings.spinning import Index, Spinner
-from prefixkeep.audit.recordings.storage import open_input
-from prefixkeep.audit.recordings.strands import Write
 from prefixkeep.captures.dispatch import Cursor, Doubted
 from prefixkeep.captures.formats.base import Surroundings
 from prefixkeep.captures.formats.table import FORMATS
 from prefixkeep.captures.reader import NotACapture, read_capture
 from prefixkeep.findings.results import Problem
+from prefixkeep.logs.external_bodies import Neighbours
+from prefixkeep.logs.parts import Part, lines_of
+from prefixkeep.logs.spinning import Index, Spinner
+from prefixkeep.logs.storage import open_input
+from prefixkeep.logs.strands import Write
 from prefixkeep.rules.content import read_system, read_tools
 from prefixkeep.rules.prefix import ROOT
 from prefixkeep.wire.call import Unread

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
-from prefixkeep.audit.recordings.storage import STDIN, open_input
-from prefixkeep.audit.recordings.urls import is_url, list_url, shown
+from prefixkeep.logs.storage import STDIN, open_input
+from prefixkeep.logs.urls import is_url, list_url, shown
 
 _NOT_SEARCHED = ("node_modules", "__pycache__")
 _CAPTURE_ENDINGS = {"jsonl", "ndjson", "json", "har", "yaml", "yml"}

@@ -6,9 +6,9 @@ from itertools import islice
 
 from msgspec import Struct
 
-from prefixkeep.audit.recordings.keys import NEARBY
 from prefixkeep.ledger.bindings import UNIQUE_ID_LENGTH, looks_issued
 from prefixkeep.ledger.originals import Lineage, Origin, Reply, shares_content, turn_marks
+from prefixkeep.logs.keys import NEARBY
 from prefixkeep.rules.binding import Prefix, bind_summary
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Model

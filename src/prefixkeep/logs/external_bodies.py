@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from prefixkeep.audit.recordings.inputs import Input
-from prefixkeep.audit.recordings.storage import STDIN, open_input
-from prefixkeep.audit.recordings.urls import is_url, shown
+from prefixkeep.logs.inputs import Input
+from prefixkeep.logs.storage import STDIN, open_input
+from prefixkeep.logs.urls import is_url, shown
 from prefixkeep.support.compression import DAMAGED, decompressed
 from prefixkeep.wire.request import MAX_REQUEST_BYTES
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from prefixkeep.audit.auditor import Observation
-from prefixkeep.audit.recordings.stand_ins import RecordedLedger
-from prefixkeep.audit.recordings.suspicions import Opening, Suspicions, outline, settle_traced
-from prefixkeep.audit.recordings.unanswered import Lead, Leads, Unclaimed, all_issued
 from prefixkeep.findings.results import Excuse, Report
 from prefixkeep.ledger.tracker import Tracker
+from prefixkeep.logs.ambiguous import Opening, Suspicions, outline, settle_traced
+from prefixkeep.logs.missing_responses import Lead, Leads, Unclaimed, all_issued
+from prefixkeep.logs.scrubbed_signatures import RecordedLedger
 from prefixkeep.rules.binding import Basis, Binding, BoundReply, Chain, bind
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from prefixkeep.audit.auditor import Auditor, Observation
-from prefixkeep.audit.recordings.inference import Inference
-from prefixkeep.audit.recordings.precedence import Member, in_order, shuffled_sources
-from prefixkeep.audit.recordings.stand_ins import RecordedLedger
-from prefixkeep.audit.recordings.strands import Deferred, Read, Span, read_content, read_outlines
-from prefixkeep.audit.recordings.suspicions import Suspicions
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Problem, Report
 from prefixkeep.ledger.originals import Originals
+from prefixkeep.logs.ambiguous import Suspicions
+from prefixkeep.logs.inference import Inference
+from prefixkeep.logs.ordering import Member, in_order, shuffled_sources
+from prefixkeep.logs.scrubbed_signatures import RecordedLedger
+from prefixkeep.logs.strands import Deferred, Read, Span, read_content, read_outlines
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.call import Unread

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from prefixkeep.audit.recordings.unanswered import Leads, Unclaimed
 from prefixkeep.findings.results import Excuse, Report
+from prefixkeep.logs.missing_responses import Leads, Unclaimed
 from prefixkeep.rules.judge import Doubt
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.call import Unchecked

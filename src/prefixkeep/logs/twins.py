@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from prefixkeep.audit.recordings import keys
+from prefixkeep.logs import keys
 
 
 class Early(NamedTuple):

@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 
 from msgspec import Struct
 
-from prefixkeep.audit.recordings.strands import Outline, unpacked
+from prefixkeep.logs.strands import Outline, unpacked
 
 _OPENINGS_OUT_OF_ORDER = 3  # fewer may be conversations that only open alike
 

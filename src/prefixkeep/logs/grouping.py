@@ -7,10 +7,10 @@ import sqlite3
 from array import array
 from collections.abc import Collection, Iterator
 
-from prefixkeep.audit.recordings import keys
-from prefixkeep.audit.recordings.spinning import Index
-from prefixkeep.audit.recordings.storage import no_room
-from prefixkeep.audit.recordings.strands import Span
+from prefixkeep.logs import keys
+from prefixkeep.logs.spinning import Index
+from prefixkeep.logs.storage import no_room
+from prefixkeep.logs.strands import Span
 
 _BUNDLE_BYTES = 8 * 2**20  # well within what an auditor remembers
 _JOINS = keys.MAKES | keys.REPLAYS | keys.SHARES

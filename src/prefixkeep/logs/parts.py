@@ -4,11 +4,11 @@ import io
 import os
 from typing import NamedTuple, cast
 
-from prefixkeep.audit.recordings.inputs import Input
-from prefixkeep.audit.recordings.storage import Window, open_input
-from prefixkeep.audit.recordings.urls import is_url
 from prefixkeep.captures.formats.base import Fields, Surroundings
 from prefixkeep.captures.reader import MAX_LINE_BYTES, lines_stand_alone
+from prefixkeep.logs.inputs import Input
+from prefixkeep.logs.storage import Window, open_input
+from prefixkeep.logs.urls import is_url
 from prefixkeep.support.compression import BUFFER_BYTES, compression_of
 
 _SMALLEST_BYTES = 64 * 2**20
