@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import library
 import processes
 from latency import proxy, repair
 from processes import EMULATOR, HERE, PREFIXKEEP, Unavailable, cpu_seconds, measure, server
@@ -132,26 +133,31 @@ def audit_costs(paths, expect):
     return costs
 
 
-PARTS = (
-    *(emulator_large, emulator_small, audit_fleets, audit_long, audit_large),
-    *(proxy, repair, start, scale_emulator, scale_audit),
-)
+def _by_name(*parts):
+    return {part.__name__: part for part in parts}
+
+
+PARTS = {
+    **_by_name(emulator_large, emulator_small, audit_fleets, audit_long, audit_large),
+    **library.PARTS,
+    **_by_name(proxy, repair, start, scale_emulator, scale_audit),
+}
 
 
 def main(names):
     """A name selects the parts that begin with it. One that cannot be measured does not stop the others."""
-    if unknown := [name for name in names if not any(part.__name__.startswith(name) for part in PARTS)]:
-        return f"no part is named {unknown[0]}; there are {', '.join(part.__name__ for part in PARTS)}"
+    if unknown := [name for name in names if not any(part.startswith(name) for part in PARTS)]:
+        return f"no part is named {unknown[0]}; there are {', '.join(PARTS)}"
     compileall.compile_dir(HERE.parent / "src", quiet=1)  # as an installation would have
     heading()
     skipped = []
-    for part in PARTS:
-        if part.__name__.startswith(tuple(names) or ""):
+    for name, part in PARTS.items():
+        if name.startswith(tuple(names) or ""):
             try:
                 with tempfile.TemporaryDirectory() as scratch:
                     part(Path(scratch))
             except Unavailable as error:
-                skipped.append(f"not measured: {part.__name__}, since {error}")
+                skipped.append(f"not measured: {name}, since {error}")
     return "\n".join(skipped) or None
 
 
