@@ -7,18 +7,23 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from copy import deepcopy
+from itertools import filterfalse
 
 import boto3
 import dask
+import psutil
 import pytest
 from distributed import LocalCluster
 from helpers import (
     COMPACT,
     CONTROLS,
     MODEL,
+    PREFIXKEEP,
     SHARED,
     Chat,
     as_message,
@@ -295,6 +300,31 @@ def test_a_killed_job_gives_no_report(tmp_path, finely):
 
     with pytest.raises(Unfinished, match="killed"):
         audit_files(find_inputs([str(tmp_path)]), Settings(), 2, kill_the_jobs)
+
+
+def test_the_jobs_and_their_files_do_not_outlive_a_killed_audit(tmp_path):
+    scatter(traffic(), tmp_path / "logs")
+    (temporary := tmp_path / "temporary").mkdir()
+    arguments = [*PREFIXKEEP, "audit", "--jobs", "2", tmp_path / "logs", "-"]  # It waits for its input.
+    with subprocess.Popen(
+        arguments, stdin=subprocess.PIPE, env=os.environ | {"TMPDIR": str(temporary)}
+    ) as parent:
+        eventually(lambda: list(temporary.glob("*/*")))
+        jobs = psutil.Process(parent.pid).children()
+        parent.kill()
+
+    def has_ended(job):
+        with suppress(psutil.NoSuchProcess):
+            return job.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    try:
+        assert len(jobs) >= 2
+        eventually(lambda: all(map(has_ended, jobs)))
+    finally:
+        for job in filterfalse(has_ended, jobs):
+            job.kill()
+    assert list(temporary.iterdir()) == []
 
 
 # A cluster, and S3

@@ -1,6 +1,8 @@
 """Gives each record of a file to the format that it fits, and turns what that finds into exchanges."""
 
+import io
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,13 +12,14 @@ from prefixkeep.captures.documents import Record
 from prefixkeep.captures.formats.base import CannotJudge, Entry, Format, Surroundings, as_text
 from prefixkeep.captures.formats.pairs import Pairing, Placed, response_in
 from prefixkeep.captures.formats.table import RECORD_FORMATS, TEXT_FORMATS
+from prefixkeep.captures.signs import UNKNOWN_FORM, seems_to_hold_calls
 from prefixkeep.findings.results import Problem
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.wire.call import Call, Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
 from prefixkeep.wire.request import Parser
-from prefixkeep.wire.routes import batch_of_results, find_route
+from prefixkeep.wire.routes import batch_of_results, find_route, speaks_other_api
 
 _NO_RECORD = "not a recorded request"
 
@@ -38,6 +41,12 @@ class Cursor(msgspec.Struct):
     lines: int = 0  # this and `exchanges` are set at the end
     exchanges: int = 0
     stood_alone: bool = True  # no line seemed to need another
+    known_records: int = 0
+    other_records: int = 0  # those that fit no format
+
+    @property
+    def knew_all(self) -> bool:
+        return self.known_records > 0 and not self.other_records
 
 
 Item = Exchange | Unread | Problem
@@ -118,11 +127,13 @@ class Dispatcher:
         return not (has_others and isinstance(item, Problem) and item.message.endswith(_NO_RECORD))
 
     def _read_other(self, record: Record, text: bytes, fault: str) -> Iterator[Item]:
+        self._cursor.other_records += 1
         if self._log:  # a traceback may tell why a call was refused
             yield from self._read_with(self._log, record)
         yield (Problem if documents.CAPTURE_KEY.search(text) else Noise)(self._source, fault, record.line)
 
     def _read_with(self, reading: Format, record: Record, size: int = 0) -> Iterator[Item]:
+        self._cursor.known_records += 1
         self._cursor.stood_alone &= reading.lines_stand_alone
         if reading.takes_whole_file:
             self._owner = reading
@@ -171,13 +182,15 @@ class Dispatcher:
             yield from self._interpret(self._pairing.add(Placed(entry, line, place, pairable, size)))
 
     def _interpret(self, ready: Iterable[Placed]) -> Iterator[Item]:
-        for entry, line, place, _, _ in ready:
+        for entry, line, place, record, _ in ready:
             call = entry.call
             if entry.unread:
                 yield self.interpreter.unread(entry.unread, call)
                 continue
             items = list(self._feed(call, line, place))
             yield from items
+            if not items and _has_lost_its_body(call, record):
+                yield Problem(self._source, f"{place}{UNKNOWN_FORM}", line)
             exchange = next((item for item in items if isinstance(item, Exchange)), None)
             if entry.doubt and exchange:
                 yield Doubted(
@@ -206,6 +219,18 @@ class Dispatcher:
 
 def _place(record: Record) -> str:
     return f"entry {record.number}: " if record.number else ""
+
+
+def _has_lost_its_body(call: Call, record: Any) -> bool:
+    """A dialect that we do not know may fit a recorder's row, and keep its body or its URL elsewhere."""
+    if not (isinstance(record, dict) and isinstance(call.request, bytes)):
+        return False
+    if batch_of_results(call.url) or speaks_other_api(call.url):
+        return False
+    with suppress(*documents.BROKEN_JSON):
+        if "messages" in msgspec.json.decode(call.request, type=dict[str, msgspec.Raw]):
+            return False  # The body was found, and it is for another provider.
+    return seems_to_hold_calls(io.BytesIO(as_text(record)))
 
 
 def _calls_claude(call: Call) -> bool:

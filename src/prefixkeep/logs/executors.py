@@ -1,9 +1,11 @@
 """Where the two stages run on one machine: in this process, or in a pool of others."""
 
 import os
+import shutil
 import signal
 import sys
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -64,7 +66,7 @@ class Pool:
         from multiprocessing import get_context
 
         self._folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="prefixkeep-"))
-        self._pool = ProcessPoolExecutor(jobs, get_context("spawn"), tune_for_files)
+        self._pool = ProcessPoolExecutor(jobs, get_context("spawn"), _start_job, (self._folder,))
         self._ahead = 4 * jobs  # results wait in memory until it is their turn
         stack.callback(self._pool.shutdown, cancel_futures=True)
 
@@ -96,6 +98,21 @@ class Pool:
                 "a job was killed before it had finished, so there is no report; "
                 "if memory ran out, use fewer --jobs"
             ) from None
+
+
+def _start_job(folder: str) -> None:
+    tune_for_files()
+    threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
+
+
+def _end_with_parent(folder: str) -> None:
+    """A parent that is killed can neither stop its jobs nor delete the conversations that they set aside."""
+    from multiprocessing import parent_process
+
+    if parent := parent_process():
+        parent.join()
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(1)
 
 
 def _reduce(folder: str, number: int, part: Part) -> Reduction:

@@ -10,8 +10,10 @@ from prefixkeep.captures.dispatch import Cursor, Doubted
 from prefixkeep.captures.formats.base import Surroundings
 from prefixkeep.captures.formats.table import FORMATS
 from prefixkeep.captures.reader import NotACapture, read_capture
+from prefixkeep.captures.signs import UNKNOWN_FORM
 from prefixkeep.findings.results import Problem
 from prefixkeep.logs.external_bodies import Neighbours
+from prefixkeep.logs.inputs import Input
 from prefixkeep.logs.parts import Part, lines_of
 from prefixkeep.logs.spinning import Index, Spinner
 from prefixkeep.logs.storage import open_input
@@ -72,6 +74,7 @@ def reduce_part(part: Part, spill: Write, progress: Progress | None = None) -> R
     if file.passed_over:
         reduction.skipped = file.passed_over
         return reduction
+    obstacle = ""
     try:
         if file.obstacle:
             raise NotACapture(file.obstacle)
@@ -88,7 +91,19 @@ def reduce_part(part: Part, spill: Write, progress: Progress | None = None) -> R
             reduction.problems.append(Problem(file.name, error.obstacle))
         else:
             reduction.skipped = file.obstacle or error.kind or "not in a known capture format"
+            obstacle = error.obstacle
+    gave_nothing = part.is_whole and not (reduction.index.offsets or reduction.problems)
+    if gave_nothing and not reduction.cursor.knew_all and _may_hide_calls(file):
+        reduction.skipped = ""
+        reduction.problems.append(Problem(file.name, obstacle or UNKNOWN_FORM))
     return reduction
+
+
+def _may_hide_calls(file: Input) -> bool:
+    try:
+        return file.may_hide_calls()
+    except OSError:
+        return True
 
 
 def _read(

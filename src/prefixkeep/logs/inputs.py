@@ -1,20 +1,26 @@
 """Finds the files to audit, and accounts for all else that a folder holds."""
 
+import bz2
+import io
+import lzma
 import os
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
+from prefixkeep.captures.signs import seems_to_hold_calls
 from prefixkeep.logs.storage import STDIN, open_input
 from prefixkeep.logs.urls import is_url, list_url, shown
+from prefixkeep.support.compression import decompressed
 
 _NOT_SEARCHED = ("node_modules", "__pycache__")
 _CAPTURE_ENDINGS = {"jsonl", "ndjson", "json", "har", "yaml", "yml"}
 _SOURCE_ENDINGS = {
     *("py", "pyi", "js", "jsx", "mjs", "cjs", "ts", "tsx", "go", "rs", "rb", "java", "kt", "cs", "php"),
     *("swift", "ex", "exs", "sh", "md", "mdx", "rst"),
+    *("ipynb", "map", "mts", "cts", "vue", "svelte", "c", "cc", "cpp", "h", "scala", "dart", "lua", "pyc"),
 }
 _ARCHIVE_ENDINGS = {"zip", "tar", "tgz", "7z", "rar"}
 
@@ -42,30 +48,58 @@ class Input(NamedTuple):
 
     @property
     def looks_like_capture(self) -> bool:
-        """By any of its endings, as `a.jsonl.xz` does, or as an archive by those of what it holds."""
-        if self.named or _CAPTURE_ENDINGS & _endings(self.name):
-            return True
-        return bool(_ARCHIVE_ENDINGS & _endings(self.name)) and _may_hold_capture(self.path)
+        """Goes by any of its endings, as in `a.jsonl.xz`."""
+        return self.named or bool(_CAPTURE_ENDINGS & _endings(self.name))
+
+    def may_hide_calls(self) -> bool:
+        """Searches a file that has given no call for signs that it holds some all the same."""
+        if self.obstacle or self.is_pipe:
+            return False
+        with open_input(self.path) as stream:
+            if _ARCHIVE_ENDINGS & _endings(self.name):
+                return _archive_may_hide_calls(stream, "zip" in _endings(self.name))
+            try:
+                return seems_to_hold_calls(_unpacked(stream))
+            except lzma.LZMAError:
+                return True
 
 
 def _endings(name: str) -> set[str]:
-    """None for a hidden file, since editors and file managers leave such copies."""
+    """A hidden file has none, since editors and file managers leave such copies."""
     stem, *endings = os.path.basename(name).lower().split(".")
     return set(endings) if stem else set()
 
 
-def _may_hold_capture(archive: str) -> bool:
-    """Only the names are read. One that cannot be listed may hold anything."""
+def _is_source(name: str) -> bool:
+    return os.path.splitext(name)[1][1:].lower() in _SOURCE_ENDINGS
+
+
+def _unpacked(stream: io.BufferedReader) -> IO[bytes]:
+    """Also opens xz and bzip2, which captures are not read from."""
+    if stream.peek(6).startswith(b"\xfd7zXZ"):
+        return lzma.LZMAFile(stream)
+    if stream.peek(6).startswith(b"BZh"):
+        return bz2.BZ2File(stream)
+    return decompressed(stream, lambda damage: None)
+
+
+def _archive_may_hide_calls(stream: IO[bytes], is_zip: bool) -> bool:
+    """An archive that cannot be listed may hold anything."""
     import tarfile
     import zipfile
 
+    def is_suspect(name: str, content: IO[bytes] | None) -> bool:
+        if _CAPTURE_ENDINGS & _endings(name):
+            return True
+        return content is not None and not _is_source(name) and seems_to_hold_calls(content)
+
     try:
-        with open_input(archive) as stream:
-            if "zip" in _endings(archive):
-                return any(_CAPTURE_ENDINGS & _endings(name) for name in zipfile.ZipFile(stream).namelist())
-            with tarfile.open(fileobj=stream, mode="r|*") as members:
-                return any(_CAPTURE_ENDINGS & _endings(member.name) for member in members)
-    except (OSError, EOFError, ValueError, NotImplementedError, tarfile.TarError, zipfile.BadZipFile):
+        if is_zip:
+            archive = zipfile.ZipFile(stream)
+            return any(is_suspect(name, archive.open(name)) for name in archive.namelist())
+        with tarfile.open(fileobj=stream, mode="r|*") as members:
+            return any(is_suspect(each.name, members.extractfile(each)) for each in members if each.isfile())
+    except (OSError, EOFError, ValueError, RuntimeError, tarfile.TarError, zipfile.BadZipFile):
         return True
 
 
@@ -98,8 +132,7 @@ def find_inputs(paths: Iterable[str]) -> list[Input]:
 
 def _why_not_read(item: Input) -> str:
     """Such a file may well spell out a request, and would look like a broken capture."""
-    is_source = os.path.splitext(item.name)[1][1:].lower() in _SOURCE_ENDINGS
-    if is_source and not (item.named or item.obstacle):
+    if _is_source(item.name) and not (item.named or item.obstacle):
         return "source code or documentation; it is read only if you name it"
     return ""
 

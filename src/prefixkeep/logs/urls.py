@@ -24,8 +24,13 @@ def is_url(path: str) -> bool:
 
 def shown(url: str) -> str:
     """Without the user part and the query."""
-    bare = (_USER.sub("", each) for each in _LINK.split(url))
+    bare = map(_without_user, _LINK.split(url))
     return "::".join(each.removesuffix(_query_of(each)) for each in bare)
+
+
+def _without_user(url: str) -> str:
+    before, at, after = url.rpartition("@")  # A search for an "@" that is not there would be repeated.
+    return _USER.sub("", before + at) + after
 
 
 def _query_of(url: str) -> str:
@@ -53,7 +58,7 @@ def _without_secrets(message: str, url: str) -> str:
     user = ":".join(found.removesuffix("@") for found in _USER.findall(url))
     values = [pair.partition("=")[2] or pair for pair in _query_of(url)[1:].split("&")]
     secrets = {form for each in (user, *re.split("[:/]", user), *values) for form in (each, unquote(each))}
-    message = re.sub(r"\w+://[^\s'\"]+", lambda quoted: shown(quoted[0]), message)
+    message = re.sub(r"\b\w++://[^\s'\"]+", lambda quoted: shown(quoted[0]), message)
     for secret in sorted((each for each in secrets if len(each) > 3), key=len, reverse=True):
         message = message.replace(secret, "***")
     return message

@@ -35,7 +35,8 @@ _ENDING = lazy_regex(
     rb"""[^\n"'{]{0,300}?(?:HTTP Response: (\w+) (\S+) "(\d{3})"""
     rb"""|Encountered (?:Exception|\w+\.TimeoutException))"""
 )
-_STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
+# A string may lack its closing quote. Otherwise each quote inside a cut one would start a new search.
+_STRING = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'?|"[^"\\]*+(?:\\.[^"\\]*+)*+"?"""
 _STRING_OR_OBJECT = lazy_regex(rf"({_STRING})|<(?:[^<>]|<[^<>]*+>)*+>")
 _TARGET = lazy_regex(r"\{'method': '(\w+)', 'url': '([^']*)'")
 _WRAPPED_LEVELS = 3

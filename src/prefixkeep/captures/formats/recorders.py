@@ -51,6 +51,14 @@ RECORDERS = (
     ),
     Recorder("httpmock", "when.method when.path", "when.body", "then.body", "then.status", "when.path"),
     Recorder(
+        "Braintrust",
+        "request.body.kind",
+        "request.body",
+        "response.body",
+        "response.status",
+        time="recordedAt",
+    ),
+    Recorder(
         "cassetter",
         "request.body.type",
         "request.body.content",
@@ -91,7 +99,7 @@ RECORDERS = (
     _CAPTURE,
     _BARE,
 )
-_ENTRY_LISTS = "interactions http_interactions log.entries records"
+_ENTRY_LISTS = "interactions http_interactions log.entries records entries"
 _METHOD = "request.method when.method"
 _REQUEST_HEADERS, _RESPONSE_HEADERS = "request.headers when.header", "response.headers then.header"
 _OTHER_METHODS = ("GET", "HEAD", "OPTIONS", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE")
@@ -180,6 +188,8 @@ def check_version(version: Any) -> None:
 
 def _unwrapped(body: Any, headers: Any) -> Any:
     """Takes a body out of the envelope and the encodings that recorders put around it."""
+    if isinstance(body, dict) and "kind" in body and not body.keys() & {"messages", "type", "requests"}:
+        body = _by_kind(body)
     if isinstance(body, dict) and not body.keys() & {"messages", "type", "requests"}:
         encoded = body.get("base64_string") or (
             body.get("text") if body.get("encoding") == "base64" else None
@@ -195,6 +205,15 @@ def _unwrapped(body: Any, headers: Any) -> Any:
     # Some recorders redact the header, and some keep it beside a body that they have decoded.
     coding = _content_encoding(headers) or compression_of(body)
     return decompress_body(body, 2 * MAX_REQUEST_BYTES, coding) or body
+
+
+def _by_kind(body: JSON) -> Any:
+    """Braintrust's recorder names the form of each body. One that it keeps in another file is left out."""
+    if body["kind"] == "base64":
+        return {"base64_string": body.get("value")}
+    if isinstance(events := body.get("chunks"), list):
+        return "".join(f"{event}\n\n" for event in events)
+    return body.get("value")
 
 
 def _content_encoding(headers: Any) -> str:
