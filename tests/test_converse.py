@@ -18,6 +18,7 @@ from helpers import CONTROLS, HTTP, MISMATCH, agreed_report, audit, lines, post,
 from servers import serve
 
 from prefixkeep.config import Settings
+from prefixkeep.history.parse import Parser
 from prefixkeep.proxy.observer import Observer
 from prefixkeep.proxy.server import Proxy
 from prefixkeep.rules.canonical import Malformed
@@ -25,7 +26,6 @@ from prefixkeep.wire.call import Call
 from prefixkeep.wire.dialects.converse import write_message
 from prefixkeep.wire.framing import read_response
 from prefixkeep.wire.interpreter import Interpreter
-from prefixkeep.wire.request import Parser
 
 CACHE = {"cachePoint": {"type": "default"}}
 PROFILE = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/a1b2c3"

@@ -20,9 +20,9 @@ from helpers import Chat, audit, cli, failing_requests, lines, rules
 from prefixkeep import Emulator
 from prefixkeep.captures.reader import read_capture
 from prefixkeep.findings.results import Problem
+from prefixkeep.history.parse import Parser
 from prefixkeep.support.compression import zstd
 from prefixkeep.wire.dialects.messages import to_sse
-from prefixkeep.wire.request import Parser
 from prefixkeep.wire.stream import to_events
 
 URL = "https://example.invalid/v1/messages"

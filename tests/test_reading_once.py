@@ -7,7 +7,6 @@ from judging import Memo
 
 from prefixkeep.audit.auditor import Auditor
 from prefixkeep.config import Settings
-from prefixkeep.ledger.originals import Originals
 from prefixkeep.logs.files import audit_files
 from prefixkeep.logs.inputs import find_inputs
 from prefixkeep.wire.call import Call
@@ -41,7 +40,7 @@ def test_a_moved_cache_marker_hides_no_other_change(now, failing):
     send(auditor, [user(n=1, **MARKER)], reply(0))
     seen = send(auditor, [user(**now), {"role": "assistant", "content": reply(0)}, user(**MARKER)], reply(1))
     assert len(seen.judgement.failing) == failing
-    assert seen.judgement.transcript.links[0].message.data == user(**now)
+    assert seen.judgement.transcript.nodes[0].message.data == user(**now)
 
 
 @pytest.mark.parametrize(("argument", "rules"), [(1, []), (1.0, []), (True, ["replay-altered"])])
@@ -50,13 +49,6 @@ def test_a_reply_that_comes_back_is_compared_as_json(argument, rules):
     send(auditor, [user()], reply(0))
     seen = send(auditor, [user(), {"role": "assistant", "content": reply(0, argument)}, user()], reply(1))
     assert [finding.rule for finding in seen.findings] == rules
-
-
-def test_a_reply_that_is_half_forgotten_has_not_been_altered():
-    auditor = Auditor(Settings(), originals=(originals := Originals()))
-    send(auditor, [user()], reply(0))
-    originals.ending_in = Memo(100)
-    assert not send(auditor, [user(), {"role": "assistant", "content": reply(0)}, user()], reply(1)).findings
 
 
 def test_a_value_that_is_replaced_pushes_no_other_out():

@@ -11,8 +11,8 @@ from msgspec import Meta, Struct, field
 from prefixkeep.findings.baseline import Baseline, BaselineError, read_baseline
 from prefixkeep.findings.catalog import RULES
 from prefixkeep.findings.finding import Finding
+from prefixkeep.history.body import malformed
 from prefixkeep.rules.models import Model, Models
-from prefixkeep.wire.decoding import malformed
 
 T = TypeVar("T")
 

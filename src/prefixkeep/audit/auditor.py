@@ -7,18 +7,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixkeep.audit.accounting import Accounting, Entry
-from prefixkeep.audit.coverage import Surveyor
+from prefixkeep.audit.coverage import CoverageCounter
 from prefixkeep.audit.cures import Cures
 from prefixkeep.audit.tally import Tally
+from prefixkeep.audit.tracker import Tracker
 from prefixkeep.config import Settings
 from prefixkeep.diagnosis.crosscheck import disagreements, recorded_causes
 from prefixkeep.diagnosis.diagnose import Diagnosis, Diagnostician
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.repairs import Outcome
 from prefixkeep.findings.results import Report
-from prefixkeep.ledger.bindings import Ledger
-from prefixkeep.ledger.originals import Lineage, Originals, Reply
-from prefixkeep.ledger.tracker import Tracker
+from prefixkeep.history.ledger import Ledger
+from prefixkeep.history.replies import ConversationId, Replies, Reply
 from prefixkeep.rules.binding import BoundReply
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.call import Unread, as_response
@@ -31,7 +31,7 @@ _LONG_RUNNING_BYTES = 16 * 2**20
 
 class Observation(Struct):
     judgement: Judgement
-    lineage: Lineage
+    conversation: ConversationId
     findings: list[Finding]
     entry: Entry
     repaired: bool = False  # none of its edits has cost a block
@@ -43,26 +43,26 @@ class Auditor:
         self,
         settings: Settings,
         ledger: Ledger | None = None,
-        originals: Originals | None = None,
+        replies: Replies | None = None,
         *,
         on_finding: Callable[[Finding], None] | None = None,
         emulated: bool = False,
     ) -> None:
         """`emulated`: the responses are our own, so they are no second opinion and quote no key."""
-        originals = originals or (Originals(_LONG_RUNNING_BYTES) if settings.keep else Originals())
+        replies = replies or (Replies(_LONG_RUNNING_BYTES) if settings.keep else Replies())
         self.tracker = Tracker(
-            settings.models, ledger or Ledger(), originals, strict=settings.strict, as_model=settings.as_model
+            settings.models, ledger or Ledger(), replies, strict=settings.strict, as_model=settings.as_model
         )
         self.parser = self.tracker.parser
         self.tally = Tally(settings, on_finding)
-        self._diagnostician, self._accounting = Diagnostician(originals), Accounting()
-        self._surveyor = Surveyor()
+        self._diagnostician, self._accounting = Diagnostician(replies), Accounting()
+        self._coverage = CoverageCounter()
         self._emulated, self._crosschecks = emulated, not (emulated or settings.as_model)
 
     def report(self) -> Report:
         report = self.tally.report()
         self._accounting.settle(report)
-        report.coverage.absorb(self._surveyor.coverage)
+        report.coverage.absorb(self._coverage.coverage)
         return report
 
     def observe(self, item: Exchange | Unread, outcome: Outcome | None = None) -> Observation | None:
@@ -74,29 +74,31 @@ class Auditor:
                 self.tally.add_repair(outcome, outcome.checked)
             return None
         observation = self._record(item, judgement, outcome)
-        observation.reply = self.tracker.learn(item, judgement, observation.lineage)
+        observation.reply = self.tracker.learn(item, judgement, observation.conversation)
         return observation
 
     def adopt(self, exchange: Exchange, judgement: Judgement, bound: BoundReply | None) -> None:
         """For an exchange that the emulator has judged and answered."""
         observation = self._record(exchange, judgement)
         if bound:
-            self.tracker.adopt(exchange, judgement.prefix, bound, observation.lineage)
+            self.tracker.adopt(exchange, judgement.prefix, bound, observation.conversation)
 
     def preview(self, exchange: Exchange) -> list[tuple[Finding, bool]]:
         """The findings on a request that has not been sent, and whether each is new. None is recorded."""
         judgement = self.tracker.judge(exchange)
         if judgement is None:
             return []
-        lineage = self.tracker.lineage_of(judgement)
-        causes, _ = self._diagnostician.diagnose(exchange, judgement, self.tally.past(lineage), quote=False)
-        return self.tally.preview(exchange, judgement, lineage, causes)
+        conversation = self.tracker.conversation_of(judgement)
+        causes, _ = self._diagnostician.diagnose(
+            exchange, judgement, self.tally.past(conversation), quote=False
+        )
+        return self.tally.preview(exchange, judgement, conversation, causes)
 
     def _record(
         self, exchange: Exchange, judgement: Judgement, outcome: Outcome | None = None
     ) -> Observation:
-        lineage = self.tracker.lineage_of(judgement)
-        past = self.tally.past(lineage)
+        conversation = self.tracker.conversation_of(judgement)
+        past = self.tally.past(conversation)
         # If it holds an edit, so will the request that takes its place.
         if _refused_before_the_check(exchange, judgement):
             judgement = replace(
@@ -107,11 +109,13 @@ class Auditor:
             causes, removed = self._diagnostician.diagnose(
                 exchange, judgement, past, quote=not self._emulated
             )
-        entry = self._accounting.judged(exchange, judgement, lineage.number)
-        cures = Cures(outcome, self.tracker.originals, removed) if outcome else None
+        entry = self._accounting.judged(exchange, judgement, conversation.number)
+        cures = Cures(outcome, self.tracker.replies, removed) if outcome else None
         if cures:
             causes, entry = cures.causes(causes, judgement), cures.entry(entry)
-        blame = self.tally.add_causes(exchange, judgement, lineage, causes, cures.settle if cures else None)
+        blame = self.tally.add_causes(
+            exchange, judgement, conversation, causes, cures.settle if cures else None
+        )
         self._note_refusal(exchange)
         if not exchange.seen_before:
             differing = (
@@ -120,15 +124,19 @@ class Auditor:
                 else []
             )
             self.tally.add_request(
-                exchange, judgement, lineage, blame, removed, differing, cures.kept if cures else ()
+                exchange, judgement, conversation, blame, removed, differing, cures.kept if cures else ()
             )
             if outcome:
                 self.tally.add_repair(outcome, judgement.checked)
             self.tally.count_call(exchange.source, entry)
-            self._surveyor.note(exchange, judgement.transcript, lineage)
+            self._coverage.note(exchange, judgement.transcript, conversation)
             self.tally.note_moment(exchange.time, exchange.status, entry, list(blame))
         return Observation(
-            judgement, lineage, list(blame), entry, bool(outcome and outcome.changed and not outcome.loses)
+            judgement,
+            conversation,
+            list(blame),
+            entry,
+            bool(outcome and outcome.changed and not outcome.loses),
         )
 
     def _record_unjudged(self, item: Exchange | Unread) -> None:
@@ -138,7 +146,7 @@ class Auditor:
             entry = self._accounting.stray(item, self.tracker.model(item.model, item.response))
         self.tally.count_call(item.source, entry)
         blame = self.tally.add_causes(
-            item, None, Lineage(0), recorded_causes(item.complaint, item.transformations, None)
+            item, None, ConversationId(0), recorded_causes(item.complaint, item.transformations, None)
         )
         self.tally.note_moment(item.time, item.status, entry, list(blame))
         self._note_refusal(item)

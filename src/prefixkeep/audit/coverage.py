@@ -6,10 +6,10 @@ from operator import attrgetter
 from msgspec import Struct
 
 from prefixkeep.findings.coverage import Coverage
-from prefixkeep.ledger.originals import Lineage
+from prefixkeep.history.replies import ConversationId
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP
-from prefixkeep.rules.prefix import Link, Transcript
+from prefixkeep.rules.prefix import Node, Transcript
 from prefixkeep.rules.tools import changed_name
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.cues import asks_for_summary, has_failed
@@ -29,7 +29,7 @@ class _Place(Struct, gc=False):
     user_turns: int
 
 
-class Surveyor:
+class CoverageCounter:
     def __init__(self) -> None:
         self.coverage = Coverage()
         self._turns_up_to: Memo[bytes, int] = Memo(_REMEMBERED)
@@ -38,20 +38,20 @@ class Surveyor:
         self._summaries: deque[str] = deque(maxlen=8)  # an excerpt of each
         self._tools: object = None
 
-    def note(self, exchange: Exchange, transcript: Transcript, lineage: Lineage) -> None:
-        if exchange.kind is Kind.COUNT or not transcript.links:
+    def note(self, exchange: Exchange, transcript: Transcript, conversation: ConversationId) -> None:
+        if exchange.kind is Kind.COUNT or not transcript.nodes:
             return
         coverage, tail = self.coverage, transcript.tail
         if transcript.tools is not self._tools:
             self._tools = transcript.tools
             for name in transcript.tools.by_name:
                 self._add(coverage.offered, name)
-        turns = max(self._read_new_messages(transcript), self._turns_by_thinking(transcript, lineage))
+        turns = max(self._read_new_messages(transcript), self._turns_by_thinking(transcript, conversation))
         summarizes = _asks_for_summary(tail)
         if not (summarizes and _opens_turn(tail)):
             coverage.user_turns = max(coverage.user_turns, turns)
         if transcript.slots and (newest := transcript.slots[-1]).message == tail.index - 1:
-            key = (lineage.number, hash(newest.signature))
+            key = (conversation.number, hash(newest.signature))
             if self._places.get(key) is None:  # its response was not recorded
                 self._places.put(key, _Place(newest.turn, turns - _opens_turn(tail)))
         managed = (exchange.response or {}).get("context_management")
@@ -60,7 +60,7 @@ class Surveyor:
         for block in exchange.content or ():
             kind = block.get("type")
             if kind == "thinking":
-                self._places.put((lineage.number, hash(str(block.get("signature")))), place)
+                self._places.put((conversation.number, hash(str(block.get("signature")))), place)
             elif kind in _CALLS:
                 self._note_call(block)
             elif kind == "text" and summarizes:
@@ -69,20 +69,20 @@ class Surveyor:
     def _read_new_messages(self, transcript: Transcript) -> int:
         """Returns the number of user turns that the history shows."""
         new, turns = [], None
-        for link in reversed(transcript.links):
-            if (turns := self._turns_up_to.get(link.exact)) is not None:
+        for node in reversed(transcript.nodes):
+            if (turns := self._turns_up_to.get(node.exact)) is not None:
                 break
-            new.append(link)
+            new.append(node)
         turns = turns or 0
-        for link in reversed(new):
-            turns += _opens_turn(link)
-            self._read(link)
+        for node in reversed(new):
+            turns += _opens_turn(node)
+            self._read(node)
         self._turns_up_to.put(transcript.tail.exact, turns)
         return turns
 
-    def _read(self, link: Link) -> None:
+    def _read(self, node: Node) -> None:
         coverage = self.coverage
-        for block in link.message.blocks:
+        for block in node.message.blocks:
             kind, data = block.type, block.data
             if kind == "tool_result":
                 name = self._names.get(str(data.get("tool_use_id")))
@@ -94,20 +94,20 @@ class Surveyor:
                 coverage.history_shrank = True
             elif kind == "tool_addition":
                 self._add(coverage.offered, changed_name(data))
-            elif kind == "text" and self._summaries and link.index < 3 and not coverage.history_shrank:
+            elif kind == "text" and self._summaries and node.index < 3 and not coverage.history_shrank:
                 coverage.history_shrank = any(excerpt in str(data.get("text")) for excerpt in self._summaries)
 
-    def _turns_by_thinking(self, transcript: Transcript, lineage: Lineage) -> int:
+    def _turns_by_thinking(self, transcript: Transcript, conversation: ConversationId) -> int:
         """The user turns so far, with those that were trimmed away; 0 where that is not known."""
         if not transcript.slots:
             return 0
         for slot in (transcript.slots[0], transcript.slots[-1]):
-            place = self._places.get((lineage.number, hash(slot.signature)))
+            place = self._places.get((conversation.number, hash(slot.signature)))
             if place and slot.turn < place.message:
                 self.coverage.history_shrank = True
         if place is None or not self.coverage.history_shrank:
             return 0
-        return place.user_turns + sum(map(_opens_turn, transcript.links[slot.message :]))
+        return place.user_turns + sum(map(_opens_turn, transcript.nodes[slot.message :]))
 
     def _note_call(self, call: JSON) -> None:
         name, call_id = call.get("name"), str(call.get("id"))
@@ -126,14 +126,14 @@ class Surveyor:
             names.add(name)
 
 
-def _opens_turn(link: Link) -> bool:
+def _opens_turn(node: Node) -> bool:
     """A user speaks, where tool results alone only go on with the turn before."""
-    if link.role != "user":
+    if node.role != "user":
         return False
-    before = link.parent
-    if "tool_result" in map(_TYPE, link.message.blocks):
+    before = node.parent
+    if "tool_result" in map(_TYPE, node.message.blocks):
         # A program's own reminder is tagged, or the same each time.
-        if not (said := _said_last(link)) or said.startswith(("<", "[")):
+        if not (said := _said_last(node)) or said.startswith(("<", "[")):
             return False
         while before and before.role != "user":
             before = before.parent
@@ -143,10 +143,10 @@ def _opens_turn(link: Link) -> bool:
     return before is None or before.role != "user"
 
 
-def _said_last(link: Link) -> str:
-    blocks = link.message.blocks
+def _said_last(node: Node) -> str:
+    blocks = node.message.blocks
     return str(blocks[-1].data.get("text")).strip() if blocks and blocks[-1].type == "text" else ""
 
 
-def _asks_for_summary(link: Link) -> bool:
-    return bool(said := _said_last(link)) and asks_for_summary(said)
+def _asks_for_summary(node: Node) -> bool:
+    return bool(said := _said_last(node)) and asks_for_summary(said)

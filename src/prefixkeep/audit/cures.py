@@ -9,7 +9,7 @@ from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
 from prefixkeep.findings.catalog import Rule, Severity
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.repairs import Outcome
-from prefixkeep.ledger.originals import Originals
+from prefixkeep.history.replies import Replies
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.support.text import show
 from prefixkeep.wire.errors import about_thinking
@@ -29,7 +29,7 @@ _SHOWN = 2000
 
 
 class Cures:
-    def __init__(self, outcome: Outcome, originals: Originals, removed: list[bytes]) -> None:
+    def __init__(self, outcome: Outcome, originals: Replies, removed: list[bytes]) -> None:
         """`removed` are the blocks that the client left out."""
         self._outcome, self._originals = outcome, originals
         self.kept: set[bytes] = set()  # the harmed blocks that reached the API valid
@@ -73,7 +73,7 @@ class Cures:
 
     def _keep(self, blocks: Iterable[bytes]) -> None:
         for block in blocks if self._outcome.changed else ():
-            origin = self._originals.of_block.get(block)
+            origin = self._originals.origin(block)
             if origin and origin.slot.signature in self._outcome.sent:
                 self.kept.add(block)
 

@@ -17,7 +17,7 @@ from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.grid import Columns, Moment, Row
 from prefixkeep.findings.repairs import Outcome, Repairs
 from prefixkeep.findings.results import Disagreement, Loss, Report
-from prefixkeep.ledger.originals import Lineage
+from prefixkeep.history.replies import ConversationId
 from prefixkeep.rules.judge import Judgement, Ruling
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.call import Unchecked, Unread, now
@@ -66,7 +66,7 @@ class Tally:
         self._settings, self._on_finding = settings, on_finding
         self._report = Report(settings.strict, settings.allow_unchecked)
         self._recent: deque[Moment] = deque(maxlen=settings.keep)
-        self._histories: WeakKeyDictionary[Lineage, _History] = WeakKeyDictionary()
+        self._histories: WeakKeyDictionary[ConversationId, _History] = WeakKeyDictionary()
         self._announced: Memo[tuple[str, ...], bool] = Memo(10_000)
         self._losing: Memo[_History, _History] = Memo(settings.keep or float("inf"))
 
@@ -85,8 +85,8 @@ class Tally:
         report.sort()
         return report
 
-    def past(self, lineage: Lineage) -> Past:
-        history = self._histories.get(lineage)
+    def past(self, conversation: ConversationId) -> Past:
+        history = self._histories.get(conversation)
         return Past(history.sightings.by_rule.keys(), history.invalid) if history else _NO_PAST
 
     def cut_short(self, reason: str) -> None:
@@ -120,28 +120,28 @@ class Tally:
             refusals[message] += 1
 
     def preview(
-        self, exchange: Exchange, judgement: Judgement, lineage: Lineage, causes: list[Cause]
+        self, exchange: Exchange, judgement: Judgement, conversation: ConversationId, causes: list[Cause]
     ) -> list[tuple[Finding, bool]]:
         findings, _ = Sightings().add(exchange, judgement, causes)
         return [(each, not self._is_announced(each)) for each in findings if not self._settings.accepts(each)]
 
-    def _history(self, lineage: Lineage) -> _History:
-        return self._histories.get(lineage) or self._histories.setdefault(
-            lineage, _History(Sightings(self._settings.keep))
+    def _history(self, conversation: ConversationId) -> _History:
+        return self._histories.get(conversation) or self._histories.setdefault(
+            conversation, _History(Sightings(self._settings.keep))
         )
 
     def add_causes(
         self,
         exchange: Exchange | Unread,
         judgement: Judgement | None,
-        lineage: Lineage,
+        conversation: ConversationId,
         causes: list[Cause],
         on_found: Callable[[Blame, list[Finding]], None] | None = None,
     ) -> Blame:
         """`on_found` gets the findings, and those that are new, before any is announced."""
         if not causes:
             return {}
-        blame, opened = self._history(lineage).sightings.add(exchange, judgement, causes)
+        blame, opened = self._history(conversation).sightings.add(exchange, judgement, causes)
         if on_found:
             on_found(blame, opened)
         self._report.note_read(exchange.source).findings.update(blame)
@@ -160,7 +160,7 @@ class Tally:
         self,
         exchange: Exchange,
         judgement: Judgement,
-        lineage: Lineage,
+        conversation: ConversationId,
         blame: Blame,
         removed: list[bytes],
         disagreements: list[Disagreement],
@@ -181,11 +181,13 @@ class Tally:
             report.models_without_check.add(model.id)
         if not model.listed and len(report.unlisted_models) < _MAX_NAMES:
             report.unlisted_models.add(model.id)
-        if failing or removed or lineage in self._histories:
+        if failing or removed or conversation in self._histories:
             unsaved = [each for each in failing if judgement.id_of(each) not in kept] if kept else failing
-            self._count_loss(self._history(lineage), unsaved, [each for each in removed if each not in kept])
-        columns = self._history(lineage).columns if self._settings.grid else None
-        report.requests.append(row_of(exchange, judgement, lineage.number, columns, blame, removed))
+            self._count_loss(
+                self._history(conversation), unsaved, [each for each in removed if each not in kept]
+            )
+        columns = self._history(conversation).columns if self._settings.grid else None
+        report.requests.append(row_of(exchange, judgement, conversation.number, columns, blame, removed))
         self._trim(report.requests)
         if disagreements:
             report.disagreements += disagreements

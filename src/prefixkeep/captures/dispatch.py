@@ -14,11 +14,11 @@ from prefixkeep.captures.formats.pairs import Pairing, Placed, response_in
 from prefixkeep.captures.formats.table import RECORD_FORMATS, TEXT_FORMATS
 from prefixkeep.captures.signs import UNKNOWN_FORM, seems_to_hold_calls
 from prefixkeep.findings.results import Problem
+from prefixkeep.history.parse import Parser
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.wire.call import Call, Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
-from prefixkeep.wire.request import Parser
 from prefixkeep.wire.routes import batch_of_results, find_route, speaks_other_api
 
 _NO_RECORD = "not a recorded request"

@@ -9,9 +9,9 @@ from prefixkeep.captures.documents import BROKEN_JSON
 from prefixkeep.captures.formats.bodies import are_annotations, may_be_chat_body
 from prefixkeep.captures.formats.pairs import ID_FIELDS
 from prefixkeep.captures.formats.recorders import CAPTURE_VERSION
+from prefixkeep.history.body import Body
+from prefixkeep.history.shortcuts import Skipper
 from prefixkeep.wire.call import Call
-from prefixkeep.wire.request import Body
-from prefixkeep.wire.skipping import Skipper
 
 
 class _Line(Body, forbid_unknown_fields=True):

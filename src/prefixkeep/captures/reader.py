@@ -19,9 +19,9 @@ from prefixkeep.captures.formats import cloudwatch
 from prefixkeep.captures.formats.base import Surroundings
 from prefixkeep.captures.quick import QuickLines
 from prefixkeep.findings.results import Problem
+from prefixkeep.history.parse import Parser
 from prefixkeep.support.compression import decompressed
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.wire.request import Parser
 
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DOCUMENT_BYTES = 256 * 2**20

@@ -7,13 +7,13 @@ from urllib.parse import quote
 import msgspec
 
 from prefixkeep.captures.formats.recorders import CAPTURE_VERSION
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.credentials import is_content, without_credentials
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.routes import batch_of_results, find_route, speaks_other_api
 from prefixkeep.wire.safe_errors import safe_error

@@ -6,9 +6,9 @@ import msgspec
 
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.state import detached
+from prefixkeep.history.body import malformed
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.wire.betas import split_betas
-from prefixkeep.wire.decoding import malformed
 
 # These go to the SDK as they are, and are never stored: they may hold credentials.
 _CALL_OPTIONS = ("extra_headers", "extra_query", "timeout")

@@ -218,9 +218,9 @@ def _named_block(messages: list[JSON], path: str) -> JSON | None:
     tail = ROOT
     for message in messages:
         tail = extend(tail, read_message(message))
-    links = tail.chain()
-    slots = (slot for link in links for slot in link.slots)
-    return next((slot.block.data for slot in slots if error_path(links, slot) == path), None)
+    nodes = tail.path()
+    slots = (slot for node in nodes for slot in node.slots)
+    return next((slot.block.data for slot in slots if error_path(nodes, slot) == path), None)
 
 
 class Compaction(Struct):

@@ -116,7 +116,7 @@ def _detail(edit: Edit) -> str | None:
     if edit.kind in (Kind.MOVED, Kind.REORDERED):
         return f"moved from {edit.old[0].path} to {edit.new[0].path}"
     if edit.rule in (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED) and edit.old:
-        first, last = edit.old[0].link.index, edit.old[-1].link.index
+        first, last = edit.old[0].node.index, edit.old[-1].node.index
         return f"{last - first + 1} earlier messages are gone" if last > first else None
     return _HOW.get(edit.kind)
 

@@ -13,10 +13,11 @@ from prefixkeep.diagnosis.identity import Place
 from prefixkeep.diagnosis.turns import visible
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import UNSEEN_SITE
-from prefixkeep.ledger.originals import Origin, Originals, shares_content
-from prefixkeep.rules.binding import Basis, same_system
+from prefixkeep.history.replies import Replies
+from prefixkeep.history.trace import shares_content
+from prefixkeep.rules.binding import Basis, Origin, same_system
 from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
-from prefixkeep.rules.prefix import Link
+from prefixkeep.rules.prefix import Node
 from prefixkeep.rules.tools import difference
 from prefixkeep.support.text import clip
 
@@ -43,7 +44,7 @@ class Cause(Struct):
     restorable: bool = False  # the turn as it was returned says just what the client's copy says
 
 
-def find_causes(judgement: Judgement, originals: Originals) -> list[Cause]:
+def find_causes(judgement: Judgement, originals: Replies) -> list[Cause]:
     causes = _flaws(judgement, originals)
     if not judgement.failing:
         return causes
@@ -85,27 +86,27 @@ def _ids(rulings: list[Ruling]) -> list[bytes]:
     return [ruling.binding.id for ruling in rulings if ruling.binding]
 
 
-def _origin(ruling: Ruling, originals: Originals) -> Origin | None:
-    return originals.of_block.get(ruling.binding.id) if ruling.binding else None
+def _origin(ruling: Ruling, originals: Replies) -> Origin | None:
+    return originals.origin(ruling.binding.id) if ruling.binding else None
 
 
 def _cause(
-    rule: Rule, path: str, rulings: list[Ruling], originals: Originals, part: Part | None = None
+    rule: Rule, path: str, rulings: list[Ruling], originals: Replies, part: Part | None = None
 ) -> Cause:
     inferred = all(ruling.binding and ruling.binding.basis is not Basis.RESPONSE for ruling in rulings)
     origin = _origin(rulings[0], originals) or _origin(rulings[-1], originals)
     return Cause(rule, path, _ids(rulings), part, origin, inferred=inferred)
 
 
-def _flaws(judgement: Judgement, originals: Originals) -> list[Cause]:
+def _flaws(judgement: Judgement, originals: Replies) -> list[Cause]:
     causes = []
     for flaw, slot in judgement.flaws:
         cause = Cause(Rule.THINKING_RUN_BROKEN, slot.path, [slot.id_under(judgement.transcript.system)])
         if flaw is Flaw.SIGNATURE:
-            link = judgement.transcript.links[slot.message]
-            replies = originals.answering.get(link.turn_start) or []
+            link = judgement.transcript.nodes[slot.message]
+            replies = originals.answering(link)
             cause.rule = Rule.BAD_SIGNATURE
-            cause.unsigned = not any(shares_content(reply.link.message, link.message) for reply in replies)
+            cause.unsigned = not any(shares_content(reply.node.message, link.message) for reply in replies)
         elif flaw is Flaw.TEXT:
             cause.rule, cause.places = Rule.REPLAY_ALTERED, [Place("thinking text")]
             cause.detail = "the text of a thinking block was edited; the API's documentation promises a 400"
@@ -117,7 +118,7 @@ def _flaws(judgement: Judgement, originals: Originals) -> list[Cause]:
 
 
 def _head_causes(
-    judgement: Judgement, part: Part, rulings: list[Ruling], originals: Originals, hoisted: list[Unit]
+    judgement: Judgement, part: Part, rulings: list[Ruling], originals: Replies, hoisted: list[Unit]
 ) -> list[Cause]:
     """For `system` or `tools`: the change since the oldest block, and any other since the newest."""
     versions = [getattr(ruling.binding, part.value) for ruling in rulings]
@@ -143,7 +144,7 @@ def _head_causes(
     return [cause for cause in causes if cause.places]
 
 
-def _part_cause(judgement: Judgement, part: Part, rulings: list[Ruling], originals: Originals) -> Cause:
+def _part_cause(judgement: Judgement, part: Part, rulings: list[Ruling], originals: Replies) -> Cause:
     slot, binding = rulings[0].slot, rulings[0].binding
     assert binding is not None
     if part is Part.LISTING:
@@ -174,21 +175,21 @@ def _why_summary_fails(judgement: Judgement, ruling: Ruling) -> str:
     return "`tools` was different on a compaction request, or this thinking was made behind another summary"
 
 
-def _nuance_cause(judgement: Judgement, rulings: list[Ruling], originals: Originals) -> Cause:
+def _nuance_cause(judgement: Judgement, rulings: list[Ruling], originals: Replies) -> Cause:
     cause = _cause(Rule.MESSAGE_CHANGED, "messages", rulings, originals, Part.NUANCE)
     cause.detail = (
         "only under --strict: messages were split or joined, or a `caller`, a default `clear_at` "
         "or a fallback marker differs, or an effort level"
     )
-    earlier = {link.exact for link in cause.origin.link.chain()} if cause.origin else None
-    links = judgement.transcript.links[: rulings[0].slot.message + 1]
+    earlier = {link.exact for link in cause.origin.node.path()} if cause.origin else None
+    links = judgement.transcript.nodes[: rulings[0].slot.message + 1]
     if earlier and (link := next((link for link in links if link.role and link.exact not in earlier), None)):
         cause.path = f"messages.{link.index}"
         cause.rule = Rule.ASSISTANT_TURN_CHANGED if link.role == "assistant" else cause.rule
     return cause
 
 
-def _message_causes(judgement: Judgement, rulings: list[Ruling], originals: Originals) -> list[Cause]:
+def _message_causes(judgement: Judgement, rulings: list[Ruling], originals: Replies) -> list[Cause]:
     """Explains the first and the last block. Explaining each would cost the square of the history."""
     if not rulings:
         return []
@@ -239,7 +240,7 @@ def _rename(cause: Cause, rule: Rule) -> None:
     cause.places = identity.of_edit(cause.edit)
 
 
-def _explain(judgement: Judgement, ruling: Ruling, originals: Originals) -> list[Cause]:
+def _explain(judgement: Judgement, ruling: Ruling, originals: Replies) -> list[Cause]:
     origin, transcript = _origin(ruling, originals), judgement.transcript
     if origin is None:
         return []
@@ -251,9 +252,9 @@ def _explain(judgement: Judgement, ruling: Ruling, originals: Originals) -> list
             continue
         cause = Cause(edit.rule, edit.path, [], Part.MESSAGES, origin, edit, places=identity.of_edit(edit))
         if edit.rule is Rule.CONTENT_REMOVED and edit.old:
-            cause.lasted = _user_spoke_since(edit.old[-1].link, origin.link)
+            cause.lasted = _user_spoke_since(edit.old[-1].node, origin.node)
         elif edit.rule is Rule.ASSISTANT_TURN_CHANGED:
-            turn = edit.new[0].link.message.blocks if edit.new else []
+            turn = edit.new[0].node.message.blocks if edit.new else []
             cause.after_fallback = any(
                 block.type == "fallback" and block.index > edit.new[0].block.index for block in turn
             )
@@ -264,9 +265,9 @@ def _explain(judgement: Judgement, ruling: Ruling, originals: Originals) -> list
     return causes
 
 
-def _user_spoke_since(link: Link, reply: Link) -> bool:
+def _user_spoke_since(link: Node, reply: Node) -> bool:
     later = [
-        each for each in reply.chain()[link.index + 1 :] if each.role == "user" and each.turn != link.turn
+        each for each in reply.path()[link.index + 1 :] if each.role == "user" and each.turn != link.turn
     ]
     return any(all(block.type != "tool_result" for block in each.message.blocks) for each in later)
 
@@ -275,7 +276,7 @@ def _overlap(one: Cause, other: Cause) -> bool:
     return bool(one.edit and other.edit and not one.edit.touched.isdisjoint(other.edit.touched))
 
 
-def _chain_causes(judgement: Judgement, rulings: list[Ruling], originals: Originals) -> list[Cause]:
+def _chain_causes(judgement: Judgement, rulings: list[Ruling], originals: Replies) -> list[Cause]:
     if not rulings:
         return []
     sent = set(_ids(judgement.rulings))
@@ -295,12 +296,12 @@ def _chain_causes(judgement: Judgement, rulings: list[Ruling], originals: Origin
     return causes
 
 
-def _gap(judgement: Judgement, rulings: list[Ruling], originals: Originals) -> Cause:
+def _gap(judgement: Judgement, rulings: list[Ruling], originals: Replies) -> Cause:
     """It lies where the block is missing, which is before the block that fails."""
-    failing, links = rulings[0], judgement.transcript.links
-    missing = originals.of_block.get(failing.binding.chain.last) if failing.binding else None
+    failing, links = rulings[0], judgement.transcript.nodes
+    missing = originals.origin(failing.binding.chain.last) if failing.binding else None
     turns = [link for link in links[: failing.slot.message + 1] if link.role == "assistant"]
-    own = [link for link in turns if missing and link.turn_start == missing.link.turn_start]
+    own = [link for link in turns if missing and link.turn_start == missing.node.turn_start]
     place, where = (own[0], "there") if own else (turns[-2:][0], "about there")
     cause = _cause(Rule.THINKING_GAP, f"messages.{place.index}", rulings, originals, Part.CHAIN)
     cause.detail = f"{failing.slot.path} was made after a block that is missing {where}"

@@ -24,9 +24,9 @@ class Clocks:
         self._searched: Memo[bytes, bool] = Memo(10_000)
 
     def check(self, transcript: Transcript, time: str | None) -> list[Cause]:
-        if not transcript.links:
+        if not transcript.nodes:
             return []
-        first = transcript.links[0]
+        first = transcript.nodes[0]
         parts = {
             "system": transcript.system.digest,
             "tools": transcript.tools.digest,

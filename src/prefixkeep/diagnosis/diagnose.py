@@ -9,7 +9,7 @@ from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
 from prefixkeep.diagnosis.replays import check_replays, follows_one_change
 from prefixkeep.diagnosis.switches import check_switches
 from prefixkeep.findings.catalog import Rule
-from prefixkeep.ledger.originals import Originals
+from prefixkeep.history.replies import Replies
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.errors import Fault
@@ -31,7 +31,7 @@ class Diagnosis(NamedTuple):
 
 
 class Diagnostician:
-    def __init__(self, originals: Originals) -> None:
+    def __init__(self, originals: Replies) -> None:
         self._originals = originals
         self._clocks = Clocks()
         self._rejected: Memo[bytes, int] = Memo(1000)  # how much thinking a history had when it got the 400

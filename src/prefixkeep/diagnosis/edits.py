@@ -12,9 +12,9 @@ from typing import Any
 from msgspec import Struct
 
 from prefixkeep.findings.catalog import Rule
-from prefixkeep.ledger.originals import Origin
+from prefixkeep.rules.binding import Origin
 from prefixkeep.rules.content import THINKING_TYPES, Block
-from prefixkeep.rules.prefix import Link, Slot, Transcript
+from prefixkeep.rules.prefix import Node, Slot, Transcript
 from prefixkeep.support.regex import lazy_regex
 
 _MEDIA = ("image", "document")
@@ -25,16 +25,16 @@ _MAX_ALIGNED = 3000  # aligning costs the square of this at worst
 class Unit(Struct, frozen=True):
     """One block of content, in its place."""
 
-    link: Link
+    node: Node
     block: Block
 
     @property
     def path(self) -> str:
-        return f"messages.{self.link.index}.content.{self.block.index}"
+        return f"messages.{self.node.index}.content.{self.block.index}"
 
     @property
     def role(self) -> str:
-        return self.link.message.role
+        return self.node.message.role
 
 
 class Kind(StrEnum):
@@ -62,11 +62,11 @@ class Edit(Struct):
 
 
 def find_edits(origin: Origin, transcript: Transcript, slot: Slot) -> list[Edit]:
-    link = transcript.links[slot.message]
-    old, new = units_before(origin.link, origin.slot), units_before(link, slot)
+    link = transcript.nodes[slot.message]
+    old, new = units_before(origin.node, origin.slot), units_before(link, slot)
     summary = slot.context.summary
     if summary and origin.slot.context.behind != slot.context.behind:
-        covered = [i for i, unit in enumerate(old) if unit.link.digest == summary.messages]
+        covered = [i for i, unit in enumerate(old) if unit.node.digest == summary.messages]
         if not covered:
             return [Edit(Rule.HISTORY_SUMMARIZED, "messages.0.content.0", old, new)]
         old, new = old[covered[-1] + 1 :], new[1:]
@@ -77,9 +77,9 @@ def find_edits(origin: Origin, transcript: Transcript, slot: Slot) -> list[Edit]
         place = _place(gone, added, new, j, slot)
         if len(gone) == len(added) > 1 and all(_same_kind(*pair) for pair in zip(gone, added, strict=True)):
             edits += [Edit(_changed(a, b), b.path, [a], [b]) for a, b in zip(gone, added, strict=True)]
-        elif not gone and _turn_around(old, i, i, origin.link) and any(unit.role == "user" for unit in added):
+        elif not gone and _turn_around(old, i, i, origin.node) and any(unit.role == "user" for unit in added):
             edits.append(
-                Edit(Rule.ASSISTANT_TURN_CHANGED, f"messages.{new[j - 1].link.index}", [], added, Kind.SPLIT)
+                Edit(Rule.ASSISTANT_TURN_CHANGED, f"messages.{new[j - 1].node.index}", [], added, Kind.SPLIT)
             )
         elif (
             not added
@@ -88,23 +88,23 @@ def find_edits(origin: Origin, transcript: Transcript, slot: Slot) -> list[Edit]
             and gone[0].block.digest in later
         ):
             edits.append(
-                Edit(Rule.ASSISTANT_TURN_CHANGED, f"messages.{new[j - 1].link.turn}", gone, [], Kind.MERGED)
+                Edit(Rule.ASSISTANT_TURN_CHANGED, f"messages.{new[j - 1].node.turn}", gone, [], Kind.MERGED)
             )
         elif not added and _are_tool_rounds(gone):
-            resumes = new[j].link.index if j < len(new) else slot.message
+            resumes = new[j].node.index if j < len(new) else slot.message
             rule = Rule.HISTORY_TRIMMED if _is_window(gone, transcript, resumes) else Rule.CONTENT_REMOVED
             edits.append(Edit(rule, place, gone, [], Kind.ROUNDS))
         else:
             rule = _name(
-                gone, added, _is_partial(old, i, i_end, origin.link), _is_partial(new, j, j_end, link)
+                gone, added, _is_partial(old, i, i_end, origin.node), _is_partial(new, j, j_end, link)
             )
             edits.append(Edit(rule, place, gone, added))
     return _with_new_summary(_with_moves(edits, origin, transcript, later))
 
 
-def units_before(link: Link, slot: Slot) -> list[Unit]:
+def units_before(link: Node, slot: Slot) -> list[Unit]:
     units: list[Unit] = []
-    for each in link.chain():
+    for each in link.path():
         for block in each.message.blocks:
             if each is link and block.index >= slot.block.index:
                 break
@@ -116,7 +116,7 @@ def units_before(link: Link, slot: Slot) -> list[Unit]:
 
 
 def _units_after(transcript: Transcript, slot: Slot) -> dict[bytes, Unit]:
-    links = [link for link in transcript.links[slot.message + 1 :] if link.role != "assistant"]
+    links = [link for link in transcript.nodes[slot.message + 1 :] if link.role != "assistant"]
     return {block.digest: Unit(link, block) for link in links for block in link.message.blocks}
 
 
@@ -137,10 +137,10 @@ def _hunks(old: list[Unit], new: list[Unit]) -> Iterator[tuple[int, int, int, in
             yield start + i, start + i_end, start + j, start + j_end
 
 
-def _turn_around(units: list[Unit], start: int, end: int, own: Link) -> bool:
+def _turn_around(units: list[Unit], start: int, end: int, own: Node) -> bool:
     """Whether one assistant turn goes on from before `start` to `end`, where `own` holds the block."""
-    following = units[end].link if end < len(units) else own
-    return start > 0 and units[start - 1].role == "assistant" and units[start - 1].link.turn == following.turn
+    following = units[end].node if end < len(units) else own
+    return start > 0 and units[start - 1].role == "assistant" and units[start - 1].node.turn == following.turn
 
 
 def _are_tool_rounds(gone: list[Unit]) -> bool:
@@ -154,14 +154,14 @@ def _are_tool_rounds(gone: list[Unit]) -> bool:
 
 def _is_window(gone: list[Unit], transcript: Transcript, resumes: int) -> bool:
     """The oldest rounds are gone, while later ones stay: in the same turn, or in one that has ended too."""
-    if not _is_oldest(gone[0].link):
+    if not _is_oldest(gone[0].node):
         return False
-    later = [link for link in transcript.links[resumes:] if link.role == "user"]
+    later = [link for link in transcript.nodes[resumes:] if link.role == "user"]
     answers = [any(block.type == "tool_result" for block in link.message.blocks) for link in later]
     return True in answers and (answers[0] or False in answers[answers.index(True) :])
 
 
-def _is_oldest(link: Link) -> bool:
+def _is_oldest(link: Node) -> bool:
     """Nothing stands before it but the first message and system messages."""
     before = link.parent
     while before and before.index > 0 and before.role == "system":
@@ -169,14 +169,14 @@ def _is_oldest(link: Link) -> bool:
     return before is None or before.index <= 0
 
 
-def _is_partial(units: list[Unit], start: int, end: int, own: Link) -> bool:
+def _is_partial(units: list[Unit], start: int, end: int, own: Node) -> bool:
     """Whether these lie inside one turn that has other content too."""
     if start == end:
         return False
-    turn = units[start].link.turn
+    turn = units[start].node.turn
     neighbours = units[max(start - 1, 0) : start] + units[end : end + 1]
-    inside = turn == own.turn or any(unit.link.turn == turn for unit in neighbours)
-    return inside and units[end - 1].link.turn == turn
+    inside = turn == own.turn or any(unit.node.turn == turn for unit in neighbours)
+    return inside and units[end - 1].node.turn == turn
 
 
 def _name(gone: list[Unit], added: list[Unit], gone_partial: bool, added_partial: bool) -> Rule:
@@ -185,9 +185,9 @@ def _name(gone: list[Unit], added: list[Unit], gone_partial: bool, added_partial
         return Rule.ASSISTANT_TURN_CHANGED if inside_reply else Rule.CONTENT_INSERTED
     first = gone[0]
     whole_turns = not gone_partial and len({unit.role for unit in gone} - {"system"}) > 1
-    oldest = whole_turns and _is_oldest(first.link)
+    oldest = whole_turns and _is_oldest(first.node)
     if not added:
-        if oldest or (first.link.index == 0 and not gone_partial):
+        if oldest or (first.node.index == 0 and not gone_partial):
             return Rule.HISTORY_TRIMMED
         if all(unit.block.type in _MEDIA for unit in gone):
             return Rule.MEDIA_CHANGED
@@ -222,7 +222,7 @@ def _changed(old: Unit, new: Unit) -> Rule:
         str(old.block.data.get("text")), str(new.block.data.get("text"))
     ):
         return Rule.CONTENT_REMOVED
-    return Rule.FIRST_MESSAGE_CHANGED if old.link.index == 0 else Rule.MESSAGE_CHANGED
+    return Rule.FIRST_MESSAGE_CHANGED if old.node.index == 0 else Rule.MESSAGE_CHANGED
 
 
 def vanished_part(before: str, after: str) -> str | None:
@@ -257,8 +257,8 @@ def _place(gone: list[Unit], added: list[Unit], new: list[Unit], position: int, 
     if added:
         return added[0].path
     if position and new[position - 1].role == gone[0].role and gone[0].block.index:
-        return f"messages.{new[position - 1].link.index}.content.{gone[0].block.index}"
-    return f"messages.{new[position].link.index if position < len(new) else slot.message}"
+        return f"messages.{new[position - 1].node.index}.content.{gone[0].block.index}"
+    return f"messages.{new[position].node.index if position < len(new) else slot.message}"
 
 
 def _with_moves(
@@ -307,7 +307,7 @@ def rewrites_summary(edit: Edit) -> bool:
 
 def _removes_oldest_turns(edit: Edit) -> bool:
     is_removal = edit.rule in (Rule.HISTORY_TRIMMED, Rule.CONTENT_REMOVED) and not edit.new
-    return is_removal and _is_oldest(edit.old[0].link) and any(unit.role == "assistant" for unit in edit.old)
+    return is_removal and _is_oldest(edit.old[0].node) and any(unit.role == "assistant" for unit in edit.old)
 
 
 def _name_move(edit: Edit, one_role: bool) -> None:
@@ -315,17 +315,17 @@ def _name_move(edit: Edit, one_role: bool) -> None:
     if one_role and old.role == "system":
         edit.rule, edit.kind = Rule.SYSTEM_MESSAGE_MOVED, Kind.MOVED
     elif one_role and old.role == "assistant":
-        same_turn = old.link.turn == new.link.turn
+        same_turn = old.node.turn == new.node.turn
         edit.rule, edit.kind = (
             Rule.ASSISTANT_TURN_CHANGED,
-            Kind.REORDERED if same_turn else Kind.MERGED if new.link.turn < old.link.turn else Kind.SPLIT,
+            Kind.REORDERED if same_turn else Kind.MERGED if new.node.turn < old.node.turn else Kind.SPLIT,
         )
-    elif one_role and old.link.turn == new.link.turn:
+    elif one_role and old.node.turn == new.node.turn:
         edit.rule, edit.kind = Rule.MESSAGE_CHANGED, Kind.REORDERED
     elif old.block.type == "tool_result":
         edit.rule, edit.kind = (
             Rule.ASSISTANT_TURN_CHANGED,
-            Kind.MERGED if new.link.turn > old.link.turn else Kind.SPLIT,
+            Kind.MERGED if new.node.turn > old.node.turn else Kind.SPLIT,
         )
     else:
         edit.rule, edit.kind = Rule.CONTENT_REMOVED, Kind.MOVED

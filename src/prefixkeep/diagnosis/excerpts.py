@@ -64,7 +64,7 @@ def _whole(unit: Unit) -> str:
 
 
 def _with_message(unit: Unit) -> str:
-    settings = {key: value for key, value in unit.link.message.data.items() if key != "content"}
+    settings = {key: value for key, value in unit.node.message.data.items() if key != "content"}
     return f"{show(settings)} {text_of(unit)}"
 
 

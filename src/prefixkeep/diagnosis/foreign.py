@@ -5,7 +5,9 @@ from itertools import groupby
 
 from prefixkeep.diagnosis.edits import Unit, units_before
 from prefixkeep.diagnosis.lines import lines_of
-from prefixkeep.ledger.originals import Origin, Originals, shares_content
+from prefixkeep.history.replies import Replies
+from prefixkeep.history.trace import shares_content
+from prefixkeep.rules.binding import Origin
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.judge import Judgement, Part, Ruling
 from prefixkeep.rules.prefix import Transcript
@@ -16,25 +18,27 @@ _ASKS_FOR_SUMMARY = lazy_regex(
 )
 
 
-def foreign_blocks(judgement: Judgement, originals: Originals) -> list[Ruling]:
+def foreign_blocks(judgement: Judgement, originals: Replies) -> list[Ruling]:
     known = [
         (ruling, origin)
         for ruling in judgement.failing
         if Part.MESSAGES in ruling.parts
         and ruling.binding
-        and (origin := originals.of_block.get(ruling.binding.id))
+        and (origin := originals.origin(ruling.binding.id))
     ]
     foreign = []
-    for _, run in groupby(known, key=lambda pair: (pair[1].reply.lineage, pair[1].system.digest)):
+    for _, run in groupby(
+        known, key=lambda pair: (originals.conversation_of(pair[1]), pair[1].system.digest)
+    ):
         pairs = list(run)
         if _is_foreign(*pairs[0], judgement.transcript, originals):
             foreign += [ruling for ruling, _ in pairs]
     return foreign
 
 
-def _is_foreign(ruling: Ruling, origin: Origin, transcript: Transcript, originals: Originals) -> bool:
-    link = transcript.links[ruling.slot.message]
-    old, new = units_before(origin.link, origin.slot), units_before(link, ruling.slot)
+def _is_foreign(ruling: Ruling, origin: Origin, transcript: Transcript, originals: Replies) -> bool:
+    link = transcript.nodes[ruling.slot.message]
+    old, new = units_before(origin.node, origin.slot), units_before(link, ruling.slot)
     if ruling.slot.context.summary or not old:
         return False
     present = {unit.block.digest for unit in new}
@@ -43,11 +47,13 @@ def _is_foreign(ruling: Ruling, origin: Origin, transcript: Transcript, original
     if any(unit.block.digest in present for unit in old):
         return False
     # Nothing before it is as it was. That is also true of a new first message, or of a summary.
-    had_content = any(block.type not in THINKING_TYPES for block in origin.link.message.blocks)
-    moved_alone = had_content and not shares_content(origin.link.message, link.message)
-    after_other_turns = any(unit.role == "assistant" and unit.link.turn != link.turn for unit in new)
-    others = originals.answering.get(link.turn_start) or []
-    opens_another = bool(others) and all(reply.lineage is not origin.reply.lineage for reply in others)
+    had_content = any(block.type not in THINKING_TYPES for block in origin.node.message.blocks)
+    moved_alone = had_content and not shares_content(origin.node.message, link.message)
+    after_other_turns = any(unit.role == "assistant" and unit.node.turn != link.turn for unit in new)
+    others = originals.answering(link)
+    opens_another = bool(others) and all(
+        reply.conversation is not originals.conversation_of(origin) for reply in others
+    )
     return (
         moved_alone
         or opens_another
@@ -63,8 +69,8 @@ def _kept(unit: Unit, new: list[Unit]) -> bool:
 
 
 def _is_summariser(origin: Origin, old: list[Unit]) -> bool:
-    prompt = [str(unit.block.data.get("text", "")) for unit in old if unit.link.turn == old[-1].link.turn]
-    calls = any(block.type == "tool_use" for block in origin.link.message.blocks)
+    prompt = [str(unit.block.data.get("text", "")) for unit in old if unit.node.turn == old[-1].node.turn]
+    calls = any(block.type == "tool_use" for block in origin.node.message.blocks)
     return not calls and any(_ASKS_FOR_SUMMARY.search(f"{text[:1000]} {text[-1000:]}") for text in prompt)
 
 

@@ -215,7 +215,7 @@ def _is_quoted(place: Place, transcript: Transcript) -> bool:
         return False
     text = place.change.after or place.change.before or ""
     own = [part for part in sentences(text) for part in [part.removeprefix(label_of(part)).strip("-* .")]]
-    for link in transcript.links[-50:]:
+    for link in transcript.nodes[-50:]:
         for block in link.message.blocks if link.role != "system" else ():
             said = block.data.get("text") or block.data.get("content")
             if not isinstance(said, str) or len(said) < _QUOTED_FROM:

@@ -16,8 +16,9 @@ from prefixkeep.diagnosis.turns import visible
 from prefixkeep.diagnosis.values import gains_placeholder, is_redacted, only_numbers_differ
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import Action, Remedy
-from prefixkeep.ledger.originals import Origin
+from prefixkeep.history.parse import Request
 from prefixkeep.rules import appends, tools
+from prefixkeep.rules.binding import Origin
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, Tools, is_deferred, tool_name
 from prefixkeep.rules.judge import Judgement, Part, judge
@@ -26,7 +27,6 @@ from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.text import sentences, show
 from prefixkeep.wire import betas
 from prefixkeep.wire.exchange import Kind as CallKind
-from prefixkeep.wire.request import Request
 
 _LARGE_APPEND = 2048
 _DROP_BLOCK = {"thinking": {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}}
@@ -38,7 +38,7 @@ def stale_paths(judgement: Judgement) -> list[str]:
     if recipient.lets_through and judgement.failing:
         bindings = [ruling.binding for ruling in judgement.rulings]
         judgement = judge(transcript, bindings, replace(recipient, lets_through=False))
-    flawed = min((slot.turn for _, slot in judgement.flaws), default=len(transcript.links))
+    flawed = min((slot.turn for _, slot in judgement.flaws), default=len(transcript.nodes))
     return [ruling.slot.path for ruling in judgement.rulings if ruling.parts or ruling.slot.turn >= flawed]
 
 
@@ -120,7 +120,7 @@ class Remedies:
     def __init__(self, request: Request, judgement: Judgement) -> None:
         self._request, self._judgement, self._transcript = request, judgement, judgement.transcript
         self._model, self._offer = judgement.recipient.model, OFFERS[judgement.recipient.platform]
-        spoken = [link.role for link in self._transcript.links if link.role != "system"]
+        spoken = [link.role for link in self._transcript.nodes if link.role != "system"]
         self._can_append = spoken[-1:] == ["user"]
         self._can_instruct = (
             self._can_append and self._model.system_messages and self._offer.final_system_message
@@ -192,7 +192,7 @@ class Remedies:
         if not new and self._offer.tool_choice_none:
             forbid = {"tool_choice": {"type": "none"}}
             return [Remedy(Action.PUT_BACK, paths=["tools"], fields=forbid), self._strip()]
-        own = list(tools.changes_in(link.message.data for link in self._transcript.links))
+        own = list(tools.changes_in(link.message.data for link in self._transcript.nodes))
         have, want = tools.Toolbox(old, own), tools.Toolbox(new, own)
         resolved = all(tools.changed_name(change) in have.known for change in own)
         remedy = tool_changes_for(have.known, have.offered, want.offered, self._offer) if resolved else None
@@ -217,7 +217,7 @@ class Remedies:
 
     def _for_insertion(self, edit: Edit) -> list[Remedy]:
         text, roles = plain_text(edit.new), {unit.role for unit in edit.new}
-        lasting = all("clear_at" not in unit.link.message.data for unit in edit.new)
+        lasting = all("clear_at" not in unit.node.message.data for unit in edit.new)
         if not (text and len(roles) == 1 and lasting and self._can_say(edit.new[0].role)):
             return [Remedy(Action.BY_HAND), self._strip()]
         message = {"role": edit.new[0].role, "content": text}
@@ -312,12 +312,12 @@ def _as_returned(cause: Cause) -> Remedy:
 
 
 def _is_cleared(unit: Unit) -> bool:
-    return unit.link.message.data.get("clear_at") == "next_user_message"
+    return unit.node.message.data.get("clear_at") == "next_user_message"
 
 
 def _told_since(transcript: Transcript, origin: Origin) -> list[str]:
     """The client's own newest system message, if it came after this block."""
-    messages = [link.message for link in transcript.links[origin.link.index :] if link.role == "system"]
+    messages = [link.message for link in transcript.nodes[origin.node.index :] if link.role == "system"]
     lasting = [message for message in messages if "clear_at" not in message.data]
     return [
         block.data["text"] for message in lasting[-1:] for block in message.blocks if block.type == "text"

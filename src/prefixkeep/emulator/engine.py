@@ -23,7 +23,9 @@ from prefixkeep.emulator.validation.outline import (
     block_tokens,
     unanswered_calls,
 )
-from prefixkeep.ledger.originals import Originals
+from prefixkeep.history.body import decode_json
+from prefixkeep.history.parse import Parser, Request
+from prefixkeep.history.replies import Replies
 from prefixkeep.rules.binding import BoundReply, Fetched, bind_reply, bind_summary
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
@@ -33,10 +35,8 @@ from prefixkeep.rules.platforms import Platform
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire import betas
 from prefixkeep.wire.accounts import account_label
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
-from prefixkeep.wire.request import Parser, Request
 from prefixkeep.wire.threads import Thread
 
 _DEFAULT_FALLBACK = "claude-opus-4-8"
@@ -77,7 +77,7 @@ class Engine:
         self.files = Files()
         self.parser = Parser()
         self.signer, self._outlines = Signer(), Outlines()
-        self._originals = Originals(_ORIGIN_BYTES)
+        self._replies = Replies(_ORIGIN_BYTES)
         self._threads = threads.Threads()
         self._links = [{*map(account_label, keys)} for keys in options.linked_keys]
 
@@ -170,9 +170,7 @@ class Engine:
             raise error
         drops = behavior == "drop_block" or (behavior is None and incoming.kind is Kind.BATCH)
         if judgement.failing and not (drops or judgement.recipient.lets_through):
-            raise refusals.refuse_mismatch(
-                judgement, self._originals, betas.BINDING_CONTROLS in incoming.betas
-            )
+            raise refusals.refuse_mismatch(judgement, self._replies, betas.BINDING_CONTROLS in incoming.betas)
         # Checked last, so that a window which also cuts a tool round is still reported as the edit it is.
         if outline.unpaired:
             raise ApiError(outline.unpaired)
@@ -254,11 +252,11 @@ class Engine:
 
         first = serving if step.fallback == "sticky" else judgement
         bound = answer.bound = self._sign(first, content, accepted.request.weight)
-        calls = "tool_use" in [block.type for block in bound.link.message.blocks]
+        calls = "tool_use" in [block.type for block in bound.node.message.blocks]
         stop_reason = (
             "refusal" if refused else "compaction" if paused else "tool_use" if calls else "end_turn"
         )
-        spent = usage(tokens, sum(map(block_tokens, bound.link.message.blocks)))
+        spent = usage(tokens, sum(map(block_tokens, bound.node.message.blocks)))
         if serving is not judgement:
             iterations += (
                 [usage(tokens, 0) | {"type": "message", "model": incoming.model}] if declined else []
@@ -271,7 +269,7 @@ class Engine:
             accepted, serving, content, step.stop_reason or stop_reason, spent
         )
         if details := resumption.stop_details(
-            incoming, transcript, bound.link, message["stop_reason"], self.signer
+            incoming, transcript, bound.node, message["stop_reason"], self.signer
         ):
             message["stop_details"] = (message.get("stop_details") or {}) | details
         if incoming.body.context_management is not None:
@@ -279,7 +277,7 @@ class Engine:
         if incoming.body.thread is not None and step.cut_after is None:
             if accepted.thread:
                 accepted.thread.continued = True
-            self._threads.store(message["id"], incoming, transcript, bound.link, accepted.request.weight)
+            self._threads.store(message["id"], incoming, transcript, bound.node, accepted.request.weight)
 
     def _fall_back(
         self, answer: Answer, accepted: Accepted, judgement: Judgement, prompt: Prompt, step: Step
@@ -317,7 +315,7 @@ class Engine:
         thinking = [block for block in content if block["type"] in THINKING_TYPES]
         for block, (slot, binding, _) in zip(thinking, bound.blocks, strict=True):
             slot.signature = block["data" if binding.redacted else "signature"] = self.signer.sign(binding)
-        self._originals.remember(prefix.system, prefix.tools, bound, weight)
+        self._replies.remember(prefix.system, prefix.tools, bound, weight)
         return bound
 
     def _attribution(self, accepted: Accepted, judgement: Judgement) -> JSON:

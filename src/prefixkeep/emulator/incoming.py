@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
+from prefixkeep.history.body import Body
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.dialects.messages import MESSAGES, Dialect
 from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.paths import SAME_PATHS, Paths
-from prefixkeep.wire.request import Body
 
 
 class Incoming(Struct):

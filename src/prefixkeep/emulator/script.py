@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from prefixkeep.history.body import malformed
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import read_message
-from prefixkeep.wire.decoding import malformed
 
 McpLists = dict[str, list[JSON]]
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
-from prefixkeep.ledger.bindings import Ledger
+from prefixkeep.history.ledger import Ledger
 from prefixkeep.rules.binding import EMULATOR_MARK, Binding
 from prefixkeep.rules.prefix import Summary, Transcript
 from prefixkeep.support.memo import Memo

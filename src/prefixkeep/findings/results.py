@@ -61,7 +61,7 @@ class Loss(StrEnum):
         return max(self, other, key=list(Loss).index)
 
 
-class Excuse(StrEnum):
+class PassedOver(StrEnum):
     """Why a request that was not checked, or not wholly, leaves room for a pass."""
 
     BEGAN_EARLIER = "the first seen of a conversation that began before the capture"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from prefixkeep.findings.results import Excuse, Report
+from prefixkeep.findings.results import PassedOver, Report
 from prefixkeep.logs.missing_responses import Leads, Unclaimed
 from prefixkeep.rules.judge import Doubt
 from prefixkeep.rules.prefix import Transcript
@@ -33,7 +33,7 @@ class Suspicions(Struct):
 
 def outline(exchange: Exchange, transcript: Transcript, messages: bytes = b"") -> Unclaimed:
     digests = (messages, transcript.system.digest, transcript.tools.digest)
-    return Unclaimed(exchange.source, exchange.index, len(transcript.links), *digests)
+    return Unclaimed(exchange.source, exchange.index, len(transcript.nodes), *digests)
 
 
 def settle_traced(report: Report, traced: list[tuple[Unclaimed, bool]], leads: Leads) -> None:
@@ -74,7 +74,7 @@ def settle_openings(report: Report, suspicions: Suspicions, newest_first: set[st
         is_preceded |= opening.issued and any(not sources[trait] <= {own.source} for trait in traits)
         if is_preceded or any(opening.issued or own.source in each for each in _alike(opening, alike)):
             report.note_unchecked(own.source, Unchecked.UNVERIFIABLE.value)
-            report.passed_over -= Counter([Excuse.BEGAN_EARLIER.value])
+            report.passed_over -= Counter([PassedOver.BEGAN_EARLIER.value])
 
 
 def _alike(opening: Opening, alike: dict[tuple[int, bytes], set[str]]) -> Iterator[set[str]]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from prefixkeep.history.body import MAX_REQUEST_BYTES
 from prefixkeep.logs.inputs import Input
 from prefixkeep.logs.storage import STDIN, open_input
 from prefixkeep.logs.urls import is_url, shown
 from prefixkeep.support.compression import DAMAGED, decompressed
-from prefixkeep.wire.request import MAX_REQUEST_BYTES
 
 
 class Neighbours:

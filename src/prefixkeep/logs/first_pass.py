@@ -12,6 +12,8 @@ from prefixkeep.captures.formats.table import FORMATS
 from prefixkeep.captures.reader import NotACapture, read_capture
 from prefixkeep.captures.signs import UNKNOWN_FORM
 from prefixkeep.findings.results import Problem
+from prefixkeep.history.body import Body
+from prefixkeep.history.parse import Parser, Request
 from prefixkeep.logs.external_bodies import Neighbours
 from prefixkeep.logs.inputs import Input
 from prefixkeep.logs.parts import Part, lines_of
@@ -22,7 +24,6 @@ from prefixkeep.rules.content import read_system, read_tools
 from prefixkeep.rules.prefix import ROOT
 from prefixkeep.wire.call import Unread
 from prefixkeep.wire.exchange import Exchange
-from prefixkeep.wire.request import Body, Parser, Request
 
 Progress = Callable[[int], None]
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from prefixkeep.audit.auditor import Observation
-from prefixkeep.findings.results import Excuse, Report
-from prefixkeep.ledger.tracker import Tracker
+from prefixkeep.audit.tracker import Tracker
+from prefixkeep.findings.results import PassedOver, Report
 from prefixkeep.logs.ambiguous import Opening, Suspicions, outline, settle_traced
 from prefixkeep.logs.missing_responses import Lead, Leads, Unclaimed, all_issued
 from prefixkeep.logs.scrubbed_signatures import RecordedLedger
@@ -13,7 +13,7 @@ from prefixkeep.rules.binding import Basis, Binding, BoundReply, Chain, bind
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.judge import Judgement, Validity
-from prefixkeep.rules.prefix import Link, Slot, Transcript
+from prefixkeep.rules.prefix import Node, Slot, Transcript
 from prefixkeep.wire.exchange import Exchange, Kind
 
 
@@ -27,7 +27,7 @@ class Inference:
         self._traced: list[tuple[Unclaimed, bool]] = []  # with whether the turn's signatures are real
         self._openings: list[Opening] = []
 
-    def prepare(self, exchange: Exchange) -> list[Link]:
+    def prepare(self, exchange: Exchange) -> list[Node]:
         """Fills the ledger for this request. Returns the turns that it has traced to a bare request."""
         self._infer_summary(exchange)
         transcript, ledger = self._tracker.transcript(exchange), self._ledger
@@ -37,7 +37,7 @@ class Inference:
         # A stand-in may fit another conversation's block loosely, so a request that fits exactly comes first.
         for take in (self.leads.take_exact, self.leads.take_likely):
             unknown = self._unknown(exchange, transcript, bindings)
-            for turn in (transcript.links[index] for index in sorted({slot.message for slot in unknown})):
+            for turn in (transcript.nodes[index] for index in sorted({slot.message for slot in unknown})):
                 if lead := take(exchange, transcript, turn):
                     self._infer_from_lead(exchange, lead, turn)
                     traced += [] if lead.reply else [turn]
@@ -52,11 +52,11 @@ class Inference:
             )
         return traced
 
-    def note(self, exchange: Exchange, observation: Observation, traced: list[Link]) -> None:
+    def note(self, exchange: Exchange, observation: Observation, traced: list[Node]) -> None:
         """Keeps what later requests may need of an exchange that has been audited."""
         judgement, reply = observation.judgement, observation.reply
         transcript = judgement.transcript
-        if observation.entry.gap is Excuse.BEGAN_EARLIER:
+        if observation.entry.gap is PassedOver.BEGAN_EARLIER:
             places = {slot.turn for slot in transcript.slots}
             self._openings.append(
                 Opening(outline(exchange, transcript), places, all_issued(transcript.slots))
@@ -66,7 +66,7 @@ class Inference:
         unsigned = "" in reply.signatures if reply else exchange.content is None
         if unsigned and not exchange.refused and exchange.kind is not Kind.COUNT:
             self.leads.add(
-                Lead(exchange, judgement.prefix, judgement.recipient.model, observation.lineage, reply)
+                Lead(exchange, judgement.prefix, judgement.recipient.model, observation.conversation, reply)
             )
 
     def finish(self, report: Report) -> Suspicions:
@@ -80,7 +80,9 @@ class Inference:
         if not (block and block.signature) or self._ledger.summary(block.signature, exchange.source):
             return
         known = filter(None, self._ledger.bindings(sent, exchange.source))
-        kept = [origin for binding in known if (origin := self._tracker.originals.of_block.get(binding.id))]
+        replies = self._tracker.replies
+        origins = filter(None, (replies.origin(binding.id) for binding in known))
+        kept = list(filter(None, map(replies.of, origins)))
         if summary := self.leads.take_summary(exchange, block.data, kept):
             self._ledger.add(block.signature, exchange.source, summary)
 
@@ -91,12 +93,12 @@ class Inference:
         pairs = zip(transcript.slots, bindings, strict=True)
         return [slot for slot, binding in pairs if binding is None and slot.signature and slot not in forged]
 
-    def _infer_from_lead(self, exchange: Exchange, lead: Lead, turn: Link) -> None:
+    def _infer_from_lead(self, exchange: Exchange, lead: Lead, turn: Node) -> None:
         tracker = self._tracker
         content = _with_signatures(lead.exchange.content, turn) or as_blocks(turn.message.data["content"])
         with suppress(Malformed):  # the recorded reply is damaged, so its blocks stay unknown
             bound = tracker.bind(lead.prefix, content, lead.model, Basis.EARLIER_REQUEST)
-            tracker.originals.index(tracker.remember(exchange, lead.prefix, bound, lead.lineage), 0)
+            tracker.replies.index(tracker.remember(exchange, lead.prefix, bound, lead.conversation), 0)
             for rival in lead.rivals:
                 otherwise = tracker.bind(rival.prefix, content, rival.model, Basis.EARLIER_REQUEST)
                 for (_, own, _), (_, other, _) in zip(bound.blocks, otherwise.blocks, strict=True):
@@ -107,7 +109,7 @@ class Inference:
         prefix, model, lineage = (
             judgement.prefix,
             judgement.recipient.model,
-            self._tracker.lineage_of(judgement),
+            self._tracker.conversation_of(judgement),
         )
         stale = [
             entry.get("path")
@@ -120,12 +122,12 @@ class Inference:
                 continue
             if exchange.refused or slot.path in stale or judgement.failing:
                 return  # this request may be the edited one
-            link, run = judgement.transcript.links[slot.message], [slot.id_under(prefix.system)]
+            link, run = judgement.transcript.nodes[slot.message], [slot.id_under(prefix.system)]
             binding = bind(prefix, slot, model, ruling.chain or Chain(), run, 0, Basis.FIRST_APPEARANCE)
             self._tracker.remember(exchange, prefix, BoundReply(link, [(slot, binding, link)]), lineage)
 
 
-def _with_signatures(recorded: list[JSON] | None, turn: Link) -> list[JSON] | None:
+def _with_signatures(recorded: list[JSON] | None, turn: Node) -> list[JSON] | None:
     """The recorded reply, with the signatures that the client shows it to have had."""
     if recorded is None or sum(block.get("type") in THINKING_TYPES for block in recorded) != len(turn.slots):
         return None

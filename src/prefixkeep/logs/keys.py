@@ -10,10 +10,10 @@ from typing import Any, Final
 import msgspec
 from msgspec import Raw, Struct
 
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.content import read_message
 from prefixkeep.rules.prefix import ROOT, extend
-from prefixkeep.wire.decoding import decode_json
 
 # What a strand has to do with a key. These are bits, since it may have several roles.
 MAKES: Final = 1  # a reply has this issued signature, or this id in a thread

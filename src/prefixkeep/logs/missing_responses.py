@@ -6,13 +6,13 @@ from itertools import islice
 
 from msgspec import Struct
 
-from prefixkeep.ledger.bindings import UNIQUE_ID_LENGTH, looks_issued
-from prefixkeep.ledger.originals import Lineage, Origin, Reply, shares_content, turn_marks
+from prefixkeep.history.replies import ConversationId, Reply
+from prefixkeep.history.trace import UNIQUE_ID_LENGTH, looks_issued, shares_content, turn_marks
 from prefixkeep.logs.keys import NEARBY
 from prefixkeep.rules.binding import Prefix, bind_summary
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Link, Slot, Summary, Transcript
+from prefixkeep.rules.prefix import Node, Slot, Summary, Transcript
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.exchange import Exchange
 
@@ -26,7 +26,7 @@ class Lead(Struct, eq=False):
     exchange: Exchange
     prefix: Prefix
     model: Model
-    lineage: Lineage
+    conversation: ConversationId
     reply: Reply | None  # as recorded, without signatures
     rivals: list["Lead"] = []  # they fitted a turn as well, but bind it otherwise
 
@@ -65,14 +65,14 @@ class Leads:
             leads[lead] = None
             self._open.put(key, leads, lead.exchange.request.weight + 2000)
 
-    def take_summary(self, exchange: Exchange, block: JSON, kept: list[Origin]) -> Summary | None:
+    def take_summary(self, exchange: Exchange, block: JSON, kept: list[Reply]) -> Summary | None:
         """The record of `block`, if just one compaction can have made it. `kept` is the known thinking."""
         # In another file, or out of order, only the kept thinking shows whose compaction it is.
         leads = [lead for lead in self._compactions if self.may_precede(lead.exchange, exchange, bool(kept))]
         if kept:
-            history = {link.digest for link in kept[-1].link.chain()}
-            own = kept[-1].reply.lineage
-            leads = [lead for lead in leads if lead.prefix.tail.digest in history or lead.lineage is own]
+            history = {link.digest for link in kept[-1].node.path()}
+            own = kept[-1].conversation
+            leads = [lead for lead in leads if lead.prefix.tail.digest in history or lead.conversation is own]
         summaries = {
             bind_summary(
                 Transcript(lead.prefix.system, lead.prefix.tools, lead.prefix.tail), lead.model, block
@@ -93,11 +93,11 @@ class Leads:
         in_order = (lead.index < later.index) != (later.source in self._newest_first)
         return in_order or (issued and later.source in self._shuffled)
 
-    def take_exact(self, exchange: Exchange, transcript: Transcript, turn: Link) -> Lead | None:
+    def take_exact(self, exchange: Exchange, transcript: Transcript, turn: Node) -> Lead | None:
         """One that was sent with just what now stands before `turn`."""
         return self._take([_prefix_key(turn.parent or turn, transcript)], exchange, transcript, turn)
 
-    def take_likely(self, exchange: Exchange, transcript: Transcript, turn: Link) -> Lead | None:
+    def take_likely(self, exchange: Exchange, transcript: Transcript, turn: Node) -> Lead | None:
         """One that led up to `turn`, although something before it has changed since."""
         prompt = turn.parent or turn
         keys: list[Key] = [("reply", prompt.digest, mark) for mark in turn_marks(turn)[:1]]
@@ -107,10 +107,10 @@ class Leads:
         twin = self._taken.get(_prefix_key(prompt, transcript))
         if twin and self._may_lead(twin, exchange, turn):
             return twin
-        is_latest = all(link.role != "assistant" for link in transcript.links[turn.index + 1 :])
+        is_latest = all(link.role != "assistant" for link in transcript.nodes[turn.index + 1 :])
         return self._take(list(_traces(prompt)), exchange, transcript, turn) if is_latest else None
 
-    def _take(self, keys: list[Key], exchange: Exchange, transcript: Transcript, turn: Link) -> Lead | None:
+    def _take(self, keys: list[Key], exchange: Exchange, transcript: Transcript, turn: Node) -> Lead | None:
         for key in keys:
             leads = self._open.get(key) or {}
             if key[0] == "words":  # many conversations say "go on", so it has to be close by as well
@@ -128,11 +128,11 @@ class Leads:
                 return lead
         return None
 
-    def _may_lead(self, lead: Lead, exchange: Exchange, turn: Link) -> bool:
+    def _may_lead(self, lead: Lead, exchange: Exchange, turn: Node) -> bool:
         if (
             lead.reply
-            and turn_marks(turn) != turn_marks(lead.reply.link)
-            and not shares_content(lead.reply.link.message, turn.message)
+            and turn_marks(turn) != turn_marks(lead.reply.node)
+            and not shares_content(lead.reply.node.message, turn.message)
         ):
             return False
         return self.may_precede(lead.exchange, exchange, all_issued(turn.slots))
@@ -148,17 +148,17 @@ def _note_rivals(taken: Lead, leads: list[Lead]) -> None:
         lead.rivals += [rival for rival in kinds.values() if rival is not lead and rival not in lead.rivals]
 
 
-def _prefix_key(tail: Link, sent: Prefix | Transcript) -> Key:
+def _prefix_key(tail: Node, sent: Prefix | Transcript) -> Key:
     return ("prefix", tail.digest, sent.system.digest, sent.tools.digest)
 
 
 def _keys(lead: Lead) -> list[Key]:
     tail = lead.prefix.tail
-    replies = [("reply", tail.digest, mark) for mark in turn_marks(lead.reply.link)[:1]] if lead.reply else []
+    replies = [("reply", tail.digest, mark) for mark in turn_marks(lead.reply.node)[:1]] if lead.reply else []
     return [_prefix_key(tail, lead.prefix), *replies, ("messages", tail.digest), *_traces(tail)]
 
 
-def _traces(prompt: Link) -> Iterator[Key]:
+def _traces(prompt: Node) -> Iterator[Key]:
     """What still names a request when its last message, or all before that, has been edited."""
     blocks = prompt.message.blocks
     if blocks and len(call := str(blocks[0].data.get("tool_use_id"))) >= UNIQUE_ID_LENGTH:
@@ -174,9 +174,9 @@ def _is_near(lead: Lead, exchange: Exchange, transcript: Transcript) -> bool:
     return close and lead.prefix.system.digest == transcript.system.digest
 
 
-def _likeness(lead: Lead, transcript: Transcript, turn: Link) -> tuple[bool, ...]:
+def _likeness(lead: Lead, transcript: Transcript, turn: Node) -> tuple[bool, ...]:
     return (
-        lead.reply is not None and turn_marks(lead.reply.link) == turn_marks(turn),
+        lead.reply is not None and turn_marks(lead.reply.node) == turn_marks(turn),
         lead.prefix.system.digest == transcript.system.digest,
         lead.prefix.tools.digest == transcript.tools.digest,
         lead.model.checks,

@@ -1,7 +1,8 @@
 """The ledger for recordings, whose signatures may be stand-ins that were used more than once."""
 
-from prefixkeep.ledger.bindings import Ledger, looks_issued
-from prefixkeep.ledger.originals import Originals, shares_content, turn_marks
+from prefixkeep.history.ledger import Ledger
+from prefixkeep.history.replies import Replies
+from prefixkeep.history.trace import looks_issued, shares_content, turn_marks
 from prefixkeep.rules.binding import Binding
 from prefixkeep.rules.prefix import Slot, Summary, Transcript
 
@@ -37,7 +38,7 @@ class _Index:
 class RecordedLedger(Ledger):
     """A stand-in means something only in its own file. A real signature does in all that are linked."""
 
-    def __init__(self, originals: Originals, several_files: bool) -> None:
+    def __init__(self, originals: Replies, several_files: bool) -> None:
         self._originals, self._several_files = originals, several_files
         self.rivals: dict[bytes, list[Binding]] = {}
         self._latest: tuple[Transcript, list[Binding | None]] | None = None  # each is asked for in turn
@@ -72,8 +73,8 @@ class RecordedLedger(Ledger):
             if links:
                 self._all_summaries["", signature] = record
             return
-        origin = self._originals.of_block.get(record.id)
-        marks = turn_marks(origin.link) if origin else []
+        origin = self._originals.origin(record.id)
+        marks = turn_marks(origin.node) if origin else []
         self._own(source).add(signature, record, marks)
         if links:
             self._linked.add(signature, record, marks)
@@ -104,9 +105,9 @@ class RecordedLedger(Ledger):
         if found or (found := own.entries.get(place)):
             return found
         only = own.entries[slot.signature,]
-        origin, link = self._originals.of_block.get(only.id) if only else None, transcript.links[slot.message]
+        origin, link = self._originals.origin(only.id) if only else None, transcript.nodes[slot.message]
         if origin and (
-            origin.link.turn_start == link.turn_start or shares_content(origin.link.message, link.message)
+            origin.node.turn_start == link.turn_start or shares_content(origin.node.message, link.message)
         ):
             return only
         return None
@@ -114,12 +115,12 @@ class RecordedLedger(Ledger):
 
 def _marks_around(transcript: Transcript, slot: Slot) -> list[object]:
     """Those of its message, and of its whole turn, since a client may split that into several."""
-    links, end = transcript.links, slot.message + 1
+    links, end = transcript.nodes, slot.message + 1
     while end < len(links) and links[end].turn == slot.turn:
         end += 1
     return turn_marks(links[slot.message]) + turn_marks(*links[slot.turn : end])
 
 
 def _by_turn(index: _Index, transcript: Transcript, slot: Slot) -> Binding | None:
-    marks = turn_marks(transcript.links[slot.message])
+    marks = turn_marks(transcript.nodes[slot.message])
     return next(filter(None, (index.entries.get((slot.signature, "turn", mark)) for mark in marks)), None)

@@ -9,7 +9,7 @@ from msgspec import Raw
 from prefixkeep.audit.auditor import Auditor, Observation
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Problem, Report
-from prefixkeep.ledger.originals import Originals
+from prefixkeep.history.replies import Replies
 from prefixkeep.logs.ambiguous import Suspicions
 from prefixkeep.logs.inference import Inference
 from prefixkeep.logs.ordering import Member, in_order, shuffled_sources
@@ -82,7 +82,7 @@ def judge_bundle(
     members, results = _with_results(members)
     newest_first = {share.source for share in shares if share.newest_first}
     shuffled = {share.source for share in shares if share.shuffled} | shuffled_sources(members, newest_first)
-    originals = Originals()
+    originals = Replies()
     ledger = RecordedLedger(originals, several_files=len({share.source for share in shares}) > 1)
     auditor = Auditor(settings, ledger, originals)
     inference = Inference(auditor.tracker, ledger, newest_first, shuffled)

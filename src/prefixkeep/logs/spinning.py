@@ -8,7 +8,9 @@ from itertools import chain, repeat
 from msgspec import Raw, Struct, field
 
 from prefixkeep.captures.formats.base import objects_in
-from prefixkeep.ledger.bindings import UNIQUE_ID_LENGTH, looks_issued
+from prefixkeep.history.body import decode_json
+from prefixkeep.history.shortcuts import UNSETTLED
+from prefixkeep.history.trace import UNIQUE_ID_LENGTH, looks_issued
 from prefixkeep.logs import keys, strands
 from prefixkeep.logs.keys import key_of, place_key
 from prefixkeep.logs.storage import no_room
@@ -17,9 +19,7 @@ from prefixkeep.logs.twins import Early, Twins
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.wire.call import Unchecked, Unread
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.exchange import Exchange, Kind
-from prefixkeep.wire.skipping import UNSETTLED
 
 _HELD_BYTES = 64 * 2**20
 _CALL_BYTES = 1500  # about what a call takes in memory beyond its text

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
+from prefixkeep.history.body import Body
+from prefixkeep.history.parse import Request
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.call import Call, Unchecked, Unread
 from prefixkeep.wire.errors import status_of
 from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.paths import SAME_PATHS
-from prefixkeep.wire.request import Body, Request
 
 Span = tuple[int, int]  # an offset in a spill, and a length
 Read = Callable[[Span], bytes]

@@ -15,6 +15,7 @@ from prefixkeep.config import REMEMBERED_REQUESTS, Settings
 from prefixkeep.findings.catalog import Severity
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Report
+from prefixkeep.history.body import decode_json
 from prefixkeep.middleware.calls import Calls
 from prefixkeep.middleware.clients import account_behind
 from prefixkeep.repair.memory import DEFAULT_EXPIRY
@@ -24,7 +25,6 @@ from prefixkeep.report.redact import finding_without_content
 from prefixkeep.report.text_view import diagnostic
 from prefixkeep.wire.accounts import account_label
 from prefixkeep.wire.betas import split_betas
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.interpreter import Interpreter
 
 log = logging.getLogger("prefixkeep")

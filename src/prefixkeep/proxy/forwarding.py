@@ -10,11 +10,11 @@ from starlette.responses import Response
 from starlette.types import Receive, Send
 from yarl import URL
 
+from prefixkeep.history.body import MAX_REQUEST_BYTES
 from prefixkeep.proxy.observer import Seen
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.errors import ApiError
-from prefixkeep.wire.request import MAX_REQUEST_BYTES
 
 _HOP_BY_HOP = frozenset(
     {b"connection", b"expect", b"host", b"keep-alive", b"proxy-authorization", b"proxy-connection"}

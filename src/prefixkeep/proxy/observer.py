@@ -16,13 +16,13 @@ from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import Moment
 from prefixkeep.findings.repairs import Outcome
 from prefixkeep.findings.results import Report
-from prefixkeep.ledger.bindings import Ledger
+from prefixkeep.history.body import MAX_REQUEST_BYTES
+from prefixkeep.history.ledger import Ledger
 from prefixkeep.proxy.metrics import Metrics
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompress_body
 from prefixkeep.wire.call import Call, Unchecked, now
 from prefixkeep.wire.interpreter import Interpreter
-from prefixkeep.wire.request import MAX_REQUEST_BYTES
 from prefixkeep.wire.routes import speaks_other_api
 
 MAX_BACKLOG_BYTES = 128 * 2**20
@@ -63,7 +63,7 @@ class Observer:
         self._writer, self._on_finding = writer, on_finding
         ledger = Ledger()
         if ledger_url:
-            from prefixkeep.ledger.redis import RedisLedger
+            from prefixkeep.history.redis import RedisLedger
 
             ledger = RedisLedger(ledger_url, ledger_expiry, lambda: self.metrics.fault("ledger"))
         self._lag = _REPLICA_LAG_SECONDS if ledger_url else 0

@@ -10,6 +10,9 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from prefixkeep.findings.finding import Action, Remedy
+from prefixkeep.history.body import Body, decode_json
+from prefixkeep.history.parse import Parser, Request
+from prefixkeep.history.shortcuts import UNSETTLED
 from prefixkeep.repair import heads, markers
 from prefixkeep.repair.recognition import Known, may_be_put_back
 from prefixkeep.repair.replies import Chain, SentRound, View
@@ -20,9 +23,6 @@ from prefixkeep.rules.judge import Judgement, Recipient, judge
 from prefixkeep.rules.platforms import Offer
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.betas import TOOL_CHANGES
-from prefixkeep.wire.decoding import decode_json
-from prefixkeep.wire.request import Body, Parser, Request
-from prefixkeep.wire.skipping import UNSETTLED
 
 _NULL = Raw(b"null")
 _UNSETTLED_ROUNDS = UNSETTLED // 2 + 1  # the next request may have other cache markers in these

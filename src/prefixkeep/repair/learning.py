@@ -6,17 +6,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from prefixkeep.ledger.tracker import first_model
+from prefixkeep.history.body import decode_json
 from prefixkeep.repair.plan import Plan, Question
 from prefixkeep.repair.replies import Reply, View, signature_key
 from prefixkeep.repair.rounds import plain_key, plain_keys
-from prefixkeep.rules.binding import bind_reply, bind_summary
+from prefixkeep.rules.binding import bind_reply, bind_summary, first_model
 from prefixkeep.rules.canonical import JSON, encode
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.echo import echo
 from prefixkeep.rules.judge import Validity
 from prefixkeep.rules.prefix import Slot
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.exchange import known_transformations
 
 
@@ -28,7 +27,7 @@ def learn(question: Question, plan: Plan, response: Any) -> tuple[Reply, list[by
     recipient, reading, base = question.recipient, question.reading, plan.base
     had_invalid = _leave_out_invalid(plan, response)
     judgement = plan.draft.judge(recipient) if had_invalid else plan.judgement
-    model = first_model(recipient.model, question.body, response, recipient.models.find).on(
+    model = first_model(recipient.model, bool(question.body.fallbacks), response, recipient.models.find).on(
         recipient.platform
     )
     reply_id = secrets.token_bytes(16)

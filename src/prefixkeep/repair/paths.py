@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from prefixkeep.history.body import decode_json
 from prefixkeep.repair.rounds import Piece
 from prefixkeep.rules.canonical import JSON, Malformed
-from prefixkeep.rules.prefix import Link
+from prefixkeep.rules.prefix import Node
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects.aws_frames import read_frames
 from prefixkeep.wire.dialects.bedrock import BEDROCK, from_chunks
 
@@ -18,7 +18,7 @@ _ENTRIES = "input_transformations"
 
 
 class Numbering:
-    def __init__(self, sent: Sequence[Piece], own: Sequence[Link]) -> None:
+    def __init__(self, sent: Sequence[Piece], own: Sequence[Node]) -> None:
         self._sent, self._own = sent, own
 
     def is_ours(self, error: str) -> bool:

@@ -15,6 +15,8 @@ from msgspec.structs import replace
 from prefixkeep.diagnosis.lines import lines_of
 from prefixkeep.diagnosis.remedies import stale_paths
 from prefixkeep.diagnosis.values import gains_placeholder, template
+from prefixkeep.history.body import Body
+from prefixkeep.history.parse import Request
 from prefixkeep.repair import heads, markers
 from prefixkeep.repair.drafts import Draft, Reading
 from prefixkeep.repair.recognition import Known, Recognition
@@ -26,7 +28,6 @@ from prefixkeep.rules.judge import Flaw, Judgement, Recipient, Ruling, Validity
 from prefixkeep.rules.platforms import OFFERS
 from prefixkeep.rules.prefix import Slot, Transcript
 from prefixkeep.support.text import sentences
-from prefixkeep.wire.request import Body, Request
 
 _BASES_TRIED = 50  # each costs a diff of `system`
 
@@ -180,7 +181,7 @@ def _fails_at_once(question: Question) -> bool:
     sent = question.reading.transcript(question.request)
     if not sent.slots:
         return False
-    opening = Transcript(sent.system, sent.tools, sent.links[sent.slots[0].message])
+    opening = Transcript(sent.system, sent.tools, sent.nodes[sent.slots[0].message])
     return _shows_an_edit(question.reading.judge(opening, question.recipient))
 
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from prefixkeep.diagnosis.edits import vanished_part
 from prefixkeep.diagnosis.keeping import named_lines, only_named_lines_are_gone
+from prefixkeep.history.body import decode_json
 from prefixkeep.repair.replies import Chain, Reply, View, signature_key
 from prefixkeep.repair.rounds import Piece, Round, trail_along
 from prefixkeep.rules.binding import Binding
 from prefixkeep.rules.content import TOOL_CHANGE_TYPES, Block, Message, read_message
 from prefixkeep.rules.prefix import Slot, Summary
-from prefixkeep.wire.decoding import decode_json
 
 _signature_key = lru_cache(maxsize=20_000)(signature_key)
 

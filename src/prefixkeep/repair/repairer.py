@@ -15,6 +15,8 @@ from msgspec import Raw, Struct, field
 
 from prefixkeep.diagnosis.remedies import not_repaired
 from prefixkeep.findings.repairs import Outcome
+from prefixkeep.history.body import Body, decode_json
+from prefixkeep.history.parse import Parser
 from prefixkeep.repair import plan as plans
 from prefixkeep.repair.drafts import Reading
 from prefixkeep.repair.learning import learn
@@ -32,9 +34,7 @@ from prefixkeep.support.text import plural
 from prefixkeep.wire import errors
 from prefixkeep.wire.accounts import second_credential
 from prefixkeep.wire.call import Call, as_response
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.exchange import Kind
-from prefixkeep.wire.request import Body, Parser
 from prefixkeep.wire.routes import Route, find_route, platform_of
 
 log = logging.getLogger("prefixkeep")
@@ -67,7 +67,7 @@ class Attempt(Struct):
     def numbering(self) -> Numbering | None:
         if not (self.plan and self.question and self.plan.draft.changed):
             return None
-        return Numbering(self.plan.draft.sent(), self.question.request.tail.chain())
+        return Numbering(self.plan.draft.sent(), self.question.request.tail.path())
 
     def renumbered(self, status: int, body: bytes) -> bytes:
         """A whole response, with the client's own paths in it."""
@@ -206,7 +206,7 @@ class Repairer:
             self._models.find(name).on(platform), self._models, platform, call.account, False
         )
         request = self._parser.parse(body)
-        history = self._rounds.of(body.messages or [], self._parser.as_sent(request).links)
+        history = self._rounds.of(body.messages or [], self._parser.as_sent(request).nodes)
         reading = Reading(self._parser, self._rounds, Known({}, {}, {}))
         return Question(body, request, *history, recipient, self._keep, reading)
 

@@ -8,14 +8,14 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from prefixkeep.diagnosis.turns import visible
-from prefixkeep.ledger.bindings import looks_issued
+from prefixkeep.history.parse import Parser
+from prefixkeep.history.trace import looks_issued
 from prefixkeep.repair.replies import Chain, Marks, Reply, View, signature_key
 from prefixkeep.rules.canonical import JSON, digest, encode
 from prefixkeep.rules.content import THINKING_TYPES, Message
-from prefixkeep.rules.prefix import Link
+from prefixkeep.rules.prefix import Node
 from prefixkeep.rules.tools import changes_in
 from prefixkeep.support.memo import Memo
-from prefixkeep.wire.request import Parser
 
 _UNGUESSABLE_ID = 20
 _REMEMBERED_BYTES = 16 * 2**20
@@ -87,9 +87,9 @@ class Rounds:
     def __init__(self, parser: Parser) -> None:
         self._parser = parser
         self._turns: Memo[tuple[Message, ...], Turn] = Memo(_REMEMBERED_BYTES)
-        self._ending_in: WeakKeyDictionary[Link, _Read] = WeakKeyDictionary()
+        self._ending_in: WeakKeyDictionary[Node, _Read] = WeakKeyDictionary()
 
-    def of(self, messages: Sequence[Raw], links: Sequence[Link]) -> History:
+    def of(self, messages: Sequence[Raw], links: Sequence[Node]) -> History:
         """Reads only the rounds that no earlier request had."""
         read, done = self._newest_known(links)
         groups: list[tuple[list[Piece], list[Piece]]] = [] if read else [([], [])]
@@ -132,7 +132,7 @@ class Rounds:
             self._turns.put(messages, turn := _read_turn(messages), 2 * size + 1000)
         return turn
 
-    def _newest_known(self, links: Sequence[Link]) -> tuple[_Read | None, int]:
+    def _newest_known(self, links: Sequence[Node]) -> tuple[_Read | None, int]:
         """With the number of messages up to its end."""
         for link in reversed(links):
             if link.index and _opens_round(link) and (read := self._ending_in.get(links[link.index - 1])):
@@ -158,7 +158,7 @@ def trail_along(chain: Chain, rounds: Sequence[Round]) -> Trail | None:
     return trail if rounds[trail.views[-1].end - 1] is trail.last else None
 
 
-def _opens_round(link: Link) -> bool:
+def _opens_round(link: Node) -> bool:
     return link.message.role == "assistant" and not (link.parent and link.parent.message.role == "assistant")
 
 

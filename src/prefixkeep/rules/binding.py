@@ -7,12 +7,12 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from prefixkeep.rules import first_form
+from prefixkeep.rules import compat
 from prefixkeep.rules.canonical import JSON, canonical_block, digest, encode
 from prefixkeep.rules.content import System, Tools, read_message
 from prefixkeep.rules.echo import echo
 from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import FORM, Link, Slot, Summary, Transcript, extend, unpinned_servers
+from prefixkeep.rules.prefix import FORM, Node, Slot, Summary, Transcript, extend, unpinned_servers
 
 Fetched = Mapping[str, bytes]  # a URL or an MCP server -> the digest of what it answered
 
@@ -68,15 +68,23 @@ class Prefix(Struct, frozen=True):
 
     system: System
     tools: Tools
-    tail: Link
+    tail: Node
     chain: Chain
     account: str
     fetched: Fetched
 
 
+class Origin(Struct, eq=False):
+    system: System
+    tools: Tools
+    node: Node
+    slot: Slot
+    was_voided: bool  # a fallback came after this block, so it was not to be sent back
+
+
 class BoundReply(Struct):
-    link: Link  # the reply as it should be sent back
-    blocks: list[tuple[Slot, Binding, Link]]  # every thinking block in the reply, in order
+    node: Node  # the reply as it should be sent back
+    blocks: list[tuple[Slot, Binding, Node]]  # every thinking block in the reply, in order
 
 
 def bind_reply(
@@ -90,20 +98,20 @@ def bind_reply(
     """Binds a reply's thinking. `model` is the one that began it; a fallback marker names the next."""
     # Each of these changes what the later thinking stands behind.
     breaks = [index for index, block in enumerate(content) if index and _is_break(block)]
-    blocks: list[tuple[Slot, Binding, Link]] = []
+    blocks: list[tuple[Slot, Binding, Node]] = []
     for start, end in pairwise([0, *breaks, len(content)]):
         if content and content[start].get("type") == "fallback":
             model = find_model(_fallback_target(content[start]) or model.id)
-        link = extend(prefix.tail, read_message({"role": "assistant", "content": echo(content[:end])}))
-        chain = prefix.chain if link.restart is None else Chain()
-        for run in _runs(link.slots):
+        node = extend(prefix.tail, read_message({"role": "assistant", "content": echo(content[:end])}))
+        chain = prefix.chain if node.restart is None else Chain()
+        for run in _runs(node.slots):
             ids = list(map(identify, run))
             for place, slot in enumerate(run):
                 first = blocks[0][1].id if blocks else ids[0]
                 binding = bind(prefix, slot, model, chain, ids, place, basis, first)
-                blocks.append((slot, binding, link))
+                blocks.append((slot, binding, node))
                 chain = Chain(ids[place], chain.length + 1, True, chain.all_known)
-    return BoundReply(link, blocks)
+    return BoundReply(node, blocks)
 
 
 def bind(
@@ -142,6 +150,13 @@ def bind(
         reply=reply,
         follows_thinking=slot.follows_thinking,
     )
+
+
+def first_model(asked: Model, has_fallbacks: bool, response: JSON, find: Callable[[str], Model]) -> Model:
+    """Returns the model that began a reply. The response names the one that ended it."""
+    served = response.get("model")
+    fell_back_unseen = has_fallbacks and all(block.get("type") != "fallback" for block in response["content"])
+    return find(served) if isinstance(served, str) and (fell_back_unseen or not asked.listed) else asked
 
 
 @lru_cache(maxsize=4096)
@@ -188,7 +203,7 @@ def same_system(record: Binding | Summary, system: System) -> bool | None:
     """None where that cannot be told."""
     if record.form == FORM:
         return record.system == system.digest
-    return first_form.same_system(record.system, system)
+    return compat.same_system(record.system, system)
 
 
 def _is_break(block: JSON) -> bool:

@@ -14,7 +14,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from prefixkeep.rules import first_form
+from prefixkeep.rules import compat
 from prefixkeep.rules.binding import (
     Basis,
     Binding,
@@ -384,7 +384,7 @@ def _same_in_another_form(transcript: Transcript, slot: Slot, binding: Binding) 
     summary = slot.context.summary
     if summary and summary.form != binding.form and binding.behind != slot.context.behind:
         return None
-    return binding.form != FORM and first_form.same_messages(binding.messages, transcript, slot)
+    return binding.form != FORM and compat.same_messages(binding.messages, transcript, slot)
 
 
 def changed_url(slot: Slot, binding: Binding, fetched: Fetched) -> str:
@@ -415,7 +415,7 @@ def _run_is_whole(slots: list[Slot], bindings: Sequence[Binding | None], positio
 
 def _altered_summary(transcript: Transcript) -> str | None:
     block = transcript.summary_block
-    summary = transcript.links[0].context.summary if block else None
+    summary = transcript.nodes[0].context.summary if block else None
     if block is None or summary is None:
         return None
     content, tool_changes = summary_digests(block.data)

@@ -1,7 +1,7 @@
 """The running digest of a conversation, and where each thinking block stands in it.
 
-A history is a chain of `Link`s, one a message, so that requests which share a beginning share
-its links and nothing is hashed twice.
+A history is a chain of `Node`s, one a message, so that requests which share a beginning share
+its nodes and nothing is hashed twice.
 """
 
 from bisect import bisect_left
@@ -15,7 +15,7 @@ from prefixkeep.rules.canonical import digest
 from prefixkeep.rules.content import THINKING_TYPES, Block, Mentions, Message, System, Tools, reference_key
 
 UNSEEN = b"?"  # ends the id of a signed summary whose record we do not have
-FORM = 2  # the version of the canonical form; see `first_form` for records of the one before
+FORM = 2  # the version of the canonical form; see `compat` for records of the one before
 
 
 class Summary(Struct, frozen=True, array_like=True):
@@ -63,10 +63,10 @@ class Slot(Struct, eq=False, gc=False):
         return digest(self.signature.encode() + self.messages + system.digest)[:8]
 
 
-class Link(Struct, eq=False, weakref=True):
+class Node(Struct, eq=False, weakref=True):
     """A message, with the state of the prefix after it. A root has no parent and no content."""
 
-    parent: "Link | None" = None
+    parent: "Node | None" = None
     message: Message = Message("", [], {})
     index: int = -1
     role: str = ""  # empty for a message that is only a signed summary
@@ -81,44 +81,44 @@ class Link(Struct, eq=False, weakref=True):
     turn_thinking: int = 0
     instructs: bool = False  # a system message with text, or an effort message behind one
 
-    def chain(self, known: Sequence["Link"] = ()) -> list["Link"]:
+    def path(self, known: Sequence["Node"] = ()) -> list["Node"]:
         """Up to this one, less the beginning that it shares with the chain `known`."""
-        links = []
-        link, length = self, len(known)
-        while link.parent is not None and (link.index >= length or known[link.index] is not link):
-            links.append(link)
-            link = link.parent
-        links.reverse()
-        return links
+        nodes = []
+        node, length = self, len(known)
+        while node.parent is not None and (node.index >= length or known[node.index] is not node):
+            nodes.append(node)
+            node = node.parent
+        nodes.reverse()
+        return nodes
 
 
-ROOT = Link()
+ROOT = Node()
 
 
 class Transcript:
     """Everything in a request that the check looks at."""
 
-    __slots__ = ("links", "slots", "start", "summary_block", "system", "tail", "tools")
+    __slots__ = ("nodes", "slots", "start", "summary_block", "system", "tail", "tools")
 
-    def __init__(self, system: System, tools: Tools, tail: Link, earlier: "Transcript | None" = None) -> None:
+    def __init__(self, system: System, tools: Tools, tail: Node, earlier: "Transcript | None" = None) -> None:
         """A beginning that it shares with `earlier` is taken from there."""
         self.system, self.tools, self.tail = system, tools, tail
-        new = tail.chain(earlier.links if earlier else ())
+        new = tail.path(earlier.nodes if earlier else ())
         shared = tail.index + 1 - len(new)
-        self.links: list[Link] = earlier.links[:shared] + new if earlier else new
+        self.nodes: list[Node] = earlier.nodes[:shared] + new if earlier else new
         self.slots: list[Slot] = []
         self.start: int = 0  # earlier messages lie before the last threshold compaction
         if earlier and earlier.start < shared:
             self.slots = earlier.slots[: bisect_left(earlier.slots, shared, key=attrgetter("message"))]
             self.start = earlier.start
         else:
-            new = self.links
-        for link in new:
-            if link.restart is not None:
-                self.slots, self.start = [], link.index
-            if link.slots:
-                self.slots += link.slots
-        opening = self.links[0].message.blocks if self.links else []
+            new = self.nodes
+        for node in new:
+            if node.restart is not None:
+                self.slots, self.start = [], node.index
+            if node.slots:
+                self.slots += node.slots
+        opening = self.nodes[0].message.blocks if self.nodes else []
         self.summary_block: Block | None = opening[0] if opening and opening[0].is_summary else None
 
 
@@ -126,13 +126,13 @@ def summary_id(signature: str) -> bytes:
     return digest(signature.encode())[:8]
 
 
-def resume(signature: str, summary: Summary) -> Link:
+def resume(signature: str, summary: Summary) -> Node:
     """The root of a history that begins with a signed summary: the digest goes on from there."""
     context = Context(frozenset(summary.references), behind=summary_id(signature), summary=summary)
-    return Link(digest=summary.messages, exact=summary.exact, context=context)
+    return Node(digest=summary.messages, exact=summary.exact, context=context)
 
 
-def extend(parent: Link, message: Message) -> Link:
+def extend(parent: Node, message: Message) -> Node:
     index, role, blocks = parent.index + 1, message.role, message.blocks
     running, exact, context = parent.digest, parent.exact, parent.context
     if index == 0 and blocks and blocks[0].is_summary:
@@ -170,7 +170,7 @@ def extend(parent: Link, message: Message) -> Link:
             context = _with_mentions(context, block.mentions, f"messages.{index}.content.{block.index}")
 
     turn_start, thinking = (parent.turn_start, parent.turn_thinking) if same_turn else (parent.digest, 0)
-    return Link(
+    return Node(
         parent,
         Message(role, [], message.data) if absorbed else message,
         index,
@@ -188,23 +188,23 @@ def extend(parent: Link, message: Message) -> Link:
     )
 
 
-def folded(link: Link) -> tuple[int, int]:
-    """The message and first block that `link` becomes in a 400's path.
+def folded(node: Node) -> tuple[int, int]:
+    """The message and first block that `node` becomes in a 400's path.
 
     There, system messages and same-role neighbours are folded into the message before them.
     """
     message, offset, role = -1, 0, ""
-    for each in link.chain():
+    for each in node.path():
         if each.message.role not in (role, "system"):
             message, offset, role = message + 1, 0, each.message.role
-        if each is not link:
+        if each is not node:
             content = each.message.data.get("content", [])
             offset += 1 if isinstance(content, str) else len(content)
     return max(message, 0), offset
 
 
-def folded_path(link: Link, block: int) -> str:
-    message, offset = folded(link)
+def folded_path(node: Node, block: int) -> str:
+    message, offset = folded(node)
     return f"messages.{message}.content.{offset + block}"
 
 

@@ -9,15 +9,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from prefixkeep.history.body import MAX_REQUEST_BYTES, Body, decode_json
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.compression import decompress_body
 from prefixkeep.wire.accounts import account_of
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.errors import Complaint, about_thinking, status_of
 from prefixkeep.wire.exchange import Kind, known_transformations
 from prefixkeep.wire.framing import read_response
-from prefixkeep.wire.request import MAX_REQUEST_BYTES, Body
 
 
 class Call(Struct):

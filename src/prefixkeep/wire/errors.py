@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from prefixkeep.rules.canonical import JSON, Malformed, encode
 from prefixkeep.rules.judge import Judgement
-from prefixkeep.rules.prefix import Link, Slot, folded_path
+from prefixkeep.rules.prefix import Node, Slot, folded_path
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.betas import BINDING_CONTROLS
 
@@ -148,7 +148,7 @@ def about_thinking(response: object) -> Complaint | None:
 def names_other_cause(message: str, judgement: Judgement) -> bool:
     """Whether a 400 says, in the API's words, that it is not about the request's thinking blocks."""
     slots = [ruling.slot for ruling in judgement.failing[:1]] + [slot for _, slot in judgement.flaws[:1]]
-    blamed = [error_path(judgement.transcript.links, slot) for slot in slots]
+    blamed = [error_path(judgement.transcript.nodes, slot) for slot in slots]
     return bool(_OTHER_CAUSE.match(message)) and "signature" not in message and path_in(message) not in blamed
 
 
@@ -161,9 +161,9 @@ def path_in(message: str) -> str:
 def mismatch_path(judgement: Judgement) -> str | None:
     """The path that a prefix 400 names, if any block fails."""
     failing = judgement.failing
-    return error_path(judgement.transcript.links, failing[0].slot) if failing else None
+    return error_path(judgement.transcript.nodes, failing[0].slot) if failing else None
 
 
-def error_path(links: list[Link], slot: Slot) -> str:
+def error_path(nodes: list[Node], slot: Slot) -> str:
     """The path in a 400, which counts after system messages and same-role neighbours are folded."""
-    return folded_path(links[slot.message], slot.block.index)
+    return folded_path(nodes[slot.message], slot.block.index)

@@ -5,11 +5,11 @@ from itertools import repeat
 
 from msgspec import Struct
 
+from prefixkeep.history.parse import Request
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire import errors
 from prefixkeep.wire.paths import SAME_PATHS, Paths
-from prefixkeep.wire.request import Request
 
 _KNOWN_TYPES = ("thinking_dropped", "thinking_mismatch_allowed")
 _KNOWN_REASONS = tuple(f"{name}_binding_mismatch" for name in ("organization", "end_user", "model", "prefix"))

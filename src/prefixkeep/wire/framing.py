@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects.aws_frames import read_frames
 from prefixkeep.wire.dialects.bedrock import from_chunks
 from prefixkeep.wire.dialects.converse import CONVERSE

@@ -5,16 +5,16 @@ from typing import Any
 
 import msgspec
 
+from prefixkeep.history.body import Body, decode_json
+from prefixkeep.history.parse import Parser
 from prefixkeep.rules.canonical import JSON, Malformed, encode
 from prefixkeep.wire.call import Call, Unchecked, Unread, as_response
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects.converse import CONVERSE, counts_converse
 from prefixkeep.wire.dialects.converse_request import looks_like_converse
 from prefixkeep.wire.dialects.messages import MESSAGES
 from prefixkeep.wire.errors import INVALID, status_of
 from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.paths import SAME_PATHS, Paths
-from prefixkeep.wire.request import Body, Parser
 from prefixkeep.wire.routes import (
     Route,
     batch_of_results,

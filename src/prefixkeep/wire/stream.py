@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed, encode
-from prefixkeep.wire.decoding import decode_json
 
 _ON_MESSAGE_DELTA = ("stop_reason", "stop_sequence", "stop_details")
 _TEXT_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "connector_text_delta": "connector_text"}

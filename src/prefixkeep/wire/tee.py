@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx2
 
-from prefixkeep.wire.request import MAX_REQUEST_BYTES
+from prefixkeep.history.body import MAX_REQUEST_BYTES
 
 _LAST_EVENT = b"\nevent: message_stop"
 

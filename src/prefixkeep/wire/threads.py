@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from prefixkeep.rules.content import System, Tools
-from prefixkeep.rules.prefix import Link, Transcript
+from prefixkeep.rules.prefix import Node, Transcript
 from prefixkeep.support.memo import Memo
 
 _THREAD_BYTES = 64 * 2**20
@@ -12,7 +12,7 @@ _THREAD_BYTES = 64 * 2**20
 class Thread(Struct):
     system: System
     tools: Tools
-    tail: Link
+    tail: Node
     account: str = ""
     frozen: dict[str, object] = {}
     continued: bool = False

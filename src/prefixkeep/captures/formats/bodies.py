@@ -14,9 +14,9 @@ from prefixkeep.captures.formats.base import (
     objects_in,
     text_at,
 )
+from prefixkeep.history.body import Body
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call, Unchecked
-from prefixkeep.wire.request import Body
 
 _BODY_FIELDS = frozenset(Body.__struct_encode_fields__)
 _CONVERSE_FIELDS = ("inferenceConfig", "additionalModelRequestFields", "toolConfig", "modelId")

@@ -6,11 +6,10 @@ from typing import Any
 
 from prefixkeep.captures.formats.base import as_text, first, text_at
 from prefixkeep.captures.formats.debug_log import tells_of_call
+from prefixkeep.history.body import MAX_REQUEST_BYTES, decode_json
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompress_body
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.wire.decoding import decode_json
-from prefixkeep.wire.request import MAX_REQUEST_BYTES
 
 _EXPORT_STAMP = lazy_regex(rb"\d{4}-\d\d-\d\dT[\d:.]+Z (?=\{|Permissions are)")
 _JOINT = lazy_regex(rb'\}\{"messageType"')

@@ -19,10 +19,10 @@ from prefixkeep.captures.formats.base import (
     text_at,
     unreadable,
 )
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call, Unchecked
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.errors import INVALID, about_thinking
 from prefixkeep.wire.routes import find_route, speaks_other_api
 

@@ -9,13 +9,13 @@ import msgspec
 
 from prefixkeep.captures.formats.base import Entry, Format, first, objects_in, text_at, unreadable
 from prefixkeep.captures.formats.recorders import stored_response
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.accounts import account_label
 from prefixkeep.wire.call import Call, Unchecked
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects.converse import CONVERSE
 
 _LITELLM_CUT = lazy_regex(

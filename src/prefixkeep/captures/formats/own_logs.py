@@ -7,9 +7,9 @@ import msgspec
 from prefixkeep.captures.formats.base import Entry, Format, first, text_at, unreadable
 from prefixkeep.captures.formats.bodies import chat_entries, is_chat_body, is_request_body
 from prefixkeep.captures.formats.recorders import stored_response
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.wire.call import Call, Unchecked
-from prefixkeep.wire.decoding import decode_json
 
 
 class OwnLog(Format):

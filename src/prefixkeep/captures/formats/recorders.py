@@ -8,13 +8,13 @@ import msgspec
 
 from prefixkeep.captures.formats.base import Entry, Format, first
 from prefixkeep.captures.formats.bodies import is_request_body
+from prefixkeep.history.body import MAX_REQUEST_BYTES
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.support.compression import compression_of, decompress_body
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.dialects.converse import CONVERSE
 from prefixkeep.wire.framing import read_response
-from prefixkeep.wire.request import MAX_REQUEST_BYTES
 from prefixkeep.wire.routes import batch_of_results
 from prefixkeep.wire.stream import assemble
 

@@ -13,10 +13,10 @@ from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.script import Script, Step
 from prefixkeep.emulator.service import Service
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.hosting import Host
 from prefixkeep.wire.betas import BINDING_CONTROLS
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.exchange import Kind
 
 

@@ -67,7 +67,7 @@ def _body(recorded: Recorded) -> JSON:
         "model": recorded.model,
         "system": transcript.system.declared,
         "tools": transcript.tools.declared,
-        "messages": [link.message.data for link in transcript.links],
+        "messages": [node.message.data for node in transcript.nodes],
         "context_management": recorded.exchange.request.body.context_management,
     }
     return {name: value for name, value in fields.items() if value}

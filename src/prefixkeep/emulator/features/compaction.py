@@ -48,7 +48,7 @@ def check_request(incoming: Incoming, config: JSON, model: Model, outline: Outli
 
 def check_replayed_block(judgement: Judgement) -> ApiError | None:
     transcript, at = judgement.transcript, "messages.0.content.0"
-    if transcript.summary_block and transcript.links[0].context.summary is None:
+    if transcript.summary_block and transcript.nodes[0].context.summary is None:
         return ApiError(
             f"{at}: Invalid `signature` in `compaction` block", code="compaction_signature_invalid"
         )

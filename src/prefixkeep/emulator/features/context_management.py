@@ -8,11 +8,11 @@ from msgspec import Meta, Struct
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation.outline import Feature, Outline, block_tokens
 from prefixkeep.emulator.validation.parameters import need_beta
+from prefixkeep.history.body import malformed
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Slot, Transcript
 from prefixkeep.wire import betas
-from prefixkeep.wire.decoding import malformed
 from prefixkeep.wire.errors import ApiError
 
 T = TypeVar("T")
@@ -153,7 +153,7 @@ def _thinking_costs(strategy: ClearThinking, transcript: Transcript, dropped: se
 
 
 def _tool_use_costs(strategy: ClearToolUses, transcript: Transcript, tokens: int) -> list[int]:
-    blocks = [block for link in transcript.links[transcript.start :] for block in link.message.blocks]
+    blocks = [block for node in transcript.nodes[transcript.start :] for block in node.message.blocks]
     calls = [block for block in blocks if block.type == "tool_use"]
     if (len(calls) if isinstance(strategy.trigger, _ToolUses) else tokens) <= strategy.trigger.value:
         return []

@@ -4,7 +4,7 @@ from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.signer import Signer
 from prefixkeep.emulator.validation.outline import Outline
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.prefix import Link, Transcript
+from prefixkeep.rules.prefix import Node, Transcript
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
 from prefixkeep.wire.exchange import Kind
@@ -42,7 +42,7 @@ def check_request(incoming: Incoming, transcript: Transcript, outline: Outline, 
 
 
 def stop_details(
-    incoming: Incoming, transcript: Transcript, reply: Link, stop_reason: str, signer: Signer
+    incoming: Incoming, transcript: Transcript, reply: Node, stop_reason: str, signer: Signer
 ) -> JSON | None:
     if (incoming.body.resumption or {}).get("type") != "enabled" or stop_reason not in (*_PAUSES, "refusal"):
         return None
@@ -53,5 +53,5 @@ def stop_details(
     return {"type": stop_reason, "resumption": {"type": "available", "token": token}}
 
 
-def _place(transcript: Transcript, tail: Link) -> dict[str, bytes]:
+def _place(transcript: Transcript, tail: Node) -> dict[str, bytes]:
     return {"system": transcript.system.digest, "tools": transcript.tools.digest, "messages": tail.digest}

@@ -3,12 +3,12 @@
 from prefixkeep.emulator.features.context_management import ClearThinking, Strategy
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation.parameters import need_beta, need_offer
+from prefixkeep.history.parse import Request
 from prefixkeep.rules.content import require
-from prefixkeep.rules.prefix import Link, Transcript
+from prefixkeep.rules.prefix import Node, Transcript
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
-from prefixkeep.wire.request import Request
 from prefixkeep.wire.threads import Thread, thread_store
 
 _FROZEN = ("thinking", "tool_choice", "output_config", "context_management", "mcp_servers", "cache_control")
@@ -47,7 +47,7 @@ class Threads:
         return thread
 
     def store(
-        self, reply_id: str, incoming: Incoming, transcript: Transcript, reply: Link, weight: int
+        self, reply_id: str, incoming: Incoming, transcript: Transcript, reply: Node, weight: int
     ) -> None:
         thread = Thread(transcript.system, transcript.tools, reply, incoming.account, _frozen(incoming))
         self._by_reply.put(reply_id, thread, weight + 4000)

@@ -12,6 +12,8 @@ from prefixkeep.emulator.engine import Answer, scripted_error
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.service import Service
 from prefixkeep.emulator.validation.parameters import unsupported
+from prefixkeep.history.body import MAX_REQUEST_BYTES
+from prefixkeep.history.parse import Parser
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire.betas import split_betas
@@ -19,7 +21,6 @@ from prefixkeep.wire.call import Call
 from prefixkeep.wire.dialects.messages import Dialect
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
-from prefixkeep.wire.request import MAX_REQUEST_BYTES, Parser
 from prefixkeep.wire.routes import Route, platform_of
 
 BODY = "prefixkeep.body"  # where a body that has been read stays, in the scope

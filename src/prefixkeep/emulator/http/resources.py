@@ -16,13 +16,13 @@ from prefixkeep.emulator.features.files import FILE_ID_PREFIX, File
 from prefixkeep.emulator.http.messages import call_of, json_response, read_body, read_incoming
 from prefixkeep.emulator.service import Service
 from prefixkeep.emulator.validation.parameters import find_model
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire import routes
 from prefixkeep.wire.call import now
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
 

@@ -3,13 +3,13 @@
 import re
 
 from prefixkeep.emulator.replies import tags
+from prefixkeep.history.body import Body
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Block
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.cues import asks_for_summary, ends_of
-from prefixkeep.wire.request import Body
 
 # A summary hides the earlier rounds of a tool loop, so our calls' ids and our summaries carry the count.
 _ROUND_IN_ID = lazy_regex(r"toolu_pk(\d{1,9})r")
@@ -34,7 +34,7 @@ class Prompt:
         self.results: list[JSON] = []  # this and the next two are since the last reply
         self.instructions: list[str] = []  # the texts, from the user or in a system message
         self._user_turn: list[Block] = []
-        links = transcript.links
+        links = transcript.nodes
         start = len(links)
         while start and links[start - 1].role != "assistant":
             start -= 1
@@ -51,7 +51,7 @@ class Prompt:
 
     @property
     def last_block(self) -> Block | None:
-        for link in reversed(self.transcript.links):
+        for link in reversed(self.transcript.nodes):
             if link.message.role != "system" and link.message.blocks:
                 return link.message.blocks[-1]
         return None
@@ -65,7 +65,7 @@ class Prompt:
     def opening(self) -> str:
         """The system prompt, and what the user said before the first reply."""
         texts = [ends_of(self.transcript.system.text)]
-        for link in self.transcript.links:
+        for link in self.transcript.nodes:
             if link.role == "assistant":
                 break
             texts += [ends_of(block.data["text"]) for block in link.message.blocks if block.type == "text"]
@@ -102,7 +102,7 @@ class Prompt:
             noted = _ROUND_IN_SUMMARY.findall("\n".join(summaries))
             return int(noted[-1]) if noted else 0
         done = 0  # the client has replaced our ids, so what it shows is all there is
-        for link in reversed(self.transcript.links):
+        for link in reversed(self.transcript.nodes):
             if link.role == "user":
                 if done and not any(block.type == "tool_result" for block in link.message.blocks):
                     break

@@ -47,7 +47,7 @@ class Responder:
         # A client may quote the history as one text, in which no round shows.
         quoted = not prompt.transcript.slots and not prompt.tools
         rounds = prompt.rounds_done() or (self._open_round if quoted else 0)
-        covered = f"{len(prompt.transcript.links)} messages, after {rounds} tool rounds"
+        covered = f"{len(prompt.transcript.nodes)} messages, after {rounds} tool rounds"
         return f"Emulated summary {next(self._replies)} of {covered}."
 
     def reply(self, prompt: Prompt, step: Step) -> list[JSON]:

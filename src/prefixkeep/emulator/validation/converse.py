@@ -10,7 +10,7 @@ from prefixkeep.wire.exchange import Kind
 def check_request(incoming: Incoming, transcript: Transcript) -> None:
     if incoming.platform is not Platform.CONVERSE:
         return
-    messages = [link.message for link in transcript.links]
+    messages = [node.message for node in transcript.nodes]
     kinds = {block.type for message in messages for block in message.blocks}
     if not transcript.tools.declared and kinds & {"tool_use", "tool_result"}:
         raise BedrockError(

@@ -11,7 +11,7 @@ from prefixkeep.emulator.validation.messages import check_message, refuse_empty,
 from prefixkeep.rules.appends import may_follow
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, THINKING_TYPES, TOOL_CHANGE_TYPES, Block
-from prefixkeep.rules.prefix import Link
+from prefixkeep.rules.prefix import Node
 from prefixkeep.wire.errors import ApiError
 
 BYTES_PER_TOKEN = 4
@@ -69,28 +69,28 @@ def block_tokens(block: Block) -> int:
 
 class Outlines:
     def __init__(self) -> None:
-        self._known: WeakKeyDictionary[Link, Outline] = WeakKeyDictionary()
+        self._known: WeakKeyDictionary[Node, Outline] = WeakKeyDictionary()
 
-    def of(self, tail: Link) -> Outline:
+    def of(self, tail: Node) -> Outline:
         """Raises `ApiError` for a message that no request may hold."""
-        new: list[Link] = []
-        link, outline = tail, self._known.get(tail)
-        while outline is None and link.parent is not None:
-            new.append(link)
-            link = link.parent
-            outline = self._known.get(link)
+        new: list[Node] = []
+        node, outline = tail, self._known.get(tail)
+        while outline is None and node.parent is not None:
+            new.append(node)
+            node = node.parent
+            outline = self._known.get(node)
         outline = outline or Outline()
-        for link in reversed(new):
-            outline = self._known[link] = _advance(outline, link)
+        for node in reversed(new):
+            outline = self._known[node] = _advance(outline, node)
         if outline.misplaced:
             refuse_placement(tail.index, outline.spoke or "nothing")
         return outline
 
 
-def _advance(before: Outline, link: Link) -> Outline:
-    message, at = link.message, f"messages.{link.index}"
-    if link.parent and link.parent.role == "assistant" and not link.parent.message.data["content"]:
-        refuse_empty(f"messages.{link.parent.index}")
+def _advance(before: Outline, node: Node) -> Outline:
+    message, at = node.message, f"messages.{node.index}"
+    if node.parent and node.parent.role == "assistant" and not node.parent.message.data["content"]:
+        refuse_empty(f"messages.{node.parent.index}")
     check_message(message, at)
     if message.role != "assistant":
         check_final_block(before)
@@ -98,24 +98,24 @@ def _advance(before: Outline, link: Link) -> Outline:
     if isinstance(content := message.data.get("content"), list):
         outline.cache_markers += markers_in(content)
     for block in message.blocks:
-        if block.index == link.restart:
+        if block.index == node.restart:
             outline.tokens, outline.transient_tokens, outline.open_calls = 0, 0, ()
         outline.tokens += block_tokens(block)
         if block.type not in ("text", "thinking", "tool_use") and not _is_plain_result(block):
-            _note_block(outline, block, link)
+            _note_block(outline, block, node)
     if message.role == "system":
-        _note_system_message(outline, before, link)
+        _note_system_message(outline, before, node)
         return outline
     if before.misplaced:
-        refuse_placement(link.index - 1, before.spoke or "nothing")
+        refuse_placement(node.index - 1, before.spoke or "nothing")
     if message.role == "user":
         if before.instructed:
-            refuse_placement(link.index - 1, "user")
+            refuse_placement(node.index - 1, "user")
         outline.tokens -= outline.transient_tokens
         outline.transient_tokens = 0
-    _pair_calls(outline, link)
-    _note_round(outline, link)
-    outline.spoke, outline.spoke_at, outline.instructed = link.role or "summary", link.index, False
+    _pair_calls(outline, node)
+    _note_round(outline, node)
+    outline.spoke, outline.spoke_at, outline.instructed = node.role or "summary", node.index, False
     outline.last_block = message.blocks[-1].type if message.blocks else ""
     return outline
 
@@ -142,8 +142,8 @@ def _use(outline: Outline, feature: Feature, path: str) -> None:
         outline.features = outline.features | {feature: path}
 
 
-def _note_system_message(outline: Outline, before: Outline, link: Link) -> None:
-    data, at = link.message.data, f"messages.{link.index}"
+def _note_system_message(outline: Outline, before: Outline, node: Node) -> None:
+    data, at = node.message.data, f"messages.{node.index}"
     _use(outline, Feature.SYSTEM_MESSAGE, at)
     for feature in (Feature.CLEAR_AT, Feature.EFFORT):
         if data.get(feature.value) is not None:
@@ -152,7 +152,7 @@ def _note_system_message(outline: Outline, before: Outline, link: Link) -> None:
         outline.transient_tokens += outline.tokens - before.tokens
     if data.get("content"):
         role = "user" if before.spoke == "summary" else before.spoke
-        text_only = all(block.type == "text" for block in link.message.blocks)
+        text_only = all(block.type == "text" for block in node.message.blocks)
         if not may_follow(role, before.last_block):
             outline.misplaced = True
         elif not may_follow(role, before.last_block, text_only=text_only):
@@ -160,14 +160,14 @@ def _note_system_message(outline: Outline, before: Outline, link: Link) -> None:
         outline.instructed = True
 
 
-def _note_block(outline: Outline, block: Block, link: Link) -> None:
-    at, data = f"messages.{link.index}.content.{block.index}", block.data
+def _note_block(outline: Outline, block: Block, node: Node) -> None:
+    at, data = f"messages.{node.index}.content.{block.index}", block.data
     if block.type in TOOL_CHANGE_TYPES:
         inline = data["tool"].get("type") == "tool_definition"
         _use(outline, Feature.INLINE_TOOL if inline else Feature.TOOL_CHANGE, at)
         outline.tool_changes += ((at, data),)
     elif block.is_summary:
-        if link.index or block.index:
+        if node.index or block.index:
             twice = Feature.SUMMARY in outline.features
             problem = "only one signed block may be sent" if twice else "it must come first in `messages`"
             code = "compaction_block_ambiguous" if twice else "compaction_block_misplaced"
@@ -199,16 +199,16 @@ def _note_sources(outline: Outline, block: Block, at: str) -> None:
         outline.tool_changes += ((at, found),)
 
 
-def _note_round(outline: Outline, link: Link) -> None:
+def _note_round(outline: Outline, node: Node) -> None:
     """What the last assistant turn left running, and what the user's turn answers it with."""
-    blocks = link.message.blocks
-    if link.message.role == "user":
+    blocks = node.message.blocks
+    if node.message.role == "user":
         for block in blocks:
             if block.type == "tool_result":
                 outline.results = True
             else:
                 outline.beside_results = True
-        outline.prompt = outline.prompt if outline.results else link.index
+        outline.prompt = outline.prompt if outline.results else node.index
         return
     if outline.spoke != "assistant":
         outline.server_calls, outline.programmatic = {}, False
@@ -224,13 +224,13 @@ def _note_round(outline: Outline, link: Link) -> None:
             outline.programmatic |= str(caller.get("type")).startswith("code_execution")
 
 
-def _pair_calls(outline: Outline, link: Link) -> None:
-    blocks = link.message.blocks
-    if link.message.role == "assistant":
+def _pair_calls(outline: Outline, node: Node) -> None:
+    blocks = node.message.blocks
+    if node.message.role == "assistant":
         if outline.open_calls and outline.spoke == "user":
             outline.unpaired = outline.unpaired or unanswered_calls(outline)
         if calls := [block.data["id"] for block in blocks if block.type == "tool_use"]:
-            outline.open_calls, outline.caller = (*outline.open_calls, *calls), link.index
+            outline.open_calls, outline.caller = (*outline.open_calls, *calls), node.index
         return
     waiting = dict.fromkeys(outline.open_calls, True)
     for block in blocks:
@@ -244,7 +244,7 @@ def _pair_calls(outline: Outline, link: Link) -> None:
             outline.running_calls -= {call}
         if not expected:
             outline.unpaired = outline.unpaired or (
-                f"messages.{link.index}.content.{block.index}: unexpected `tool_use_id` found in "
+                f"messages.{node.index}.content.{block.index}: unexpected `tool_use_id` found in "
                 "`tool_result` "
                 f"blocks: {block.data['tool_use_id']}. Each `tool_result` block must have a corresponding "
                 "`tool_use` block in the previous message."

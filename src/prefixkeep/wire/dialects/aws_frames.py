@@ -8,8 +8,8 @@ from zlib import crc32
 
 import msgspec
 
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.wire.decoding import decode_json
 
 _PRELUDE, _OVERHEAD = 12, 16
 _STRING = 7

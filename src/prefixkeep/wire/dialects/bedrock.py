@@ -9,8 +9,8 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Raw, Struct
 
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed, encode
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects import aws_errors
 from prefixkeep.wire.dialects.aws_frames import write_frame
 from prefixkeep.wire.dialects.messages import Dialect, Refusal

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects import aws_errors, converse_request, converse_stream
 from prefixkeep.wire.dialects.aws_frames import write_frame
 from prefixkeep.wire.dialects.bedrock import Bedrock, Fields, with_listed

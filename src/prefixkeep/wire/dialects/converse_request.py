@@ -5,10 +5,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from prefixkeep.history.body import Body, decode_json
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks, encode
 from prefixkeep.rules.content import require
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects.converse_content import (
     as_object,
     is_block,
@@ -18,7 +18,6 @@ from prefixkeep.wire.dialects.converse_content import (
     renamed,
 )
 from prefixkeep.wire.paths import Paths
-from prefixkeep.wire.request import Body
 
 _DEFAULTS = {"anthropic_version": "bedrock-2023-05-31", "max_tokens": 4096}
 _PLAINLY_MESSAGES = lazy_regex(rb'{\s*(?:"role"\s*:\s*"\w+"\s*,\s*)?"content"\s*:\s*(?:"|\[\s*{\s*"type")')

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed, encode
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.dialects.aws_errors import read_exception
 from prefixkeep.wire.stream import dict_or_empty, halves, list_or_empty
 

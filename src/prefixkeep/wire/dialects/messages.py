@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed, encode
 from prefixkeep.wire import stream
-from prefixkeep.wire.decoding import decode_json
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.paths import SAME_PATHS, Paths

@@ -13,7 +13,7 @@ from redis.backoff import NoBackoff
 from redis.client import Pipeline
 from redis.retry import Retry
 
-from prefixkeep.ledger.bindings import Ledger
+from prefixkeep.history.ledger import Ledger
 from prefixkeep.rules.binding import Binding
 from prefixkeep.rules.prefix import Summary, Transcript
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from prefixkeep.ledger.bindings import UNIQUE_ID_LENGTH, looks_issued
+from prefixkeep.history.trace import UNIQUE_ID_LENGTH, looks_issued
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.content import read_message
-from prefixkeep.rules.prefix import ROOT, Link, extend
+from prefixkeep.rules.prefix import ROOT, Node, extend
 
 _FOLLOWED = 10_000  # beyond this many, a refusal is taken to be final
 
@@ -34,28 +34,28 @@ class Endings:
         """How many refused requests each source's conversations end in."""
         return self._final + Counter(source for ending in self._open for source in ending.sources)
 
-    def refused(self, links: list[Link], source: str) -> None:
-        turns = [link.digest for link in links if link.role == "assistant"]
-        anchor = turns[-1:] or [link.digest for link in links[:1]]
-        self._add({*anchor, *_unique_marks(link.message.data for link in links)}, source)
+    def refused(self, nodes: list[Node], source: str) -> None:
+        turns = [node.digest for node in nodes if node.role == "assistant"]
+        anchor = turns[-1:] or [node.digest for node in nodes[:1]]
+        self._add({*anchor, *_unique_marks(node.message.data for node in nodes)}, source)
 
     def refused_unread(self, body: Any, source: str) -> None:
         messages = body.get("messages") if isinstance(body, dict) else None
         messages = messages if isinstance(messages, list) else []
-        links = [ROOT]
+        nodes = [ROOT]
         with suppress(Malformed):
             for message in messages:
-                links.append(extend(links[-1], read_message(message)))
-        anchor = [link.digest for link in links if link.role == "assistant"][-1:]
+                nodes.append(extend(nodes[-1], read_message(message)))
+        anchor = [node.digest for node in nodes if node.role == "assistant"][-1:]
         marks = {*anchor, *_unique_marks(messages)}
-        self._add(marks or {link.digest for link in links[1:2]}, source)
+        self._add(marks or {node.digest for node in nodes[1:2]}, source)
 
-    def answered(self, links: list[Link]) -> None:
+    def answered(self, nodes: list[Node]) -> None:
         if not self._open:
             return
         # A turn that still has its thinking is known by that, since two replies can have the same words.
-        unsigned = [link for link in links if not any(looks_issued(slot.signature) for slot in link.slots)]
-        marks = [*(link.digest for link in unsigned), *_unique_marks(link.message.data for link in links)]
+        unsigned = [node for node in nodes if not any(looks_issued(slot.signature) for slot in node.slots)]
+        marks = [*(node.digest for node in unsigned), *_unique_marks(node.message.data for node in nodes)]
         for mark in marks:
             if ending := self._by_mark.get(mark):
                 del self._open[ending]

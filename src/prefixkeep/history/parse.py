@@ -5,9 +5,11 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 
-from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.history.body import NULL, Body, decode_body, decode_json
+from prefixkeep.history.shortcuts import UNSETTLED, Skipper
+from prefixkeep.rules.canonical import Malformed, encode
 from prefixkeep.rules.content import (
     Message,
     System,
@@ -17,65 +19,22 @@ from prefixkeep.rules.content import (
     read_tools,
     without_marker,
 )
-from prefixkeep.rules.prefix import ROOT, Link, Summary, Transcript, extend, resume
-from prefixkeep.wire.decoding import decode_json
-from prefixkeep.wire.skipping import UNSETTLED, Skipper
+from prefixkeep.rules.prefix import ROOT, Node, Summary, Transcript, extend, resume
 
 T = TypeVar("T")
 
-MAX_REQUEST_BYTES = 32 * 2**20
 _CACHE_BYTES = 64 * 2**20
-_LINK_BYTES = 600  # about what a link and its slots cost in memory
+_LINK_BYTES = 600  # about what a node and its slots cost in memory
 _LONG = 24  # messages
 _SETTLED = -1 - 2 * UNSETTLED  # no marker moves there, even with a system message behind each prompt
-_NULL = Raw(b"null")
 _NO_FOLLOWER = (None, ROOT)
-
-
-class Body(Struct):
-    """The fields of a Messages request that we act on. The three of the prefix stay unparsed."""
-
-    messages: list[Raw] | None = None
-    system: Raw = _NULL
-    tools: Raw = _NULL
-    model: str | None = None
-    max_tokens: float | None = None
-    stream: bool | None = None
-    thinking: JSON | None = None
-    tool_choice: JSON | None = None
-    output_config: JSON | None = None
-    output_format: JSON | None = None
-    thread: JSON | None = None
-    compaction: JSON | None = None
-    context_management: JSON | None = None
-    fallbacks: list[JSON] | str | None = None
-    mcp_servers: list[JSON] | None = None
-    stop_sequences: list[str] | None = None
-    cache_control: JSON | None = None
-    metadata: JSON | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: float | None = None
-    resumption: Any = None
-    anthropic_beta: list[str] | None = None
-    anthropic_version: str | None = None
-    # A recorded body may be decoded before it is known to be Bedrock Converse's.
-    additional_fields: Any = field(default=None, name="additionalModelRequestFields")
-    inference_config: Any = field(default=None, name="inferenceConfig")
-    tool_config: Any = field(default=None, name="toolConfig")
-    prompt_variables: Any = field(default=None, name="promptVariables")
-    model_id: Any = field(default=None, name="modelId")
-
-
-class _FamiliarBody(Body, forbid_unknown_fields=True):
-    pass
 
 
 class Request(Struct):
     body: Body  # emptied of messages, system and tools
     system: System
     tools: Tools
-    tail: Link
+    tail: Node
     weight: int  # the bytes of memory that no earlier request shares
     restates_prefix: bool  # it has `system` or `tools`
 
@@ -91,17 +50,6 @@ class Request(Struct):
     def continues(self) -> str | None:
         thread = self.body.thread
         return str(thread.get("previous_message_id")) if thread and thread.get("type") == "continue" else None
-
-
-_decode_familiar = msgspec.json.Decoder(_FamiliarBody).decode
-
-
-def _decode_body(data: bytes) -> Body:
-    try:
-        return _decode_familiar(data)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        decode_json(data)  # an unknown field would be skipped unread, broken or not
-        return decode_json(data, Body)
 
 
 class _Heads(Generic[T]):
@@ -131,18 +79,18 @@ class Parser:
         self._forget()
 
     def decode(self, data: bytes) -> Body:
-        return self.skipper.decode(data, _decode_body, lambda body: body.messages)
+        return self.skipper.decode(data, decode_body, lambda body: body.messages)
 
     def _forget(self) -> None:
         self._forgot_at = self._spent
         self._messages.clear()
-        self._links: dict[tuple[Link, Message], Link] = {}
-        # What followed each link last time. Comparing with it is far cheaper than hashing.
-        self._followers: dict[Link, tuple[Raw | None, Link]] = {}
+        self._nodes: dict[tuple[Node, Message], Node] = {}
+        # What followed each node last time. Comparing with it is far cheaper than hashing.
+        self._followers: dict[Node, tuple[Raw | None, Node]] = {}
         self._replies: dict[bytes, Message] = {}  # that have not come back yet, by their sorted JSON
         self._systems, self._tools = _Heads(read_system), _Heads(read_tools)
-        self._roots: dict[tuple[str, Summary], Link] = {}
-        self._transcripts: dict[Link, Transcript] = {}  # by a link that the next request will have too
+        self._roots: dict[tuple[str, Summary], Node] = {}
+        self._transcripts: dict[Node, Transcript] = {}  # by a node that the next request will have too
 
     def parse(self, body: Body) -> Request:
         if body.messages is None:
@@ -152,19 +100,19 @@ class Parser:
         spent = self._spent
         system = self._head(self._systems, body.system)
         tools = self._head(self._tools, body.tools)
-        link, followers = ROOT, self._followers
+        node, followers = ROOT, self._followers
         for raw in body.messages:
-            known, follower = followers.get(link, _NO_FOLLOWER)
+            known, follower = followers.get(node, _NO_FOLLOWER)
             if known is not raw:
                 if known != raw:
-                    message, kept = self._message(raw, link.index + 1, follower.message)
-                    followers[link] = (kept, follower := self._link(link, message))
+                    message, kept = self._message(raw, node.index + 1, follower.message)
+                    followers[node] = (kept, follower := self._link(node, message))
                 elif raw.copy() is raw:  # it is no view, so it may well come again
-                    followers[link] = (raw, follower)
-            link = follower
-        restates = body.system != _NULL or body.tools != _NULL
-        rest = msgspec.structs.replace(body, messages=None, system=_NULL, tools=_NULL)
-        return Request(rest, system, tools, link, self._spent - spent, restates)
+                    followers[node] = (raw, follower)
+            node = follower
+        restates = body.system != NULL or body.tools != NULL
+        rest = msgspec.structs.replace(body, messages=None, system=NULL, tools=NULL)
+        return Request(rest, system, tools, node, self._spent - spent, restates)
 
     def message(self, data: bytes) -> Message:
         return self._message(Raw(data), 0)[0]
@@ -198,31 +146,31 @@ class Parser:
         root = self._roots.setdefault((signature, summary), resume(signature, summary))
         return self._transcript(sent.system, sent.tools, self._relink(root, sent, request))
 
-    def _transcript(self, system: System, tools: Tools, tail: Link) -> Transcript:
+    def _transcript(self, system: System, tools: Tools, tail: Node) -> Transcript:
         """A long one is made from its conversation's last, which it then stands in for."""
         if tail.index < _LONG:
             return Transcript(system, tools, tail)
-        link, earlier = tail, None
-        while earlier is None and link.parent and link.index > tail.index - _LONG:
-            link, earlier = link.parent, self._transcripts.pop(link, None)
+        node, earlier = tail, None
+        while earlier is None and node.parent and node.index > tail.index - _LONG:
+            node, earlier = node.parent, self._transcripts.pop(node, None)
         transcript = Transcript(system, tools, tail, earlier)
-        self._transcripts[transcript.links[_SETTLED]] = transcript
+        self._transcripts[transcript.nodes[_SETTLED]] = transcript
         self._spent += 0 if earlier else 16 * tail.index
         return transcript
 
-    def _relink(self, link: Link, sent: Transcript, request: Request) -> Link:
+    def _relink(self, node: Node, sent: Transcript, request: Request) -> Node:
         spent = self._spent
-        for original in sent.links:
-            link = self._link(link, original.message)
+        for original in sent.nodes:
+            node = self._link(node, original.message)
         request.weight += self._spent - spent
-        return link
+        return node
 
-    def _link(self, parent: Link, message: Message) -> Link:
-        link = self._links.get((parent, message))
-        if link is None:
-            link = self._links[parent, message] = extend(parent, message)
+    def _link(self, parent: Node, message: Message) -> Node:
+        node = self._nodes.get((parent, message))
+        if node is None:
+            node = self._nodes[parent, message] = extend(parent, message)
             self._spent += _LINK_BYTES
-        return link
+        return node
 
     def _message(self, raw: Raw, index: int, earlier: Message = ROOT.message) -> tuple[Message, Raw]:
         """`earlier` stood at its place last time."""

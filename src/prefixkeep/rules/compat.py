@@ -10,7 +10,7 @@ from functools import lru_cache
 from prefixkeep.rules.canonical import JSON, digest
 from prefixkeep.rules.content import THINKING_TYPES, System, read_message
 from prefixkeep.rules.models import EFFORTS
-from prefixkeep.rules.prefix import Link, Slot, Transcript
+from prefixkeep.rules.prefix import Node, Slot, Transcript
 
 _MAX_VERSIONS = 1000
 
@@ -31,37 +31,37 @@ def same_messages(stored: bytes, transcript: Transcript, slot: Slot) -> bool | N
 def _versions(transcript: Transcript) -> dict[Slot, set[bytes]]:
     """What each block could have been made behind, up to where the possibilities are too many."""
     found: dict[Slot, set[bytes]] = {}
-    root = transcript.links[0].parent
+    root = transcript.nodes[0].parent
     running = {root.digest if root else b""}
-    for link in transcript.links[transcript.start :]:
-        if link.role == "system":
-            running = _behind_system_message(running, link)
+    for node in transcript.nodes[transcript.start :]:
+        if node.role == "system":
+            running = _behind_system_message(running, node)
             if len(running) > _MAX_VERSIONS:
                 break
             continue
-        slots = {slot.block.index: slot for slot in link.slots}
-        for block in link.message.blocks:
-            if block.index == link.restart:
+        slots = {slot.block.index: slot for slot in node.slots}
+        for block in node.message.blocks:
+            if block.index == node.restart:
                 running = {b""}
             if block.index in slots:
                 found[slots[block.index]] = running
             elif block.type not in (*THINKING_TYPES, "fallback") and not (
-                block.is_summary and link.context.summary
+                block.is_summary and node.context.summary
             ):
                 running = {digest(each + block.digest) for each in running}
     return found
 
 
-def _behind_system_message(running: set[bytes], link: Link) -> set[bytes]:
-    data = link.message.data
-    if link.instructs and not link.message.blocks:  # an effort message, allowed for with the text before it
+def _behind_system_message(running: set[bytes], node: Node) -> set[bytes]:
+    data = node.message.data
+    if node.instructs and not node.message.blocks:  # an effort message, allowed for with the text before it
         return running
     config = data.get("output_config")
     if isinstance(config, dict) and config.get("effort"):
         running = _behind_each_level(running, data)
     else:
         running = _behind(running, data)
-    if link.instructs:
+    if node.instructs:
         running |= _behind_each_level(running, {"role": "system", "output_config": {}})
     return running
 

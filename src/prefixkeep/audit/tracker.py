@@ -1,12 +1,14 @@
 """Judges an exchange by what earlier responses have shown, and learns from its own response."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import count
 
-from prefixkeep.ledger.bindings import Ledger, looks_issued
-from prefixkeep.ledger.originals import Lineage, Originals, Reply, turn_marks
-from prefixkeep.rules.binding import Basis, Binding, BoundReply, Prefix, bind_reply, bind_summary
+from prefixkeep.history.ledger import Ledger
+from prefixkeep.history.parse import Parser
+from prefixkeep.history.replies import ConversationId, Replies, Reply
+from prefixkeep.history.trace import looks_issued, turn_marks
+from prefixkeep.rules.binding import Basis, Binding, BoundReply, Prefix, bind_reply, bind_summary, first_model
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.judge import Judgement, Recipient, judge
 from prefixkeep.rules.models import Model, Models
@@ -14,7 +16,6 @@ from prefixkeep.rules.prefix import Slot, Transcript, summary_id
 from prefixkeep.support.memo import Memo
 from prefixkeep.support.text import shared_ends
 from prefixkeep.wire.exchange import Exchange, Kind
-from prefixkeep.wire.request import Body, Parser
 from prefixkeep.wire.threads import Thread, thread_store
 
 _LINEAGE_KEYS = 100_000
@@ -26,17 +27,17 @@ class Tracker:
         self,
         models: Models,
         ledger: Ledger,
-        originals: Originals,
+        replies: Replies,
         *,
         strict: bool = False,
         as_model: str | None = None,
     ) -> None:
         self.parser = Parser()
-        self.ledger, self.originals = ledger, originals
+        self.ledger, self.replies = ledger, replies
         self._models, self._strict, self._as_model = models, strict, as_model
         self._threads = thread_store()
         self._numbers = count(1)
-        self._lineages: Memo[int | bytes, Lineage] = Memo(
+        self._conversations: Memo[int | bytes, ConversationId] = Memo(
             _LINEAGE_KEYS
         )  # by a block or summary that they hold
 
@@ -58,33 +59,38 @@ class Tracker:
             transcript, bindings, recipient, self.forged(exchange, transcript, bindings), self.ledger.rivals
         )
 
-    def learn(self, exchange: Exchange, judgement: Judgement, lineage: Lineage) -> Reply | None:
+    def learn(self, exchange: Exchange, judgement: Judgement, conversation: ConversationId) -> Reply | None:
         content, transcript = exchange.content, judgement.transcript
         if content is None:
             return None
         model = first_model(
-            self.model(exchange.model), exchange.request.body, exchange.response or {}, self.model
+            self.model(exchange.model),
+            bool(exchange.request.body.fallbacks),
+            exchange.response or {},
+            self.model,
         ).on(exchange.platform)
         is_summary = content and content[0].get("type") == "compaction"
         try:
             if is_summary and (signature := str(content[0].get("signature") or "")):
                 self.ledger.add(signature, exchange.source, bind_summary(transcript, model, content[0]))
-                self._lineages.put(summary_id(signature), lineage)
+                self._conversations.put(summary_id(signature), conversation)
                 return None
             bound = self.bind(prefix := judgement.prefix, content, model, Basis.RESPONSE)
         except Malformed:  # a reply that is no message binds nothing
             return None
-        self.parser.expect(bound.link.message)
-        return self.adopt(exchange, prefix, bound, lineage)
+        self.parser.expect(bound.node.message)
+        return self.adopt(exchange, prefix, bound, conversation)
 
-    def adopt(self, exchange: Exchange, prefix: Prefix, bound: BoundReply, lineage: Lineage) -> Reply:
+    def adopt(
+        self, exchange: Exchange, prefix: Prefix, bound: BoundReply, conversation: ConversationId
+    ) -> Reply:
         """Learns the reply to this exchange, once it is bound."""
         response, weight = exchange.response or {}, exchange.request.weight
-        reply = self.remember(exchange, prefix, bound, lineage)
+        reply = self.remember(exchange, prefix, bound, conversation)
         if response.get("stop_reason", True):  # a stream that was cut has none
-            self.originals.index(reply, weight)
+            self.replies.index(reply, weight)
         if exchange.request.body.thread:
-            thread = Thread(prefix.system, prefix.tools, reply.link)
+            thread = Thread(prefix.system, prefix.tools, reply.node)
             self._threads.put(str(response.get("id")), thread, weight + _THREAD_OVERHEAD)
         return reply
 
@@ -93,8 +99,12 @@ class Tracker:
             prefix, content, model, self.model, partial(Slot.id_under, system=prefix.system), basis
         )
 
-    def remember(self, exchange: Exchange, prefix: Prefix, bound: BoundReply, lineage: Lineage) -> Reply:
-        reply = self.originals.remember(prefix.system, prefix.tools, bound, exchange.request.weight, lineage)
+    def remember(
+        self, exchange: Exchange, prefix: Prefix, bound: BoundReply, conversation: ConversationId
+    ) -> Reply:
+        reply = self.replies.remember(
+            prefix.system, prefix.tools, bound, exchange.request.weight, conversation
+        )
         for slot, binding, _ in bound.blocks:
             if slot.signature:
                 self.ledger.add(slot.signature, exchange.source, binding)
@@ -114,27 +124,27 @@ class Tracker:
             return self._models.find(response["model"])
         return model
 
-    def lineage_of(self, judgement: Judgement) -> Lineage:
+    def conversation_of(self, judgement: Judgement) -> ConversationId:
         """By the newest block or turn that we know, failing that by the unknown blocks."""
-        originals, transcript = self.originals, judgement.transcript
+        replies, transcript = self.replies, judgement.transcript
         for ruling in reversed(judgement.rulings):
-            origin = originals.of_block.get(ruling.binding.id) if ruling.binding else None
-            if origin and origin.reply.lineage:
-                return origin.reply.lineage
-        for link in reversed(transcript.links):
-            if link.role != "assistant":
+            origin = replies.origin(ruling.binding.id) if ruling.binding else None
+            if origin and (conversation := replies.conversation_of(origin)):
+                return conversation
+        for node in reversed(transcript.nodes):
+            if node.role != "assistant":
                 continue
-            reply = originals.ending_in.get(link.digest) or originals.rebuilt_from(link)
-            if reply and reply.lineage:
-                return reply.lineage
+            reply = replies.ending_in(node) or replies.rebuilt_from(node)
+            if reply and reply.conversation:
+                return reply.conversation
         keys: list[int | bytes] = [hash(slot.signature) for slot in transcript.slots]
         keys = keys or [transcript.tail.context.behind]
-        known = list(map(self._lineages.get, keys))
-        lineage = next(filter(None, known), None) or Lineage(next(self._numbers))
+        known = list(map(self._conversations.get, keys))
+        conversation = next(filter(None, known), None) or ConversationId(next(self._numbers))
         for key, other in zip(keys, known, strict=True):
-            if key != b"" and other is not lineage:
-                self._lineages.put(key, lineage)
-        return lineage
+            if key != b"" and other is not conversation:
+                self._conversations.put(key, conversation)
+        return conversation
 
     def forged(
         self, exchange: Exchange, transcript: Transcript, bindings: Sequence[Binding | None]
@@ -146,22 +156,13 @@ class Tracker:
         return [slot for slot in unknown if self._is_forged(exchange, transcript, slot)]
 
     def _is_forged(self, exchange: Exchange, transcript: Transcript, slot: Slot) -> bool:
-        link = transcript.links[slot.message]
-        replies = self.originals.answering.get(link.turn_start) or []
-        alike = [reply for reply in replies if {*turn_marks(reply.link)} & {*turn_marks(link)}]
+        node = transcript.nodes[slot.message]
+        replies = self.replies.answering(node)
+        alike = [reply for reply in replies if {*turn_marks(reply.node)} & {*turn_marks(node)}]
         issued = [signature for reply in alike for signature in reply.signatures]
         if not (slot.signature or issued):
             return exchange.status in (None, 400)  # if the API took it, the recorder has blanked it
         return slot.signature not in issued and any(_is_damaged(slot.signature, each) for each in issued)
-
-
-def first_model(asked: Model, body: Body, response: JSON, find: Callable[[str], Model]) -> Model:
-    """The response names the model that ended the turn. Without a fallback block it began it too."""
-    served = response.get("model")
-    fell_back_unseen = body.fallbacks and all(
-        block.get("type") != "fallback" for block in response["content"]
-    )
-    return find(served) if isinstance(served, str) and (fell_back_unseen or not asked.listed) else asked
 
 
 def _is_damaged(sent: str, issued: str) -> bool:

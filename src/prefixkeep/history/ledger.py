@@ -1,31 +1,12 @@
 """Where an observer looks bindings up. A signature is only ever a key here, never read."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from string import hexdigits
 
 from prefixkeep.rules.binding import Binding
 from prefixkeep.rules.prefix import Summary, Transcript
 from prefixkeep.support.memo import Memo
 
 LEDGER_BLOCKS = 100_000
-UNIQUE_ID_LENGTH = 12  # a shorter id of a tool call may be a counter, which other conversations have too
-
-
-@lru_cache(maxsize=1024)
-def looks_issued(signature: str) -> bool:
-    """Whether it is long and varied enough to be unique, as a scrubber's stand-in is not."""
-    beginning = signature[:32]  # which decides for nearly all that are
-    if (
-        beginning.isascii()
-        and beginning.lower() != beginning != beginning.upper()
-        and len(set(beginning)) >= 16
-    ):
-        return True
-    characters = set(signature[:200])
-    if len(signature) >= 32 and characters <= set(hexdigits):
-        return len(characters) >= 10
-    return len(characters) >= 16 and all(any(map(kind, characters)) for kind in (str.islower, str.isupper))
 
 
 class Ledger:
