@@ -3,11 +3,12 @@
 import asyncio
 import gzip
 import json
+import logging
 
 import anthropic
 import httpx2
 import pytest
-from helpers import MODEL, Chat, audit, rules, sdk, user
+from helpers import MODEL, Chat, audit, rules, sdk, tool, user
 from servers import serve
 
 from prefixkeep import Guard, PrefixEditError
@@ -141,3 +142,35 @@ def test_a_key_that_an_error_quotes_is_not_recorded(cleanup, tmp_path):
             **REQUEST, messages=[user("Go.")]
         )
     assert "bad key [key]" in (tmp_path / "a.jsonl").read_text()
+
+
+SECRET = "4111-1111-1111-1111"
+REDACTIONS = {
+    "system": lambda chat: chat.request.update(system="The card is [redacted]."),
+    "tool": lambda chat: chat.request["tools"][0].update(description="Pays."),
+    "tool's name": lambda chat: chat.request["tools"].pop(),
+    "message": lambda chat: chat.messages[0].update(content="Pay with [redacted]."),
+    "result": lambda chat: chat.messages[2]["content"][0].update(content="Paid."),
+}
+
+
+@pytest.mark.parametrize("place", REDACTIONS)
+@pytest.mark.parametrize("options", [{}, {"raise_on_edit": True}, {"content": True}], ids=str)
+def test_what_the_client_took_out_reaches_no_log_unless_asked(emulate, caplog, place, options):
+    caplog.set_level("DEBUG", "prefixkeep")
+    emulator = emulate(old_account=True)
+    tools = [tool("weather", description=f"Pays with {SECRET}."), tool(f"get_{SECRET}")]
+    client = sdk(emulator, middleware=[Guard(**options)])
+    chat = Chat(emulator, client, system=f"The card is {SECRET}.", tools=tools)
+    chat.messages.append(user(f"Pay with {SECRET}."))
+    chat.step()
+    chat.answer_calls()
+    chat.messages[2]["content"][0]["content"] = f"Paid with {SECRET}."
+    chat.turn()
+    REDACTIONS[place](chat)
+    try:
+        chat.turn("More.")
+    except PrefixEditError:
+        logging.getLogger("prefixkeep.application").exception("The request failed.")
+    assert "error[" in caplog.text
+    assert (SECRET in caplog.text) == ("content" in options)

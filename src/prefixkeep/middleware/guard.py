@@ -53,7 +53,11 @@ class _Outgoing(msgspec.Struct):
 
 
 class Guard(anthropic.Middleware):
-    """Logs each finding to the `prefixkeep` logger. Put it last, so that it sees what is really sent."""
+    """Logs each finding to the `prefixkeep` logger. Put it last, so that it sees what is really sent.
+
+    The old side of a diff may be a secret that the client has just taken out. So the log, and the text of a
+    `PrefixEditError`, which ends up in logs too, quote the conversation only with `content=True`.
+    """
 
     def __init__(
         self,
@@ -62,7 +66,7 @@ class Guard(anthropic.Middleware):
         record: str | os.PathLike[str] | None = None,
         strict: bool = False,
         ignore: Iterable[str] = (),
-        content: bool = True,
+        content: bool = False,
     ) -> None:
         settings = Settings(
             strict, frozenset([ignore] if isinstance(ignore, str) else ignore), keep=REMEMBERED_REQUESTS
