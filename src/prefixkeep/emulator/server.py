@@ -13,6 +13,7 @@ from prefixkeep.emulator.environment import emulated
 from prefixkeep.emulator.http.app import create_app
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.options import Options
+from prefixkeep.emulator.replies.progress import Progress
 from prefixkeep.emulator.script import Script, ScriptSource
 from prefixkeep.emulator.service import Service
 from prefixkeep.findings.finding import Finding
@@ -30,7 +31,13 @@ class _Announcing(Service):
         self._requests += 1
         if self.on_request:
             self.on_request(self._requests, len(incoming.body.messages or ()))
-        return await super().handle(incoming)
+        answer = await super().handle(incoming)
+        progress = self.engine.responder.progress
+        progress.streamed |= incoming.stream
+        if answer.judgement and (usage := answer.message.get("usage")):
+            share = usage["input_tokens"] / answer.judgement.recipient.model.window
+            progress.fullest = max(progress.fullest, share)
+        return answer
 
 
 def _patterns(given: Iterable[str]) -> tuple[str, ...]:
@@ -57,6 +64,9 @@ class Emulator:
         skip: Iterable[str] = (),
         every_tool: bool = False,
         long_loop: int = 0,
+        max_rounds: int | None = None,
+        files: Iterable[str | os.PathLike[str]] = (),
+        large_results: bool = False,
         fill_context: bool = False,
         long_answers: int = 0,
         rising_counts: bool = False,
@@ -86,6 +96,9 @@ class Emulator:
             skip=_patterns(skip),
             every_tool=every_tool,
             long_loop=long_loop,
+            max_rounds=max_rounds,
+            files=tuple(map(os.fspath, [files] if isinstance(files, str) else files)),
+            large_results=large_results,
             fill_context=fill_context,
             long_answers=long_answers,
             rising_counts=rising_counts,
@@ -113,6 +126,10 @@ class Emulator:
         report.coverage.emulated = True
         report.coverage.avoided = dict(self._service.engine.responder.planner.left_alone)
         return report
+
+    def progress(self) -> Progress:
+        """Returns how far the program has come. Any thread may ask, also after `close`."""
+        return self._service.engine.responder.progress.copy()
 
     def environment(self, url: str | None = None) -> dict[str, str | None]:
         """The variables that send a program here, or to a proxy in front. None stands for one to unset."""

@@ -15,7 +15,7 @@ _LABELLED = lazy_regex(
 _KEY = lazy_regex(r"[{,]\s*[\"']([^\"'\n]{1,60})[\"']\s*:")
 _QUOTED = lazy_regex(rf"(?<!\w)([`'\"])({_NAME})\1")
 _INTRODUCED = lazy_regex(
-    r"(?::|\b(?i:one of|e\.g\.|such as|for example|either|are|from|include)[:,]?) +(?=(.+))"
+    r"(?::|\b(?i:one of|e\.g\.|such as|for example|either|are|from|include)[:,]?) +(?=(.{1,400}))"
 )
 _SEPARATOR = lazy_regex(r",? (?:or|and) |\s*[,|]\s*")
 _MAX_TEXT = 50_000

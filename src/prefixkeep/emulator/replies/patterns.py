@@ -8,32 +8,42 @@ from rstr.xeger import Xeger
 
 _TRIES = 12
 _MAX_STEPS = 50_000
+_CHOICES_A_STEP = 100
 _PROPERTIES = {r"\p{L}": r"\w", r"\p{N}": r"\d", r"\p{Lu}": "A", r"\p{Ll}": "a"}  # Python has no \p
 
 
-class _Bounded(Xeger):
-    """Makes `spare` repeats beyond those that are required, and gives up on a pattern that explodes."""
+class _Dice(Random):
+    """Rolls for rstr: `spare` repeats beyond the required ones, and an error when a pattern explodes."""
 
     spare = 0
-    steps = 0
+    _steps = 0
 
-    def _handle_repeat(self, start_range: int, end_range: int, value: Any) -> str:
-        extra = min(self.spare, end_range - start_range)
+    def randint(self, a: int, b: int) -> int:
+        extra = min(self.spare, b - a)
         self.spare -= extra
-        self.steps += start_range + extra
-        if self.steps > _MAX_STEPS:
+        self._spend(a + extra)
+        return a + extra
+
+    def choice(self, seq: Any) -> Any:
+        self._spend(len(seq) // _CHOICES_A_STEP)
+        # Characters may come from a set, whose order differs between runs under one seed.
+        return super().choice(sorted(seq) if isinstance(seq[0], str) else seq)
+
+    def _spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > _MAX_STEPS:
             raise OverflowError
-        return "".join(self._handle_state(state) for _ in range(start_range + extra) for state in value)
 
 
 def matching(pattern: str, shortest: int, longest: int, random: Random) -> str | None:
-    """None for a pattern that Python cannot read, or for which nothing of that length turns up."""
+    """Returns None for a pattern that Python cannot read, or for which nothing of that length turns up."""
     for unicode_class, stand_in in _PROPERTIES.items():
         pattern = pattern.replace(unicode_class, stand_in)
-    maker, spare = _Bounded(random), random.randint(2, 6)
+    dice, spare = _Dice(random.random()), random.randint(2, 6)
+    maker = Xeger(dice, star_plus_limit=_MAX_STEPS)
     try:
         for _ in range(_TRIES):
-            maker.spare = spare
+            dice.spare = spare
             text = maker.xeger(pattern)
             if shortest <= len(text) <= longest:
                 return text

@@ -4,27 +4,22 @@ from collections import deque
 from fnmatch import fnmatchcase
 from itertools import chain
 from random import Random
-from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from prefixkeep.emulator.options import Options
-from prefixkeep.emulator.replies import filling, kinds
-from prefixkeep.emulator.replies.arguments import (
-    Arguments,
-    Choice,
-    Experience,
-    built_in_input,
-    make_arguments,
-)
-from prefixkeep.emulator.replies.caution import risk_of
+from prefixkeep.emulator.replies import context_padding
+from prefixkeep.emulator.replies.arguments import Arguments, Choice, Experience
+from prefixkeep.emulator.replies.progress import Progress
 from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.emulator.replies.safe_arguments import Role, SafeValues, built_in_kind, role_of
 from prefixkeep.emulator.replies.samples import MADE_UP, UnusableSchema
-from prefixkeep.emulator.replies.vocabulary import Risk
-from prefixkeep.rules.canonical import JSON
+from prefixkeep.emulator.replies.tool_roles import Tool, parameters_of
+from prefixkeep.rules.canonical import JSON, encode
 from prefixkeep.support.memo import Memo
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.cues import ends_of, has_failed, result_text
+from prefixkeep.wire.errors import ApiError
 
 _REMEMBERED = 4000
 _TRIES = 5  # calls of one tool for the sake of another candidate
@@ -34,52 +29,46 @@ _MAX_ROUNDS = 60  # for every tool to be called
 _FEW_ROUNDS = 6  # many tools are spread over about as many, since agents limit their steps
 _FAULT_ROUNDS = 4
 _RECENT_REPLIES = 50  # a call that is open for longer was given up
+_LARGE_BYTES = 4000
 _NUMBERED = lazy_regex(r"-\d")
+_SKIPPED, _NO_READER = "--skip", "its name does not say that it only reads"
 
 Callers = tuple[str, ...]  # the tools inside whose calls an agent runs; none for the main one
 
 
-class _Nature(NamedTuple):
-    tool: JSON
-    risk: Risk | None
-    finishes: bool
-    delegates: bool
-
-
-class _Kit(NamedTuple):
-    """The tools of a request, and three lists of their names."""
-
-    tools: dict[str, JSON]
-    callable: list[str]
-    allowed: list[str]
-    finishers: list[str]
-
-
 class _Record(Struct):
+    """What has happened to one tool in the hands of one agent."""
+
     calls: int = 0
     failing: bool = False
+    result_bytes: int = 0  # of the latest result, if large ones are wanted
     experience: Experience = field(default_factory=Experience)
 
 
-class _Call(Struct):
-    name: str
+class _Call(Struct, gc=False):
+    tool: Tool
     callers: Callers
     chosen: list[Choice]
-    delegates: bool
+    round: int  # counted over its whole conversation
     answered: bool = False
 
 
 class Planner:
-    def __init__(self, options: Options, random: Random) -> None:
-        self._options, self._random = options, random
-        self._natures: Memo[str, _Nature] = Memo(_REMEMBERED)
+    def __init__(self, options: Options, random: Random, progress: Progress) -> None:
+        self._options, self._random, self._progress = options, random, progress
+        self._safe = SafeValues(options.files, options.large_results)
+        self._tools: Memo[str, Tool] = Memo(_REMEMBERED)
         self._records: Memo[tuple[Callers, str], _Record] = Memo(_REMEMBERED)
         self._by_id: Memo[str, _Call] = Memo(_REMEMBERED)
         self._by_made_up_word: Memo[str, _Call] = Memo(_REMEMBERED)
         self._delegations: deque[list[_Call]] = deque(maxlen=_RECENT_REPLIES)  # of each reply
-        self._long_loop = options.long_loop
-        self._kit = _Kit({}, [], [], [])  # the latest
         self.left_alone: dict[str, str] = {}
+        # The rest is about the latest request.
+        self._offered: dict[str, JSON] = {}
+        self._callable: dict[str, Tool] = {}
+        self._allowed: list[str] = []
+        self.finishers: list[str] = []
+        self._rounds_so_far = 0  # in its conversation
 
     def learn(self, prompt: Prompt) -> None:
         """Takes in the results of earlier calls, and finds the `callers`. Every reply begins with this."""
@@ -87,150 +76,165 @@ class Planner:
         for result in prompt.results:
             call = self._by_id.get(result["tool_use_id"])
             if call and not call.answered:
-                call.answered, record = True, self._record(call.callers, call.name)
+                call.answered, record = True, self._record(call.callers, call.tool.name)
                 record.failing = has_failed(result)
                 if record.failing:
                     record.experience.blame(call.chosen, ends_of(result_text(result)))
+                if self._options.large_results:
+                    record.result_bytes = len(encode(result))
         prompt.callers = self._callers(prompt)
+        newest = self._by_id.get(prompt.newest_result_id()) if prompt.tools else None
+        self._rounds_so_far = max(newest.round if newest else 0, prompt.rounds)
+        if not prompt.callers:
+            self._progress.rounds = max(self._progress.rounds, self._rounds_so_far)
 
     def _callers(self, prompt: Prompt) -> Callers:
-        """A sub-agent gives itself away: its task holds a word that we made up for a call."""
+        """Recognises a sub-agent by its task, which holds a word that we made up for a call."""
         for word in _made_up_words(prompt.opening):
             call = self._by_made_up_word.get(word)
-            if call and (call.delegates or not call.answered):  # a sub-agent may run in the background
-                return (*call.callers, call.name)
+            if call and (call.tool.delegates or not call.answered):  # a sub-agent may run in the background
+                return (*call.callers, call.tool.name)
         return ()
 
-    def choose(self, prompt: Prompt, done: int, *, fills: bool, faults: bool) -> list[str]:
-        """The tools to call after `done` rounds. `fills`, `faults`: those still need requests."""
-        must = (prompt.body.tool_choice or {}).get("type") == "any"
+    def choose(self, prompt: Prompt, *, fills: bool) -> list[str]:
+        """Returns the tools to call next. `fills` says that the context is still to be filled."""
+        must, options = (prompt.body.tool_choice or {}).get("type") == "any", self._options
         if prompt.forbids_calls and not must:
             return []
-        if self._kit.tools is not prompt.tools:
-            self._kit = self._sorted(prompt.tools)
-        callers, (_, names, allowed, finishers) = prompt.callers, self._kit
-        barred = {
-            *finishers,
-            *(allowed if len(callers) >= _MAX_NESTING else callers),
-            *self._nested_too_deep(),
-        }
+        if self._offered is not prompt.tools:
+            self._take_tools(prompt.tools)
+        callers, done = prompt.callers, prompt.rounds
+        barred = {*self.finishers, *callers, *self._nested_too_deep()}
+        allowed = self._allowed if len(callers) < _MAX_NESTING else []
         records = {name: self._record(callers, name) for name in allowed if name not in barred}
         workers = sorted(records, key=lambda name: records[name].calls)
 
-        if self._options.every_tool and done < _MAX_ROUNDS and (owed := self._owed(prompt, callers, workers)):
-            return owed
-        if workers and done < self._rounds(done, callers, fills, faults):
-            for name in workers:
-                if records[name].failing and self._has_untried(prompt, callers, name):
-                    return [name]
-            return workers[:1]
+        if workers and (options.max_rounds is None or done < options.max_rounds):
+            if options.every_tool and done < _MAX_ROUNDS and (owed := self._owed(prompt, workers)):
+                return owed
+            if done < self._rounds(prompt, fills):
+                bulky = (name for name in workers if options.large_results and self._is_bulky(prompt, name))
+                retried = (
+                    name for name in workers if records[name].failing and self._has_untried(prompt, name)
+                )
+                return [next(chain(bulky, retried, workers))]
         answered = (self._by_id.get(result["tool_use_id"]) for result in prompt.results)
-        finished = any(call and call.name in finishers for call in answered)
-        if finishers and (must or not (finished or done > self._most_rounds())):
-            return finishers[:1]
-        if must:  # the request leaves no choice but the least bad
-            return (workers or allowed or sorted(names, key=self._is_skipped))[:1]
-        return []
+        finished = any(call and call.tool.finishes for call in answered)
+        if self.finishers and (must or not (finished or done > self._most_rounds())):
+            return self.finishers[:1]
+        return self._demanded(workers) if must and self._callable else []
 
     def arguments(self, prompt: Prompt, name: str, call_id: str) -> JSON:
-        callers, nature = prompt.callers, self._nature(prompt.tools[name])
-        made, record = self._make(prompt, callers, name, self._random), self._record(callers, name)
+        tool, record = self._tool(prompt.tools[name]), self._record(prompt.callers, name)
+        made = self._arguments(prompt, tool, self._safe)
+        values = made.make(self._random, self._options.arguments.get(name))
         record.calls += 1
         for choice in made.chosen:
             record.experience.uses[choice] += 1
-        call = _Call(name, callers, made.chosen, nature.delegates)
+        call = _Call(tool, prompt.callers, made.chosen, self._rounds_so_far + 1)
         self._by_id.put(call_id, call)
-        self._delegations[-1] += [call] if call.delegates else []
-        for word in _made_up_words(str(made.values)):
+        if tool.delegates:
+            self._delegations[-1].append(call)
+        for word in _made_up_words(str(values)):
             self._by_made_up_word.put(word, call)
-        return made.values
+        return values
 
-    def finishes(self, tool: JSON) -> bool:
-        return self._nature(tool).finishes
+    def _take_tools(self, offered: dict[str, JSON]) -> None:
+        self._offered, self._allowed, self.finishers = offered, [], []
+        self._callable = {name: self._tool(tool) for name, tool in offered.items() if is_callable(tool)}
+        for name, tool in self._callable.items():
+            if reason := self._reason_to_leave(tool):
+                if len(self.left_alone) < _REMEMBERED:
+                    self.left_alone[name] = reason
+                continue
+            self._allowed.append(name)
+            if tool.finishes:
+                self.finishers.append(name)
 
-    def _sorted(self, tools: dict[str, JSON]) -> _Kit:
-        natures = {name: self._nature(tool) for name, tool in tools.items() if is_callable(tool)}
-        allowed = [
-            name for name, nature in natures.items() if not (nature.risk and self._avoids(nature.tool))
-        ]
-        return _Kit(tools, list(natures), allowed, [name for name in allowed if natures[name].finishes])
+    def _reason_to_leave(self, tool: Tool) -> str:
+        options = self._options
+        if any(fnmatchcase(tool.name, pattern) for pattern in options.skip):
+            return _SKIPPED
+        if tool.only_reads or not options.cautious:
+            return ""
+        return "" if any(fnmatchcase(tool.name, pattern) for pattern in options.call) else _NO_READER
 
-    def _rounds(self, done: int, callers: Callers, fills: bool, faults: bool) -> int:
-        rounds = self._options.tool_rounds
-        if callers:
-            return min(rounds, _SUB_AGENT_ROUNDS)
-        if done >= self._long_loop:  # one long loop is enough
-            self._long_loop = 0
-        return max(rounds, self._long_loop, filling.ROUNDS if fills else 0, _FAULT_ROUNDS if faults else 0)
+    def _demanded(self, workers: list[str]) -> list[str]:
+        """Returns a tool for a request that demands some call when none is due."""
+        unskipped = [tool for tool in self._callable.values() if self._reason_to_leave(tool) != _SKIPPED]
+        only = list(self._callable) if len(self._callable) == 1 else []  # the program itself has chosen it
+        if names := [tool.name for tool in unskipped if tool.answers] or workers or self._allowed or only:
+            return names[:1]
+        raise ApiError(
+            "tool_choice demands a call, but prefixkeep leaves each tool alone; allow one with --call"
+        )
+
+    def _rounds(self, prompt: Prompt, fills: bool) -> int:
+        """Returns how many rounds this turn is to have."""
+        options = self._options
+        if prompt.callers:
+            return min(options.tool_rounds, _SUB_AGENT_ROUNDS)
+        return max(
+            options.tool_rounds,
+            options.long_loop if self._progress.rounds < options.long_loop else 0,
+            context_padding.ROUNDS if fills else 0,
+            _FAULT_ROUNDS if self._progress.faults_left else 0,
+        )
 
     def _most_rounds(self) -> int:
-        """Where a client replaces our ids, only this tells that the finishing tool has been called."""
+        """Where a client replaces our ids, only this bound tells that the finishing tool has been called."""
         options = self._options
         explores = options.every_tool or options.fill_context or options.rising_counts or options.faults
         return max(options.tool_rounds, options.long_loop, _MAX_ROUNDS if explores else 0)
 
-    def _owed(self, prompt: Prompt, callers: Callers, workers: list[str]) -> list[str]:
-        """The next of the calls that are still to be made. A handoff may not come back, so it is last."""
-        owed = [
-            name
-            for name in workers
-            if not self._record(callers, name).calls
-            or self._deserves_retry(prompt, callers, name)
-            or (self._nature(prompt.tools[name]).delegates and self._has_untried(prompt, callers, name))
-        ]
-        plain = [name for name in owed if not self._nature(prompt.tools[name]).delegates]
+    def _owed(self, prompt: Prompt, workers: list[str]) -> list[str]:
+        """Returns the next of the calls still to be made. A handoff may not come back, so it is last."""
+        owed = []
+        for name in workers:
+            record, delegates = self._record(prompt.callers, name), self._callable[name].delegates
+            if not record.calls or ((record.failing or delegates) and self._has_untried(prompt, name)):
+                owed.append(name)
+        plain = [name for name in owed if not self._callable[name].delegates]
         at_once = 1 if prompt.one_call_only else 1 + len(workers) // (_FEW_ROUNDS + 1)
         return plain[:at_once] or owed[:1]
 
-    def _deserves_retry(self, prompt: Prompt, callers: Callers, name: str) -> bool:
-        return self._record(callers, name).failing and self._has_untried(prompt, callers, name)
+    def _is_bulky(self, prompt: Prompt, name: str) -> bool:
+        """Tells whether a tool gave a large result, or is untried and looks as if it shows a file."""
+        record, tool = self._record(prompt.callers, name), self._callable[name]
+        if record.calls:
+            return record.result_bytes >= _LARGE_BYTES
+        roles = {role_of(tool, *parameter) for parameter in parameters_of(tool.schema).items()}
+        reads = Role.FILE in roles and not tool.acts
+        return reads or Role.COMMAND in roles or built_in_kind(tool.definition) in ("bash", "text_editor")
 
-    def _has_untried(self, prompt: Prompt, callers: Callers, name: str) -> bool:
+    def _has_untried(self, prompt: Prompt, name: str) -> bool:
+        if self._record(prompt.callers, name).calls >= _TRIES:
+            return False
+        made = self._arguments(prompt, self._callable[name], SafeValues(self._options.files, False))
         try:
-            return (
-                self._record(callers, name).calls < _TRIES
-                and self._make(prompt, callers, name, Random(0)).untried
-            )
+            made.make(Random(0), self._options.arguments.get(name))
         except UnusableSchema:
             return False
+        return made.untried
 
     def _nested_too_deep(self) -> list[str]:
         """Where nothing of a call shows in the sub-agent's task, the calls still open tell the depth."""
         if not any(self._delegations):  # as for most agents, and far quicker to see
             return []
-        still_open = [call.name for call in chain.from_iterable(self._delegations) if not call.answered]
+        still_open = [call.tool.name for call in chain.from_iterable(self._delegations) if not call.answered]
         return [name for name in still_open if still_open.count(name) >= _MAX_NESTING]
 
-    def _make(self, prompt: Prompt, callers: Callers, name: str, random: Random) -> Arguments:
-        return make_arguments(
-            prompt.tools[name],
-            prompt.transcript.system.text,
-            self._record(callers, name).experience,
-            random,
-            cautious=self._options.cautious,
-            fixed=self._options.arguments.get(name),
-        )
+    def _arguments(self, prompt: Prompt, tool: Tool, safe: SafeValues) -> Arguments:
+        experience = self._record(prompt.callers, tool.name).experience
+        return Arguments(tool, prompt.transcript.system.text, experience, safe, self._options.cautious)
 
-    def _avoids(self, tool: JSON) -> bool:
-        name, risk = tool["name"], self._nature(tool).risk
-        if risk and len(self.left_alone) < _REMEMBERED:
-            self.left_alone[name] = risk.value
-        return risk is not None
-
-    def _is_skipped(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self._options.skip)
-
-    def _nature(self, tool: JSON) -> _Nature:
-        name, options = tool["name"], self._options
-        nature = self._natures.get(name)
-        if nature is None or (nature.tool is not tool and nature.tool != tool):
-            trusted = built_in_input(tool) or any(fnmatchcase(name, pattern) for pattern in options.call)
-            risk = risk_of(tool) if options.cautious and not trusted else None
-            risk = Risk.SKIPPED if self._is_skipped(name) else risk
-            self._natures.put(
-                name, nature := _Nature(tool, risk, kinds.finishes(tool), kinds.delegates(tool))
-            )
-        return nature
+    def _tool(self, definition: JSON) -> Tool:
+        tool = known = self._tools.get(definition["name"])
+        if tool is None or (tool.definition is not definition and tool.definition != definition):
+            self._tools.put(definition["name"], tool := Tool(definition))
+            if not (known or self._reason_to_leave(tool)) and len(self._progress.uncalled) < _REMEMBERED:
+                self._progress.uncalled.add(tool.name)
+        return tool
 
     def _record(self, callers: Callers, name: str) -> _Record:
         record = self._records.get((callers, name))
@@ -246,4 +250,4 @@ def _made_up_words(text: str) -> list[str]:
 def is_callable(tool: JSON) -> bool:
     callers = tool.get("allowed_callers")
     direct = not isinstance(callers, list) or "direct" in callers
-    return direct and "name" in tool and ("type" not in tool or built_in_input(tool) is not None)
+    return direct and "name" in tool and ("type" not in tool or built_in_kind(tool) is not None)

@@ -16,6 +16,7 @@ _ROUND_IN_ID = lazy_regex(r"toolu_pk(\d{1,9})r")
 _ROUND_IN_SUMMARY = lazy_regex(r"after (\d{1,9}) tool rounds")
 _NO_TOOLS = lazy_regex(r"\b(?:do not|don't) (?:attempt to )?(?:call|use) any (?:more )?tools", re.IGNORECASE)
 _MAX_SYSTEM = 50_000
+_LABEL_TOKENS = 256  # a request that allows no more wants a title or a label
 
 
 class Prompt:
@@ -38,6 +39,7 @@ class Prompt:
         start = len(links)
         while start and links[start - 1].role != "assistant":
             start -= 1
+        self.last_reply = links[start - 1].message.blocks if start else []
         for link in links[start:]:
             for block in link.message.blocks:
                 if block.type == "text":
@@ -48,6 +50,7 @@ class Prompt:
         # An agent's system prompt may well speak of summaries. One without tools is the summariser's own.
         system = [] if tools or transcript.slots else [transcript.system.text]
         self.asks_for_summary = any(map(asks_for_summary, self.instructions + system))
+        self.rounds = self._rounds_done()
 
     @property
     def last_block(self) -> Block | None:
@@ -63,7 +66,7 @@ class Prompt:
 
     @property
     def opening(self) -> str:
-        """The system prompt, and what the user said before the first reply."""
+        """This is the system prompt, and what the user said before the first reply."""
         texts = [ends_of(self.transcript.system.text)]
         for link in self.transcript.nodes:
             if link.role == "assistant":
@@ -74,6 +77,14 @@ class Prompt:
     @property
     def forbids_calls(self) -> bool:
         return self.asks_for_summary or any(map(_NO_TOOLS.search, self.instructions[-1:]))
+
+    @property
+    def wants_a_label(self) -> bool:
+        return (self.body.max_tokens or 0) <= _LABEL_TOKENS
+
+    @property
+    def forces_a_tool(self) -> bool:
+        return (self.body.tool_choice or {}).get("type") == "tool"
 
     @property
     def one_call_only(self) -> bool:
@@ -89,8 +100,8 @@ class Prompt:
         output_format = (self.body.output_config or {}).get("format") or self.body.output_format
         return output_format.get("schema") if isinstance(output_format, dict) else None
 
-    def rounds_done(self) -> int:
-        """How many tool rounds there have been since the last new user message."""
+    def _rounds_done(self) -> int:
+        """Returns how many tool rounds there have been since the last new user message."""
         rounds = [
             int(match[1]) for each in self.results if (match := _ROUND_IN_ID.search(each["tool_use_id"]))
         ]

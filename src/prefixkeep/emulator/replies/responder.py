@@ -6,9 +6,10 @@ from typing import Any
 
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies import server_tools
+from prefixkeep.emulator.replies.context_padding import Padding, weight_of_thinking
 from prefixkeep.emulator.replies.faults import Faults
-from prefixkeep.emulator.replies.filling import Filler, weight_of_thinking
 from prefixkeep.emulator.replies.planner import Planner, is_callable
+from prefixkeep.emulator.replies.progress import Progress
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.samples import UnusableSchema, sample
 from prefixkeep.emulator.script import Step
@@ -18,6 +19,8 @@ from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.errors import ApiError
 
+_UNSCRIPTED = Step()
+
 
 class Responder:
     def __init__(self, options: Options) -> None:
@@ -26,62 +29,67 @@ class Responder:
         self._salt = self._random.randbytes(16)
         self._serial = count()
         self._replies = count(1)
-        self._open_round = 0  # of the latest reply, if that called a tool
-        self.planner = Planner(options, self._random)
-        self._filler = Filler(options)
+        self._padding = Padding(options)
         self._faults = Faults(options.faults)
+        self.progress = Progress(faults_left=self._faults.pending)
+        self.planner = Planner(options, self._random, self.progress)
 
     def unique(self, history: bytes = b"") -> bytes:
-        """Never the same twice; with `history`, not even when a saved run is resumed under its seed."""
+        """Returns new bytes. With `history` they are new even when a saved run resumes under its seed."""
         return digest(b"%b%d%b" % (self._salt, next(self._serial), history))[:12]
 
     def unscripted(self, prompt: Prompt) -> Step:
-        """The step for a request that the script has none for."""
-        return self._faults.next(prompt) or Step()
+        """Returns the step for a request that the script has none for."""
+        return self._faults.next(prompt) or _UNSCRIPTED
 
     def least_tokens(self, transcript: Transcript, model: Model) -> int:
-        """What a request is to count as, however short it is."""
+        """Returns what a request is to count as, however short it is."""
         return weight_of_thinking(transcript, model) if self._options.rising_counts else 0
 
     def summary(self, prompt: Prompt) -> str:
         # A client may quote the history as one text, in which no round shows.
         quoted = not prompt.transcript.slots and not prompt.tools
-        rounds = prompt.rounds_done() or (self._open_round if quoted else 0)
-        covered = f"{len(prompt.transcript.nodes)} messages, after {rounds} tool rounds"
+        rounds = prompt.rounds or (self.progress.open_rounds if quoted else 0)
+        covered = f"{len(prompt.transcript.links)} messages, after {rounds} tool rounds"
         return f"Emulated summary {next(self._replies)} of {covered}."
 
     def reply(self, prompt: Prompt, step: Step) -> list[JSON]:
-        """The blocks of a reply, with its thinking not yet signed."""
-        number, done = next(self._replies), prompt.rounds_done()
+        """Returns the blocks of a reply, with its thinking not yet signed."""
         self.planner.learn(prompt)
+        blocks = self._blocks(prompt, step, next(self._replies))
+        calls = [block.get("name", "") for block in blocks if block["type"] == "tool_use"]
+        self.progress.note_reply(prompt, calls, self.planner.finishers, self._options.multi_block)
+        return blocks
+
+    def _blocks(self, prompt: Prompt, step: Step, number: int) -> list[JSON]:
         if step.content is not None:
-            return [self._completed(block, prompt, done) for block in step.content]
-        opening = _thought(prompt, number, done)
+            return [self._completed(block, prompt) for block in step.content]
+        opening = _thought(prompt, number)
         if step.stop_reason == "pause_turn":
             return [*opening, server_tools.web_search_call(self._mark(prompt))]
 
-        searches = self._searches(prompt, step, done)
-        searches += _thought(prompt, number, done) if searches else []
-        calls = self._calls(prompt, step, done)
+        searches = self._searches(prompt, step)
+        searches += _thought(prompt, number) if searches else []
+        calls = self._calls(prompt, step)
         texts = self._texts(prompt, step, number, bool(calls))
-        if prompt.tools and not prompt.asks_for_summary:
-            self._open_round = done + 1 if calls else 0
         if self._options.multi_block and not (step.text or step.tool):
             opening += [{"type": "redacted_thinking", "data": ""}] if opening else []
             if calls and self._may_repeat(prompt, calls[0]["name"]):
-                calls += [*_thought(prompt, number, done), self._call(prompt, calls[0]["name"], None, done)]
+                calls += [*_thought(prompt, number), self._call(prompt, calls[0]["name"], None)]
             if texts and not prompt.output_schema:
                 texts.append({"type": "text", "text": f"More of reply {number}."})
         return [*opening, *searches, *texts, *calls]
 
-    def _searches(self, prompt: Prompt, step: Step, done: int) -> list[JSON]:
+    def _searches(self, prompt: Prompt, step: Step) -> list[JSON]:
         last, choice = prompt.last_block, prompt.body.tool_choice or {}
         if last and last.type == "server_tool_use" and last.data["name"] == "web_search":  # a paused turn
             return server_tools.web_search_outcome(last.data["id"], self._mark(prompt))
         if step.server_tool or _forces_web_search(prompt):
             call = server_tools.web_search_call(mark := self._mark(prompt))
             return [call, *server_tools.web_search_outcome(call["id"], mark)]
-        working = done < self._options.tool_rounds and choice.get("type") != "none" and step.text is None
+        working = (
+            prompt.rounds < self._options.tool_rounds and choice.get("type") != "none" and step.text is None
+        )
         if prompt.hidden_tools and working:
             searchers = [
                 n for n, tool in prompt.tools.items() if str(tool.get("type")).startswith("tool_search")
@@ -98,22 +106,22 @@ class Responder:
         elif schema := prompt.output_schema:
             text = "" if calls else encode(self._sample(schema, "output_config.format.schema")).decode()
         elif calls:
-            text = f"Emulated step {number}: calling a tool.{self._padding(prompt, calls)}"
+            text = f"Emulated step {number}: calling a tool.{self._padded(prompt, calls)}"
         else:
             text = self.summary(prompt) if prompt.asks_for_summary else f"Emulated answer {number}."
             tagged = "\n".join(f"<{tag}>{text}</{tag}>" for tag in prompt.answer_tags)
-            text = tagged or text + self._padding(prompt, calls)
+            text = tagged or text + self._padded(prompt, calls)
         return [{"type": "text", "text": text}] if text else []
 
-    def _padding(self, prompt: Prompt, calls: bool) -> str:
-        if not self._filler.pads or prompt.asks_for_summary or prompt.callers:
+    def _padded(self, prompt: Prompt, calls: bool) -> str:
+        if not self._padding.pads or prompt.asks_for_summary or prompt.callers:
             return ""
-        return f"\n{padding}".rstrip() if (padding := self._filler.padding(prompt, calls)) else ""
+        return f"\n{padding}".rstrip() if (padding := self._padding.text(prompt, calls)) else ""
 
     def _may_repeat(self, prompt: Prompt, name: str) -> bool:
-        return not (prompt.one_call_only or self.planner.finishes(prompt.tools[name]))
+        return not (prompt.one_call_only or name in self.planner.finishers)
 
-    def _calls(self, prompt: Prompt, step: Step, done: int) -> list[JSON]:
+    def _calls(self, prompt: Prompt, step: Step) -> list[JSON]:
         choice = prompt.body.tool_choice or {}
         if _forces_web_search(prompt):
             return []
@@ -123,15 +131,15 @@ class Responder:
                 raise ApiError(f"{chooser} names the tool {forced!r}, which is not available")
             if not is_callable(prompt.tools[forced]):
                 raise unsupported(f"making up a call to {forced!r}; script the reply's `content`")
-            return [self._call(prompt, forced, step.input, done)]
+            return [self._call(prompt, forced, step.input)]
         if choice.get("type") == "none" or step.text is not None:
             return []
-        fills = self._filler.needs_rounds(done)
-        names = self.planner.choose(prompt, done, fills=fills, faults=bool(self._faults.pending))
-        return [self._call(prompt, name, None, done) for name in names]
+        fills = self._padding.needs_rounds(self.progress.rounds)
+        names = self.planner.choose(prompt, fills=fills)
+        return [self._call(prompt, name, None) for name in names]
 
-    def _call(self, prompt: Prompt, name: str, arguments: JSON | None, done: int) -> JSON:
-        call_id = self._call_id(prompt, done)
+    def _call(self, prompt: Prompt, name: str, arguments: JSON | None) -> JSON:
+        call_id = self._call_id(prompt)
         try:
             arguments = self.planner.arguments(prompt, name, call_id) if arguments is None else arguments
         except UnusableSchema as error:
@@ -147,8 +155,8 @@ class Responder:
     def _mark(self, prompt: Prompt) -> str:
         return self.unique(prompt.transcript.tail.digest).hex()
 
-    def _call_id(self, prompt: Prompt, done: int) -> str:
-        return f"toolu_pk{done + 1}r{self._mark(prompt)}"
+    def _call_id(self, prompt: Prompt) -> str:
+        return f"toolu_pk{prompt.rounds + 1}r{self._mark(prompt)}"
 
     def _sample(self, schema: object, at: str) -> Any:
         try:
@@ -156,20 +164,20 @@ class Responder:
         except UnusableSchema as error:
             raise ApiError(f"{at}: {error}") from None
 
-    def _completed(self, block: JSON, prompt: Prompt, done: int) -> JSON:
+    def _completed(self, block: JSON, prompt: Prompt) -> JSON:
         kind = block["type"]
         if kind == "thinking":
             return block | {"thinking": str(block.get("thinking", ""))}
         if kind.endswith("tool_use"):
-            call_id = self._call_id(prompt, done) if kind == "tool_use" else f"srvtoolu_{self._mark(prompt)}"
+            call_id = self._call_id(prompt) if kind == "tool_use" else f"srvtoolu_{self._mark(prompt)}"
             return {"id": call_id, "input": {}} | block
         return dict(block)
 
 
-def _thought(prompt: Prompt, number: int, done: int) -> list[JSON]:
+def _thought(prompt: Prompt, number: int) -> list[JSON]:
     config = prompt.body.thinking or {}
     kind = config.get("type", "adaptive" if prompt.model.thinks_unasked else "disabled")
-    if kind == "disabled" or (kind == "between_tools" and not done):
+    if kind == "disabled" or (kind == "between_tools" and not prompt.rounds):
         return []
     shown = config.get("display") not in (None, "omitted")
     return [

@@ -44,13 +44,21 @@ class Guide(Protocol):
     """Knows more of a named property than its schema says."""
 
     def value(self, name: str, schema: JSON) -> Any:
-        """`UNGUIDED` where any valid one will do."""
+        """Returns the property's value, or `UNGUIDED` where any valid one will do."""
 
-    def insists_on(self, name: str, schema: JSON) -> bool: ...
+    def insists_on(self, name: str, schema: JSON) -> bool:
+        """Tells whether an optional property must be given, since its default may do harm."""
 
-    def avoids(self, name: str, schema: JSON) -> bool: ...
+    def avoids(self, name: str, schema: JSON) -> bool:
+        """Tells whether an optional property is better left out."""
 
-    def prefers(self, name: str, option: JSON) -> bool: ...
+    def prefers(self, name: str, option: JSON) -> bool:
+        """Tells whether this branch of a union is a good one to take."""
+
+
+def made_up_word(random: Random) -> str:
+    number, word = divmod(random.randrange(999 * len(_WORDS)), len(_WORDS))
+    return f"{_WORDS[word]}-{number + 1}"
 
 
 def sample(schema: Any, random: Random, guide: Guide | None = None) -> Any:
@@ -154,7 +162,7 @@ class _Sampler:
         return [option for option in options if guide.prefers(name, self._shown(option))] or options
 
     def _shown(self, schema: Any) -> JSON:
-        """With what it refers to."""
+        """Returns the schema merged with the one that it refers to."""
         if not isinstance(schema, dict):
             return {}
         return self._merged(schema, [self._resolve(schema["$ref"])], "$ref") if "$ref" in schema else schema
@@ -225,4 +233,4 @@ class _Sampler:
 
             if (text := matching(pattern, shortest, longest, self._random)) is not None:
                 return text
-        return f"{self._random.choice(_WORDS)}-{self._random.randint(1, 999)}".ljust(shortest, "x")[:longest]
+        return made_up_word(self._random).ljust(shortest, "x")[:longest]

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from prefixkeep.emulator.replies.vocabulary import risk_in_name
+from prefixkeep.emulator.replies.tool_roles import acts
 from prefixkeep.support.regex import lazy_regex
 
 _TAG = r"`?<(?P<tag>[A-Za-z][\w-]{0,40})>"
@@ -26,6 +26,8 @@ _MAX_TAGS = 4
 
 @lru_cache(maxsize=32)
 def asked_for(text: str) -> tuple[str, ...]:
+    if "<" not in text:
+        return ()
     found = [match for match in _ASKED.finditer(text) if not _ABOUT_THE_INPUT.search(match["between"])]
     tags: list[str] = []
     for first in (*found, *_TEMPLATE.finditer(text)):
@@ -35,5 +37,5 @@ def asked_for(text: str) -> tuple[str, ...]:
             closed = text.find(f"</{tag}>", match.end())
             after = _SIBLING.match(text, closed + len(tag) + 3) if closed >= 0 else None
             match = _SIBLING.match(text, match.end()) if closed < 0 else after
-    usable = (tag for tag in tags if not (_NO_ANSWER.search(tag) or risk_in_name(tag)))
+    usable = (tag for tag in tags if not (_NO_ANSWER.search(tag) or acts(tag)))
     return tuple(dict.fromkeys(usable))[:_MAX_TAGS]

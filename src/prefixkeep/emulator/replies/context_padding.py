@@ -17,32 +17,30 @@ _STAGES = (0.015, 0.05, 0.11, 0.19, 0.5, 0.8, 0.93, 0.99)
 _STAGES_WITHOUT_TOOLS = (0.19, 0.93, 0.99)
 ROUNDS = len(_STAGES) + 1  # in the last, the client has been told of the fullest count
 _LONG_REPLIES = 2 * ROUNDS
-_SIDE_REQUEST_TOKENS = 256  # a request that allows no more wants a title or a label
 # Short words, so that a real tokenizer also counts about four bytes a token.
 _LINE = "The old fox ran far and saw the big red sun set low over the bay, so we sat by it all day.\n"
 
 
-class Filler:
+class Padding:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._left = _LONG_REPLIES if options.fill_context or options.long_answers else 0
         self._first_answer = options.long_answers * BYTES_PER_TOKEN
         self._last_answer = 0
-        self._longest_loop = 0
 
     @property
     def pads(self) -> bool:
         return self._left > 0
 
-    def needs_rounds(self, done: int) -> bool:
-        self._longest_loop = max(self._longest_loop, done)
-        rising = self._options.rising_counts and self._longest_loop < ROUNDS
+    def needs_rounds(self, most_rounds: int) -> bool:
+        """Tells whether the tool loop must go on, when the longest conversation has had `most_rounds`."""
+        rising = self._options.rising_counts and most_rounds < ROUNDS
         return rising or (self._options.fill_context and self.pads)
 
-    def padding(self, prompt: Prompt, calls: bool) -> str:
-        """The text that takes the conversation to its next stage."""
+    def text(self, prompt: Prompt, calls: bool) -> str:
+        """Returns the text that takes the conversation to its next stage."""
         transcript, fills = prompt.transcript, self._options.fill_context
-        if (prompt.body.max_tokens or 0) <= _SIDE_REQUEST_TOKENS or (calls and not fills):
+        if prompt.wants_a_label or (calls and not fills):
             return ""
         if fills and not (prompt.tools or transcript.slots):  # as likely a side request as a first one
             return ""
@@ -59,7 +57,7 @@ class Filler:
         return _LINE * int(missing // (len(_LINE) + 1))  # a newline is two bytes of JSON
 
     def _answer_size(self, said: int) -> int:
-        """A little less than all the text so far: a limit that held that also holds this turn alone."""
+        """Returns a little less than all the text so far, so that the turn fits any limit that held it."""
         if said < self._last_answer // 2:  # not even the last turn was kept, so the limit is lower
             self._first_answer //= 3
         has_long_answer = said > self._first_answer // 2
@@ -68,6 +66,6 @@ class Filler:
 
 
 def weight_of_thinking(transcript: Transcript, model: Model) -> int:
-    """A count that goes through the same stages, one for each thinking block after the first."""
+    """Returns a count that goes through the same stages, one for each thinking block after the first."""
     blocks = min(len(transcript.slots) - 1, len(_STAGES))
     return round(model.window * _STAGES[blocks - 1]) if blocks > 0 else 0

@@ -1,0 +1,85 @@
+"""How far a program has come. `run` reads this to know when to type, and whether a pass reached its goal."""
+
+from collections import deque
+from collections.abc import Collection
+from copy import copy
+
+from msgspec import Struct, field
+from msgspec.structs import astuple
+
+from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.memo import Memo
+
+REMEMBERED = 4000
+_MARK_LENGTH = 40  # a made-up text has its reply's number within this
+
+
+class Progress(Struct):
+    requests: int = 0
+    # Each request that went on from a reply, as the numbers of the request before it and of itself.
+    spans: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=REMEMBERED))
+    blocks_followed: bool = False  # one went on from a reply of several blocks
+    filled: bool = False  # one was said to fill nearly the whole context window
+    faults_left: list[str] = []
+    faulted: bool = False  # the latest answer was one of those faults
+    usable: set[str] = set()  # the tools that may be called, but for those that finish
+    uncalled: set[str] = set()  # of those
+    returned: set[str] = set()  # the tools from which a result has come
+    # The rest leaves out side requests, such as those for a title or from a sub-agent.
+    said: str = ""  # the latest text from the user
+    loop_rounds: int = 0  # the most answered tool rounds in one conversation
+    longest_turn: int = 0  # the most in one turn
+    rounds_in_turn: int = 0  # those before the latest call, in its turn
+    open_calls: list[str] = []  # the tools of the latest reply, whose results have not come
+    turn_ended: bool = False  # the latest reply called no tool, or one that finishes
+    turns_ended: int = 0
+
+    def snapshot(self) -> "Progress":
+        return Progress(*map(copy, astuple(self)))
+
+
+class Recorder:
+    """Keeps a `Progress`. It knows a reply again by its text or a call's id, since thinking may be lost."""
+
+    def __init__(self, progress: Progress, multi_block: bool) -> None:
+        self._progress, self._multi_block = progress, multi_block
+        self._replies: Memo[str, tuple[int, int]] = Memo(REMEMBERED)  # its request, and the rounds before it
+        self._rounds = 0  # in the latest request's conversation
+        self._has_tools = self._is_side_request = False
+
+    def note_request(self, prompt: Prompt) -> None:
+        progress, self._rounds = self._progress, prompt.rounds
+        for block in prompt.last_reply:
+            if earlier := self._replies.get(_mark(block.data)):
+                progress.spans.append((earlier[0], progress.requests))
+                progress.blocks_followed |= self._multi_block
+                self._rounds = max(earlier[1] + bool(prompt.results), prompt.rounds)
+                break
+        self._has_tools |= bool(prompt.tools)
+        is_errand = self._has_tools and not prompt.last_reply and (not prompt.tools or prompt.forces_a_tool)
+        self._is_side_request = is_errand or prompt.asks_for_summary or bool(prompt.callers)
+        if not self._is_side_request:
+            progress.loop_rounds = max(progress.loop_rounds, self._rounds)
+            progress.longest_turn = max(progress.longest_turn, prompt.rounds)
+            progress.said = "\n".join(prompt.instructions) or progress.said
+
+    def note_reply(self, prompt: Prompt, blocks: list[JSON], finishers: Collection[str]) -> None:
+        progress, calls = self._progress, []
+        for block in blocks:
+            if mark := _mark(block):
+                self._replies.put(mark, (progress.requests, self._rounds))
+            if block["type"] == "tool_use" and block.get("name") not in finishers:
+                calls.append(block.get("name", ""))
+        progress.uncalled.difference_update(calls)
+        if self._is_side_request:
+            return
+        if calls:
+            progress.rounds_in_turn = prompt.rounds
+        elif not (progress.turn_ended and prompt.results):  # a finishing tool has ended this turn already
+            progress.turns_ended += 1
+        progress.open_calls, progress.turn_ended = calls, not calls
+
+
+def _mark(block: JSON) -> str:
+    return str(block.get("id") or block.get("text") or "")[:_MARK_LENGTH].partition("\n")[0]
