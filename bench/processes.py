@@ -15,7 +15,7 @@ import psutil
 HERE = Path(__file__).parent
 PEERS = HERE.parent / ".bench"
 PREFIXKEEP = os.environ.get("BENCH_PROGRAM") or str(Path(sys.executable).with_name("prefixkeep"))
-EMULATOR = [PREFIXKEEP, "serve", "--port", "{port}", "--tool-rounds", "99999"]
+EMULATOR = [PREFIXKEEP, "serve", "--port", "{port}", "--tool-rounds", "99999", "--call", "*"]
 _START_SECONDS = 60
 _ADDRESS = ["--host", "127.0.0.1", "--port", "{port}"]
 # A small parent, because a child's peak memory starts from that of the process that forked it.

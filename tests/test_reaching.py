@@ -201,3 +201,68 @@ def test_faults_follow_replayed_thinking_and_one_retry_survives_each(emulate):
         faults.append(getattr(caught.value, "status_code", "cut"))
     chat.turn()
     assert (faults, seen, emulator.report().verdict) == ([429, 529, "cut"], [1, 3, 3, 5, 5, 7, 7], "pass")
+
+
+def test_a_long_loop_goes_on_over_short_turns(emulate):
+    emulator = emulate(long_loop=10, max_rounds=4)
+    chat = Chat(emulator)
+    assert [len(drive(chat)[0]) for _ in range(4)] == [4, 4, 2, 2]
+    progress = emulator.progress()
+    assert (progress.loop_rounds, progress.longest_turn, progress.turns_ended) == (12, 4, 4)
+
+
+def test_rounds_of_separate_conversations_do_not_add_up(emulator):
+    for _ in range(2):
+        drive(Chat(emulator))
+    progress = emulator.progress()
+    assert (progress.loop_rounds, [*progress.spans]) == (2, [(1, 2), (2, 3), (4, 5), (5, 6)])
+
+
+@pytest.mark.parametrize("keyword", ["fill_context", "rising_counts"])
+def test_the_window_fills_over_short_turns(emulate, keyword):
+    emulator = emulate(max_rounds=2, **{keyword: True})
+    chat, filled = Chat(emulator, **SMALL), []
+    for _ in range(4):
+        assert len(drive(chat)[0]) == 2
+        filled.append(emulator.progress().filled)
+    assert (filled[0], filled[-1]) == (False, True)
+
+
+def test_progress_names_the_call_that_got_no_result_and_ignores_side_requests(emulate):
+    emulator = emulate(tool_rounds=3)
+    chat = Chat(emulator, tools=[*map(tool, "abc")], messages=[user("Go.")])
+    chat.step()
+    chat.answer_calls()
+    chat.step()
+    chat.ask(tools=[], messages=[user("Give this a title.")])
+    progress = emulator.progress()
+    assert (progress.open_calls, progress.returned, progress.uncalled) == (["b"], {"a"}, {"c"})
+    assert (progress.turn_ended, progress.rounds_in_turn, progress.said) == (False, 1, "Go.")
+
+
+def test_a_finishing_tool_ends_the_turn_once(emulate):
+    emulator = emulate(tool_rounds=0)
+    chat = Chat(emulator, tools=[tool("submit")], messages=[user("Go.")])
+    chat.step()
+    assert emulator.progress().turn_ended
+    chat.answer_calls()
+    chat.step()
+    assert emulator.progress().turns_ended == 1
+
+
+def test_a_reply_of_several_blocks_counts_once_it_is_followed(emulate):
+    emulator = emulate(multi_block=True)
+    chat = Chat(emulator, tools=[])
+    chat.turn("Go.")
+    assert not emulator.progress().blocks_followed
+    chat.turn("Go on.")
+    assert emulator.progress().blocks_followed
+
+
+def test_large_results_keep_to_the_tools_that_give_them(emulate):
+    tools = [tool("weather"), define("stat", path=TEXT), define("bash", command=TEXT)]
+    calls, _ = drive(
+        Chat(emulate(files=["a b.txt"], large_results=True, tool_rounds=4), tools=tools),
+        answer=lambda call: "Large. " * 1000 if call.input == {"command": "cat 'a b.txt'"} else "Small.",
+    )
+    assert [call.name for call in calls] == ["stat", "bash", "bash", "bash"]

@@ -107,6 +107,15 @@ reporting = together(
         "--no-content", is_flag=True, default=None, help="Leave conversation text out of the report."
     ),
 )
+choosing_tools = together(
+    click.option(
+        "--call",
+        multiple=True,
+        metavar="PATTERN",
+        help="Call these tools too, such as 'write_*' or '*'. Repeatable.",
+    ),
+    click.option("--skip", multiple=True, metavar="PATTERN", help="Never call these tools. Repeatable."),
+)
 emulating = together(
     click.option(
         "--old-account", is_flag=True, help="Let mismatches through by default, as some accounts see."

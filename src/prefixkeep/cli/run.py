@@ -1,6 +1,7 @@
 """`run`, `demo` and `serve`: the commands around the emulator."""
 
 import os
+import shlex
 import sys
 from functools import partial
 from pathlib import Path
@@ -136,15 +137,34 @@ def demo() -> None:
 @options.host
 @options.judging
 @options.record
+@options.choosing_tools
 @options.emulating
-def serve(**given: Any) -> None:
-    """Run the emulator on its own, and print each finding as it occurs."""
+def serve(call: tuple[str, ...], skip: tuple[str, ...], **given: Any) -> None:
+    """Run the emulator on its own, and print each finding as it occurs.
+
+    Your program really runs the tools that the emulator calls. Without --call, these are only the ones
+    whose name begins with a reading verb, such as get, list, read or search, and holds no acting verb.
+    """
     from prefixkeep.emulator.server import Emulator
 
     reporting = take_reporting(given, for_ever=True)
-    on_finding = partial(log_finding, content=reporting.content)
     with explained(ValueError):
-        emulator = Emulator(settings=reporting.settings, on_finding=on_finding, **_keywords(given, reporting))
+        emulator = Emulator(
+            settings=reporting.settings,
+            cautious=True,
+            call=[*reporting.config.call, *call],
+            skip=[*reporting.config.skip, *skip],
+            on_finding=partial(log_finding, content=reporting.content),
+            on_left_alone=_say_left_alone,
+            **_keywords(given, reporting),
+        )
     with emulator:
         announce_and_wait(f"prefixkeep emulator: ANTHROPIC_BASE_URL={emulator.url}")
     close_baseline(emulator.report(), reporting)
+
+
+def _say_left_alone(names: list[str]) -> None:
+    from prefixkeep.support.text import printable
+
+    words = " ".join(f"--call {shlex.quote(name)}" for name in names)
+    remark(f"prefixkeep: some tools are left alone; if they are safe to run, add {printable(words)}\n")

@@ -44,13 +44,7 @@ running = options.together(
         help="Run the program several times, each time down another path, and merge the findings.",
     ),
     click.option("--pass", "only", type=click.Choice(list(PASSES)), help="Run one pass of --explore alone."),
-    click.option(
-        "--call",
-        multiple=True,
-        metavar="PATTERN",
-        help="Call these tools too, such as 'write_*'. Repeatable.",
-    ),
-    click.option("--skip", multiple=True, metavar="PATTERN", help="Never call these tools. Repeatable."),
+    options.choosing_tools,
     click.option("--timeout", type=Seconds(), help="End the program after this long, in each pass."),
     click.option(
         "--max-requests",

@@ -1,5 +1,7 @@
 """How an emulator behaves."""
 
+from collections.abc import Callable
+
 from msgspec import Struct, field
 
 from prefixkeep.rules.canonical import JSON
@@ -19,7 +21,7 @@ class Options(Struct, frozen=True):
     skip: tuple[str, ...] = ()
     every_tool: bool = False
     long_loop: int = 0
-    max_rounds: int | None = None
+    max_rounds: int = 0
     files: tuple[str, ...] = ()
     large_results: bool = False
     fill_context: bool = False
@@ -29,4 +31,5 @@ class Options(Struct, frozen=True):
     arguments: dict[str, JSON] = {}
     linked_keys: tuple[tuple[str, ...], ...] = ()
     fetch_from: tuple[str, ...] = ()
+    on_left_alone: Callable[[list[str]], None] | None = None  # hears once of each tool that `cautious` avoids
     models: Models = field(default_factory=Models)

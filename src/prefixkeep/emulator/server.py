@@ -20,27 +20,26 @@ from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.results import Report
 from prefixkeep.support.hosting import LOOPBACK, Host
 
+_NEARLY_FULL = 0.9
+
 
 class _Announcing(Service):
     """Tells `on_request` each request's number, from 1, and its count of messages, before it is answered."""
 
     on_request: Callable[[int, int], None] | None = None
-    _requests = 0
 
     async def handle(self, incoming: Incoming) -> Answer:
-        self._requests += 1
-        if self.on_request:
-            self.on_request(self._requests, len(incoming.body.messages or ()))
-        answer = await super().handle(incoming)
         progress = self.engine.responder.progress
-        progress.streamed |= incoming.stream
+        progress.requests += 1
+        if self.on_request:
+            self.on_request(progress.requests, len(incoming.body.messages or ()))
+        answer = await super().handle(incoming)
         if answer.judgement and (usage := answer.message.get("usage")):
-            share = usage["input_tokens"] / answer.judgement.recipient.model.window
-            progress.fullest = max(progress.fullest, share)
+            progress.filled |= usage["input_tokens"] >= _NEARLY_FULL * answer.judgement.recipient.model.window
         return answer
 
 
-def _patterns(given: Iterable[str]) -> tuple[str, ...]:
+def _strings(given: Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
@@ -64,8 +63,8 @@ class Emulator:
         skip: Iterable[str] = (),
         every_tool: bool = False,
         long_loop: int = 0,
-        max_rounds: int | None = None,
-        files: Iterable[str | os.PathLike[str]] = (),
+        max_rounds: int = 0,
+        files: Iterable[str] = (),
         large_results: bool = False,
         fill_context: bool = False,
         long_answers: int = 0,
@@ -78,6 +77,7 @@ class Emulator:
         settings: Settings | None = None,
         on_finding: Callable[[Finding], None] | None = None,
         on_request: Callable[[int, int], None] | None = None,
+        on_left_alone: Callable[[list[str]], None] | None = None,
     ) -> None:
         if not 0 < token_scale <= 1e6:
             raise ValueError("the token scale should be above 0 and at most 1,000,000")
@@ -92,12 +92,12 @@ class Emulator:
             multi_block=multi_block,
             token_scale=token_scale,
             cautious=cautious,
-            call=_patterns(call),
-            skip=_patterns(skip),
+            call=_strings(call),
+            skip=_strings(skip),
             every_tool=every_tool,
             long_loop=long_loop,
             max_rounds=max_rounds,
-            files=tuple(map(os.fspath, [files] if isinstance(files, str) else files)),
+            files=_strings(files),
             large_results=large_results,
             fill_context=fill_context,
             long_answers=long_answers,
@@ -106,6 +106,7 @@ class Emulator:
             arguments=self.script.arguments,
             linked_keys=tuple(map(tuple, linked_keys)),
             fetch_from=tuple(fetch_from),
+            on_left_alone=on_left_alone,
             models=settings.models,
         )
         self._writer = CaptureWriter(record, append=False) if record else None
@@ -129,7 +130,7 @@ class Emulator:
 
     def progress(self) -> Progress:
         """Returns how far the program has come. Any thread may ask, also after `close`."""
-        return self._service.engine.responder.progress.copy()
+        return self._service.engine.responder.progress.snapshot()
 
     def environment(self, url: str | None = None) -> dict[str, str | None]:
         """The variables that send a program here, or to a proxy in front. None stands for one to unset."""

@@ -45,7 +45,7 @@ class Padding:
         if fills and not (prompt.tools or transcript.slots):  # as likely a side request as a first one
             return ""
         self._left -= 1
-        blocks = [block for link in transcript.nodes[transcript.start :] for block in link.message.blocks]
+        blocks = [block for node in transcript.nodes[transcript.start :] for block in node.message.blocks]
         size = transcript.system.size + transcript.tools.size + sum(block.size for block in blocks)
         full = prompt.model.window * BYTES_PER_TOKEN / max(self._options.token_scale, 1)
         if fills:

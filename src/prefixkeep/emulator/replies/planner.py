@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies import context_padding
 from prefixkeep.emulator.replies.arguments import Arguments, Choice, Experience
-from prefixkeep.emulator.replies.progress import Progress
+from prefixkeep.emulator.replies.progress import REMEMBERED, Progress
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.safe_arguments import Role, SafeValues, built_in_kind, role_of
 from prefixkeep.emulator.replies.samples import MADE_UP, UnusableSchema
@@ -21,7 +21,6 @@ from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.cues import ends_of, has_failed, result_text
 from prefixkeep.wire.errors import ApiError
 
-_REMEMBERED = 4000
 _TRIES = 5  # calls of one tool for the sake of another candidate
 _SUB_AGENT_ROUNDS = 2
 _MAX_NESTING = 3
@@ -49,7 +48,6 @@ class _Call(Struct, gc=False):
     tool: Tool
     callers: Callers
     chosen: list[Choice]
-    round: int  # counted over its whole conversation
     answered: bool = False
 
 
@@ -57,10 +55,10 @@ class Planner:
     def __init__(self, options: Options, random: Random, progress: Progress) -> None:
         self._options, self._random, self._progress = options, random, progress
         self._safe = SafeValues(options.files, options.large_results)
-        self._tools: Memo[str, Tool] = Memo(_REMEMBERED)
-        self._records: Memo[tuple[Callers, str], _Record] = Memo(_REMEMBERED)
-        self._by_id: Memo[str, _Call] = Memo(_REMEMBERED)
-        self._by_made_up_word: Memo[str, _Call] = Memo(_REMEMBERED)
+        self._tools: Memo[str, Tool] = Memo(REMEMBERED)
+        self._records: Memo[tuple[Callers, str], _Record] = Memo(REMEMBERED)
+        self._by_id: Memo[str, _Call] = Memo(REMEMBERED)
+        self._by_made_up_word: Memo[str, _Call] = Memo(REMEMBERED)
         self._delegations: deque[list[_Call]] = deque(maxlen=_RECENT_REPLIES)  # of each reply
         self.left_alone: dict[str, str] = {}
         # The rest is about the latest request.
@@ -68,7 +66,6 @@ class Planner:
         self._callable: dict[str, Tool] = {}
         self._allowed: list[str] = []
         self.finishers: list[str] = []
-        self._rounds_so_far = 0  # in its conversation
 
     def learn(self, prompt: Prompt) -> None:
         """Takes in the results of earlier calls, and finds the `callers`. Every reply begins with this."""
@@ -77,16 +74,14 @@ class Planner:
             call = self._by_id.get(result["tool_use_id"])
             if call and not call.answered:
                 call.answered, record = True, self._record(call.callers, call.tool.name)
+                if call.tool.name in self._progress.usable:
+                    self._progress.returned.add(call.tool.name)
                 record.failing = has_failed(result)
                 if record.failing:
                     record.experience.blame(call.chosen, ends_of(result_text(result)))
                 if self._options.large_results:
                     record.result_bytes = len(encode(result))
         prompt.callers = self._callers(prompt)
-        newest = self._by_id.get(prompt.newest_result_id()) if prompt.tools else None
-        self._rounds_so_far = max(newest.round if newest else 0, prompt.rounds)
-        if not prompt.callers:
-            self._progress.rounds = max(self._progress.rounds, self._rounds_so_far)
 
     def _callers(self, prompt: Prompt) -> Callers:
         """Recognises a sub-agent by its task, which holds a word that we made up for a call."""
@@ -109,7 +104,7 @@ class Planner:
         records = {name: self._record(callers, name) for name in allowed if name not in barred}
         workers = sorted(records, key=lambda name: records[name].calls)
 
-        if workers and (options.max_rounds is None or done < options.max_rounds):
+        if workers and not 0 < options.max_rounds <= done:
             if options.every_tool and done < _MAX_ROUNDS and (owed := self._owed(prompt, workers)):
                 return owed
             if done < self._rounds(prompt, fills):
@@ -131,7 +126,7 @@ class Planner:
         record.calls += 1
         for choice in made.chosen:
             record.experience.uses[choice] += 1
-        call = _Call(tool, prompt.callers, made.chosen, self._rounds_so_far + 1)
+        call = _Call(tool, prompt.callers, made.chosen)
         self._by_id.put(call_id, call)
         if tool.delegates:
             self._delegations[-1].append(call)
@@ -140,16 +135,23 @@ class Planner:
         return values
 
     def _take_tools(self, offered: dict[str, JSON]) -> None:
-        self._offered, self._allowed, self.finishers = offered, [], []
+        progress, self._offered, self._allowed, self.finishers = self._progress, offered, [], []
         self._callable = {name: self._tool(tool) for name, tool in offered.items() if is_callable(tool)}
+        news = []
         for name, tool in self._callable.items():
             if reason := self._reason_to_leave(tool):
-                if len(self.left_alone) < _REMEMBERED:
+                if name not in self.left_alone and len(self.left_alone) < REMEMBERED:
                     self.left_alone[name] = reason
+                    news += [name] if reason == _NO_READER else []
                 continue
             self._allowed.append(name)
             if tool.finishes:
                 self.finishers.append(name)
+            elif name not in progress.usable and len(progress.usable) < REMEMBERED:
+                progress.usable.add(name)
+                progress.uncalled.add(name)
+        if news and self._options.on_left_alone:
+            self._options.on_left_alone(news)
 
     def _reason_to_leave(self, tool: Tool) -> str:
         options = self._options
@@ -176,7 +178,7 @@ class Planner:
             return min(options.tool_rounds, _SUB_AGENT_ROUNDS)
         return max(
             options.tool_rounds,
-            options.long_loop if self._progress.rounds < options.long_loop else 0,
+            options.long_loop if self._progress.loop_rounds < options.long_loop else 0,
             context_padding.ROUNDS if fills else 0,
             _FAULT_ROUNDS if self._progress.faults_left else 0,
         )
@@ -229,11 +231,9 @@ class Planner:
         return Arguments(tool, prompt.transcript.system.text, experience, safe, self._options.cautious)
 
     def _tool(self, definition: JSON) -> Tool:
-        tool = known = self._tools.get(definition["name"])
+        tool = self._tools.get(definition["name"])
         if tool is None or (tool.definition is not definition and tool.definition != definition):
             self._tools.put(definition["name"], tool := Tool(definition))
-            if not (known or self._reason_to_leave(tool)) and len(self._progress.uncalled) < _REMEMBERED:
-                self._progress.uncalled.add(tool.name)
         return tool
 
     def _record(self, callers: Callers, name: str) -> _Record:

@@ -35,18 +35,18 @@ class Prompt:
         self.results: list[JSON] = []  # this and the next two are since the last reply
         self.instructions: list[str] = []  # the texts, from the user or in a system message
         self._user_turn: list[Block] = []
-        links = transcript.nodes
-        start = len(links)
-        while start and links[start - 1].role != "assistant":
+        nodes = transcript.nodes
+        start = len(nodes)
+        while start and nodes[start - 1].role != "assistant":
             start -= 1
-        self.last_reply = links[start - 1].message.blocks if start else []
-        for link in links[start:]:
-            for block in link.message.blocks:
+        self.last_reply = nodes[start - 1].message.blocks if start else []
+        for node in nodes[start:]:
+            for block in node.message.blocks:
                 if block.type == "text":
                     self.instructions.append(ends_of(block.data["text"]))
-                elif block.type == "tool_result" and link.role == "user":
+                elif block.type == "tool_result" and node.role == "user":
                     self.results.append(block.data)
-            self._user_turn += link.message.blocks if link.role == "user" else []
+            self._user_turn += node.message.blocks if node.role == "user" else []
         # An agent's system prompt may well speak of summaries. One without tools is the summariser's own.
         system = [] if tools or transcript.slots else [transcript.system.text]
         self.asks_for_summary = any(map(asks_for_summary, self.instructions + system))
@@ -54,9 +54,9 @@ class Prompt:
 
     @property
     def last_block(self) -> Block | None:
-        for link in reversed(self.transcript.nodes):
-            if link.message.role != "system" and link.message.blocks:
-                return link.message.blocks[-1]
+        for node in reversed(self.transcript.nodes):
+            if node.message.role != "system" and node.message.blocks:
+                return node.message.blocks[-1]
         return None
 
     @property
@@ -68,10 +68,10 @@ class Prompt:
     def opening(self) -> str:
         """This is the system prompt, and what the user said before the first reply."""
         texts = [ends_of(self.transcript.system.text)]
-        for link in self.transcript.nodes:
-            if link.role == "assistant":
+        for node in self.transcript.nodes:
+            if node.role == "assistant":
                 break
-            texts += [ends_of(block.data["text"]) for block in link.message.blocks if block.type == "text"]
+            texts += [ends_of(block.data["text"]) for block in node.message.blocks if block.type == "text"]
         return "\n".join(texts)
 
     @property
@@ -113,9 +113,9 @@ class Prompt:
             noted = _ROUND_IN_SUMMARY.findall("\n".join(summaries))
             return int(noted[-1]) if noted else 0
         done = 0  # the client has replaced our ids, so what it shows is all there is
-        for link in reversed(self.transcript.nodes):
-            if link.role == "user":
-                if done and not any(block.type == "tool_result" for block in link.message.blocks):
+        for node in reversed(self.transcript.nodes):
+            if node.role == "user":
+                if done and not any(block.type == "tool_result" for block in node.message.blocks):
                     break
                 done += 1
         return done

@@ -5,11 +5,10 @@ from random import Random
 from typing import Any
 
 from prefixkeep.emulator.options import Options
-from prefixkeep.emulator.replies import server_tools
+from prefixkeep.emulator.replies import faults, server_tools
 from prefixkeep.emulator.replies.context_padding import Padding, weight_of_thinking
-from prefixkeep.emulator.replies.faults import Faults
 from prefixkeep.emulator.replies.planner import Planner, is_callable
-from prefixkeep.emulator.replies.progress import Progress
+from prefixkeep.emulator.replies.progress import Progress, Recorder
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.samples import UnusableSchema, sample
 from prefixkeep.emulator.script import Step
@@ -30,8 +29,8 @@ class Responder:
         self._serial = count()
         self._replies = count(1)
         self._padding = Padding(options)
-        self._faults = Faults(options.faults)
-        self.progress = Progress(faults_left=self._faults.pending)
+        self.progress = Progress(faults_left=[*faults.STEPS] if options.faults else [])
+        self._recorder = Recorder(self.progress, options.multi_block)
         self.planner = Planner(options, self._random, self.progress)
 
     def unique(self, history: bytes = b"") -> bytes:
@@ -40,7 +39,7 @@ class Responder:
 
     def unscripted(self, prompt: Prompt) -> Step:
         """Returns the step for a request that the script has none for."""
-        return self._faults.next(prompt) or _UNSCRIPTED
+        return faults.next_fault(prompt, self.progress) or _UNSCRIPTED
 
     def least_tokens(self, transcript: Transcript, model: Model) -> int:
         """Returns what a request is to count as, however short it is."""
@@ -48,17 +47,18 @@ class Responder:
 
     def summary(self, prompt: Prompt) -> str:
         # A client may quote the history as one text, in which no round shows.
-        quoted = not prompt.transcript.slots and not prompt.tools
-        rounds = prompt.rounds or (self.progress.open_rounds if quoted else 0)
-        covered = f"{len(prompt.transcript.links)} messages, after {rounds} tool rounds"
+        quoted = not (prompt.transcript.slots or prompt.tools) and self.progress.open_calls
+        rounds = prompt.rounds or (self.progress.rounds_in_turn + 1 if quoted else 0)
+        covered = f"{len(prompt.transcript.nodes)} messages, after {rounds} tool rounds"
         return f"Emulated summary {next(self._replies)} of {covered}."
 
     def reply(self, prompt: Prompt, step: Step) -> list[JSON]:
         """Returns the blocks of a reply, with its thinking not yet signed."""
         self.planner.learn(prompt)
+        self._recorder.note_request(prompt)
         blocks = self._blocks(prompt, step, next(self._replies))
-        calls = [block.get("name", "") for block in blocks if block["type"] == "tool_use"]
-        self.progress.note_reply(prompt, calls, self.planner.finishers, self._options.multi_block)
+        if step.cut_after is None:
+            self._recorder.note_reply(prompt, blocks, self.planner.finishers)
         return blocks
 
     def _blocks(self, prompt: Prompt, step: Step, number: int) -> list[JSON]:
@@ -125,7 +125,7 @@ class Responder:
         choice = prompt.body.tool_choice or {}
         if _forces_web_search(prompt):
             return []
-        if forced := step.tool or (choice.get("name") if choice.get("type") == "tool" else None):
+        if forced := step.tool or (choice.get("name") if prompt.forces_a_tool else None):
             if not isinstance(forced, str) or forced not in prompt.tools:
                 chooser = "the script" if step.tool else "tool_choice"
                 raise ApiError(f"{chooser} names the tool {forced!r}, which is not available")
@@ -134,7 +134,7 @@ class Responder:
             return [self._call(prompt, forced, step.input)]
         if choice.get("type") == "none" or step.text is not None:
             return []
-        fills = self._padding.needs_rounds(self.progress.rounds)
+        fills = self._padding.needs_rounds(self.progress.loop_rounds)
         names = self.planner.choose(prompt, fills=fills)
         return [self._call(prompt, name, None) for name in names]
 
