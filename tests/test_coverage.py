@@ -95,14 +95,14 @@ def test_a_history_that_a_summary_replaces_has_shrunk_and_a_new_conversation_has
 )
 def test_the_next_step_is_the_first_that_is_still_open(emulate, passes, turns, words):
     emulator = emulate(cautious=True, tool_rounds=1)
-    chat = Chat(emulator, tools=[tool("weather"), tool("send_mail")])
+    chat = Chat(emulator, tools=[tool("get_weather"), tool("send_mail")])
     for _ in range(turns):
         chat.turn("Go.")
     report = emulator.report()
     report.coverage.passes = [Pass(str(number)) for number in range(passes)]
     said = dict(coverage.lines(report))
     assert words in said["next"]
-    assert said["left alone"] == "send_mail (may send)"
+    assert said["left alone"] == "send_mail (its name does not say that it only reads)"
 
 
 @pytest.mark.parametrize("view", ["text", "json", "html", "junit"])

@@ -5,7 +5,7 @@ from agno.db.in_memory import InMemoryDb
 from agno.models.anthropic import Claude
 
 
-def weather(city: str) -> str:
+def get_weather(city: str) -> str:
     """Look up the weather."""
     return f"Sunny in {city}."
 
@@ -13,7 +13,7 @@ def weather(city: str) -> str:
 agent = Agent(
     model=Claude(id="claude-fable-5-1"),
     instructions="You plan trips.",
-    tools=[weather],
+    tools=[get_weather],
     db=InMemoryDb(),
     add_history_to_context=True,
     add_datetime_to_context=True,

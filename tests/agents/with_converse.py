@@ -7,7 +7,7 @@ client, streams, edits = sys.argv[1], sys.argv[2] == "stream", sys.argv[3] == "e
 TURNS = [("You plan trips.", "Plan a day."), ("You plan walks." if edits else "You plan trips.", "And then?")]
 
 
-def weather(city: str) -> str:
+def get_weather(city: str) -> str:
     """Look up the weather."""
     print("tool ran")
     return f"Sunny in {city}."
@@ -29,7 +29,7 @@ def with_langchain():
 
     model, messages = ChatBedrockConverse(model=MODEL, disable_streaming=not streams), []
     for system, question in TURNS:
-        agent = create_agent(model, [weather], system_prompt=system)
+        agent = create_agent(model, [get_weather], system_prompt=system)
         asked = {"messages": [*messages, {"role": "user", "content": question}]}
         for mode, state in agent.stream(asked, stream_mode=["messages", "values"]):
             if mode == "values":
@@ -41,7 +41,7 @@ def with_strands():
     from strands.models import BedrockModel
 
     agent = Agent(
-        BedrockModel(model_id=MODEL, streaming=streams), tools=[tool(weather)], callback_handler=None
+        BedrockModel(model_id=MODEL, streaming=streams), tools=[tool(get_weather)], callback_handler=None
     )
     for system, question in TURNS:
         agent.system_prompt = system

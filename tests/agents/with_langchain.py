@@ -5,18 +5,18 @@ from langchain.agents.middleware import LLMToolSelectorMiddleware, Summarization
 from langchain_anthropic import ChatAnthropic
 
 
-def weather(city: str) -> str:
+def get_weather(city: str) -> str:
     """Look up the weather."""
     print("tool ran")
     return f"Sunny in {city}."
 
 
-def trains(city: str) -> str:
+def get_trains(city: str) -> str:
     """Look up trains."""
     return f"Hourly to {city}."
 
 
-def hotels(city: str) -> str:
+def get_hotels(city: str) -> str:
     """Look up hotels."""
     return f"Three in {city}."
 
@@ -32,7 +32,7 @@ middleware = {
     "dynamic-prompt": [counting],
     "tool-selector": [LLMToolSelectorMiddleware(model=model, max_tools=1)],
 }.get(sys.argv[1], [])
-tools = [weather, trains, hotels] if sys.argv[1] == "tool-selector" else [weather]
+tools = [get_weather, get_trains, get_hotels] if sys.argv[1] == "tool-selector" else [get_weather]
 agent = create_agent(model, tools, system_prompt="You plan trips.", middleware=middleware)
 messages = []
 for question in ("Plan a day.", "And the day after?"):

@@ -11,7 +11,7 @@ class Plan(BaseModel):
 
 
 async def on_offer(_, definitions):
-    return [each for each in definitions if each.name == "weather" or today.endswith("31")]
+    return [each for each in definitions if each.name == "get_weather" or today.endswith("31")]
 
 
 MODE = sys.argv[1]
@@ -24,7 +24,7 @@ agent = Agent(
 
 
 @agent.tool_plain
-def weather(city: str) -> str:
+def get_weather(city: str) -> str:
     """Look up the weather."""
     print("tool ran")
     return f"Sunny in {city}."
@@ -36,7 +36,7 @@ if MODE == "dynamic":
 if MODE == "prepare-tools":
 
     @agent.tool_plain
-    def trains(city: str) -> str:
+    def get_trains(city: str) -> str:
         """Look up trains."""
         return f"Hourly to {city}."
 

@@ -11,7 +11,7 @@ client = anthropic.Anthropic()
 
 
 @anthropic.beta_tool
-def weather(city: str) -> str:
+def get_weather(city: str) -> str:
     """Look up the weather."""
     print("tool ran")
     return f"Sunny in {city}."
@@ -39,16 +39,16 @@ if MODE == "resume":
 for question in ("Plan a day.", "And the day after?"):
     messages.append({"role": "user", "content": question})
     if MODE == "runner":
-        client.beta.messages.tool_runner(**request, messages=messages[-1:], tools=[weather]).until_done()
+        client.beta.messages.tool_runner(**request, messages=messages[-1:], tools=[get_weather]).until_done()
         continue
     while True:
-        reply = reply_to(request | {"messages": messages, "tools": [weather.to_dict()]})
+        reply = reply_to(request | {"messages": messages, "tools": [get_weather.to_dict()]})
         messages.append({"role": "assistant", "content": kept(reply)})
         calls = [block for block in reply.content if block.type == "tool_use"]
         if not calls:
             break
         results = [
-            {"type": "tool_result", "tool_use_id": c.id, "content": weather.call(c.input)} for c in calls
+            {"type": "tool_result", "tool_use_id": c.id, "content": get_weather.call(c.input)} for c in calls
         ]
         messages.append({"role": "user", "content": results})
 if MODE == "resume":
