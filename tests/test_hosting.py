@@ -2,9 +2,12 @@
 
 import json
 import logging
+import re
 import socket
 import subprocess
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -17,6 +20,7 @@ from servers import serve
 from prefixkeep.config import Settings
 from prefixkeep.proxy.observer import Observer
 from prefixkeep.proxy.server import Proxy
+from prefixkeep.support.http_protocol import MAX_HEAD_BYTES
 
 REQUEST = {"model": MODEL, "max_tokens": 1024, "messages": [user("Hello.")]}
 PRIOR_KNOWLEDGE = "--http2-prior-knowledge"
@@ -68,6 +72,55 @@ def test_a_stream_ends_well_unless_the_script_cuts_it(start, version, caplog):
     code, _, events = curl(url, version, REQUEST | {"stream": True})
     assert (code, "event: message_stop" in events) == (0, True)
     assert caplog.records == []
+
+
+def raw_request(*headers, body=REQUEST):
+    encoded = json.dumps(body)
+    lines = ["POST /v1/messages HTTP/1.1", "host: localhost", "x-api-key: k", *headers]
+    return "\r\n".join([*lines, f"content-length: {len(encoded)}", "", encoded]).encode()
+
+
+def statuses(url, *pieces):
+    """Sends the pieces on one connection, and reads until the server closes it."""
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for piece in pieces:
+            connection.sendall(piece)
+            time.sleep(0.01)
+        return re.findall(rb"HTTP/1.1 (\d+) ", connection.makefile("rb").read())
+
+
+def test_any_request_of_a_connection_may_offer_an_upgrade(start):
+    offer = raw_request("connection: upgrade", "upgrade: h2c")
+    last = raw_request("connection: close, upgrade", "upgrade: h2c")
+    # "P" may also begin the preface of HTTP/2.
+    pieces = [b"P", raw_request()[1:], offer[:-20], offer[-20:] + offer, last]
+    assert statuses(start(), *pieces) == [b"200"] * 4
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"POST /v1/messages HTTP/1.1\r\nx-endless: " + b"a" * (MAX_HEAD_BYTES - 38),
+        b"CONNECT localhost:1 HTTP/1.1\r\n\r\n",
+        b"PRI * HTTP/9\r\n\r\n",
+        raw_request("transfer-encoding: chunked"),
+    ],
+    ids=["endless header", "tunnel", "no preface", "two lengths"],
+)
+def test_what_is_no_usable_request_gets_a_400(emulate, sent):
+    assert statuses(emulate().url, sent) == [b"400"]
+
+
+def test_a_server_whose_clients_speak_http1_never_loads_zttp():
+    program = f"""
+import json, sys, urllib.request, prefixkeep
+with prefixkeep.Emulator() as emulator:
+    body = json.dumps({REQUEST}).encode()
+    urllib.request.urlopen(urllib.request.Request(emulator.url + "/v1/messages", body, {{"x-api-key": "k"}}))
+sys.exit("zttp" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_closing_frees_the_port_and_ends_idle_connections_and_open_responses(emulate):

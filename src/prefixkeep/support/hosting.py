@@ -11,6 +11,8 @@ import uvicorn
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from prefixkeep.support.http_protocol import HttpProtocol
+
 LOOPBACK = "127.0.0.1"
 _THREAD = "prefixkeep-host"
 _SECONDS_TO_FLUSH = 5
@@ -21,7 +23,7 @@ logging.getLogger("uvicorn.error").addFilter(lambda record: record.threadName !=
 
 
 class Host:
-    """An application cuts a response by returning before its end."""
+    """Listens from its creation until `stop`. An application cuts a response by returning before its end."""
 
     def __init__(
         self, app: ASGIApp, host: str, port: int, on_stop: Callable[[], Awaitable[None]] | None = None
@@ -30,8 +32,7 @@ class Host:
         self._app, self._on_stop = app, on_stop
         self._config = uvicorn.Config(
             self._answer,
-            http="zttp",
-            http2=True,
+            http=HttpProtocol,
             ws="none",
             interface="asgi3",
             lifespan="off",
