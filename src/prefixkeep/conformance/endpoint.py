@@ -1,11 +1,13 @@
 """A small Messages client for the gateway test and the probe. It follows no redirect and never retries."""
 
+import asyncio
+import io
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
+import aiohttp
 import msgspec
-import urllib3
+from yarl import URL
 
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.egress import proxy_for
@@ -28,7 +30,7 @@ class Result(NamedTuple):
 
     @property
     def error(self) -> str:
-        """Empty only for an answer that is a message or a count."""
+        """Returns what went wrong, or "" if the answer is a message or a count of tokens."""
         if self.status == 200 and ("content" in self.body or "input_tokens" in self.body):
             return ""
         return error_message(self.body) or "not an answer of the Messages API"
@@ -40,38 +42,32 @@ class Endpoint:
         self._credentials = credentials
         self._timeout = timeout
 
-    @cached_property
-    def _pool(self) -> urllib3.PoolManager:
-        try:
-            proxy = proxy_for(self.url)
-        except OSError as error:
-            raise EndpointError(str(error)) from None
-        if proxy is None:
-            return urllib3.PoolManager(retries=False, timeout=self._timeout)
-        login = f"{proxy.user}:{proxy.password or ''}" if proxy.user else None
-        headers = urllib3.make_headers(proxy_basic_auth=login)
-        return urllib3.ProxyManager(
-            str(proxy.origin()), proxy_headers=headers, retries=False, timeout=self._timeout
-        )
-
     def post(self, body: JSON, betas: Iterable[str] = (), *, count: bool = False) -> Result:
         headers = {"content-type": "application/json", "anthropic-version": "2023-06-01", **self._credentials}
         if names := ",".join(sorted(betas)):
             headers["anthropic-beta"] = names
         url = f"{self.url}/v1/messages{'/count_tokens' if count else ''}"
         try:
-            response = self._pool.request(
-                "POST", url, body=msgspec.json.encode(body), headers=headers, redirect=False
-            )
-        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            proxy = proxy_for(self.url)
+        except OSError as error:
+            raise EndpointError(str(error)) from None
+        try:
+            status, data = asyncio.run(self._exchange(url, msgspec.json.encode(body), headers, proxy))
+        except (aiohttp.ClientError, OSError, ValueError) as error:
             raise EndpointError(f"no answer from the endpoint ({type(error).__name__})") from None
-        data = response.data
-        if response.status != 200:  # some endpoints quote the key that they refuse
+        if status != 200:  # some endpoints quote the key that they refuse
             for secret in self._credentials.values():
-                data = (
-                    data.replace(secret.removeprefix("Bearer ").encode(), b"[key]")
-                    if len(secret) > 7
-                    else data
-                )
+                if len(secret) > 7:
+                    data = data.replace(secret.removeprefix("Bearer ").encode(), b"[key]")
         answer = read_response(data)
-        return Result(response.status, answer if isinstance(answer, dict) else {})
+        return Result(status, answer if isinstance(answer, dict) else {})
+
+    async def _exchange(
+        self, url: str, body: bytes, headers: dict[str, str], proxy: URL | None
+    ) -> tuple[int, bytes]:
+        timeout = aiohttp.ClientTimeout(connect=self._timeout, sock_read=self._timeout)
+        async with (
+            aiohttp.ClientSession(timeout=timeout, proxy=proxy) as session,
+            session.post(url, data=io.BytesIO(body), headers=headers, allow_redirects=False) as response,
+        ):
+            return response.status, await response.read()

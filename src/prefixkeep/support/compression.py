@@ -1,4 +1,4 @@
-"""Compressed files, known by their first bytes, and HTTP bodies, known by their header."""
+"""Reads compressed files, known by their first bytes, and HTTP bodies, known by their header."""
 
 import gzip
 import io
@@ -6,7 +6,7 @@ import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from prefixkeep.support.regex import lazy_regex
 
@@ -23,30 +23,59 @@ OnDamage = Callable[[Exception], None]
 
 
 def compression_of(data: bytes) -> str:
-    """Named as in `Content-Encoding`, and empty for plain data."""
+    """Returns the name that `Content-Encoding` has for the compression, or "" for plain data."""
     return "gzip" if data.startswith(b"\x1f\x8b") else "zstd" if _ZSTD_MAGIC.match(data) else ""
 
 
 def decompressed(file: io.BufferedReader, on_damage: OnDamage | None = None) -> BinaryIO:
-    """At a damaged or cut end, reading raises one of `DAMAGED`, or else tells `on_damage` and ends."""
+    """Returns the plain content. At a damaged end, reading calls `on_damage` or raises one of `DAMAGED`."""
     compression = compression_of(file.peek(4)[:4])
-    if not compression:
-        return file
-    source = gzip.GzipFile(fileobj=file) if compression == "gzip" else _ZstdFrames(file)
-    return io.BufferedReader(_Salvaging(source.read1, on_damage), 2**18)
+    return _frames(file, compression, on_damage) if compression else file
 
 
 def decompress_body(data: bytes, limit: int, content_encoding: str = "") -> bytes:
-    """A body as it travelled. One that is damaged or longer than `limit` comes back empty."""
-    if content_encoding:
-        import urllib3
-
-        headers = {"content-encoding": content_encoding}
+    """Undoes an HTTP body's `Content-Encoding`. A body that is damaged or longer than `limit` is empty."""
+    for coding in reversed(content_encoding.lower().split(",")):
         try:
-            data = urllib3.HTTPResponse(io.BytesIO(data), headers, preload_content=False).read(limit + 1)
-        except urllib3.exceptions.HTTPError:
+            data = _decoded(data, coding.strip(), limit + 1)
+        except DAMAGED:
             return b""
-    return data if len(data) <= limit else b""
+        if len(data) > limit:
+            return b""
+    return data
+
+
+def _decoded(data: bytes, coding: str, most: int) -> bytes:
+    """Stops after about `most` bytes. A body that is cut short gives what it holds."""
+    if coding in ("gzip", "x-gzip", "zstd"):
+        file = io.BufferedReader(io.BytesIO(data))
+        frames, plain = _frames(file, coding, on_damage=_unless_cut), io.BytesIO()
+        while plain.tell() < most and (piece := frames.read(2**18)):
+            plain.write(piece)
+        return plain.getvalue()
+    if coding == "deflate":
+        try:
+            return zlib.decompressobj().decompress(data, most)
+        except zlib.error:  # some servers leave out zlib's header
+            return zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, most)
+    if coding == "br":
+        import brotli
+
+        try:
+            return bytes(brotli.Decompressor().process(data, output_buffer_limit=most))
+        except brotli.error as error:
+            raise OSError(str(error)) from None
+    return data
+
+
+def _unless_cut(error: Exception) -> None:
+    if not isinstance(error, EOFError):
+        raise error
+
+
+def _frames(file: "io.BufferedReader[Any]", compression: str, on_damage: OnDamage | None) -> BinaryIO:
+    source = _ZstdFrames(file) if compression == "zstd" else gzip.GzipFile(fileobj=file)
+    return io.BufferedReader(_Salvaging(source.read1, on_damage), 2**18)
 
 
 class _Salvaging(io.RawIOBase):
@@ -73,7 +102,7 @@ class _Salvaging(io.RawIOBase):
 
 
 class _ZstdFrames:
-    """Unlike `zstd.ZstdFile`, it does not pass in silence over whatever else follows a frame."""
+    """Reads zstd frames. Unlike `zstd.ZstdFile`, it raises an error if other data follows a frame."""
 
     def __init__(self, file: io.BufferedReader) -> None:
         self._file, self._frame = file, zstd.ZstdDecompressor()
