@@ -147,7 +147,8 @@ EDITS = {
         [7, 10, 12],
     ),
     "oldest turns cut": (lambda r: replace(r, 0, 6), "history-trimmed", [2, 4, 6]),
-    "window that keeps the first message": (lambda r: replace(r, 1, 5), "history-trimmed", [1, 4, 6, 8]),
+    "window that keeps the first message": (lambda r: replace(r, 1, 3), "history-trimmed", [1, 3, 6, 8, 10]),
+    "tool calls pruned": (lambda r: replace(r, 1, 5), "content-removed", [1, 4, 6, 8]),
     "own summary": (
         lambda r: replace(r, 0, 6, user("Summary: a day was planned.")),
         "history-summarized",

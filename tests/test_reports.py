@@ -7,7 +7,7 @@ import pytest
 from helpers import MODEL, Chat, audit, behavior, cli, strip_thinking, text, tool, user, write_lines
 
 from prefixkeep.findings.catalog import Rule, Severity
-from prefixkeep.findings.finding import Action, Change, Finding, Remedy, State
+from prefixkeep.findings.finding import Action, Excerpt, Finding, Remedy, State
 from prefixkeep.findings.results import Report
 from prefixkeep.report import FORMATS, render
 
@@ -89,7 +89,7 @@ def test_every_field_that_can_quote_a_conversation_is_shown_or_withheld():
     message = {"role": "system", "content": "PRIVATE append"}
     finding = Finding(
         *(Rule.SYSTEM_CHANGED, Severity.ERROR, "", [2], "system"),
-        changes=[Change("system", "PRIVATE one", None), Change("messages.0", None, "PRIVATE two")],
+        changes=[Excerpt("system", "PRIVATE one", None), Excerpt("messages.0", None, "PRIVATE two")],
         remedies=[
             Remedy(Action.STRIP, "strip once"),
             Remedy(Action.APPEND, f"append {json.dumps(message)}", message, declare=[tool("PRIVATE_tool")]),

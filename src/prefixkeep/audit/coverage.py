@@ -12,8 +12,8 @@ from prefixkeep.rules.content import MCP
 from prefixkeep.rules.prefix import Node, Transcript
 from prefixkeep.rules.tools import changed_name
 from prefixkeep.support.memo import Memo
-from prefixkeep.wire.cues import asks_for_summary, has_failed
 from prefixkeep.wire.exchange import Exchange, Kind
+from prefixkeep.wire.prose_hints import asks_for_summary, has_failed
 
 _REMEMBERED = 20_000
 _MAX_TOOLS = 2000  # a proxy runs for ever

@@ -1,14 +1,14 @@
 """The findings of one conversation. A cause that later requests repeat stays one finding."""
 
+from prefixkeep.changes.values import only_values_differ
 from prefixkeep.diagnosis.advice import advise, describe, outcome
 from prefixkeep.diagnosis.causes import Cause
-from prefixkeep.diagnosis.identity import Place
+from prefixkeep.diagnosis.places import Place
 from prefixkeep.diagnosis.remedies import Remedies, is_repairable, not_repaired
-from prefixkeep.diagnosis.values import only_numbers_differ
 from prefixkeep.findings.catalog import Rule
-from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Change, Finding, State
+from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Excerpt, Finding, State
 from prefixkeep.findings.merging import add_site, fingerprint, members, note_place, short_digest, takes_back
-from prefixkeep.rules.judge import Judgement
+from prefixkeep.rules.judge import Judgement, Part
 from prefixkeep.wire.call import Unread
 from prefixkeep.wire.exchange import Exchange
 
@@ -59,7 +59,9 @@ class Sightings:
         """Places that first change together are one finding. One that changes later is another."""
         seen = self.by_rule.setdefault(cause.rule, [])
         matched: dict[Finding, list[Place]] = {}
-        fresh = next((each for each in opened if each.rule is cause.rule and cause.edit is None), None)
+        fresh = next(
+            (each for each in opened if each.rule is cause.rule and cause.part is not Part.MESSAGES), None
+        )
         for place in cause.places:
             site = _site(place)
             finding = next(
@@ -111,7 +113,7 @@ def _gets_repaired(exchange: Exchange) -> bool:
 
 
 def _is_value(place: Place) -> bool:
-    return bool(place.change and only_numbers_differ(place.change.before or "", place.change.after or ""))
+    return bool(place.excerpt and only_values_differ(place.excerpt.before or "", place.excerpt.after or ""))
 
 
 def _site(place: Place) -> str:
@@ -127,9 +129,9 @@ def _variant(place: Place) -> str:
 
 def _show(finding: Finding, item: Exchange | Unread, place: Place) -> None:
     finding.needles = list(dict.fromkeys([*finding.needles, *place.needles]))[:_NEEDLES]
-    if place.change is None or not (place.change.before or place.change.after):
+    if place.excerpt is None or not (place.excerpt.before or place.excerpt.after):
         return
-    change = Change(_own_path(item, place.change.path), place.change.before, place.change.after)
+    change = Excerpt(_own_path(item, place.excerpt.path), place.excerpt.before, place.excerpt.after)
     if change not in finding.changes and len(finding.changes) < _SHOWN_CHANGES:
         finding.changes.append(change)
         finding.before, finding.after = finding.changes[0].before, finding.changes[0].after

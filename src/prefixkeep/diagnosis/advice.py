@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 
+from prefixkeep.changes.change import Change, How, Kind
 from prefixkeep.diagnosis.causes import Cause
-from prefixkeep.diagnosis.edits import Edit, Kind
 from prefixkeep.diagnosis.excerpts import text_of
 from prefixkeep.diagnosis.remedies import Remedies
 from prefixkeep.diagnosis.values import only_numbers_differ
@@ -59,17 +59,18 @@ _KEEP = {
     Rule.CONTENT_INSERTED: "leave the history as it was",
 }
 _HOW = {
-    Kind.MERGED: "several assistant turns were merged into one, and what stood between them now follows it",
-    Kind.SPLIT: "one assistant turn was split into several",
-    Kind.HOISTED: "it is now part of the top-level `system`",
-    Kind.ROUNDS: "tool calls and their results were taken out",
+    How.MERGED: "several assistant turns were merged into one, and what stood between them now follows it",
+    How.SPLIT: "one assistant turn was split into several",
+    How.HOISTED: "it is now part of the top-level `system`",
+    How.TOOL_ROUNDS: "tool calls and their results were taken out",
+    How.OVERLAP: "two calls overlapped on one history, so a reply was made without what the other added",
 }
 
 
 def describe(cause: Cause, source: str, index: int, model: str) -> Finding:
     entry = RULES[cause.rule]
     finding = Finding(entry.name, entry.severity, source, [index], cause.path, title=entry.title, model=model)
-    finding.detail = cause.detail or (_detail(cause.edit) if cause.edit else None)
+    finding.detail = cause.detail or (_detail(cause.rule, cause.change) if cause.change else None)
     finding.inferred = cause.inferred
     finding.advise([Remedy(Action.BY_HAND, entry.fix)])
     return finding
@@ -112,13 +113,13 @@ def outcome(cause: Cause, judgement: Judgement, behavior: str | None) -> str:
     return "{blocks} invalid; a 400, or reasoning about content that has changed"
 
 
-def _detail(edit: Edit) -> str | None:
-    if edit.kind in (Kind.MOVED, Kind.REORDERED):
+def _detail(rule: Rule, edit: Change) -> str | None:
+    if edit.how is How.REORDERED or (edit.kind is Kind.MOVED and not edit.how):
         return f"moved from {edit.old[0].path} to {edit.new[0].path}"
-    if edit.rule in (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED) and edit.old:
-        first, last = edit.old[0].node.index, edit.old[-1].node.index
+    if rule in (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED) and edit.old:
+        first, last = edit.old[0].message, edit.old[-1].message
         return f"{last - first + 1} earlier messages are gone" if last > first else None
-    return _HOW.get(edit.kind)
+    return _HOW.get(edit.how)
 
 
 def _sentence(remedy: Remedy, cause: Cause, earlier: list[Remedy], exchange: Exchange) -> str:
@@ -194,7 +195,7 @@ def _by_hand(cause: Cause, offer: Offer) -> str:
         return _SOUND_SUMMARY
     if cause.part is Part.LISTING:
         return f"send the beta {betas.MCP_LISTING} and send back the `mcp_tool_listing` block that pins it"
-    if cause.rule is Rule.TOOL_RESULT_CHANGED and cause.edit and _is_made_anew(cause.edit):
+    if cause.rule is Rule.TOOL_RESULT_CHANGED and cause.change and _is_made_anew(cause.change):
         return _SAME_RESULT
     if cause.rule is Rule.TOOL_RESULT_CHANGED and not offer.context_editing:
         return "shorten a result before you first send it"
@@ -203,7 +204,7 @@ def _by_hand(cause: Cause, offer: Offer) -> str:
     return _BY_HAND.get(cause.rule, RULES[cause.rule].fix)
 
 
-def _is_made_anew(edit: Edit) -> bool:
+def _is_made_anew(edit: Change) -> bool:
     """The result says as much as it did, unlike one that was cleared or cut."""
     before, after = ("\n".join(map(text_of, side)).removeprefix("json: ") for side in (edit.old, edit.new))
     old, new = (Counter(re.findall(r"\w+", text)) for text in (before, after))

@@ -4,14 +4,14 @@ import re
 from datetime import date
 
 from prefixkeep.diagnosis.causes import Cause
-from prefixkeep.diagnosis.identity import Place, needles_around
+from prefixkeep.diagnosis.places import Place, needles_in
 from prefixkeep.findings.catalog import Rule
-from prefixkeep.findings.finding import Change
+from prefixkeep.findings.finding import Excerpt
 from prefixkeep.rules.canonical import encode
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.memo import Memo
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.support.text import clip
+from prefixkeep.support.text import clip, sentences
 
 _MINUTES = lazy_regex(r":\d\d")
 _TIME = r"-\d\d[T ]\d\d:\d\d|\b\d\d?:\d\d:\d\d\b|\b[Tt]ime(?: is|:) (?:now )?\d\d?:\d\d"
@@ -47,19 +47,9 @@ class Clocks:
             if likely and (match := re.search(f"{_TIME}|{_spellings(today)}", text)):
                 start = max(match.start() - 40, 0)
                 shown = ("…" if start else "") + clip(text[start:], match.end() - start + 30)
-                return [
-                    Cause(
-                        Rule.VOLATILE_PREFIX,
-                        path,
-                        places=[
-                            Place(
-                                path,
-                                change=Change(path, None, shown),
-                                needles=needles_around(text, match.start()),
-                            )
-                        ],
-                    )
-                ]
+                lead = sentences(text[max(match.start() - 200, 0) : match.start()].rpartition("\n")[2])
+                place = Place(path, "", Excerpt(path, None, shown), needles_in(*lead[-1:]))
+                return [Cause(Rule.VOLATILE_PREFIX, path, places=[place])]
         return []
 
 

@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
+from prefixkeep.changes.change import Change, How, Kind
+from prefixkeep.changes.items import Item
+from prefixkeep.changes.visible_content import visible
 from prefixkeep.diagnosis.causes import Cause
-from prefixkeep.diagnosis.edits import Edit, Kind, Unit
 from prefixkeep.diagnosis.excerpts import plain_text
 from prefixkeep.diagnosis.prompts import Revision, revise
-from prefixkeep.diagnosis.turns import visible
 from prefixkeep.diagnosis.values import gains_placeholder, is_redacted, only_numbers_differ
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import Action, Remedy
@@ -128,7 +129,7 @@ class Remedies:
         self._stale: list[str] | None = None
 
     def of(self, cause: Cause) -> list[Remedy]:
-        origin, edit = cause.origin, cause.edit
+        origin, edit = cause.origin, cause.change
         match cause.rule:
             case Rule.SYSTEM_CHANGED if origin:
                 return self._for_system(origin)
@@ -202,10 +203,10 @@ class Remedies:
             return [remedy, self._strip()]
         return [self._strip(), Remedy(Action.BY_HAND)]
 
-    def _for_changed_message(self, edit: Edit) -> list[Remedy]:
+    def _for_changed_message(self, edit: Change) -> list[Remedy]:
         before, after = plain_text(edit.old), plain_text(edit.new)
         revision = revise(before, after)
-        if edit.kind is Kind.REORDERED or (before and revision.is_empty):
+        if edit.how is How.REORDERED or (before and revision.is_empty):
             return [Remedy(Action.PUT_BACK, paths=[edit.path]), self._strip()]
         if not (before and after) or revision.withdrawn:
             return [self._strip(), Remedy(Action.BY_HAND)]
@@ -215,15 +216,17 @@ class Remedies:
         message = {"role": role, "content": revision.message()}
         return [Remedy(Action.APPEND, append=message, paths=[edit.path]), self._strip()]
 
-    def _for_insertion(self, edit: Edit) -> list[Remedy]:
+    def _for_insertion(self, edit: Change) -> list[Remedy]:
         text, roles = plain_text(edit.new), {unit.role for unit in edit.new}
-        lasting = all("clear_at" not in unit.node.message.data for unit in edit.new)
-        if not (text and len(roles) == 1 and lasting and self._can_say(edit.new[0].role)):
+        lasting = all("clear_at" not in (unit.settings or {}) for unit in edit.new)
+        if edit.how is How.OVERLAP or not (
+            text and len(roles) == 1 and lasting and self._can_say(edit.new[0].role)
+        ):
             return [Remedy(Action.BY_HAND), self._strip()]
         message = {"role": edit.new[0].role, "content": text}
         return [Remedy(Action.APPEND, append=message, paths=[unit.path for unit in edit.new]), self._strip()]
 
-    def _for_removal(self, cause: Cause, edit: Edit) -> list[Remedy]:
+    def _for_removal(self, cause: Cause, edit: Change) -> list[Remedy]:
         put_back = Remedy(Action.PUT_BACK, paths=[edit.path])
         if edit.kind is Kind.MOVED or all(_is_cleared(unit) for unit in edit.old):
             return [put_back, self._strip()]
@@ -276,18 +279,18 @@ class Remedies:
     def _can_say(self, role: str) -> bool:
         return self._can_instruct if role == "system" else self._can_append
 
-    def _is_redaction(self, edit: Edit) -> bool:
-        before, after = (show([unit.block.data for unit in side]) for side in (edit.old, edit.new))
+    def _is_redaction(self, edit: Change) -> bool:
+        before, after = (show([unit.content for unit in side]) for side in (edit.old, edit.new))
         partial = len(after) > len(before) / 2 + 100
         return (is_redacted(after) and not is_redacted(before)) or (
             partial and gains_placeholder(before, after)
         )
 
-    def _is_rewritten(self, edit: Edit) -> bool:
+    def _is_rewritten(self, edit: Change) -> bool:
         """The client has put other words in the model's mouth, or taken its words out."""
-        if edit.kind or not edit.new:
+        if edit.kind in (Kind.TURN_REBUILT, Kind.MOVED) or not edit.new:
             return False
-        old, new = (visible(unit.block.data for unit in side) for side in (edit.old, edit.new))
+        old, new = (visible(unit.content for unit in side) for side in (edit.old, edit.new))
         return self._is_redaction(edit) or bool(edit.old and old[0] != new[0] and old[0] and new[0])
 
 
@@ -304,15 +307,15 @@ def is_repairable(cause: Cause, first: Remedy) -> bool:
     """Whether the repair applies this remedy by itself."""
     if cause.rule in (Rule.SYSTEM_CHANGED, Rule.TOOLS_CHANGED):
         return first.action is Action.PUT_BACK or (first.append or {}).get("role") == "system"
-    return cause.restorable or bool(cause.edit and cause.edit.kind is Kind.HOISTED)
+    return cause.restorable or cause.how is How.HOISTED
 
 
 def _as_returned(cause: Cause) -> Remedy:
     return Remedy(Action.SEND_AS_RETURNED, paths=[cause.path.partition(".content")[0]])
 
 
-def _is_cleared(unit: Unit) -> bool:
-    return unit.node.message.data.get("clear_at") == "next_user_message"
+def _is_cleared(unit: Item) -> bool:
+    return (unit.settings or {}).get("clear_at") == "next_user_message"
 
 
 def _told_since(transcript: Transcript, origin: Origin) -> list[str]:

@@ -1,7 +1,7 @@
 """Blocks that meet another model or another account."""
 
 from prefixkeep.diagnosis.causes import Cause
-from prefixkeep.diagnosis.identity import Place
+from prefixkeep.diagnosis.places import Place
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.rules.judge import Doubt, Judgement, Ruling, Validity
 

@@ -1,6 +1,7 @@
 """Turns a judgement into the API's 400, word for word."""
 
-from prefixkeep.diagnosis.edits import Edit, Unit, find_edits
+from prefixkeep.changes.items import Item
+from prefixkeep.diagnosis.edits import Edit, find_edits
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies
 from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
@@ -53,32 +54,37 @@ def _closing_sentence(judgement: Judgement, ruling: Ruling, replies: Replies) ->
         return None if sent else errors.PREDECESSOR_MISSING
     origin = replies.origin(binding.id) if messages else None
     edits = find_edits(origin, judgement.transcript, ruling.slot) if origin else []
-    return _about_content(edits[0], origin.node) if origin and edits else None
+    return (
+        _about_content(edits[0], origin.node.path(), judgement.transcript.nodes) if origin and edits else None
+    )
 
 
-def _about_content(edit: Edit, made: Node) -> str:
-    if not edit.new:
-        return errors.CONTENT_MISSING.format(_missing_path(edit.old, made))
-    if not edit.old:
-        return errors.CONTENT_INSERTED.format(_path(edit.new[0]))
-    if edit.old[0].block.digest == edit.new[0].block.digest or edit.rule == Rule.HISTORY_SUMMARIZED:
-        first = min(edit.old[0], edit.new[0], key=lambda unit: (unit.node.index, unit.block.index))
-        return errors.CONTENT_REWRITTEN.format(_path(first))
-    return errors.CONTENT_DIFFERS.format(_path(edit.new[0]))
+def _about_content(edit: Edit, then: list[Node], now: list[Node]) -> str:
+    old, new = edit.change.old, edit.change.new
+    if not new:
+        return errors.CONTENT_MISSING.format(_missing_path(old, then))
+    if not old:
+        return errors.CONTENT_INSERTED.format(_path(new[0], now))
+    if old[0].digest == new[0].digest or edit.rule == Rule.HISTORY_SUMMARIZED:
+        is_earlier = (old[0].message, old[0].block) <= (new[0].message, new[0].block)
+        return errors.CONTENT_REWRITTEN.format(_path(old[0], then) if is_earlier else _path(new[0], now))
+    return errors.CONTENT_DIFFERS.format(_path(new[0], now))
 
 
-def _missing_path(gone: list[Unit], made: Node) -> str:
+def _missing_path(gone: tuple[Item, ...], then: list[Node]) -> str:
     """A whole folded message by its number, and one of the messages folded into it by its first block."""
-    first, blocks = gone[0], {unit.block for unit in gone}
+    first, places = then[gone[0].message], {(item.message, item.block) for item in gone}
 
     def is_gone(node: Node) -> bool:
-        return all(block in blocks for block in node.message.blocks if block.signature is None)
+        return all(
+            (node.index, each.index) in places for each in node.message.blocks if each.signature is None
+        )
 
-    if first.role == "system" or not is_gone(first.node):
-        return _path(first)
-    neighbours = [node for node in made.path() if node.turn == first.node.turn]
-    return f"messages.{folded(first.node)[0]}{'' if all(map(is_gone, neighbours)) else '.content.0'}"
+    if first.role == "system" or not is_gone(first):
+        return _path(gone[0], then)
+    neighbours = [node for node in then if node.turn == first.turn]
+    return f"messages.{folded(first)[0]}{'' if all(map(is_gone, neighbours)) else '.content.0'}"
 
 
-def _path(unit: Unit) -> str:
-    return folded_path(unit.node, unit.block.index)
+def _path(item: Item, nodes: list[Node]) -> str:
+    return folded_path(nodes[item.message], item.block)

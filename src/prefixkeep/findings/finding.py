@@ -42,7 +42,7 @@ class Remedy(Struct):
     declare: list[JSON] = []  # tools to add to `tools`
 
 
-class Change(Struct, frozen=True):
+class Excerpt(Struct, frozen=True):
     """One changed place. Its texts may span lines."""
 
     path: str
@@ -78,7 +78,7 @@ class Finding(Struct, eq=False):
     state: State = State.NEW
     fingerprint: str = ""  # the same for the same cause in any run
     remedies: list[Remedy] = []  # best first
-    changes: list[Change] = []
+    changes: list[Excerpt] = []
     likely_sources: list[Location] = []
     needles: list[str] = []  # the fixed text around the change, best first, to search the source for
     conversations: int = 1

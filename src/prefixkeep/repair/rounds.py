@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from prefixkeep.diagnosis.turns import visible
+from prefixkeep.changes.visible_content import visible
 from prefixkeep.history.parse import Parser
 from prefixkeep.history.trace import looks_issued
 from prefixkeep.repair.replies import Chain, Marks, Reply, View, signature_key

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from prefixkeep.findings.finding import Action, Change, Finding, Remedy, State
+from prefixkeep.findings.finding import Action, Excerpt, Finding, Remedy, State
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.support.text import plural, printable, shared_ends, show
 
@@ -44,11 +44,11 @@ def place(finding: Finding) -> str:
 
 
 def diff(finding: Finding) -> list[Hunk]:
-    changes = finding.changes or [Change(finding.path, finding.before, finding.after)]
+    changes = finding.changes or [Excerpt(finding.path, finding.before, finding.after)]
     return [Hunk(printable(each.path), _lines(each)) for each in changes if each.before or each.after]
 
 
-def _lines(change: Change) -> list[Line]:
+def _lines(change: Excerpt) -> list[Line]:
     before, after = (
         list(map(printable, text.split("\n"))) if text else [] for text in (change.before, change.after)
     )

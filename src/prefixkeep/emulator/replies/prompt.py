@@ -9,7 +9,7 @@ from prefixkeep.rules.content import Block
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.wire.cues import asks_for_summary, ends_of
+from prefixkeep.wire.prose_hints import asks_for_summary, ends_of
 
 # A summary hides the earlier rounds of a tool loop, so our calls' ids and our summaries carry the count.
 _ROUND_IN_ID = lazy_regex(r"toolu_pk(\d{1,9})r")

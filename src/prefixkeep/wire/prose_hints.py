@@ -1,6 +1,7 @@
 """What the prose of a request gives away: that it asks for a summary, or that a tool has failed.
 
-These are guesses. They steer made-up replies and describe what a run reached; no verdict rests on them.
+These are guesses. They steer made-up replies, describe what a run reached, and choose between two names for
+an edit. No verdict rests on them.
 """
 
 from prefixkeep.rules.canonical import JSON
@@ -16,6 +17,7 @@ _ASKS_FOR_SUMMARY = lazy_regex(
     rf"|\bextract (?:[\w/,-]+ ){{0,8}}from (?:the|this|our) {_HISTORY}"
     rf"|{_HISTORY} to summari[sz]e"
 )
+_SUMMARY = lazy_regex(r"(?i)\bsummary\b")
 _KEY_WORDS = ("summar", "condense", "compress", "recap", "extract")
 _ERROR = lazy_regex(
     r"\W*(?:"
@@ -37,6 +39,10 @@ def ends_of(text: str) -> str:
 def asks_for_summary(text: str) -> bool:
     text = ends_of(text).lower()
     return any(word in text for word in _KEY_WORDS) and bool(_ASKS_FOR_SUMMARY.search(text))
+
+
+def mentions_summary(text: str) -> bool:
+    return bool(_SUMMARY.search(text))
 
 
 def result_text(result: JSON) -> str:
