@@ -18,8 +18,8 @@ from prefixkeep.emulator.replies.tool_roles import Tool, parameters_of
 from prefixkeep.rules.canonical import JSON, encode
 from prefixkeep.support.memo import Memo
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.wire.prose_hints import ends_of, has_failed, result_text
 from prefixkeep.wire.errors import ApiError
+from prefixkeep.wire.prose_hints import ends_of, has_failed, result_text
 
 _TRIES = 5  # calls of one tool for the sake of another candidate
 _SUB_AGENT_ROUNDS = 2
