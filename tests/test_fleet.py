@@ -64,7 +64,8 @@ def finely(monkeypatch):
     """Small inputs are cut and bundled as large ones are, so only their keys bring requests together."""
     monkeypatch.setattr("prefixkeep.logs.parts._SMALLEST_BYTES", 1)
     monkeypatch.setattr("prefixkeep.logs.parts._GLANCE_BYTES", 100)
-    monkeypatch.setattr("prefixkeep.logs.grouping._BUNDLE_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.logs.join._BUNDLE_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.logs.first_pass._BUNDLE_CONVERSATIONS", 1)
     monkeypatch.setattr("prefixkeep.logs.files._WORTH_A_POOL_BYTES", 0)
 
 
@@ -231,7 +232,7 @@ def test_a_request_that_is_edited_beyond_tracing_is_no_pass(tmp_path, finely):
 def test_a_second_request_that_edits_the_first_message_is_traced_by_its_words(
     tmp_path, monkeypatch, backwards
 ):
-    monkeypatch.setattr("prefixkeep.logs.grouping._BUNDLE_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.logs.join._BUNDLE_BYTES", 1)
     first, second = (record["request"] for record in conversation("a", turns=2))
     for request, budget in ((first, 9), (second, 8)):
         request["messages"][0] = user([text("Plan my day."), text(f"Budget left: {budget}.")])
@@ -389,7 +390,7 @@ def test_a_cluster_gives_the_same_report(bucket, cluster, finely):
 
 @pytest.mark.parametrize("files_done", [10, FILES], ids=["in the first stage", "before the second"])
 def test_also_when_a_worker_is_killed(cluster, tmp_path, monkeypatch, files_done):
-    monkeypatch.setattr("prefixkeep.logs.grouping._BUNDLE_BYTES", 50_000)
+    monkeypatch.setattr("prefixkeep.logs.join._BUNDLE_BYTES", 50_000)
     edits = scatter(traffic(), tmp_path)
     cluster.wait_for_workers(2)
     done, killed = [], []

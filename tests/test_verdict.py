@@ -328,7 +328,7 @@ def test_a_full_disk_changes_no_answer_and_no_verdict(emulate, system, verdict, 
 
 def test_a_request_is_judged_however_far_it_stands_before_its_reply(emulate, tmp_path, monkeypatch):
     monkeypatch.setattr("prefixkeep.logs.parts._SMALLEST_BYTES", 1)
-    monkeypatch.setattr("prefixkeep.logs.grouping._BUNDLE_BYTES", 1)
+    monkeypatch.setattr("prefixkeep.logs.join._BUNDLE_BYTES", 1)
     chat = Chat(emulator := emulate(keep_going=True), tools=[])
     for system in "AAAB":
         chat.turn("a", system=system)

@@ -33,11 +33,9 @@ class Noise(Problem):
 
 
 class Cursor(msgspec.Struct):
-    """Where the reading is, for a caller that reads a file in parts or parses its requests later."""
+    """Where the reading is, for a caller that reads a file in parts."""
 
     in_parts: bool = False  # the stream is some whole lines of a file whose first lines stand alone
-    line: int | None = None  # of the call that is being interpreted
-    place: str = ""
     lines: int = 0  # this and `exchanges` are set at the end
     exchanges: int = 0
     stood_alone: bool = True  # no line seemed to need another
@@ -210,7 +208,6 @@ class Dispatcher:
             yield Problem(self._source, f"{place}{message}", record.foreign_tag)
 
     def _feed(self, call: Call, line: int | None, place: str = "") -> Iterator[Item]:
-        self._cursor.line, self._cursor.place = line, place
         try:
             yield from self.interpreter.feed(call)
         except Malformed as error:
@@ -228,8 +225,8 @@ def _has_lost_its_body(call: Call, record: Any) -> bool:
     if batch_of_results(call.url) or speaks_other_api(call.url):
         return False
     with suppress(*documents.BROKEN_JSON):
-        if "messages" in msgspec.json.decode(call.request, type=dict[str, msgspec.Raw]):
-            return False  # The body was found, and it is for another provider.
+        if msgspec.json.decode(call.request, type=dict[str, msgspec.Raw]).keys() & {"messages", "requests"}:
+            return False  # The body was found. It is for another provider, or a batch that awaits results.
     return seems_to_hold_calls(io.BytesIO(as_text(record)))
 
 

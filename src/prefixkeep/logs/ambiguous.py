@@ -1,6 +1,6 @@
-"""Requests that look fine, unless a request that nothing ever follows up is what made their thinking.
+"""Finds the requests that look fine, unless a request that nothing follows up is what made their thinking.
 
-That is known only at the end of a recording.
+Such requests may have no mark in common, so this is settled at the end, over all bundles.
 """
 
 from collections import Counter, defaultdict
@@ -9,77 +9,84 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from prefixkeep.findings.results import PassedOver, Report
-from prefixkeep.logs.missing_responses import Leads, Unclaimed
+from prefixkeep.logs.missing_responses import Outline
+from prefixkeep.logs.ordering import precedes
 from prefixkeep.rules.judge import Doubt
-from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.call import Unchecked
-from prefixkeep.wire.exchange import Exchange
 
 
 class Opening(Struct):
-    """It seems to have begun before the capture. But an edit can disguise a request beyond tracing."""
+    """The request seems to have begun before the capture. But an edit can disguise one beyond tracing."""
 
-    request: Unclaimed
+    request: Outline
     places: set[int]  # of its turns with thinking
-    issued: bool  # its signatures are real, so they may come from any file
+    issued: bool  # Its signatures are real, so they may come from any file.
 
 
-class Suspicions(Struct):
-    """What no bundle can settle alone, since such requests have no key in common."""
-
+class Ambiguities(Struct):
     openings: list[Opening] = []
-    unclaimed: list[Unclaimed] = []
+    unclaimed: list[Outline] = []  # the unanswered requests that no block was traced to
+    # The sources of requests that fit one unanswered request exactly, while another would make them an edit.
+    contested: list[str] = []
+    contested_from_behind: list[str] = []  # the same, where that other one stands later in their file
+    out_of_order: set[str] = set()  # the sources in which a turn was traced to a later line
 
+    def note_traced(self, traced: list[tuple[Outline, bool]], newest_first: set[str]) -> None:
+        """Takes the prefix before each traced turn, with whether the turn's signatures are real."""
+        by_messages = defaultdict(list)
+        for lead in self.unclaimed:
+            by_messages[lead.messages].append(lead)
+        certain: dict[tuple[str, int], bool] = {}
+        for own, issued in traced:
+            for lead in by_messages[own.messages]:
+                order = precedes(lead, own, issued, newest_first)
+                if (lead.system, lead.tools) != (own.system, own.tools) and order is not False:
+                    certain[own.source, own.index] = bool(order or certain.get((own.source, own.index)))
+                    if order:
+                        break
+        for (source, _), is_certain in certain.items():
+            (self.contested if is_certain else self.contested_from_behind).append(source)
 
-def outline(exchange: Exchange, transcript: Transcript, messages: bytes = b"") -> Unclaimed:
-    digests = (messages, transcript.system.digest, transcript.tools.digest)
-    return Unclaimed(exchange.source, exchange.index, len(transcript.nodes), *digests)
+    def absorb(self, other: "Ambiguities") -> None:
+        self.openings += other.openings
+        self.unclaimed += other.unclaimed
+        self.contested += other.contested
+        self.contested_from_behind += other.contested_from_behind
+        self.out_of_order |= other.out_of_order
 
+    def settle(self, report: Report, newest_first: set[str]) -> None:
+        """Takes back the checks and the excuses that are in doubt."""
+        for source in (*self.contested, *filter(self.out_of_order.__contains__, self.contested_from_behind)):
+            report.note_doubted(source, Doubt.AMBIGUOUS.value, Unchecked.UNVERIFIABLE.value)
+        if self.openings:
+            for source in self._disguised(newest_first):
+                report.note_unchecked(source, Unchecked.UNVERIFIABLE.value)
+                report.passed_over -= Counter([PassedOver.BEGAN_EARLIER.value])
 
-def settle_traced(report: Report, traced: list[tuple[Unclaimed, bool]], leads: Leads) -> None:
-    """Each fits a lead exactly. One with the same messages but another prefix would make it an edit."""
-    by_messages = defaultdict(list)
-    for lead in leads.unclaimed.values():
-        by_messages[lead.messages].append(lead)
-    ambiguous = {
-        (own.source, own.index)
-        for own, issued in traced
-        if any(
-            (lead.system, lead.tools) != (own.system, own.tools) and leads.may_precede(lead, own, issued)
-            for lead in by_messages[own.messages]
-        )
-    }
-    for source, _ in sorted(ambiguous):
-        report.note_doubted(source, Doubt.AMBIGUOUS.value, Unchecked.UNVERIFIABLE.value)
+    def _disguised(self, newest_first: set[str]) -> Iterator[str]:
+        """Yields the source of each opening that an unclaimed request may have led up to."""
 
+        def rank(request: Outline) -> int:
+            return -request.index if request.source in newest_first else request.index
 
-def settle_openings(report: Report, suspicions: Suspicions, newest_first: set[str]) -> None:
-    def rank(request: Unclaimed) -> int:
-        return -request.index if request.source in newest_first else request.index
-
-    earliest: dict[tuple[str, object], int] = {}
-    alike: dict[tuple[int, bytes], set[str]] = defaultdict(set)  # sources, by length and by agent
-    sources: dict[object, set[str]] = defaultdict(set)  # by trait
-    for lead in suspicions.unclaimed if suspicions.openings else ():
-        for trait in (lead.system, lead.tools, lead.length):
-            earliest[lead.source, trait] = min(earliest.get((lead.source, trait), rank(lead)), rank(lead))
-            sources[trait].add(lead.source)
-        for agent in (lead.system, lead.tools):
-            alike[lead.length, agent].add(lead.source)
-    for opening in suspicions.openings:
-        own = opening.request
-        traits = (own.system, own.tools, *opening.places)
-        is_preceded = any(earliest.get((own.source, trait), rank(own)) < rank(own) for trait in traits)
-        # Which of two files came first is not known.
-        is_preceded |= opening.issued and any(not sources[trait] <= {own.source} for trait in traits)
-        if is_preceded or any(opening.issued or own.source in each for each in _alike(opening, alike)):
-            report.note_unchecked(own.source, Unchecked.UNVERIFIABLE.value)
-            report.passed_over -= Counter([PassedOver.BEGAN_EARLIER.value])
-
-
-def _alike(opening: Opening, alike: dict[tuple[int, bytes], set[str]]) -> Iterator[set[str]]:
-    """The sources of leads that could have made one of its turns, in whatever order they stand."""
-    for place in opening.places:
-        for agent in (opening.request.system, opening.request.tools):
-            if (place, agent) in alike:
-                yield alike[place, agent]
+        earliest: dict[tuple[str, object], int] = {}
+        alike: dict[tuple[int, bytes], set[str]] = defaultdict(set)  # sources, by length and by agent
+        sources: dict[object, set[str]] = defaultdict(set)  # by trait
+        for lead in self.unclaimed:
+            for trait in (lead.system, lead.tools, lead.length):
+                earliest[lead.source, trait] = min(earliest.get((lead.source, trait), rank(lead)), rank(lead))
+                sources[trait].add(lead.source)
+            for agent in (lead.system, lead.tools):
+                alike[lead.length, agent].add(lead.source)
+        for opening in self.openings:
+            own = opening.request
+            traits = (own.system, own.tools, *opening.places)
+            is_preceded = any(earliest.get((own.source, trait), rank(own)) < rank(own) for trait in traits)
+            # Which of two files came first is not known.
+            is_preceded |= opening.issued and any(not sources[trait] <= {own.source} for trait in traits)
+            # These could have made one of its turns, in whatever order they stand.
+            makers = (
+                alike.get((place, agent)) for place in opening.places for agent in (own.system, own.tools)
+            )
+            if is_preceded or any(each and (opening.issued or own.source in each) for each in makers):
+                yield own.source

@@ -1,6 +1,5 @@
-"""Runs the two stages on a Dask cluster, which keeps the spills and does again what a lost worker held."""
+"""Runs the two passes on a Dask cluster, which keeps the spills and does again what a lost worker held."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
@@ -8,16 +7,18 @@ from itertools import islice
 from typing import Any
 
 from prefixkeep.config import Settings
-from prefixkeep.logs.first_pass import Progress, Reduction, reduce_part
+from prefixkeep.logs.executors import one_by_one
+from prefixkeep.logs.first_pass import FirstPass, first_pass
 from prefixkeep.logs.parts import Part
-from prefixkeep.logs.second_pass import Judged, Share, judge_bundle
+from prefixkeep.logs.reading import Progress
+from prefixkeep.logs.second_pass import SecondPass, Share, second_pass
+from prefixkeep.logs.spill import Read, Span, heads_of
 from prefixkeep.logs.storage import Unfinished
-from prefixkeep.logs.strands import Read, Span, spans_of
 from prefixkeep.logs.urls import MISSING_EXTRA, shown
 from prefixkeep.support.compression import zstd
 
-Pieces = dict[Span, bytes]
-Reduced = tuple[Reduction, list[bytes]]  # with its spill, in compressed pages
+Cut = dict[Span, bytes]
+Spilled = tuple[FirstPass, list[bytes]]  # with the spill, in compressed pages
 
 _PAGE_BYTES = 2**18
 _BUNDLES_PER_TASK = 4  # each task has to fetch a cut of every part that its conversations touch
@@ -26,7 +27,7 @@ _STALLED_SECONDS = 60  # Dask pauses a worker whose memory is full, and for ever
 
 
 class Cluster:
-    def __init__(self, stack: ExitStack, address: str) -> None:
+    def __init__(self, stack: ExitStack, settings: Settings, address: str) -> None:
         try:
             from distributed import Client
         except ImportError:
@@ -40,53 +41,49 @@ class Cluster:
         except (OSError, ValueError, TypeError) as error:
             raise Unfinished(f"cannot reach a Dask scheduler at {address}: {error}") from None
         self._client: Any = stack.enter_context(client)
-        self._reduced: dict[int, Any] = {}  # futures, by part
+        self._spilled: dict[int, Any] = {}  # futures, by part
         self._checksums: dict[int, int] = {}
+        self._settings = settings
 
-    def reduce(self, parts: dict[int, Part], progress: Progress | None) -> Iterator[Reduction]:
+    def first_pass(self, parts: dict[int, Part], progress: Progress | None) -> Iterator[FirstPass]:
         for part in parts.values():
             if part.file.is_pipe:
                 raise Unfinished(f"{part.file.name}: a cluster cannot read a pipe; save it as a file")
         with _explained():
             futures = self._client.map(
-                _reduce, [_Opaque(part.anywhere()) for part in parts.values()], pure=False
+                _first_pass,
+                [_Opaque((part.anywhere(), self._settings)) for part in parts.values()],
+                pure=False,
             )
-            self._reduced.update(zip(parts, futures, strict=True))
-            reductions = self._in_order(self._submit(_without_spill, future) for future in futures)
-            for (number, part), reduction in zip(parts.items(), reductions, strict=True):
-                self._checksums[number] = reduction.index.checksum
-                yield reduction
+            self._spilled.update(zip(parts, futures, strict=True))
+            results = self._in_order(self._submit(_without_spill, future) for future in futures)
+            for (number, part), result in zip(parts.items(), results, strict=True):
+                self._checksums[number] = result.checksum
+                yield result
                 if progress:
                     progress(part.size)
 
-    def judge(self, bundles: Iterable[list[Share]], settings: Settings) -> Iterator[Judged]:
+    def second_pass(self, bundles: Iterable[list[Share]]) -> Iterator[SecondPass]:
         rest = iter(bundles)
         batches = iter(lambda: list(islice(rest, _BUNDLES_PER_TASK)), [])
         with _explained():
-            for results in self._in_order(self._submit_batch(batch, settings) for batch in batches):
+            for results in self._in_order(self._submit_batch(batch) for batch in batches):
                 yield from results
 
-    def _submit_batch(self, bundles: list[list[Share]], settings: Settings) -> Any:
-        strands: dict[int, list[Span]] = {}
+    def _submit_batch(self, bundles: list[list[Share]]) -> Any:
+        pieces: dict[int, list[Span]] = {}
         for share in (share for shares in bundles for share in shares):
-            strands.setdefault(share.part, []).extend(share.strands)
-        wanted = [_Opaque((spans, self._checksums[part])) for part, spans in strands.items()]
-        cuts = self._client.map(_cut, [self._reduced[part] for part in strands], wanted, pure=False)
-        return self._submit(_judge, _Opaque((bundles, list(strands), settings)), *cuts)
+            pieces.setdefault(share.part, []).extend(share.pieces)
+        wanted = [_Opaque((spans, self._checksums[part])) for part, spans in pieces.items()]
+        cuts = self._client.map(_cut, [self._spilled[part] for part in pieces], wanted, pure=False)
+        return self._submit(_second_pass, _Opaque((bundles, list(pieces), self._settings)), *cuts)
 
     def _submit(self, *call: Any) -> Any:
         return self._client.submit(*call, pure=False)
 
     def _in_order(self, futures: Iterable[Any]) -> Iterator[Any]:
-        """Takes further futures only as results are taken, so that those do not pile up."""
         ahead = _TASKS_AHEAD * max(sum(self._client.nthreads().values()), 1)
-        running: deque[Any] = deque()
-        for future in futures:
-            running.append(future)
-            if len(running) > ahead:
-                yield self._result(running.popleft())
-        while running:
-            yield self._result(running.popleft())
+        return map(self._result, one_by_one(futures, ahead))
 
     def _result(self, future: Any) -> Any:
         stalled = 0
@@ -142,18 +139,18 @@ class _Pages:
         return [*self._pages, zstd.compress(self._rest, 1)]
 
 
-def _reduce(part: _Opaque) -> Reduced:
-    spill = _Pages()
-    return reduce_part(part.value, spill.write), spill.all()
+def _first_pass(task: _Opaque) -> Spilled:
+    (part, settings), spill = task.value, _Pages()
+    return first_pass(part, settings, spill.write), spill.all()
 
 
-def _without_spill(reduced: Reduced) -> Reduction:
-    return reduced[0]
+def _without_spill(spilled: Spilled) -> FirstPass:
+    return spilled[0]
 
 
-def _cut(reduced: Reduced, wanted: _Opaque) -> Pieces:
-    (reduction, pages), (strands, checksum) = reduced, wanted.value
-    if reduction.index.checksum != checksum:
+def _cut(spilled: Spilled, wanted: _Opaque) -> Cut:
+    (result, pages), (pieces, checksum) = spilled, wanted.value
+    if result.checksum != checksum:
         raise Unfinished(
             "a worker was lost, and a file that it had read has changed since; there is no report"
         )
@@ -167,11 +164,13 @@ def _cut(reduced: Reduced, wanted: _Opaque) -> Pieces:
         numbers = range(start // _PAGE_BYTES, end // _PAGE_BYTES + 1)
         return b"".join(page(n)[max(start - n * _PAGE_BYTES, 0) : end - n * _PAGE_BYTES] for n in numbers)
 
-    spans = {span for strand in strands for span in spans_of(read, strand)}
-    return {span: read(span) for span in sorted(spans)}
+    cut = {span: read(span) for span in sorted(pieces)}
+    return cut | {
+        span: read(span) for span in sorted({head for each in cut.values() for head in heads_of(each)})
+    }
 
 
-def _judge(task: _Opaque, *cuts: Pieces) -> list[Judged]:
+def _second_pass(task: _Opaque, *cuts: Cut) -> list[SecondPass]:
     bundles, parts, settings = task.value
     reads: dict[int, Read] = {part: cut.__getitem__ for part, cut in zip(parts, cuts, strict=True)}
-    return [judge_bundle(shares, [reads[share.part] for share in shares], settings) for shares in bundles]
+    return [second_pass(shares, [reads[share.part] for share in shares], settings) for shares in bundles]

@@ -12,7 +12,7 @@ from prefixkeep.logs.urls import is_url, shown
 from prefixkeep.support.compression import DAMAGED, decompressed
 
 
-class Neighbours:
+class ExternalBodies:
     def __init__(self, log: Input, used: dict[str, str]) -> None:
         """`used` takes the real path of each file that is read, with the log's name."""
         self._log, self._used = log, used

@@ -1,144 +1,217 @@
-"""The first stage: reads one part, and reduces its calls to strands and their keys. Nothing is judged."""
+"""Judges the exchanges of one part in file order, and keeps them for the case that this was not enough.
 
-import io
-from collections import Counter
-from collections.abc import Callable
+Whether a conversation is finished shows only once all parts have been read. A tally for each conversation
+would cost more than judging it, so a few conversations at a time share an auditor. That bundle's report
+either stands, or all of its conversations go to the second pass. The auditors share one history.
+
+Nothing is inferred here. At a request that would need that, the pass stops judging the bundle.
+"""
+
+from array import array
+from collections import deque
 
 from msgspec import Struct, field
 
-from prefixkeep.captures.dispatch import Cursor, Doubted
-from prefixkeep.captures.formats.base import Surroundings
-from prefixkeep.captures.formats.table import FORMATS
-from prefixkeep.captures.reader import NotACapture, read_capture
-from prefixkeep.captures.signs import UNKNOWN_FORM
-from prefixkeep.findings.results import Problem
-from prefixkeep.history.body import Body
-from prefixkeep.history.parse import Parser, Request
-from prefixkeep.logs.external_bodies import Neighbours
-from prefixkeep.logs.inputs import Input
-from prefixkeep.logs.parts import Part, lines_of
-from prefixkeep.logs.spinning import Index, Spinner
-from prefixkeep.logs.storage import open_input
-from prefixkeep.logs.strands import Write
-from prefixkeep.rules.content import read_system, read_tools
-from prefixkeep.rules.prefix import ROOT
-from prefixkeep.wire.call import Unread
-from prefixkeep.wire.exchange import Exchange
+from prefixkeep.audit.auditor import Auditor, Observation
+from prefixkeep.captures.formats.base import objects_in
+from prefixkeep.config import Settings
+from prefixkeep.findings.results import Report
+from prefixkeep.history.ledger import Ledger
+from prefixkeep.history.parse import Parser
+from prefixkeep.history.replies import Replies
+from prefixkeep.history.trace import Evidence, Mark, looks_issued, trace
+from prefixkeep.logs.marks import MAKES, MENTIONS, NEARBY, SHARES, Marker, Marks, is_unanswered, signature_of
+from prefixkeep.logs.parts import Part
+from prefixkeep.logs.reading import Progress, Reading, read_part
+from prefixkeep.logs.spill import BatchResult, Piece, Spill, Write
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.prefix import Node
+from prefixkeep.wire.call import Unchecked, Unread
+from prefixkeep.wire.errors import FINAL
+from prefixkeep.wire.exchange import Exchange, Kind
 
-Progress = Callable[[int], None]
-
-_OWN_LOG = "for a log of your own, say where the bodies are with --request-field"
-_NO_SYSTEM, _NO_TOOLS = read_system(None), read_tools(None)
+_BUNDLE_CONVERSATIONS = 32
+_OPEN_BUNDLES = 256  # A conversation that goes on after this many newer bundles goes to the second pass.
 
 
-class Reduction(Struct):
-    """What is known of a part before any of it is judged. Lines and requests count from its start."""
+class Findable(Struct):
+    """What the join needs to know of a part. Conversations and bundles are numbered from 0."""
 
-    index: Index = field(default_factory=Index)
-    cursor: Cursor = field(default_factory=Cursor)
-    was_read: bool = False
-    skipped: str = ""  # why it was not, where that is no problem
-    problems: list[Problem] = []
-    doubts: Counter[tuple[str, str]] = field(default_factory=Counter)  # requests, by model and reason
-    bodies: dict[str, str] = {}  # the files that were read as part of this log, with the log's name
-    fields_found: set[str] = set()
-    steps_in_time: int = 0  # from one request to the next: those forward less those back
-    steps_in_length: int = 0
-    steps_on: int = 0  # these two are within conversations
-    steps_back: int = 0
+    marks: Marks = field(default_factory=Marks)
+    pieces: list[Piece] = []
+    bundle_of: "array[int]" = field(default_factory=lambda: array("i"))  # by conversation
+    unfinished: set[int] = set()  # the bundles that have no report
 
 
-class _Unparsed(Request):
-    line: int | None = None
-    place: str = ""
+class FirstPass(Struct):
+    reading: Reading
+    reports: dict[int, Report] = {}  # by bundle
+    findable: Findable = field(default_factory=Findable)
+    checksum: int = 0  # of the spill
 
 
-class _Deferring(Parser):
-    """Leaves a request whole, since the second stage has its conversation at hand and reads it once."""
-
-    def __init__(self, cursor: Cursor) -> None:
-        super().__init__()
-        self._cursor = cursor
-
-    def parse(self, body: Body) -> Request:
-        # Where nothing names Claude, a body that is malformed may just be meant for another API.
-        if body.messages is None or not (body.anthropic_version or "claude" in (body.model or "")):
-            super().parse(body)
-        weight = len(body.system) + len(body.tools)
-        return _Unparsed(
-            body, _NO_SYSTEM, _NO_TOOLS, ROOT, weight, False, self._cursor.line, self._cursor.place
-        )
+class _Bundle(Struct):
+    number: int
+    auditor: Auditor | None
+    conversations: int = 0
 
 
-def reduce_part(part: Part, spill: Write, progress: Progress | None = None) -> Reduction:
-    file, reduction = part.file, Reduction(cursor=Cursor(in_parts=not part.is_whole))
-    if file.passed_over:
-        reduction.skipped = file.passed_over
-        return reduction
-    obstacle = ""
-    try:
-        if file.obstacle:
-            raise NotACapture(file.obstacle)
-        with open_input(file.path) as stream:
-            _read(part, lines_of(part, stream), Spinner(file.name, spill), reduction, progress)
-        reduction.was_read = True
-    except OSError as error:
-        reduction.problems.append(Problem(file.name, error.strerror or str(error)))
-    except NotACapture as error:
-        if file.named and not file.obstacle:
-            message = error.kind or f"not a capture in a known format ({FORMATS}); {_OWN_LOG}"
-            reduction.problems.append(Problem(file.name, "; ".join(filter(None, (error.obstacle, message)))))
-        elif error.obstacle and file.looks_like_capture:
-            reduction.problems.append(Problem(file.name, error.obstacle))
-        else:
-            reduction.skipped = file.obstacle or error.kind or "not in a known capture format"
-            obstacle = error.obstacle
-    gave_nothing = part.is_whole and not (reduction.index.offsets or reduction.problems)
-    if gave_nothing and not reduction.cursor.knew_all and _may_hide_calls(file):
-        reduction.skipped = ""
-        reduction.problems.append(Problem(file.name, obstacle or UNKNOWN_FORM))
-    return reduction
+class _Conversation(Struct, eq=False):
+    number: int
+    bundle: _Bundle
+    marker: Marker
+    time: str = ""  # of its latest request
 
 
-def _may_hide_calls(file: Input) -> bool:
-    try:
-        return file.may_hide_calls()
-    except OSError:
-        return True
-
-
-def _read(
-    part: Part, stream: io.BufferedReader, spinner: Spinner, reduction: Reduction, progress: Progress | None
-) -> None:
-    neighbours = Neighbours(part.file, reduction.bodies)
-    surroundings = Surroundings(neighbours.read, part.fields, reduction.fields_found.add, spinner.add_result)
-    parser = _Deferring(reduction.cursor)
-    previous: Exchange | None = None
-    progress = progress if stream.seekable() and part.is_whole else None
-    done = 0
-    for item in read_capture(stream, part.file.name, parser, surroundings, reduction.cursor):
+def first_pass(
+    part: Part, settings: Settings | None, write: Write, progress: Progress | None = None
+) -> FirstPass:
+    """Without `settings`, it leaves all judging to the second pass."""
+    work = _Pass(part.file.name, settings, Spill(write))
+    for item in read_part(part, work.parser, work.result.reading, work.add_result, progress):
         if isinstance(item, Exchange):
-            assert isinstance(item.request, _Unparsed)
-            spinner.add(item, item.request.line, item.request.place)
-            if previous:
-                _note_step(reduction, previous, item)
-            previous = item
-        elif isinstance(item, Doubted):
-            reduction.doubts[item.model, item.reason.value] += 1
-        elif isinstance(item, Unread):
-            spinner.add_unread(item)
+            work.add_exchange(item)
         else:
-            reduction.problems.append(item)
-        if progress:
-            progress(stream.tell() - done)
-            done = stream.tell()
-    spinner.flush()
-    reduction.index = spinner.index
-    reduction.steps_on, reduction.steps_back = spinner.steps_on, spinner.steps_back
+            work.add_unread(item)
+    return work.finish()
 
 
-def _note_step(reduction: Reduction, previous: Exchange, exchange: Exchange) -> None:
-    then, now = previous.time or "", exchange.time or ""
-    short, long = len(previous.request.body.messages or ()), len(exchange.request.body.messages or ())
-    reduction.steps_in_time += (now > then) - (now < then)
-    reduction.steps_in_length += (long > short) - (long < short)
+class _Pass:
+    def __init__(self, source: str, settings: Settings | None, spill: Spill) -> None:
+        self.result = FirstPass(Reading())
+        self.parser, self._ledger, self._replies = Parser(), Ledger(), Replies()
+        self._source, self._settings, self._spill = source, settings, spill
+        self._bundles: deque[_Bundle] = deque()
+        self._makers: dict[int, _Conversation] = {}  # by the hash of a signature, which may be very long
+        self._owners: dict[Node, _Conversation] = {}  # of the assistant messages since the last flush
+        self._unanswered_openings: set[int] = set()
+
+    def add_exchange(self, exchange: Exchange) -> None:
+        tail = exchange.request.tail
+        conversation = self._conversation_of(tail) or self._new_conversation()
+        bundle, time = conversation.bundle, exchange.time or conversation.time
+        is_plain = self._note_signatures(exchange, conversation) and time >= conversation.time
+        conversation.time = time
+        observation = bundle.auditor.observe(exchange) if bundle.auditor and is_plain else None
+        if not (observation and _is_settled(observation, self._replies)):
+            self._give_up(bundle)
+        new = self._spill.add_exchange(conversation.number, exchange)
+        replayed = [node for node in new if self._owners.get(node) is not conversation]
+        self._owners.update((node, conversation) for node in replayed if node.role == "assistant")
+        if observation and observation.reply:
+            self._owners[observation.reply.node] = conversation
+        seeks = bundle.auditor is None or exchange.status in FINAL
+        conversation.marker.note_exchange(exchange, new, replayed, seeks)
+        if bundle.auditor is None:
+            self._note_words(exchange, conversation.marker)
+        if self._spill.is_full:
+            self._spill.flush()
+            self._owners.clear()
+
+    def add_unread(self, unread: Unread) -> None:
+        conversation = self._new_conversation()
+        self._spill.add_unread(conversation.number, unread)
+        if unread.reason is Unchecked.MALFORMED:
+            conversation.marker.note_unread(unread)
+        if conversation.bundle.auditor and unread.reason is not Unchecked.MALFORMED:
+            conversation.bundle.auditor.observe(unread)
+        else:
+            self._give_up(conversation.bundle)
+        if self._spill.is_full:
+            self._spill.flush()
+
+    def add_result(self, batch_item: str, response: JSON) -> None:
+        conversation = self._new_conversation()
+        self._spill.add_result(conversation.number, BatchResult(batch_item, response))
+        conversation.marker.note_name(batch_item, MAKES)
+        conversation.marker.note_reply(objects_in(response.get("content")))
+        self._give_up(conversation.bundle)
+        if self._spill.is_full:
+            self._spill.flush()
+
+    def finish(self) -> FirstPass:
+        while self._bundles:
+            self._close_oldest_bundle()
+        self._spill.flush()
+        self.result.findable.pieces, self.result.checksum = self._spill.pieces, self._spill.checksum
+        return self.result
+
+    def _conversation_of(self, tail: Node) -> _Conversation | None:
+        node = tail
+        while node.parent is not None and node.role != "assistant":
+            node = node.parent
+        if known := self._owners.get(node):
+            return known
+        found = trace(tail, self._maker, Evidence.SIGNATURE)
+        return found.reply if found else None
+
+    def _maker(self, mark: Mark) -> _Conversation | None:
+        return self._makers.get(hash(mark[1]))
+
+    def _new_conversation(self) -> _Conversation:
+        findable, bundles = self.result.findable, self._bundles
+        if not bundles or bundles[-1].conversations >= _BUNDLE_CONVERSATIONS:
+            bundles.append(_Bundle(bundles[-1].number + 1 if bundles else 0, None))
+            if self._settings:
+                bundles[-1].auditor = auditor = Auditor(self._settings, self._ledger, self._replies)
+                auditor.parser = auditor.tracker.parser = self.parser
+            if len(bundles) > _OPEN_BUNDLES:
+                self._close_oldest_bundle()
+        bundle, number = bundles[-1], len(findable.bundle_of)
+        bundle.conversations += 1
+        findable.bundle_of.append(bundle.number)
+        return _Conversation(number, bundle, Marker(findable.marks, number, self._source))
+
+    def _close_oldest_bundle(self) -> None:
+        bundle = self._bundles.popleft()
+        if bundle.auditor:
+            self.result.reports[bundle.number] = bundle.auditor.report()
+        bundle.auditor = None
+
+    def _give_up(self, bundle: _Bundle) -> None:
+        bundle.auditor = None
+        self.result.reports.pop(bundle.number, None)
+        self.result.findable.unfinished.add(bundle.number)
+
+    def _note_signatures(self, exchange: Exchange, conversation: _Conversation) -> bool:
+        """Says whether the reply is as a live one would be: recorded whole, with signatures of its own."""
+        content = exchange.content
+        is_plain = not exchange.request.body.thread
+        if content is None:
+            return is_plain and (exchange.refused or exchange.kind is Kind.COUNT)
+        for block in content:
+            if block.get("type") in THINKING_TYPES:
+                signature = signature_of(block)
+                is_plain = is_plain and looks_issued(signature) and hash(signature) not in self._makers
+                self._makers[hash(signature)] = conversation
+        return is_plain
+
+    def _note_words(self, exchange: Exchange, marker: Marker) -> None:
+        """A second request that edits its opening has only its words and its nearness left of the first."""
+        turn = exchange.request.tail
+        while turn.parent is not None and turn.role != "assistant":
+            turn = turn.parent
+        if turn.parent is None and is_unanswered(exchange):
+            self._unanswered_openings.add(marker.opening)
+            marker.note_words(exchange.request.tail, [exchange.index], MENTIONS)
+        elif (
+            turn.parent
+            and turn.turn == marker.opening_length
+            and marker.opening not in self._unanswered_openings
+        ):
+            marker.note_words(
+                turn.parent, range(exchange.index - NEARBY, exchange.index + NEARBY + 1), SHARES
+            )
+
+
+def _is_settled(observation: Observation, replies: Replies) -> bool:
+    """Says whether the second pass, which sees all of the conversation, would judge the request alike."""
+    judgement = observation.judgement
+    if judgement.transcript.summary_block:
+        return False
+    for ruling in judgement.flagged if judgement.recipient.model.checks else judgement.rulings:
+        if ruling.binding is None:
+            return False
+    newest = judgement.failing[-1].binding if judgement.failing else None
+    return newest is None or replies.origin(newest.id) is not None  # Without it, a finding lacks its diff.

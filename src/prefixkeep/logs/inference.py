@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from prefixkeep.audit.auditor import Observation
 from prefixkeep.audit.tracker import Tracker
-from prefixkeep.findings.results import PassedOver, Report
-from prefixkeep.logs.ambiguous import Opening, Suspicions, outline, settle_traced
-from prefixkeep.logs.missing_responses import Lead, Leads, Unclaimed, all_issued
+from prefixkeep.findings.results import PassedOver
+from prefixkeep.logs.ambiguous import Ambiguities, Opening
+from prefixkeep.logs.missing_responses import MissingResponses, Outline, Unanswered, all_issued, outline
 from prefixkeep.logs.scrubbed_signatures import RecordedLedger
 from prefixkeep.rules.binding import Basis, Binding, BoundReply, Chain, bind
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
@@ -18,13 +18,11 @@ from prefixkeep.wire.exchange import Exchange, Kind
 
 
 class Inference:
-    def __init__(
-        self, tracker: Tracker, ledger: RecordedLedger, newest_first: set[str], shuffled: set[str]
-    ) -> None:
-        """The two sets name the sources whose requests do not stand oldest first."""
-        self._tracker, self._ledger = tracker, ledger
-        self.leads = Leads(newest_first, shuffled)
-        self._traced: list[tuple[Unclaimed, bool]] = []  # with whether the turn's signatures are real
+    def __init__(self, tracker: Tracker, ledger: RecordedLedger, newest_first: set[str]) -> None:
+        """`newest_first` names the sources whose requests stand in that order."""
+        self._tracker, self._ledger, self._newest_first = tracker, ledger, newest_first
+        self._missing = MissingResponses(newest_first)
+        self._traced: list[tuple[Outline, bool]] = []  # with whether the turn's signatures are real
         self._openings: list[Opening] = []
 
     def prepare(self, exchange: Exchange) -> list[Node]:
@@ -35,7 +33,7 @@ class Inference:
             return []
         traced = []
         # A stand-in may fit another conversation's block loosely, so a request that fits exactly comes first.
-        for take in (self.leads.take_exact, self.leads.take_likely):
+        for take in (self._missing.take_exact, self._missing.take_likely):
             unknown = self._unknown(exchange, transcript, bindings)
             for turn in (transcript.nodes[index] for index in sorted({slot.message for slot in unknown})):
                 if lead := take(exchange, transcript, turn):
@@ -65,14 +63,20 @@ class Inference:
             self._traced.append((outline(exchange, transcript, turn.turn_start), all_issued(turn.slots)))
         unsigned = "" in reply.signatures if reply else exchange.content is None
         if unsigned and not exchange.refused and exchange.kind is not Kind.COUNT:
-            self.leads.add(
-                Lead(exchange, judgement.prefix, judgement.recipient.model, observation.conversation, reply)
+            self._missing.add(
+                Unanswered(
+                    exchange, judgement.prefix, judgement.recipient.model, observation.conversation, reply
+                )
             )
 
-    def finish(self, report: Report) -> Suspicions:
-        """Takes back the checks that are in doubt, and returns what only all the traffic can settle."""
-        settle_traced(report, self._traced, self.leads)
-        return Suspicions(self._openings, list(self.leads.unclaimed.values()))
+    def finish(self) -> Ambiguities:
+        """Returns what only all the traffic can settle."""
+        missing = self._missing
+        found = Ambiguities(
+            self._openings, list(missing.unclaimed.values()), out_of_order=missing.out_of_order
+        )
+        found.note_traced(self._traced, self._newest_first)
+        return found
 
     def _infer_summary(self, exchange: Exchange) -> None:
         sent = self._tracker.parser.as_sent(exchange.request)
@@ -83,7 +87,7 @@ class Inference:
         replies = self._tracker.replies
         origins = filter(None, (replies.origin(binding.id) for binding in known))
         kept = list(filter(None, map(replies.of, origins)))
-        if summary := self.leads.take_summary(exchange, block.data, kept):
+        if summary := self._missing.take_summary(exchange, block.data, kept):
             self._ledger.add(block.signature, exchange.source, summary)
 
     def _unknown(
@@ -93,7 +97,7 @@ class Inference:
         pairs = zip(transcript.slots, bindings, strict=True)
         return [slot for slot, binding in pairs if binding is None and slot.signature and slot not in forged]
 
-    def _infer_from_lead(self, exchange: Exchange, lead: Lead, turn: Node) -> None:
+    def _infer_from_lead(self, exchange: Exchange, lead: Unanswered, turn: Node) -> None:
         tracker = self._tracker
         content = _with_signatures(lead.exchange.content, turn) or as_blocks(turn.message.data["content"])
         with suppress(Malformed):  # the recorded reply is damaged, so its blocks stay unknown

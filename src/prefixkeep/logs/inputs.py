@@ -55,13 +55,13 @@ class Input(NamedTuple):
         """Searches a file that has given no call for signs that it holds some all the same."""
         if self.obstacle or self.is_pipe:
             return False
-        with open_input(self.path) as stream:
-            if _ARCHIVE_ENDINGS & _endings(self.name):
-                return _archive_may_hide_calls(stream, "zip" in _endings(self.name))
-            try:
+        try:
+            with open_input(self.path) as stream:
+                if _ARCHIVE_ENDINGS & _endings(self.name):
+                    return _archive_may_hide_calls(stream, "zip" in _endings(self.name))
                 return seems_to_hold_calls(_unpacked(stream))
-            except lzma.LZMAError:
-                return True
+        except (OSError, lzma.LZMAError):
+            return True
 
 
 def _endings(name: str) -> set[str]:

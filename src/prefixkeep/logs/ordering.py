@@ -1,38 +1,158 @@
-"""Puts the calls of a bundle in order, so that each comes after the one that made its blocks."""
+"""Puts the calls of a bundle in order, so that each comes after the one that made its blocks.
 
-from collections import Counter
-from collections.abc import Generator, Iterator
+Traces come first, then times, then lines.
+"""
+
+from collections.abc import Callable, Generator, Iterator
 from heapq import heappop, heappush
+from typing import Protocol
 
 from msgspec import Struct
 
-from prefixkeep.logs.strands import Outline, unpacked
+from prefixkeep.history.trace import looks_issued
+from prefixkeep.logs.marks import is_unanswered, readable_history, signature_of
+from prefixkeep.rules.prefix import Node
+from prefixkeep.wire.call import Unchecked, Unread
+from prefixkeep.wire.exchange import Exchange
 
-_OPENINGS_OUT_OF_ORDER = 3  # fewer may be conversations that only open alike
+_NEEDS = 16  # Of the blocks that an earlier call had too, waiting for the newest covers the others.
 
 
-class Member(Struct, gc=False):
-    outline: Outline
+class Member(Struct, eq=False, gc=False):
+    """What ordering needs of a call. Its content may have to be fetched again when its turn comes."""
+
     source: str
-    index: int  # in its file
-    strand: int  # this and `position` say where its content is
-    position: int
+    index: int
+    time: str
+    length: int  # in messages
+    needs: list[int]  # the keys of what it refers to, oldest first
+    gives: list[int]  # those of what its reply offers
+    place: tuple[int, int]  # the number of its piece, and its own in that
+    sent: int | None = None  # the key of its whole prefix, if its reply was not recorded
 
 
-def in_order(members: list[Member], newest_first: set[str]) -> Iterator[Member]:
+class Placed(Protocol):
+    @property
+    def source(self) -> str: ...
+    @property
+    def index(self) -> int: ...
+    @property
+    def time(self) -> str | None: ...
+
+
+def precedes(one: Placed, other: Placed, issued: bool, newest_first: set[str]) -> bool | None:
+    """Says whether `one` may have been sent before `other`, and None if only their lines speak against it.
+
+    `issued` says that the other has real signatures, which mean the same wherever they stand.
+    """
+    if one.source != other.source:
+        return issued
+    if one.index == other.index:
+        return False
+    if one.time and other.time and one.time != other.time and _is_timed(one) and _is_timed(other):
+        return one.time < other.time
+    return (one.index < other.index) != (other.source in newest_first) or (None if issued else False)
+
+
+def _is_timed(call: Placed) -> bool:
+    """Only a time that begins with its year sorts as text."""
+    return (call.time or "")[:1].isdigit()
+
+
+def member_of(call: Exchange | Unread, place: tuple[int, int], seen: set[Node]) -> Member:
+    """`seen` has the nodes of the earlier calls of its piece, and takes its own."""
+    member = Member(call.source, call.index, call.time or "", 0, [], [], place)
+    if isinstance(call, Unread):
+        if call.reason is Unchecked.MALFORMED:
+            _note_needs(member, call, readable_history(call), seen)
+        return member
+    request, content = call.request, call.content
+    tail = request.tail
+    _note_needs(member, call, tail, seen)
+    for block in content or ():
+        if signature := signature_of(block):
+            member.gives.append(_key(signature, block.get("type"), call, tail))
+    if request.continues:
+        member.needs.append(hash(request.continues))
+    if request.body.thread and content is not None:
+        member.gives.append(hash(str((call.response or {}).get("id"))))
+    if is_unanswered(call):
+        member.sent = _prefix_key(call, tail)
+        member.gives += [member.sent, *map(_after, member.needs[-1:])]
+    return member
+
+
+def _prefix_key(exchange: Exchange, tail: Node) -> int:
+    return hash((tail.digest, exchange.request.system.digest, exchange.request.tools.digest))
+
+
+def _note_needs(member: Member, call: Exchange | Unread, tail: Node, seen: set[Node]) -> None:
+    node, member.length = tail, tail.index + 1
+    while node.parent is not None and (node not in seen or len(member.needs) < _NEEDS):
+        seen.add(node)
+        for block in reversed(node.message.blocks):
+            if block.signature:
+                member.needs.append(_key(block.signature, block.type, call, node.parent))
+        node = node.parent
+    member.needs.reverse()
+
+
+def _key(signature: str, kind: object, call: Exchange | Unread, before: Node) -> int:
+    """Only its file and its prefix tell a thinking block with a stand-in from others."""
+    if looks_issued(signature) or kind == "compaction" or isinstance(call, Unread):
+        return hash(signature)
+    place = before.turn_start if before.role == "assistant" else before.digest
+    return hash((signature, call.source, place, call.request.system.digest, call.request.tools.digest))
+
+
+def _after(key: int) -> int:
+    """Stands for the unrecorded reply to a request whose newest block has this key."""
+    return ~key
+
+
+def in_order(
+    members: list[Member], newest_first: set[str], call_of: Callable[[Member], Exchange | Unread]
+) -> Iterator[Member]:
     """Those that refer to something which no response shows come last, after all that could explain it."""
-    timed = all(member.outline.time[:1].isdigit() for member in members)
+    timed = all(map(_is_timed, members))
     if timed:
-        members = sorted(_by_file(members, newest_first), key=lambda member: member.outline.time)
+        ordered = sorted(_by_file(members, newest_first), key=lambda member: member.time)
     else:
-        members = _by_file(members, set())
+        ordered = _by_file(members, set())
     given: set[int] = set()
-    waiting = yield from _ready(members, given, None)
-    if not waiting:
-        return
+    waiting = yield from _ready(ordered, given, None)
     waiting = waiting if timed else _by_file(waiting, newest_first)
-    promised = {key: member for member in waiting for key in _gives(member.outline)}
-    yield from (yield from _ready(waiting, given, promised))  # the rest need each other
+    earliest: dict[int, Member] = {}  # of the unanswered, by their prefix
+    for member in members:
+        if member.sent is not None and precedes(
+            member, earliest.setdefault(member.sent, member), True, newest_first
+        ):
+            earliest[member.sent] = member
+    if earliest:
+        waiting.sort(key=lambda member: _rank(member, call_of(member), earliest, newest_first))
+    promised = {key: member for member in waiting for key in member.gives}
+    yield from (yield from _ready(waiting, given, promised))  # The rest need each other.
+
+
+def _rank(
+    member: Member, call: Exchange | Unread, unanswered: dict[int, Member], newest_first: set[str]
+) -> int:
+    """Lets a request that fits an unanswered one exactly claim it, before an edited request can.
+
+    One that stands behind what it fits goes first. The member also comes to wait for what it fits.
+    """
+    if isinstance(call, Unread):
+        return 0
+    turn = call.request.tail
+    while turn.parent is not None and not turn.slots:
+        turn = turn.parent
+    if turn.parent is None or not looks_issued(turn.slots[-1].signature):
+        return 0
+    lead = unanswered.get(key := _prefix_key(call, turn.parent))
+    if lead is None:
+        return 2
+    member.needs.insert(0, key)
+    return 0 if precedes(lead, member, True, newest_first) else 1
 
 
 def _ready(
@@ -50,7 +170,7 @@ def _ready(
                 wakes.setdefault(lacking, []).append(number)
                 continue
             yield waiting.pop(number)
-            for key in _gives(member.outline):
+            for key in member.gives:
                 given.add(key)
                 for woken in wakes.pop(key, ()):
                     heappush(ready, woken)
@@ -58,7 +178,7 @@ def _ready(
 
 
 def _lacking(member: Member, given: set[int], promised: dict[int, Member] | None) -> int | None:
-    needs = unpacked(member.outline.needs)
+    needs = member.needs
     if given.issuperset(needs):
         return None
     if promised is None:
@@ -67,58 +187,10 @@ def _lacking(member: Member, given: set[int], promised: dict[int, Member] | None
     return next((k for k in reversed(keys) if k not in given and promised.get(k, member) is not member), None)
 
 
-def _gives(outline: Outline) -> list[int]:
-    if outline.unanswered and outline.needs:
-        return [*outline.gives, _after(unpacked(outline.needs)[-1])]
-    return outline.gives
-
-
-def _after(key: int) -> int:
-    """Stands for the unrecorded reply to a request whose newest block has this key."""
-    return ~key
-
-
 def _by_file(members: list[Member], backwards: set[str]) -> list[Member]:
     files: dict[str, list[Member]] = {}
     for member in sorted(members, key=lambda member: member.index):
         files.setdefault(member.source, []).append(member)
     ordered = [file[::-1] if source in backwards else file for source, file in sorted(files.items())]
-    ordered.sort(key=lambda file: (file[0].outline.time, file[0].outline.length))
+    ordered.sort(key=lambda file: (file[0].time, file[0].length))
     return [member for file in ordered for member in file]
-
-
-def shuffled_sources(members: list[Member], newest_first: set[str]) -> set[str]:
-    """Those in which requests stand before the unanswered ones that they go on from."""
-    leads: dict[tuple[str, int], list[Member]] = {}
-    for member in members:
-        if (outline := member.outline).unanswered:
-            key = _after(unpacked(outline.needs)[-1]) if outline.needs else outline.opening
-            leads.setdefault((member.source, key), []).append(member)
-    if not leads:
-        return set()
-    given = {key for member in members for key in member.outline.gives}
-    earliest = {key: min(_rank(lead, newest_first) for lead in found) for key, found in leads.items()}
-    shuffled: set[str] = set()
-    openings: Counter[str] = Counter()
-    contrary: Counter[str] = Counter()
-    for member in members:
-        source, needs = member.source, unpacked(member.outline.needs)
-        if not needs or needs[-1] in given:
-            continue
-        key = _after(needs[-2]) if len(needs) > 1 else member.outline.opening
-        if (lead := earliest.get((source, key))) is None:
-            continue
-        comes_later = lead > _rank(member, newest_first)
-        if len(needs) > 1 or (comes_later and "" < leads[source, key][0].outline.time < member.outline.time):
-            shuffled.update([source] if comes_later else [])
-        else:
-            openings[source] += 1
-            contrary[source] += comes_later
-    often = (
-        name for name, count in contrary.items() if count >= max(_OPENINGS_OUT_OF_ORDER, openings[name] / 4)
-    )
-    return shuffled.union(often)
-
-
-def _rank(member: Member, newest_first: set[str]) -> int:
-    return -member.index if member.source in newest_first else member.index

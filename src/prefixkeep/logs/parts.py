@@ -1,4 +1,4 @@
-"""Cuts a large file of independent lines into parts. Only its size says where, never the number of jobs."""
+"""Cuts a large file of independent lines into parts. Several processes can then read it at once."""
 
 import io
 import os
