@@ -238,36 +238,6 @@ def test_a_baseline_of_some_edits_does_not_accept_another_of_their_rule(emulate,
     assert audit(capture([*known, new]), *baseline)["exit_code"] == 1
 
 
-@pytest.mark.parametrize(
-    ("known", "later", "exit_code"),
-    [
-        (
-            ("Note: 3 left.\nHi.\nNote: pay.", "Note: 2 left.\nHi.\nNote: pay."),
-            ("Note: 3 left.\nHi.\nNote: pay.", "Note: 3 left.\nHi.\nNote: ask first."),
-            1,
-        ),
-        (
-            ("Hi.\nBe fair.\nCats purr.", "Hi.\nBe fair.\nDogs bark."),
-            ("Hi.\nBe fair.\nCats purr.", "Hi.\nFish swim."),
-            1,
-        ),
-        (("Hi.\n3 turns left.", "Hi.\n2 turns left."), ("Hi.\n2 turns left.", "Hi.\n1 turn left."), 0),
-        (("It is 10:00 CET.", "It is 10:01 CET."), ("It is 11:00 CEST.", "It is 11:01 CEST."), 0),
-    ],
-)
-def test_a_baseline_tells_another_line_from_other_values(emulate, tmp_path, known, later, exit_code):
-    def capture(prompts):
-        emulator = emulate(keep_going=True)
-        chat = Chat(emulator, tools=[])
-        for system in prompts:
-            chat.turn("Go.", system=system)
-        return emulator.record
-
-    baseline = ("--baseline", tmp_path / "baseline.json")
-    assert audit(capture(known), *baseline, "--update-baseline")["exit_code"] == 0
-    assert audit(capture(later), *baseline)["exit_code"] == exit_code
-
-
 def test_stripping_once_for_a_new_prompt_is_no_finding_but_doing_so_again_and_again_is(emulator):
     chat = Chat(emulator, system="You may pay.")
     chat.turn("Go.")

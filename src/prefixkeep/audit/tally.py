@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from prefixkeep.audit.accounting import Entry
+from prefixkeep.audit.conversation_findings import ConversationFindings
 from prefixkeep.audit.grid import Blame, row_of
-from prefixkeep.audit.sightings import Sightings
 from prefixkeep.config import Settings
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.diagnose import Past
@@ -35,7 +35,7 @@ _SHOWN_BY = {
 class _History(Struct, eq=False):
     """What has been found in one conversation."""
 
-    sightings: Sightings
+    findings: ConversationFindings
     columns: Columns = {}
     invalid: set[bytes] = set()
     lost: set[bytes] = set()
@@ -87,7 +87,7 @@ class Tally:
 
     def past(self, conversation: ConversationId) -> Past:
         history = self._histories.get(conversation)
-        return Past(history.sightings.by_rule.keys(), history.invalid) if history else _NO_PAST
+        return Past(history.findings.by_rule.keys(), history.invalid) if history else _NO_PAST
 
     def cut_short(self, reason: str) -> None:
         self._report.cut_short = reason
@@ -122,12 +122,12 @@ class Tally:
     def preview(
         self, exchange: Exchange, judgement: Judgement, conversation: ConversationId, causes: list[Cause]
     ) -> list[tuple[Finding, bool]]:
-        findings, _ = Sightings().add(exchange, judgement, causes)
+        findings, _ = ConversationFindings().add(exchange, judgement, causes)
         return [(each, not self._is_announced(each)) for each in findings if not self._settings.accepts(each)]
 
     def _history(self, conversation: ConversationId) -> _History:
         return self._histories.get(conversation) or self._histories.setdefault(
-            conversation, _History(Sightings(self._settings.keep))
+            conversation, _History(ConversationFindings(self._settings.keep))
         )
 
     def add_causes(
@@ -141,7 +141,7 @@ class Tally:
         """`on_found` gets the findings, and those that are new, before any is announced."""
         if not causes:
             return {}
-        blame, opened = self._history(conversation).sightings.add(exchange, judgement, causes)
+        blame, opened = self._history(conversation).findings.add(exchange, judgement, causes)
         if on_found:
             on_found(blame, opened)
         self._report.note_read(exchange.source).findings.update(blame)

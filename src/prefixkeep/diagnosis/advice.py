@@ -6,10 +6,11 @@ from collections import Counter
 from prefixkeep.changes.change import Change, How, Kind
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.excerpts import text_of
-from prefixkeep.diagnosis.remedies import Remedies
+from prefixkeep.diagnosis.places import Place
+from prefixkeep.diagnosis.remedies import Remedies, is_repairable, not_repaired
 from prefixkeep.diagnosis.values import only_numbers_differ
 from prefixkeep.findings.catalog import RULES, Rule, Severity
-from prefixkeep.findings.finding import Action, Finding, Remedy
+from prefixkeep.findings.finding import Action, Finding, Remedy, State
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Judgement, Part
 from prefixkeep.rules.platforms import OFFERS, Offer, Platform
@@ -76,7 +77,35 @@ def describe(cause: Cause, source: str, index: int, model: str) -> Finding:
     return finding
 
 
-def advise(cause: Cause, remedies: Remedies, exchange: Exchange) -> list[Remedy]:
+class Adviser:
+    """Gives the findings of one request their effect and their remedies."""
+
+    def __init__(self, exchange: Exchange, judgement: Judgement, causes: list[Cause]) -> None:
+        self._exchange, self._judgement = exchange, judgement
+        self._remedies = Remedies(exchange.request, judgement)
+        self._advised: set[Finding] = set()
+
+    def advise(self, finding: Finding, cause: Cause, places: list[Place], is_new: bool) -> None:
+        exchange, is_first = self._exchange, finding not in self._advised
+        self._advised.add(finding)
+        finding.word_effect(outcome(cause, self._judgement, exchange.request.behavior))
+        advised = _advise(cause, self._remedies, exchange)
+        # Advice to append must not push aside that for something which was taken back.
+        covers_all = is_first and len(places) >= len(finding.sites)
+        strips = advised[0].action is Action.STRIP
+        only_values = all(
+            only_numbers_differ(*("\n".join(each) for each in (p.old_lines, p.new_lines))) for p in places
+        )
+        can_append = finding.state is State.REPAIRED or (not is_new and only_values)
+        if strips and can_append and len(places) < len(cause.places):
+            return  # it is another part of the change that cannot be appended
+        if strips or covers_all or (is_first and finding.remedies[0].action is not Action.STRIP):
+            finding.advise(advised)
+            is_left_alone = not_repaired(exchange.kind, exchange.platform, bool(exchange.request.body.thread))
+            finding.repairable = not is_left_alone and is_repairable(cause, advised[0])
+
+
+def _advise(cause: Cause, remedies: Remedies, exchange: Exchange) -> list[Remedy]:
     advised = remedies.of(cause)
     for position, remedy in enumerate(advised):
         if remedy.append and exchange.platform is Platform.CONVERSE:

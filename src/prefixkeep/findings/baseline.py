@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from prefixkeep.findings.finding import Finding
-from prefixkeep.findings.merging import known_parts, parts_of
+from prefixkeep.findings.fingerprint import known_parts, names_a_line, parts_of
 
 BASELINE_VERSION = 1
 
@@ -87,6 +87,7 @@ class Review(Struct, frozen=True):
     updated: bool = False
     added: list[Entry] = []
     removed: list[Entry] = []
+    outdated: list[Entry] = []  # those of `unseen` that an earlier release may have written for a line
 
 
 def _entry_for(finding: Finding) -> Entry:
@@ -99,19 +100,33 @@ def review(baseline: Baseline, seen: Sequence[Occurrence], *, whole: bool, updat
     """An update adds what was seen, and removes what was not only if the traffic was seen whole."""
     occurring = {part for each in seen for part in each.parts}
     unseen = [entry for key, entry in baseline.entries.items() if not parts_of([key]) <= occurring]
+    known = parts_of(baseline.entries)
+    new_lines = [
+        each.entry
+        for each in seen
+        if names_a_line(each.entry.fingerprint) and not known.issuperset(each.parts)
+    ]
+    rules = {entry.rule for entry in new_lines}
+    outdated = [entry for entry in unseen if entry.rule in rules and not names_a_line(entry.fingerprint)]
     if not update:
-        return Review(baseline, whole, unseen)
+        return Review(baseline, whole, unseen, outdated=outdated)
     removed, unseen = (unseen, []) if whole else ([], unseen)
     kept = {key: entry for key, entry in baseline.entries.items() if entry not in removed}
     covered = parts_of(kept)
-    # What remains of an entry that was partly fixed inherits its note.
-    notes = {part: entry.note for entry in removed for part in parts_of([entry.fingerprint]) if entry.note}
     added = {
-        each.entry.fingerprint: replace(each.entry, note=next(filter(None, map(notes.get, each.parts)), ""))
+        each.entry.fingerprint: replace(each.entry, note=_inherited_note(each, removed, outdated))
         for each in seen
         if not covered.issuperset(each.parts)
     }
     return Review(Baseline(baseline.path, added | kept), whole, unseen, True, list(added.values()), removed)
+
+
+def _inherited_note(new: Occurrence, removed: list[Entry], outdated: list[Entry]) -> str:
+    """Returns the notes of the entries that it may replace: those partly fixed, and the outdated ones."""
+    sources = [entry for entry in removed if not parts_of([entry.fingerprint]).isdisjoint(new.parts)]
+    if names_a_line(new.entry.fingerprint):
+        sources += [entry for entry in outdated if entry.rule == new.entry.rule]
+    return " ".join(dict.fromkeys(entry.note for entry in sources if entry.note))
 
 
 def read_baseline(path: str, *, may_be_new: bool = False) -> Baseline:

@@ -1,81 +1,34 @@
-"""One cause is one finding, in however many conversations it was found."""
+"""The one merge of findings. A cause is one finding, however many requests, conversations or runs show it.
 
-from collections.abc import Iterable
-from hashlib import sha256
+Two findings of a rule are of one cause if they share a site. `add` then makes the one stand for both.
+"""
 
 from msgspec.structs import replace
 
-from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Finding, State
+from prefixkeep.findings.finding import UNSEEN_SITE, Finding, State
+from prefixkeep.findings.fingerprint import fingerprint, joined_variant, known_parts, parts_of
 
 _MAX_OTHER_PLACES = 20
 _MAX_CHANGES = 20
-_PARTS = 12
-_MEMBER = "|"
+_MAX_NEEDLES = 8
 
 
-def fingerprint(finding: Finding) -> str:
-    """The rule, and a part for each changed place."""
-    parts = sorted(_part(finding, site, variant) for site, variant in _variants(finding))
-    if len(parts) > _PARTS:
-        parts[_PARTS - 1 :] = [short_digest("".join(parts[_PARTS - 1 :]))]
-    return f"{finding.rule}:{'-'.join(parts)}"
-
-
-def parts_of(fingerprints: Iterable[str]) -> set[str]:
-    return {part for each in fingerprints for part in each.rpartition(":")[2].split("-")}
-
-
-def known_parts(finding: Finding, known: set[str]) -> set[str]:
-    """The parts of `known` that cover the finding, in whatever company they were seen; none unless all do."""
-    if (own := parts_of([finding.fingerprint])) <= known:
-        return own
-    covering = [
-        known & {_part(finding, *site), _part(finding, site[0], ANY_VARIANT)} for site in _variants(finding)
-    ]
-    return set().union(*covering) if all(covering) else set()
-
-
-def members(variants: Iterable[str]) -> str:
-    """One variant that stands for each of these."""
-    return "".join(f"{_MEMBER}{variant}" for variant in sorted(set(variants)))
-
-
-def _variants(finding: Finding) -> list[tuple[str, str]]:
-    return [
-        (site, each)
-        for site, variant in finding.sites.items()
-        for each in variant.removeprefix(_MEMBER).split(_MEMBER)
-    ]
-
-
-def _part(finding: Finding, site: str, variant: str) -> str:
-    return short_digest(f"{finding.rule} {site} {variant}")
-
-
-def short_digest(text: str) -> str:
-    return sha256(text.encode(errors="replace")).hexdigest()[:12]
-
-
-def add_site(finding: Finding, site: str, variant: str) -> None:
-    """A site that has shown two variants is evidently filled with data."""
-    known = finding.sites.setdefault(site, variant)
-    if known.startswith(_MEMBER) and variant.startswith(_MEMBER):
-        finding.sites[site] = members((known + variant).split(_MEMBER)[1:])
-    elif known != variant:
-        finding.sites[site] = ANY_VARIANT
-
-
-def note_place(places: list[str], place: str) -> None:
-    if len(places) < _MAX_OTHER_PLACES and place not in places:
-        places.append(place)
-
-
-def takes_back(finding: Finding) -> bool:
-    return bool(finding.remedies) and finding.remedies[0].action is Action.STRIP
+def add(whole: Finding, other: Finding) -> None:
+    """Adds to `whole` where and when `other` was seen. Counts and advice are left to the caller."""
+    _add_places(whole, other)
+    if other.source == whole.source:
+        whole.requests += [index for index in other.requests if index != whole.requests[-1]]
+    for source in (other.source, *other.other_sources):
+        _note(whole.other_sources, source, whole.source)
+    for path in (other.path, *other.other_paths):
+        _note(whole.other_paths, path, whole.path)
+    whole.recorded = whole.recorded or other.recorded
+    whole.first_seen = min(filter(None, [whole.first_seen, other.first_seen]), default=None)
+    whole.last_seen = max(filter(None, [whole.last_seen, other.last_seen]), default=None)
 
 
 def merge(findings: list[Finding]) -> dict[Finding, Finding]:
-    """What each becomes. Those of one source and rule that share a site become a new finding."""
+    """Returns what each becomes. Those of one source and cause become a new finding."""
     groups: dict[tuple[object, ...], list[Finding]] = {}
     for finding in findings:
         keys = [
@@ -95,38 +48,62 @@ def merge(findings: list[Finding]) -> dict[Finding, Finding]:
     return becomes
 
 
+def fold(finding: Finding, earlier: list[Finding]) -> Finding:
+    """Returns the finding of an earlier run that already shows all places of this one, or else this one."""
+    kind = (finding.rule, finding.severity, finding.state)
+    alike = [each for each in earlier if (each.rule, each.severity, each.state) == kind]
+    showing = {site: each for each in reversed(alike) for site in each.sites}
+    if not (finding.sites and finding.sites.keys() <= showing.keys()):
+        return next((each for each in alike if each.fingerprint == finding.fingerprint), finding)
+    if not known_parts(finding, parts_of(each.fingerprint for each in alike)):
+        # A baseline that is written from the earlier findings has to cover this one too.
+        for site, variant in finding.sites.items():
+            _add_places(showing[site], replace(finding, sites={site: variant}))
+    return showing[next(iter(finding.sites))]
+
+
 def _combined(group: list[Finding]) -> Finding:
-    first = next((each for each in group if UNSEEN_SITE not in each.sites), group[0])
-    # Advice to append is safe only if nothing was taken back in any of them.
-    advising = max(group, key=lambda each: (takes_back(each), max(each.requests)))
+    # Its diff and its advice are those of the first, unless that has no diff, or a later one has no cure.
+    first = min(group, key=lambda each: (UNSEEN_SITE in each.sites, each.repairable))
     whole = replace(
         first,
-        requests=sorted({index for each in group for index in each.requests}),
+        requests=list(first.requests),
         blocks=sum(each.blocks for each in group),
         conversations=sum(each.conversations for each in group),
         inferred=all(each.inferred for each in group),
         repairable=all(each.repairable for each in group),
-        recorded=next((each.recorded for each in group if each.recorded), None),
-        first_seen=min((each.first_seen for each in group if each.first_seen), default=None),
-        last_seen=max((each.last_seen for each in group if each.last_seen), default=None),
         state=State.NEW if any(each.state is State.NEW for each in group) else first.state,
-        sites=dict(first.sites),
-        changes=list(first.changes),
         other_paths=[],
         other_sources=[],
     )
-    whole.advise(advising.remedies)
     for each in group:
-        if each.sites.keys() - whole.sites.keys():
-            whole.changes += [change for change in each.changes if change not in whole.changes]
-        for site, variant in each.sites.items():
-            add_site(whole, site, variant)
-        for path in (each.path, *each.other_paths):
-            if path != whole.path:
-                note_place(whole.other_paths, path)
-        for source in each.other_sources:
-            note_place(whole.other_sources, source)
-    del whole.changes[_MAX_CHANGES:]
-    whole.fingerprint = fingerprint(whole)
+        add(whole, each)
+    whole.requests = sorted(set(whole.requests))
     whole.word_effect(first.outcome)
     return whole
+
+
+def _add_places(whole: Finding, other: Finding) -> None:
+    """Changes no list or dict in place, since `whole` may share them with a finding that it copies."""
+    sites = dict(whole.sites)
+    for site, variant in other.sites.items():
+        sites[site] = joined_variant(sites.get(site, variant), variant)
+    if len(sites) > 1:
+        sites.pop(UNSEEN_SITE, None)
+    if sites.keys() - whole.sites.keys():
+        add_excerpts(whole, other)
+    if sites != whole.sites:
+        whole.sites = sites
+        whole.fingerprint = fingerprint(whole)
+
+
+def add_excerpts(whole: Finding, other: Finding) -> None:
+    whole.needles = list(dict.fromkeys(whole.needles + other.needles))[:_MAX_NEEDLES]
+    whole.changes = list(dict.fromkeys(whole.changes + other.changes))[:_MAX_CHANGES]
+    if whole.changes:
+        whole.before, whole.after = whole.changes[0].before, whole.changes[0].after
+
+
+def _note(places: list[str], place: str, own: str) -> None:
+    if place != own and len(places) < _MAX_OTHER_PLACES and place not in places:
+        places.append(place)

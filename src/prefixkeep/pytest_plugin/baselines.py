@@ -68,7 +68,7 @@ class Baselines:
         from msgspec import convert
 
         from prefixkeep.findings.baseline import Occurrence, read_baseline, review
-        from prefixkeep.findings.merging import parts_of
+        from prefixkeep.findings.fingerprint import parts_of
         from prefixkeep.report.wording import baseline_notes
         from prefixkeep.support.text import plural, printable
         from prefixkeep.support.writing import write_file

@@ -70,6 +70,7 @@ def _baseline(review: Review) -> JSON:
         "file": review.baseline.path,
         "stale": review.unseen if review.whole else [],
         "kept": [] if review.whole else review.unseen,
+        "outdated": review.outdated,
         "added": review.added,
         "removed": review.removed,
     }

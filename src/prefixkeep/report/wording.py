@@ -98,9 +98,13 @@ def baseline_notes(review: Review) -> list[tuple[str, str]]:
         counts = f"{len(review.added)} added, {len(review.removed)} removed"
         lines.append(("baseline", f"wrote {review.baseline.path}: {counts}"))
     lines += [("removed", f"{_entry(entry)} no longer occurs as listed") for entry in review.removed]
+    if review.outdated:
+        rules = " and ".join(sorted({f"`{entry.rule}`" for entry in review.outdated}))
+        advice = "look over the new findings and run once with `--update-baseline`, which keeps the notes"
+        lines.append(("baseline", f"its {rules} entries of 0.2.0 or earlier match no changed line; {advice}"))
     if review.unseen and not (review.whole or review.updated):
         count = f"{len(review.unseen)} of its {len(review.baseline.entries)} entries"
-        return [("baseline", f"{count} did not occur, but the traffic was not seen whole")]
+        return [*lines, ("baseline", f"{count} did not occur, but the traffic was not seen whole")]
     for entry in review.unseen:
         if review.whole:
             lines.append(("stale", f"{_entry(entry)} no longer occurs as listed; update the baseline"))

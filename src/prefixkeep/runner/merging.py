@@ -5,14 +5,14 @@ alone, since the others push the program to where it may well give up.
 """
 
 from prefixkeep.findings.catalog import Severity
-from prefixkeep.findings.finding import Finding, State
-from prefixkeep.findings.merging import add_site, fingerprint, known_parts, parts_of
+from prefixkeep.findings.finding import State
+from prefixkeep.findings.merging import fold
 from prefixkeep.findings.results import Report
 
 
 def add_pass(report: Report, later: Report, name: str) -> None:
     """Uses up `later`."""
-    becomes = {finding: _fold(finding, report.findings) for finding in later.findings}
+    becomes = {finding: fold(finding, report.findings) for finding in later.findings}
     later.findings = [finding for finding in later.findings if becomes[finding] is finding]
     label = f"{name} pass"  # each pass numbers its own requests and conversations
     for finding in later.findings:
@@ -41,18 +41,3 @@ def behind_repair(report: Report, emulated: Report) -> Report:
     report.coverage.emulated, report.coverage.avoided = True, emulated.coverage.avoided
     report.sort()
     return report
-
-
-def _fold(finding: Finding, earlier: list[Finding]) -> Finding:
-    """The earlier finding that already shows this one, or else itself."""
-    kind = (finding.rule, finding.severity, finding.state)
-    alike = [each for each in earlier if (each.rule, each.severity, each.state) == kind]
-    showing = {site: each for each in reversed(alike) for site in each.sites}
-    if not (finding.sites and finding.sites.keys() <= showing.keys()):
-        return next((each for each in alike if each.fingerprint == finding.fingerprint), finding)
-    if not known_parts(finding, parts_of(each.fingerprint for each in alike)):
-        # A baseline that is written from the earlier findings has to cover this one too.
-        for site, variant in finding.sites.items():
-            add_site(showing[site], site, variant)
-            showing[site].fingerprint = fingerprint(showing[site])
-    return showing[next(iter(finding.sites))]
