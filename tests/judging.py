@@ -121,10 +121,9 @@ class History:
             blocks,
             recipient.model,
             recipient.models.find,
-            lambda slot: slot.id_under(before.system),
-            binding.Basis[basis.upper()],
+            basis=binding.Basis[basis.upper()],
         )
-        self.known |= {slot.signature: made for slot, made, _ in bound.blocks}
+        self.known |= {origin.slot.signature: origin.binding for origin in bound.origins}
         return self.add(assistant(*echo(deepcopy(blocks))))
 
     def compact(self, signature, count, model=CHECKING, **more):
@@ -161,7 +160,11 @@ class History:
                 for v in judgement.flagged
             },
             ids={ruling.slot.signature: judgement.id_of(ruling) for ruling in judgement.rulings},
-            chains={v.slot.signature: (v.chain.last, v.chain.length) for v in judgement.rulings if v.chain},
+            chains={
+                v.slot.signature: (v.chain.stored().last, v.chain.length)
+                for v in judgement.rulings
+                if v.chain
+            },
         )
 
     def blocks(self, **reading):
@@ -183,9 +186,12 @@ class History:
 
     def _judge(self, reading):
         transcript = self._transcript(self.messages)
-        bindings = [self.known.get(slot.signature) for slot in transcript.slots]
-        forged = [slot for slot in transcript.slots if not slot.signature]
-        return judge.judge(transcript, bindings, _recipient(**self._reading | reading), forged)
+        return judge.judge(
+            transcript,
+            _recipient(**self._reading | reading),
+            lambda slots: [self.known.get(slot.signature) for slot in slots],
+            is_forged=lambda slot: not slot.signature,
+        )
 
 
 def _recipient(

@@ -37,7 +37,7 @@ def test_a_system_message_with_only_settings_has_a_block_to_point_at():
 
 def test_a_turn_knows_its_prompt_and_its_thinking_across_neighbouring_messages():
     turn = assistant(thinking("a"), "One."), assistant(thinking("b"), "Two.")
-    prompt, first, second, after = History(user("Go."), *turn, user("More.")).transcript().links
+    prompt, first, second, after = History(user("Go."), *turn, user("More.")).transcript().nodes
     assert first.turn_start == second.turn_start == prompt.digest
     assert [link.turn_thinking for link in (prompt, first, second, after)] == [0, 1, 2, 0]
     assert after.turn_start == second.digest
@@ -55,12 +55,12 @@ def test_a_transcript_starts_at_its_last_threshold_block():
 )
 def test_each_block_of_a_reply_is_bound_once(between):
     history = History(user("Go.")).reply(thinking("a"), "One.", between, thinking("b"), "Two.")
-    assert [slot.signature for slot, _, _ in history.bound.blocks] == ["a", "b"]
-    assert history.bound.link.digest == history.transcript().tail.digest
+    assert [origin.slot.signature for origin in history.bound.origins] == ["a", "b"]
+    assert history.bound.node.digest == history.transcript().tail.digest
 
 
 def test_an_empty_reply_binds_nothing():
-    assert History(user("Go.")).reply().bound.blocks == []
+    assert History(user("Go.")).reply().bound.origins == []
 
 
 SUMMARY = THRESHOLD | {"signature": "s"}

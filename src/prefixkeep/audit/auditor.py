@@ -4,7 +4,6 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from prefixkeep.audit.accounting import Accounting, Entry
 from prefixkeep.audit.coverage import CoverageCounter
@@ -17,16 +16,14 @@ from prefixkeep.diagnosis.diagnose import Diagnosis, Diagnostician
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.repairs import Outcome
 from prefixkeep.findings.results import Report
-from prefixkeep.history.ledger import Ledger
-from prefixkeep.history.replies import ConversationId, Replies, Reply
+from prefixkeep.history.memory import History
+from prefixkeep.history.replies import ConversationId, Reply
 from prefixkeep.rules.binding import BoundReply
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.call import Unread, as_response
 from prefixkeep.wire.errors import FINAL, INVALID, error_message, names_other_cause
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.safe_errors import safe_error_text
-
-_LONG_RUNNING_BYTES = 16 * 2**20
 
 
 class Observation(Struct):
@@ -42,20 +39,17 @@ class Auditor:
     def __init__(
         self,
         settings: Settings,
-        ledger: Ledger | None = None,
-        replies: Replies | None = None,
+        history: History | None = None,
         *,
         on_finding: Callable[[Finding], None] | None = None,
         emulated: bool = False,
     ) -> None:
         """`emulated`: the responses are our own, so they are no second opinion and quote no key."""
-        replies = replies or (Replies(_LONG_RUNNING_BYTES) if settings.keep else Replies())
-        self.tracker = Tracker(
-            settings.models, ledger or Ledger(), replies, strict=settings.strict, as_model=settings.as_model
-        )
-        self.parser = self.tracker.parser
+        self.history = history = history or History()
+        self.tracker = Tracker(settings.models, history, strict=settings.strict, as_model=settings.as_model)
+        self.parser = history.parser
         self.tally = Tally(settings, on_finding)
-        self._diagnostician, self._accounting = Diagnostician(replies), Accounting()
+        self._diagnostician, self._accounting = Diagnostician(history.replies), Accounting()
         self._coverage = CoverageCounter()
         self._emulated, self._crosschecks = emulated, not (emulated or settings.as_model)
 
@@ -77,11 +71,13 @@ class Auditor:
         observation.reply = self.tracker.learn(item, judgement, observation.conversation)
         return observation
 
-    def adopt(self, exchange: Exchange, judgement: Judgement, bound: BoundReply | None) -> None:
-        """For an exchange that the emulator has judged and answered."""
+    def adopt(
+        self, exchange: Exchange, judgement: Judgement, bound: BoundReply | None, is_whole: bool
+    ) -> None:
+        """Records an exchange that the emulator has judged and answered."""
         observation = self._record(exchange, judgement)
         if bound:
-            self.tracker.adopt(exchange, judgement.prefix, bound, observation.conversation)
+            self.tracker.adopt(exchange, judgement.prefix, bound, observation.conversation, is_whole)
 
     def preview(self, exchange: Exchange) -> list[tuple[Finding, bool]]:
         """The findings on a request that has not been sent, and whether each is new. None is recorded."""
@@ -101,9 +97,7 @@ class Auditor:
         past = self.tally.past(conversation)
         # If it holds an edit, so will the request that takes its place.
         if _refused_before_the_check(exchange, judgement):
-            judgement = replace(
-                judgement, rulings=[], flagged=[], failing=[], flaws=[], checked=0, inferred=0
-            )
+            judgement = judgement.without_rulings()
             causes, removed = Diagnosis([], [])
         else:
             causes, removed = self._diagnostician.diagnose(

@@ -170,7 +170,7 @@ class Tally:
         report, totals, model = self._report, self._report.totals, judgement.recipient.model
         failing = judgement.failing
         totals.requests += 1
-        totals.blocks_replayed += len(judgement.rulings)
+        totals.blocks_replayed += judgement.replayed
         totals.blocks_checked += judgement.checked
         totals.blocks_inferred += judgement.inferred
         for ruling in judgement.flagged:

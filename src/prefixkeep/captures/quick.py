@@ -10,7 +10,7 @@ from prefixkeep.captures.formats.bodies import are_annotations, may_be_chat_body
 from prefixkeep.captures.formats.pairs import ID_FIELDS
 from prefixkeep.captures.formats.recorders import CAPTURE_VERSION
 from prefixkeep.history.body import Body
-from prefixkeep.history.shortcuts import Skipper
+from prefixkeep.history.parse import Parser
 from prefixkeep.wire.call import Call
 
 
@@ -34,8 +34,8 @@ _ABSENT = Raw(b"null")
 class QuickLines:
     """Learns the fields that a log adds to its lines, so that one pass also shows what they hold."""
 
-    def __init__(self, skipper: Skipper) -> None:
-        self._skipper = skipper
+    def __init__(self, parser: Parser) -> None:
+        self._parser = parser
         self._added: dict[str, str] = {}  # by the attribute that takes each
         self._decoder = msgspec.json.Decoder(_Line)
         self.has_ids = False
@@ -43,7 +43,7 @@ class QuickLines:
     def call(self, data: bytes) -> Call | None:
         """None for a line that needs a closer look."""
         try:
-            line = self._skipper.decode(data, self._decode, lambda line: (line.request or line).messages)
+            line = self._parser.decode_with(data, self._decode, lambda line: line.request or line)
         except (*BROKEN_JSON, ValueError):
             return None
         body = line.request or line

@@ -92,7 +92,7 @@ class _Reader:
         self.records = Dispatcher(source, parser, surroundings, cursor)
         self.line = 0
         self.damage: list[Exception] = []  # what ended the decompression early
-        self._source, self._cursor, self._quick = source, cursor, QuickLines(parser.skipper)
+        self._source, self._cursor, self._quick = source, cursor, QuickLines(parser)
         self._has_fields = surroundings.fields.request is not None
         self._obstacle = ""
 

@@ -17,7 +17,8 @@ from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import UNSEEN_SITE
 from prefixkeep.history.replies import Replies
 from prefixkeep.history.trace import shares_content
-from prefixkeep.rules.binding import Basis, Origin, same_system
+from prefixkeep.rules.binding import Basis, Origin
+from prefixkeep.rules.compat import same_system
 from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
 from prefixkeep.rules.prefix import Node
 from prefixkeep.rules.tools import difference

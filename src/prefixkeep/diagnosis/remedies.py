@@ -37,8 +37,8 @@ def stale_paths(judgement: Judgement) -> list[str]:
     """The blocks without which the request passes, whatever the account."""
     transcript, recipient = judgement.transcript, judgement.recipient
     if recipient.lets_through and judgement.failing:
-        bindings = [ruling.binding for ruling in judgement.rulings]
-        judgement = judge(transcript, bindings, replace(recipient, lets_through=False))
+        records = [ruling.record for ruling in judgement.rulings]
+        judgement = judge(transcript, replace(recipient, lets_through=False), lambda _: records)
     flawed = min((slot.turn for _, slot in judgement.flaws), default=len(transcript.nodes))
     return [ruling.slot.path for ruling in judgement.rulings if ruling.parts or ruling.slot.turn >= flawed]
 

@@ -1,5 +1,7 @@
 """One request's way through the emulator: validate, judge, refuse or reply, sign. No HTTP here."""
 
+from functools import partial
+
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -24,8 +26,8 @@ from prefixkeep.emulator.validation.outline import (
     unanswered_calls,
 )
 from prefixkeep.history.body import decode_json
-from prefixkeep.history.parse import Parser, Request
-from prefixkeep.history.replies import Replies
+from prefixkeep.history.memory import History
+from prefixkeep.history.parse import Request
 from prefixkeep.rules.binding import BoundReply, Fetched, bind_reply, bind_summary
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
@@ -37,10 +39,8 @@ from prefixkeep.wire import betas
 from prefixkeep.wire.accounts import account_label
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
-from prefixkeep.wire.threads import Thread
 
 _DEFAULT_FALLBACK = "claude-opus-4-8"
-_ORIGIN_BYTES = 32 * 2**20
 _UNSCRIPTED = Step()
 _FAULTS = {429: "Rate limited (scripted)", 529: "Overloaded"}
 
@@ -52,7 +52,7 @@ class Accepted(Struct):
     request: Request
     transcript: Transcript
     model: Model
-    thread: Thread | None
+    thread: threads.Thread | None
     invalid: ApiError | None = None
     outline: Outline = field(default_factory=Outline)
     tools: dict[str, JSON] = {}
@@ -75,9 +75,9 @@ class Engine:
         self.options, self.script = options, script
         self.responder = Responder(options)
         self.files = Files()
-        self.parser = Parser()
         self.signer, self._outlines = Signer(), Outlines()
-        self._replies = Replies(_ORIGIN_BYTES)
+        self.history = History(ledger=self.signer)  # the service's auditor adds the replies
+        self.parser = self.history.parser
         self._threads = threads.Threads()
         self._links = [{*map(account_label, keys)} for keys in options.linked_keys]
 
@@ -112,7 +112,7 @@ class Engine:
         converse.check_request(incoming, accepted.transcript)
         if accepted.thread is None:  # the markers of a thread's earlier requests do not add up
             automatic = incoming.body.cache_control is not None
-            cache_markers.check_count(accepted.transcript, outline.cache_markers, automatic)
+            cache_markers.check_count(accepted.request, outline.cache_markers, automatic)
         self.files.check_exist(outline.files, incoming.account)
         accepted.tools = available_tools(tools, outline)
         scripted = self.script.mcp_servers
@@ -156,9 +156,8 @@ class Engine:
             self._same_account,
             assumes_unlisted=True,
         )
-        bindings = self.signer.bindings(transcript)
-        forged = [slot for slot, binding in zip(transcript.slots, bindings, strict=True) if binding is None]
-        return judge(transcript, bindings, recipient, forged)
+        find = partial(self.signer.records, transcript, "")
+        return judge(transcript, recipient, find, self.history.walks, is_forged=lambda _: True)
 
     def _same_account(self, one: str, other: str) -> bool:
         return one == other or any(one in linked and other in linked for linked in self._links)
@@ -170,7 +169,9 @@ class Engine:
             raise error
         drops = behavior == "drop_block" or (behavior is None and incoming.kind is Kind.BATCH)
         if judgement.failing and not (drops or judgement.recipient.lets_through):
-            raise refusals.refuse_mismatch(judgement, self._replies, betas.BINDING_CONTROLS in incoming.betas)
+            raise refusals.refuse_mismatch(
+                judgement, self.history.replies, betas.BINDING_CONTROLS in incoming.betas
+            )
         # Checked last, so that a window which also cuts a tool round is still reported as the edit it is.
         if outline.unpaired:
             raise ApiError(outline.unpaired)
@@ -251,7 +252,7 @@ class Engine:
         content = incoming.dialect.carried(content)
 
         first = serving if step.fallback == "sticky" else judgement
-        bound = answer.bound = self._sign(first, content, accepted.request.weight)
+        bound = answer.bound = self._sign(first, content)
         calls = "tool_use" in [block.type for block in bound.node.message.blocks]
         stop_reason = (
             "refusal" if refused else "compaction" if paused else "tool_use" if calls else "end_turn"
@@ -303,7 +304,7 @@ class Engine:
             {"type": "fallback", **hop, "trigger": {"type": "refusal", "category": None}},
         ]
 
-    def _sign(self, judgement: Judgement, content: list[JSON], weight: int) -> BoundReply:
+    def _sign(self, judgement: Judgement, content: list[JSON]) -> BoundReply:
         prefix, platform = judgement.prefix, judgement.recipient.platform
         bound = bind_reply(
             prefix,
@@ -313,9 +314,9 @@ class Engine:
             lambda slot: self.responder.unique(slot.messages)[:8],
         )
         thinking = [block for block in content if block["type"] in THINKING_TYPES]
-        for block, (slot, binding, _) in zip(thinking, bound.blocks, strict=True):
-            slot.signature = block["data" if binding.redacted else "signature"] = self.signer.sign(binding)
-        self._replies.remember(prefix.system, prefix.tools, bound, weight)
+        for block, origin in zip(thinking, bound.origins, strict=True):
+            key = "data" if origin.binding.redacted else "signature"
+            origin.slot.signature = block[key] = self.signer.sign(origin.binding)
         return bound
 
     def _attribution(self, accepted: Accepted, judgement: Judgement) -> JSON:

@@ -29,7 +29,7 @@ class Service:
         on_finding: Callable[[Finding], None] | None = None,
     ) -> None:
         self.engine, self._writer = engine, writer
-        self._auditor = Auditor(settings, engine.signer, on_finding=on_finding, emulated=True)
+        self._auditor = Auditor(settings, engine.history, on_finding=on_finding, emulated=True)
         self._fetcher = Fetcher(engine.options.fetch_from)
         self._interpreter = Interpreter(self._auditor.parser, "")
         self._lock = threading.Lock()  # the report is read from another thread
@@ -89,7 +89,7 @@ class Service:
                 index=self._interpreter.next_index(),
                 paths=incoming.paths,
             )
-            self._auditor.adopt(exchange, answer.judgement, answer.bound if whole else None)
+            self._auditor.adopt(exchange, answer.judgement, answer.bound, whole)
         if self._writer:
             self._writer.write(call)
 

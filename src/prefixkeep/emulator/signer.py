@@ -12,8 +12,8 @@ from typing import TypeVar
 import msgspec
 
 from prefixkeep.history.ledger import Ledger
-from prefixkeep.rules.binding import EMULATOR_MARK, Binding
-from prefixkeep.rules.prefix import Summary, Transcript
+from prefixkeep.rules.binding import EMULATOR_MARK, Binding, Record
+from prefixkeep.rules.prefix import Slot, Summary, Transcript
 from prefixkeep.support.memo import Memo
 
 T = TypeVar("T")
@@ -30,6 +30,7 @@ class Signer(Ledger):
     """A ledger that needs no memory: each binding is in its signature."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._verified: Memo[str, Binding] = Memo(_REMEMBERED)
 
     def sign(self, binding: Binding) -> str:
@@ -44,15 +45,15 @@ class Signer(Ledger):
     def pause(self, token: str) -> dict[str, bytes] | None:
         return _open(_PAUSE, token, dict[str, bytes])
 
-    def bindings(self, transcript: Transcript, source: str = "") -> list[Binding | None]:
+    def records(self, transcript: Transcript, source: str, slots: list[Slot]) -> list[Binding | None]:
         verified = self._verified.get
-        return [verified(slot.signature) or self._verify(slot.signature) for slot in transcript.slots]
+        return [verified(slot.signature) or self._verify(slot.signature) for slot in slots]
 
     def summary(self, signature: str, source: str = "") -> Summary | None:
         record = _open(_SUMMARY, signature, tuple[bytes, Summary])
         return record[1] if record else None
 
-    def add(self, signature: str, source: str, record: Binding | Summary) -> None:
+    def add(self, signature: str, source: str, record: Record | Summary) -> None:
         pass
 
     def _verify(self, signature: str) -> Binding | None:

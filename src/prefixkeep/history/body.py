@@ -53,6 +53,7 @@ class _FamiliarBody(Body, forbid_unknown_fields=True):
     pass
 
 
+_decode_any = msgspec.json.Decoder().decode
 _decode_familiar = msgspec.json.Decoder(_FamiliarBody).decode
 
 
@@ -64,9 +65,9 @@ def decode_body(data: bytes) -> Body:
         return decode_json(data, Body)
 
 
-def decode_json(data: bytes | str, shape: type[T] | Any = Any) -> T | Any:
+def decode_json(data: bytes | str | Raw, shape: type[T] | Any = Any) -> T | Any:
     try:
-        return msgspec.json.decode(data, type=shape)
+        return _decode_any(data) if shape is Any else msgspec.json.decode(data, type=shape)
     except msgspec.ValidationError as error:
         raise malformed(error) from None
     except (msgspec.DecodeError, UnicodeError) as error:

@@ -1,33 +1,39 @@
-"""From a request's bytes to its transcript, without reading the same message twice."""
+"""Turns a request's bytes into a path in the tree, without reading the same message twice."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from prefixkeep.history.body import NULL, Body, decode_body, decode_json
-from prefixkeep.history.shortcuts import UNSETTLED, Skipper
-from prefixkeep.rules.canonical import Malformed, encode
+from prefixkeep.history.shortcuts import KnownHeads, KnownMessages, decode_without_heads
+from prefixkeep.history.tree import Tree
+from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.content import (
+    THINKING_TYPES,
+    TOOL_CHANGE_TYPES,
     Message,
     System,
     Tools,
     read_message,
     read_system,
     read_tools,
-    without_marker,
 )
-from prefixkeep.rules.prefix import ROOT, Node, Summary, Transcript, extend, resume
+from prefixkeep.rules.prefix import ROOT, Node, Summary, Transcript, resume
 
 T = TypeVar("T")
 
-_CACHE_BYTES = 64 * 2**20
-_LINK_BYTES = 600  # about what a node and its slots cost in memory
-_LONG = 24  # messages
-_SETTLED = -1 - 2 * UNSETTLED  # no marker moves there, even with a system message behind each prompt
-_NO_FOLLOWER = (None, ROOT)
+_KEEPS_MARKER = (*THINKING_TYPES, *TOOL_CHANGE_TYPES)
+
+
+class Marker(NamedTuple):
+    """A block's `cache_control`. Clients move these, so they belong to a request and not to its nodes."""
+
+    message: int
+    block: int
+    value: Any
 
 
 class Request(Struct):
@@ -35,8 +41,9 @@ class Request(Struct):
     system: System
     tools: Tools
     tail: Node
-    weight: int  # the bytes of memory that no earlier request shares
-    restates_prefix: bool  # it has `system` or `tools`
+    weight: int = 0  # the bytes of memory that no earlier request shares
+    restates_prefix: bool = False  # it has `system` or `tools`
+    markers: tuple[Marker, ...] = ()  # those that were taken out of its messages
 
     @property
     def behavior(self) -> str | None:
@@ -52,161 +59,115 @@ class Request(Struct):
         return str(thread.get("previous_message_id")) if thread and thread.get("type") == "continue" else None
 
 
-class _Heads(Generic[T]):
-    """The system prompts, or the tool lists, that have been read."""
-
-    def __init__(self, read: Callable[[Any], T]) -> None:
-        self.read = read
-        self.known: dict[bytes, T] = {}
-        self.latest: tuple[Raw, T] | None = None  # comparing with it is far cheaper than hashing
-
-
-def _kept(messages: dict[bytes, tuple[Message, Raw]], raw: Raw) -> Raw:
-    """Our own copy where we have one, which `parse` then knows without comparing."""
-    known = messages.get(bytes(raw)) if messages else None
-    return known[1] if known else raw.copy()
+_Sent = tuple[Raw | None, Node, tuple[Marker, ...]]  # a message's bytes, and what they were read as
+_NOTHING: _Sent = (None, ROOT, ())
 
 
 class Parser:
-    """Remembers what it has read, up to a bound, and starts afresh when that is reached."""
-
-    def __init__(self) -> None:
-        self._messages: dict[bytes, tuple[Message, Raw]] = {}
-        self.kept = partial(_kept, self._messages)  # a method would leave all to the collector
-        self.skipper = Skipper(self.kept)
+    def __init__(self, tree: Tree | None = None) -> None:
+        self.tree = tree = tree or Tree()
+        self.known_messages = KnownMessages(tree)
+        self._systems = KnownHeads(tree, "system", read_system)
+        self._tools = KnownHeads(tree, "tools", read_tools)
+        # What followed each node last time. Comparing bytes with it is far cheaper than decoding them.
+        self._followers: dict[Node, _Sent] = tree.table()
+        self._openings: dict[bytes, _Sent] = tree.table()  # the root has too many followers for that
+        self._messages: dict[bytes, Message] = tree.table()
+        self._roots: dict[tuple[str, Summary], Node] = tree.table()
         self._latest: tuple[Request, Transcript] | None = None
-        self._spent = 0
-        self._forget()
 
     def decode(self, data: bytes) -> Body:
-        return self.skipper.decode(data, decode_body, lambda body: body.messages)
+        return self.decode_with(data, decode_body, lambda body: body)
 
-    def _forget(self) -> None:
-        self._forgot_at = self._spent
-        self._messages.clear()
-        self._nodes: dict[tuple[Node, Message], Node] = {}
-        # What followed each node last time. Comparing with it is far cheaper than hashing.
-        self._followers: dict[Node, tuple[Raw | None, Node]] = {}
-        self._replies: dict[bytes, Message] = {}  # that have not come back yet, by their sorted JSON
-        self._systems, self._tools = _Heads(read_system), _Heads(read_tools)
-        self._roots: dict[tuple[str, Summary], Node] = {}
-        self._transcripts: dict[Node, Transcript] = {}  # by a node that the next request will have too
+    def decode_with(self, data: bytes, decode: Callable[[bytes], T], body_of: Callable[[T], Body]) -> T:
+        """Returns `decode(data)` for any JSON that holds a body, but spares it the parts that are known."""
+        if len(data) < self.known_messages.WORTH_IT_FROM_BYTES:
+            return decode_without_heads(self._systems, self._tools, decode, body_of, data)
+        decode_rest = partial(decode_without_heads, self._systems, self._tools, decode, body_of)
+        return self.known_messages.decode(data, decode_rest, lambda value: body_of(value).messages)
 
     def parse(self, body: Body) -> Request:
         if body.messages is None:
             raise Malformed("messages", "Field required")
-        if self._spent - self._forgot_at > _CACHE_BYTES:
-            self._forget()
-        spent = self._spent
-        system = self._head(self._systems, body.system)
-        tools = self._head(self._tools, body.tools)
-        node, followers = ROOT, self._followers
+        tree, followers = self.tree, self._followers
+        tree.make_room()
+        weight = tree.weight
+        system, tools = self._systems.read(body.system), self._tools.read(body.tools)
+        node = ROOT
+        markers: tuple[Marker, ...] = ()
         for raw in body.messages:
-            known, follower = followers.get(node, _NO_FOLLOWER)
+            known, follower, own = followers.get(node, _NOTHING)
             if known is not raw:
                 if known != raw:
-                    message, kept = self._message(raw, node.index + 1, follower.message)
-                    followers[node] = (kept, follower := self._link(node, message))
-                elif raw.copy() is raw:  # it is no view, so it may well come again
-                    followers[node] = (raw, follower)
+                    _, follower, own = followers[node] = self._read(node, raw)
+                elif raw.copy() is raw:  # it is no view of this request, so the same object will come again
+                    followers[node] = (raw, follower, own)
             node = follower
+            if own:
+                markers += own
         restates = body.system != NULL or body.tools != NULL
-        rest = msgspec.structs.replace(body, messages=None, system=NULL, tools=NULL)
-        return Request(rest, system, tools, node, self._spent - spent, restates)
+        rest = replace(body, messages=None, system=NULL, tools=NULL)
+        return Request(rest, system, tools, node, tree.weight - weight, restates, markers)
 
     def message(self, data: bytes) -> Message:
-        return self._message(Raw(data), 0)[0]
-
-    def expect(self, reply: Message) -> None:
-        """A reply that has been read need not be read again when it comes back."""
-        try:
-            key = encode(reply.data)
-        except (TypeError, ValueError, RecursionError):  # a cassette can hold what JSON cannot
-            return
-        self._replies[key] = reply
-        self._spent += 2 * len(key) + _LINK_BYTES * (1 + len(reply.blocks))
+        """Reads a message that has no place yet. It keeps its cache markers."""
+        message = self._messages.get(data)
+        if message is None:
+            message = self._messages[data] = read_message(decode_json(data))
+            self.tree.weight += 2 * len(data) + 1000
+        return message
 
     def as_sent(self, request: Request) -> Transcript:
-        """Remembered for the latest request only: many that wait would hold the square of a history."""
+        """Returns the request's own messages. Callers share the latest transcript, and so its lists."""
         if self._latest is None or self._latest[0] is not request:
-            self._latest = (request, self._transcript(request.system, request.tools, request.tail))
+            self._latest = (request, Transcript(request.system, request.tools, request.tail))
         return self._latest[1]
 
     def transcript(
         self, request: Request, summary_of: Callable[[str], Summary | None], thread: Transcript | None = None
     ) -> Transcript:
-        """The whole conversation: behind the `thread` that it continues, or behind its summary."""
+        """Returns the whole conversation: behind the `thread` that it continues, or behind its summary."""
         sent = self.as_sent(request)
         if thread is not None:
-            return self._transcript(thread.system, thread.tools, self._relink(thread.tail, sent, request))
-        signature = sent.summary_block.signature if sent.summary_block else None
-        summary = summary_of(signature) if signature else None
-        if not signature or summary is None:
+            return Transcript(thread.system, thread.tools, self._behind(thread.tail, sent, request))
+        block = sent.summary_block
+        if block is None or not block.signature or (summary := summary_of(block.signature)) is None:
             return sent
-        root = self._roots.setdefault((signature, summary), resume(signature, summary))
-        return self._transcript(sent.system, sent.tools, self._relink(root, sent, request))
+        root = self._roots.setdefault((block.signature, summary), resume(block.signature, summary))
+        return Transcript(sent.system, sent.tools, self._behind(root, sent, request))
 
-    def _transcript(self, system: System, tools: Tools, tail: Node) -> Transcript:
-        """A long one is made from its conversation's last, which it then stands in for."""
-        if tail.index < _LONG:
-            return Transcript(system, tools, tail)
-        node, earlier = tail, None
-        while earlier is None and node.parent and node.index > tail.index - _LONG:
-            node, earlier = node.parent, self._transcripts.pop(node, None)
-        transcript = Transcript(system, tools, tail, earlier)
-        self._transcripts[transcript.nodes[_SETTLED]] = transcript
-        self._spent += 0 if earlier else 16 * tail.index
-        return transcript
-
-    def _relink(self, node: Node, sent: Transcript, request: Request) -> Node:
-        spent = self._spent
-        for original in sent.nodes:
-            node = self._link(node, original.message)
-        request.weight += self._spent - spent
+    def _behind(self, node: Node, sent: Transcript, request: Request) -> Node:
+        weight = self.tree.weight
+        for own in sent.nodes:
+            node = self.tree.graft(node, own)
+        request.weight += self.tree.weight - weight
         return node
 
-    def _link(self, parent: Node, message: Message) -> Node:
-        node = self._nodes.get((parent, message))
-        if node is None:
-            node = self._nodes[parent, message] = extend(parent, message)
-            self._spent += _LINK_BYTES
-        return node
-
-    def _message(self, raw: Raw, index: int, earlier: Message = ROOT.message) -> tuple[Message, Raw]:
-        """`earlier` stood at its place last time."""
-        data = bytes(raw)
-        known = self._messages.get(data)
-        if known is None:
-            value = decode_json(data)
-            message = self._expected(value, earlier)
-            if message is None:
-                try:
-                    message = read_message(value)
-                except Malformed as error:
-                    raise error.under(f"messages.{index}") from None
-                self._spent += len(data) + _LINK_BYTES * (1 + len(message.blocks))
-            known = self._messages[data] = (message, Raw(data))
-            self._spent += len(data)
-        return known
-
-    def _expected(self, value: Any, earlier: Message) -> Message | None:
-        """Compared as JSON, since Python takes `true` for `1`."""
+    def _read(self, parent: Node, raw: Raw) -> _Sent:
+        if parent is ROOT and (known := self._openings.get(opening := bytes(raw))):
+            return known
+        message = decode_json(raw)
+        markers = _take_markers(message, parent.index + 1)
         try:
-            if (unmarked := without_marker(earlier)) and encode(unmarked.data) == encode(value):
-                return unmarked
-            if self._replies and isinstance(value, dict) and value.get("role") == "assistant":
-                return self._replies.pop(encode(value), None)
-        except RecursionError:
-            pass
-        return None
+            node = self.tree.child(parent, message)
+        except Malformed as error:
+            raise error.under(f"messages.{parent.index + 1}") from None
+        if parent is not ROOT:
+            return raw.copy(), node, markers
+        self.tree.weight += len(opening)
+        return self._openings.setdefault(opening, (Raw(opening), node, markers))
 
-    def _head(self, heads: _Heads[T], raw: Raw) -> T:
-        if heads.latest and heads.latest[0] == raw:
-            return heads.latest[1]
-        data = bytes(raw)
-        value = heads.known.get(data)
-        if value is None:
-            value = heads.known[data] = heads.read(decode_json(data))
-            self._spent += 6 * len(data) + _LINK_BYTES
-        heads.latest = (Raw(data), value)
-        return value
+
+def _take_markers(message: Any, index: int) -> tuple[Marker, ...]:
+    """Takes the cache markers off a message's blocks. One stays where the API may refuse it."""
+    content = message.get("content") if type(message) is dict else None
+    if type(content) is not list:
+        return ()
+    markers = []
+    for position, block in enumerate(content):
+        if type(block) is dict and "cache_control" in block:
+            if block.get("type") in _KEEPS_MARKER or message.get("clear_at") == "next_user_message":
+                continue
+            if (value := block.pop("cache_control")) is not None:
+                markers.append(Marker(index, position, value))
+    return tuple(markers)

@@ -14,8 +14,8 @@ from redis.client import Pipeline
 from redis.retry import Retry
 
 from prefixkeep.history.ledger import Ledger
-from prefixkeep.rules.binding import Binding
-from prefixkeep.rules.prefix import Summary, Transcript
+from prefixkeep.rules.binding import Binding, Origin, Record
+from prefixkeep.rules.prefix import Slot, Summary, Transcript
 
 T = TypeVar("T", Binding, Summary)
 
@@ -40,11 +40,9 @@ class RedisLedger(Ledger):
         self._expiry, self._on_fault = expiry, on_fault
         self._down_until = 0.0
 
-    def bindings(self, transcript: Transcript, source: str) -> list[Binding | None]:
-        known = list(super().bindings(transcript, source))
-        missing = {
-            index: slot.signature for index, slot in enumerate(transcript.slots) if known[index] is None
-        }
+    def records(self, transcript: Transcript, source: str, slots: list[Slot]) -> list[Record | None]:
+        known = list(super().records(transcript, source, slots))
+        missing = {index: slot.signature for index, slot in enumerate(slots) if known[index] is None}
         for index, binding in zip(missing, self._fetch(list(missing.values()), Binding), strict=True):
             known[index] = binding
         return known
@@ -52,8 +50,10 @@ class RedisLedger(Ledger):
     def summary(self, signature: str, source: str) -> Summary | None:
         return super().summary(signature, source) or self._fetch([signature], Summary)[0]
 
-    def add(self, signature: str, source: str, record: Binding | Summary) -> None:
+    def add(self, signature: str, source: str, record: Record | Summary) -> None:
         super().add(signature, source, record)
+        if isinstance(record, Origin):
+            record = record.binding
         if isinstance(record, Binding) and record.listings:  # an observer has no use for the servers' names
             record = msgspec.structs.replace(record, listings=(("", b""),))
         pipeline = self._redis.pipeline(transaction=False)

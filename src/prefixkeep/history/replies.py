@@ -1,94 +1,216 @@
-"""A bounded memory of what each reply was made behind. Digests say that something changed; this says what."""
+"""The replies that were seen, by conversation. Digests say that something changed, and these say what."""
+
+from itertools import count
 
 from msgspec import Struct
 
-from prefixkeep.rules.binding import BoundReply, Origin
+from prefixkeep.history.ledger import Ledger
+from prefixkeep.history.trace import Evidence, Mark, Trace, marks, traces
+from prefixkeep.history.tree import Tree
+from prefixkeep.rules.binding import Origin, Record
 from prefixkeep.rules.content import System, Tools
-from prefixkeep.rules.prefix import Node
-from prefixkeep.support.memo import Memo
+from prefixkeep.rules.judge import Judgement
+from prefixkeep.rules.prefix import Node, Transcript
 
-_CONTENT_BYTES = 96 * 2**20
-_REPLY_BYTES = 3000
-_SAMPLES_PER_PROMPT = 8
+REPLY_BYTES = 1500  # about what a reply and its entries cost, beyond its node
+_PER_MARK = 8  # a common opening has been answered any number of times
 
 
 class ConversationId(Struct, eq=False, weakref=True):
-    """The requests that share thinking blocks: a conversation, with its forks and retries."""
+    """Stands for the requests that share replies: a conversation, with its forks and retries."""
 
     number: int
 
 
-class Reply(Struct, eq=False):
-    node: Node
-    ids: list[bytes]
-    signatures: list[str]
-    checked: bool
-    conversation: ConversationId | None
+class Reply(Struct, eq=False, gc=False):
+    system: System
+    tools: Tools
+    node: Node  # the reply as it should be sent back
+    origins: list[Origin]
+    conversation: ConversationId
+    is_complete: bool = True  # false for a stream that was cut, and for a block that was only seen replayed
+    thread_id: str = ""  # the id by which a request can continue it
+
+    @property
+    def ids(self) -> list[bytes]:
+        return [origin.binding.id for origin in self.origins if not origin.was_voided]
+
+    @property
+    def signatures(self) -> list[str]:
+        return [origin.slot.signature for origin in self.origins if not origin.was_voided]
+
+    @property
+    def checked(self) -> bool:
+        return any(origin.checked for origin in self.origins if not origin.was_voided)
 
 
 class Replies:
-    def __init__(self, capacity: int = _CONTENT_BYTES) -> None:
-        self._origins: Memo[bytes, tuple[Origin, Reply]] = Memo(capacity)
-        self._ending_in: Memo[bytes, Reply] = Memo(capacity)
-        self._of: Memo[Origin, Reply] = Memo(capacity)
-        self._answering: Memo[bytes, list[Reply]] = Memo(capacity)
+    """A faithful request finds its replies by their nodes. The indexes by digest are filled on first use."""
 
-    def remember(
-        self,
-        system: System,
-        tools: Tools,
-        bound: BoundReply,
-        weight: int,
-        conversation: ConversationId | None = None,
-    ) -> Reply:
-        reply = Reply(bound.node, [], [], False, conversation)
-        weight = _with_reply(weight, reply)
-        for slot, binding, node in bound.blocks:
-            origin = Origin(system, tools, node, slot, node is not bound.node)
-            self._origins.put(binding.id, (origin, reply), weight)
-            self._of.put(origin, reply, weight)
-            weight = _REPLY_BYTES
-            if node is bound.node:
-                reply.ids.append(binding.id)
-                reply.signatures.append(slot.signature)
-                reply.checked |= binding.checked
-        return reply
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._numbers = ledger, count(1)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._by_conversation: dict[ConversationId, list[Reply]] = {}  # the least recently answered first
+        self._by_origin: dict[Origin, Reply] = {}
+        self._by_signature: dict[str | bytes, Reply] = {}
+        self._by_node: dict[Node, Reply] = {}
+        self._by_thread_id: dict[str, Reply] = {}
+        self._faithful: set[Node] = (
+            set()
+        )  # turns that were replayed as they came, like all since the last compaction
+        self._unindexed: list[Reply] = []
+        self._by_id: dict[bytes, Origin] = {}
+        self._by_mark: dict[Mark, list[Reply]] = {}  # the best first
+
+    def new_conversation(self) -> ConversationId:
+        return ConversationId(next(self._numbers))
+
+    def add(self, reply: Reply) -> None:
+        own = self._by_conversation.pop(reply.conversation, None) or []
+        own.append(reply)
+        self._by_conversation[reply.conversation] = own
+        self._unindexed.append(reply)
+        for origin in reply.origins:
+            self._by_origin[origin] = self._by_signature[origin.slot.signature] = reply
+        if reply.is_complete:
+            self._by_node[reply.node] = reply
+        if reply.thread_id:
+            self._by_thread_id[reply.thread_id] = reply
+
+    def find(self, mark: Mark) -> Reply | None:
+        """Returns the latest reply with this mark. Only a signature is found without digests."""
+        if mark[0] is Evidence.SIGNATURE:
+            return self._by_signature.get(mark[1])
+        self._index()
+        replies = self._by_mark.get(mark)
+        if not replies:
+            return None
+        # A mock may give the same id to calls in any number of conversations.
+        if mark[0] is Evidence.CALL_ID and any(
+            each.conversation is not replies[0].conversation for each in replies
+        ):
+            return None
+        return replies[0]
 
     def origin(self, block: bytes) -> Origin | None:
-        known = self._origins.get(block)
-        return known[0] if known else None
+        """Returns where the block with this id was made, while that is remembered."""
+        self._index()
+        return self._by_id.get(block)
 
     def of(self, origin: Origin) -> Reply | None:
-        return self._of.get(origin)
+        return self._by_origin.get(origin)
 
     def conversation_of(self, origin: Origin) -> ConversationId | None:
-        reply = self.of(origin)
+        reply = self._by_origin.get(origin)
         return reply.conversation if reply else None
 
+    def thread(self, reply_id: str) -> Transcript | None:
+        """Returns the history of the thread that ends in this reply."""
+        reply = self._by_thread_id.get(reply_id)
+        return Transcript(reply.system, reply.tools, reply.node) if reply else None
+
     def ending_in(self, node: Node) -> Reply | None:
-        return self._ending_in.get(node.digest)
+        """Returns a reply with this history, thinking aside. Of several it is one with the least thinking."""
+        return self._by_node.get(node) or self.find((Evidence.SAME_HISTORY, node.digest))
 
     def answering(self, node: Node) -> list[Reply]:
-        return self._answering.get(node.turn_start) or []
+        """Returns the latest replies that were made at the place of this node's turn, newest first."""
+        self._index()
+        return self._by_mark.get((Evidence.LIKELY, node.turn_start)) or []
 
     def rebuilt_from(self, node: Node) -> Reply | None:
-        """The reply behind a turn that has no thinking, where every reply at its place had some."""
-        replies = None if node.turn_thinking else self._answering.get(node.turn_start)
-        if replies and all(reply.ids for reply in replies):
-            return replies[0]
-        return None
+        """Returns the reply behind a turn that has no thinking, if every reply at its place had some."""
+        replies = [] if node.turn_thinking else self.answering(node)
+        return replies[0] if replies and all(reply.signatures for reply in replies) else None
 
-    def index(self, reply: Reply, weight: int) -> None:
-        """Makes a complete reply findable by its place, for when it comes back without its thinking."""
-        node, weight = reply.node, _with_reply(weight, reply)
-        twin = self._ending_in.get(node.digest)
-        if twin is None or twin.node.turn_thinking >= node.turn_thinking:
-            self._ending_in.put(node.digest, reply, weight)
-        samples = self.answering(node)
-        self._answering.put(node.turn_start, [reply, *samples[: _SAMPLES_PER_PROMPT - 1]], weight)
+    def are_faithful(self, transcript: Transcript) -> bool:
+        """Tells whether each assistant message is a known reply, with all of its thinking."""
+        new, node = [], transcript.tail
+        while node.parent is not None and node.index >= transcript.tail.start and node not in self._faithful:
+            if node.role == "assistant":
+                reply = self.ending_in(node)
+                if reply is None or node.turn_thinking < reply.node.turn_thinking:
+                    return False
+                new.append(node)
+            node = node.parent
+        self._faithful.update(new)
+        return True
+
+    def trace(self, judgement: Judgement) -> Trace[Reply] | None:
+        """Returns the reply that a request goes on from: by its newest known block, or else by its turns.
+
+        Signatures are taken from the judgement, since the ledger knows which scrubbed one means which block.
+        """
+        tail = judgement.transcript.tail
+        walk = judgement.walk
+        while walk.earlier is not None:
+            for ruling in reversed(walk.rulings):
+                if ruling.record and (reply := self._holding(ruling.record)):
+                    return Trace(reply, Evidence.SIGNATURE, _node_at(tail, ruling.slot.message))
+            walk = walk.earlier
+        while tail.parent is not None and tail.role != "assistant":
+            tail = tail.parent
+        if tail.parent is None:
+            return None
+        if reply := self._by_node.get(tail):
+            return Trace(reply, Evidence.SAME_HISTORY, tail)
+        found = traces(tail, self._find_unsigned)
+        return next((each for each in found if each.evidence or self.rebuilt_from(each.turn)), None)
+
+    def keep_newest(self, tree: Tree) -> None:
+        """Fills half of an emptied tree with the latest conversations, and forgets the others.
+
+        A conversation that is too large for that on its own loses its oldest replies.
+        """
+        kept: list[Reply] = []
+        heads: dict[System | Tools, int] = {}  # those that have been counted weigh nothing more
+        for rank, replies in enumerate(reversed(self._by_conversation.values())):
+            is_full = bool(kept) and tree.weight > tree.limit // 2
+            for reply in reversed(replies):
+                is_full |= bool(kept) and tree.weight > tree.limit * (0.75 if rank else 0.5)
+                if is_full:
+                    for origin in reply.origins:
+                        self._ledger.release(origin)
+                    continue
+                kept.append(reply)
+                tree.keep(reply.node)
+                tree.weight += REPLY_BYTES + heads.get(reply.system, 4 * reply.system.size)
+                tree.weight += heads.get(reply.tools, 4 * reply.tools.size)
+                heads[reply.system] = heads[reply.tools] = 0
+        self._start_afresh()
+        for reply in reversed(kept):
+            self.add(reply)
+
+    def _holding(self, record: Record) -> Reply | None:
+        origin = record if isinstance(record, Origin) else self.origin(record.id)
+        return self._by_origin.get(origin) if origin else None
+
+    def _find_unsigned(self, mark: Mark) -> Reply | None:
+        return None if mark[0] is Evidence.SIGNATURE else self.find(mark)
+
+    def _index(self) -> None:
+        if not self._unindexed:
+            return
+        waiting, self._unindexed = self._unindexed, []
+        for reply in waiting:
+            for origin in reply.origins:
+                self._by_id[origin.binding.id] = origin
+            if not reply.is_complete:
+                continue
+            for mark in marks(reply.node, at_most=Evidence.CALL_ID):
+                others = self._by_mark.get(mark) or []
+                is_worse = (
+                    mark[0] is Evidence.SAME_HISTORY
+                    and others
+                    and (others[0].node.turn_thinking < reply.node.turn_thinking)
+                )
+                if not is_worse:
+                    self._by_mark[mark] = [reply, *others[: _PER_MARK - 1]]
 
 
-def _with_reply(weight: int, reply: Reply) -> int:
-    for block in reply.node.message.blocks:
-        weight += block.size
-    return weight + _REPLY_BYTES
+def _node_at(node: Node, index: int) -> Node:
+    while node.parent is not None and node.index > index:
+        node = node.parent
+    return node

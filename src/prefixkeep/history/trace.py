@@ -39,14 +39,16 @@ class Trace(Struct, Generic[R]):
     turn: Node  # the request's message that was taken for the reply
 
 
-def marks(turn: Node, at_least: Evidence = Evidence.LIKELY) -> Iterator[Mark]:
+def marks(
+    turn: Node, at_least: Evidence = Evidence.LIKELY, at_most: Evidence = Evidence.SIGNATURE
+) -> Iterator[Mark]:
     """Yields the marks of an assistant message, strongest first. The last two cost digests."""
     for slot in turn.slots:
-        if looks_issued(slot.signature):
+        if at_most is Evidence.SIGNATURE and looks_issued(slot.signature):
             yield Evidence.SIGNATURE, slot.signature
-    if at_least <= Evidence.CALL_ID:
+    if at_least <= Evidence.CALL_ID <= at_most:
         yield from _call_marks(turn, "id")
-    if at_least <= Evidence.SAME_HISTORY:
+    if at_least <= Evidence.SAME_HISTORY <= at_most:
         yield Evidence.SAME_HISTORY, turn.digest
     if at_least <= Evidence.LIKELY:
         yield Evidence.LIKELY, turn.turn_start
@@ -88,7 +90,7 @@ def _call_marks(node: Node, field: str) -> Iterator[Mark]:
 
 @lru_cache(maxsize=1024)
 def looks_issued(signature: str) -> bool:
-    """Whether it is long and varied enough to be unique, as a scrubber's stand-in is not."""
+    """Tells whether it is long and varied enough to be unique, as a scrubber's stand-in is not."""
     beginning = signature[:32]  # which decides for nearly all that are
     if (
         beginning.isascii()
@@ -103,7 +105,7 @@ def looks_issued(signature: str) -> bool:
 
 
 def turn_marks(*nodes: Node) -> list[object]:
-    """What tells a turn from others wherever it stands: all of its content, and each of its calls' ids."""
+    """Returns what tells a turn from others wherever it stands: its content, and its calls' ids."""
     whole, ids = b"", []
     for block in (block for node in nodes for block in node.message.blocks):
         if block.type not in THINKING_TYPES:
@@ -114,7 +116,7 @@ def turn_marks(*nodes: Node) -> list[object]:
 
 
 def shares_content(one: Message, other: Message) -> bool:
-    """Whether these look like two versions of the same turn."""
+    """Tells whether these look like two versions of the same turn."""
     return bool(_marks(one) & _marks(other))
 
 

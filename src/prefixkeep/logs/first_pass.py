@@ -16,8 +16,7 @@ from prefixkeep.audit.auditor import Auditor, Observation
 from prefixkeep.captures.formats.base import objects_in
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Report
-from prefixkeep.history.ledger import Ledger
-from prefixkeep.history.parse import Parser
+from prefixkeep.history.memory import History
 from prefixkeep.history.replies import Replies
 from prefixkeep.history.trace import Evidence, Mark, looks_issued, trace
 from prefixkeep.logs.marks import MAKES, MENTIONS, NEARBY, SHARES, Marker, Marks, is_unanswered, signature_of
@@ -80,7 +79,8 @@ def first_pass(
 class _Pass:
     def __init__(self, source: str, settings: Settings | None, spill: Spill) -> None:
         self.result = FirstPass(Reading())
-        self.parser, self._ledger, self._replies = Parser(), Ledger(), Replies()
+        self._history = History()
+        self.parser, self._replies = self._history.parser, self._history.replies
         self._source, self._settings, self._spill = source, settings, spill
         self._bundles: deque[_Bundle] = deque()
         self._makers: dict[int, _Conversation] = {}  # by the hash of a signature, which may be very long
@@ -154,8 +154,7 @@ class _Pass:
         if not bundles or bundles[-1].conversations >= _BUNDLE_CONVERSATIONS:
             bundles.append(_Bundle(bundles[-1].number + 1 if bundles else 0, None))
             if self._settings:
-                bundles[-1].auditor = auditor = Auditor(self._settings, self._ledger, self._replies)
-                auditor.parser = auditor.tracker.parser = self.parser
+                bundles[-1].auditor = Auditor(self._settings, self._history)
             if len(bundles) > _OPEN_BUNDLES:
                 self._close_oldest_bundle()
         bundle, number = bundles[-1], len(findable.bundle_of)

@@ -9,7 +9,7 @@ from prefixkeep.findings.results import PassedOver
 from prefixkeep.logs.ambiguous import Ambiguities, Opening
 from prefixkeep.logs.missing_responses import MissingResponses, Outline, Unanswered, all_issued, outline
 from prefixkeep.logs.scrubbed_signatures import RecordedLedger
-from prefixkeep.rules.binding import Basis, Binding, BoundReply, Chain, bind
+from prefixkeep.rules.binding import Basis, Record, WalkedChain, bind_in_place, binding_of
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.judge import Judgement, Validity
@@ -29,7 +29,9 @@ class Inference:
         """Fills the ledger for this request. Returns the turns that it has traced to a bare request."""
         self._infer_summary(exchange)
         transcript, ledger = self._tracker.transcript(exchange), self._ledger
-        if transcript is None or all(bindings := ledger.certain(transcript, exchange.source)):
+        if transcript is None or all(
+            bindings := ledger.certain(transcript, exchange.source, transcript.slots)
+        ):
             return []
         traced = []
         # A stand-in may fit another conversation's block loosely, so a request that fits exactly comes first.
@@ -39,7 +41,7 @@ class Inference:
                 if lead := take(exchange, transcript, turn):
                     self._infer_from_lead(exchange, lead, turn)
                     traced += [] if lead.reply else [turn]
-            bindings = ledger.bindings(transcript, exchange.source)
+            bindings = ledger.records(transcript, exchange.source, transcript.slots)
         if (
             not all(bindings)
             and (judgement := self._tracker.judge(exchange))
@@ -83,30 +85,30 @@ class Inference:
         block = sent.summary_block
         if not (block and block.signature) or self._ledger.summary(block.signature, exchange.source):
             return
-        known = filter(None, self._ledger.bindings(sent, exchange.source))
+        known = filter(None, self._ledger.records(sent, exchange.source, sent.slots))
         replies = self._tracker.replies
-        origins = filter(None, (replies.origin(binding.id) for binding in known))
+        origins = filter(None, (replies.origin(binding_of(record).id) for record in known))
         kept = list(filter(None, map(replies.of, origins)))
         if summary := self._missing.take_summary(exchange, block.data, kept):
             self._ledger.add(block.signature, exchange.source, summary)
 
     def _unknown(
-        self, exchange: Exchange, transcript: Transcript, bindings: Sequence[Binding | None]
+        self, exchange: Exchange, transcript: Transcript, bindings: Sequence[Record | None]
     ) -> list[Slot]:
-        forged = set(self._tracker.forged(exchange, transcript, bindings))
         pairs = zip(transcript.slots, bindings, strict=True)
-        return [slot for slot, binding in pairs if binding is None and slot.signature and slot not in forged]
+        unknown = [slot for slot, binding in pairs if binding is None and slot.signature]
+        return [slot for slot in unknown if not self._tracker.is_forged(exchange, transcript, slot)]
 
     def _infer_from_lead(self, exchange: Exchange, lead: Unanswered, turn: Node) -> None:
         tracker = self._tracker
         content = _with_signatures(lead.exchange.content, turn) or as_blocks(turn.message.data["content"])
         with suppress(Malformed):  # the recorded reply is damaged, so its blocks stay unknown
             bound = tracker.bind(lead.prefix, content, lead.model, Basis.EARLIER_REQUEST)
-            tracker.replies.index(tracker.remember(exchange, lead.prefix, bound, lead.conversation), 0)
+            tracker.remember(exchange.source, lead.prefix, bound, lead.conversation, True)
             for rival in lead.rivals:
                 otherwise = tracker.bind(rival.prefix, content, rival.model, Basis.EARLIER_REQUEST)
-                for (_, own, _), (_, other, _) in zip(bound.blocks, otherwise.blocks, strict=True):
-                    self._ledger.rivals.setdefault(own.id, []).append(other)
+                for own, other in zip(bound.origins, otherwise.origins, strict=True):
+                    self._ledger.rivals.setdefault(own.binding.id, []).append(other.binding)
 
     def _infer_from_appearance(self, exchange: Exchange, judgement: Judgement, unknown: set[Slot]) -> None:
         """We cannot know that these blocks are valid now, but we can know when that stops being possible."""
@@ -122,13 +124,13 @@ class Inference:
         ]
         for ruling in judgement.rulings:
             slot = ruling.slot
-            if ruling.binding or slot not in unknown:
+            if ruling.record or slot not in unknown:
                 continue
             if exchange.refused or slot.path in stale or judgement.failing:
                 return  # this request may be the edited one
-            link, run = judgement.transcript.nodes[slot.message], [slot.id_under(prefix.system)]
-            binding = bind(prefix, slot, model, ruling.chain or Chain(), run, 0, Basis.FIRST_APPEARANCE)
-            self._tracker.remember(exchange, prefix, BoundReply(link, [(slot, binding, link)]), lineage)
+            node = judgement.transcript.nodes[slot.message]
+            bound = bind_in_place(prefix, node, slot, model, ruling.chain or WalkedChain())
+            self._tracker.remember(exchange.source, prefix, bound, lineage, False)
 
 
 def _with_signatures(recorded: list[JSON] | None, turn: Node) -> list[JSON] | None:

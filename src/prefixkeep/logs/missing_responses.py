@@ -155,7 +155,7 @@ def _follows_a_reply(turn: Node) -> bool:
 
 
 def _note_rivals(taken: Unanswered, leads: list[Unanswered]) -> None:
-    kinds = {(lead.prefix.chain, lead.model.id): lead for lead in [*leads, taken] if not lead.reply}
+    kinds = {(lead.prefix.chain.stored(), lead.model.id): lead for lead in [*leads, taken] if not lead.reply}
     for lead in kinds.values() if len(kinds) > 1 else ():
         lead.rivals += [rival for rival in kinds.values() if rival is not lead and rival not in lead.rivals]
 

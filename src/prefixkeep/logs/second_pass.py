@@ -9,8 +9,8 @@ from msgspec import Raw
 from prefixkeep.audit.auditor import Auditor, Observation
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Report
+from prefixkeep.history.memory import History
 from prefixkeep.history.parse import Parser
-from prefixkeep.history.replies import Replies
 from prefixkeep.logs.ambiguous import Ambiguities
 from prefixkeep.logs.inference import Inference
 from prefixkeep.logs.ordering import Member, in_order, member_of
@@ -49,9 +49,8 @@ def second_pass(
 ) -> SecondPass:
     """`reads` has the reader of each share's spill."""
     newest_first = {share.source for share in shares if share.newest_first}
-    replies = Replies()
-    ledger = RecordedLedger(replies, several_files=len({share.source for share in shares}) > 1)
-    auditor = Auditor(settings, ledger, replies)
+    ledger = RecordedLedger(several_files=len({share.source for share in shares}) > 1)
+    auditor = Auditor(settings, History(ledger=ledger))
     inference = Inference(auditor.tracker, ledger, newest_first)
     calls = _Calls(shares, reads, auditor.parser)
     for member in in_order(calls.members(), newest_first, calls.of):

@@ -18,6 +18,7 @@ from prefixkeep.findings.repairs import Outcome
 from prefixkeep.findings.results import Report
 from prefixkeep.history.body import MAX_REQUEST_BYTES
 from prefixkeep.history.ledger import Ledger
+from prefixkeep.history.memory import History
 from prefixkeep.proxy.metrics import Metrics
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompress_body
@@ -67,7 +68,7 @@ class Observer:
 
             ledger = RedisLedger(ledger_url, ledger_expiry, lambda: self.metrics.fault("ledger"))
         self._lag = _REPLICA_LAG_SECONDS if ledger_url else 0
-        self._auditor = Auditor(settings, ledger, on_finding=self._found)
+        self._auditor = Auditor(settings, History(ledger=ledger), on_finding=self._found)
         self._interpreter = Interpreter(self._auditor.parser, "", live=True)
         self._queue: queue.SimpleQueue[Seen | None] = queue.SimpleQueue()
         self._submitted = self._finished = self._missed = 0  # each is written by one thread only

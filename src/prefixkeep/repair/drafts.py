@@ -39,7 +39,7 @@ class Reading(NamedTuple):
         return self.parser.transcript(request, self.known.summary)
 
     def judge(self, transcript: Transcript, recipient: Recipient) -> Judgement:
-        return judge(transcript, self.known.bindings_of(transcript.slots), recipient)
+        return judge(transcript, recipient, self.known.bindings_of)
 
     def head_of(self, root: View) -> Request:
         return self.parser.parse(Body([], Raw(root.system), Raw(root.tools)))
@@ -274,7 +274,7 @@ class Draft:
     def _instead_of(self, own: list[Piece], stored: list[bytes]) -> list[Piece]:
         self.changed = True
         pieces = [self._reading.piece(raw, own[0].place if own else None) for raw in stored]
-        marks = markers.markers_in([piece.message.data for piece in own])
+        marks = markers.markers_in([decode_json(piece.raw) for piece in own])
         takers = [
             place
             for place, piece in enumerate(pieces)
@@ -300,7 +300,7 @@ class Draft:
         if not blocks:
             return piece
         self.changed = True
-        data = piece.message.data
+        data = decode_json(piece.raw)
         content = [block for index, block in enumerate(as_blocks(data["content"])) if index not in blocks]
         left = self._reading.piece(encode(data | {"content": content}), piece.place)
         return left if left.message.blocks else replace(left, raw=Raw())

@@ -1,7 +1,6 @@
 """From an answer to what is kept of it. No I/O."""
 
 import secrets
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,7 +14,6 @@ from prefixkeep.rules.canonical import JSON, encode
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.echo import echo
 from prefixkeep.rules.judge import Validity
-from prefixkeep.rules.prefix import Slot
 from prefixkeep.wire.exchange import known_transformations
 
 
@@ -37,9 +35,8 @@ def learn(question: Question, plan: Plan, response: Any) -> tuple[Reply, list[by
     if own.blocks and own.blocks[0].is_summary:
         reply.summary = bind_summary(judgement.transcript, model, content[0])
     else:
-        identify = partial(Slot.id_under, system=judgement.transcript.system)
-        bound = bind_reply(judgement.prefix, content, model, recipient.models.find, identify)
-        reply.bindings = {signature_key(slot.signature): binding for slot, binding, _ in bound.blocks}
+        bound = bind_reply(judgement.prefix, content, model, recipient.models.find)
+        reply.bindings = {signature_key(each.slot.signature): each.binding for each in bound.origins}
     if model.checks and recipient.model.checks and not reply.summary and not (had_invalid and base):
         if base and (view := _paused_view(question, plan)):  # the client will keep both parts as one turn
             blocks = decode_json(view.reply)["content"] + blocks

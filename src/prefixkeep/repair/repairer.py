@@ -206,7 +206,8 @@ class Repairer:
             self._models.find(name).on(platform), self._models, platform, call.account, False
         )
         request = self._parser.parse(body)
-        history = self._rounds.of(body.messages or [], self._parser.as_sent(request).nodes)
+        unmarked = request.markers[0].message if request.markers else request.tail.index + 1
+        history = self._rounds.of(body.messages or [], self._parser.as_sent(request).nodes, unmarked)
         reading = Reading(self._parser, self._rounds, Known({}, {}, {}))
         return Question(body, request, *history, recipient, self._keep, reading)
 
@@ -284,7 +285,7 @@ def _open_memory(url: str | None, expiry: int) -> Memory:
 
 def _with_prefix(parser: Parser, prefix: Body, sent: bytes) -> bytes:
     """Every other field, known or not, stays as the client wrote it."""
-    fields, _ = parser.skipper.decode(sent, _fields_and_messages, lambda decoded: decoded[1])
+    fields, _ = parser.known_messages.decode(sent, _fields_and_messages, lambda decoded: decoded[1])
     for name, value in (("system", prefix.system), ("tools", prefix.tools)):
         if value != Raw(b"null"):
             fields[name] = value

@@ -89,20 +89,20 @@ class Rounds:
         self._turns: Memo[tuple[Message, ...], Turn] = Memo(_REMEMBERED_BYTES)
         self._ending_in: WeakKeyDictionary[Node, _Read] = WeakKeyDictionary()
 
-    def of(self, messages: Sequence[Raw], links: Sequence[Node]) -> History:
-        """Reads only the rounds that no earlier request had."""
-        read, done = self._newest_known(links)
+    def of(self, messages: Sequence[Raw], links: Sequence[Node], unmarked: int) -> History:
+        """Reads only new rounds, and those behind the first `unmarked` messages, since markers move."""
+        read, done = self._newest_known(links[: unmarked + 1])
         groups: list[tuple[list[Piece], list[Piece]]] = [] if read else [([], [])]
         for link in links[done:]:
             if _opens_round(link):
                 groups.append(([], []))
             turn, prompt = groups[-1]
-            piece = piece_of(self._parser.kept(messages[link.index]), link.message, link.index)
+            piece = piece_of(messages[link.index].copy(), link.message, link.index)
             (turn if link.message.role == "assistant" else prompt).append(piece)
         for turn, prompt in groups:
             own = self._round(turn, prompt)
             read = _Read(own, *_keys_after(read.history if read else b"", own), read)
-            if done := done + len(turn) + len(prompt):
+            if 0 < (done := done + len(turn) + len(prompt)) <= unmarked:
                 self._ending_in[links[done - 1]] = read
         assert read
         rounds, keys = [], [read.history]

@@ -1,14 +1,18 @@
-"""What a thinking block is bound to, and how the blocks of a new reply are bound."""
+"""What a thinking block is bound to, and how the blocks of a new reply are bound.
 
-from collections.abc import Callable, Mapping
+A `Binding` is digests alone, which is what signatures and stores hold. An `Origin` is the same knowledge
+while the content is in memory: it points at the block's place in the tree, and makes its binding on demand.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
 
 from msgspec import Struct
 
-from prefixkeep.rules import compat
 from prefixkeep.rules.canonical import JSON, canonical_block, digest, encode
+from prefixkeep.rules.compat import same_system
 from prefixkeep.rules.content import System, Tools, read_message
 from prefixkeep.rules.echo import echo
 from prefixkeep.rules.models import Model
@@ -37,7 +41,7 @@ class Chain(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Binding(Struct, frozen=True, array_like=True, gc=False):
-    """Signatures and the shared ledger store this: only append fields, with defaults."""
+    """Signatures and the shared ledger store this, so only append fields to it, with defaults."""
 
     id: bytes
     model: str
@@ -63,28 +67,99 @@ class Binding(Struct, frozen=True, array_like=True, gc=False):
     follows_thinking: bool = False  # which the first block of a reply does only in a resumed turn
 
 
-class Prefix(Struct, frozen=True):
+# A block's id, or the two things that `Slot.id_under` works it out from.
+Name = bytes | tuple[Slot, System]
+
+
+def id_of(name: Name) -> bytes:
+    return name if isinstance(name, bytes) else name[0].id_under(name[1])
+
+
+class WalkedChain(Struct, frozen=True, gc=False):
+    """A `Chain` as the judge builds it, with no need for the id of its last block yet."""
+
+    last: Name = b""
+    length: int = 0
+    last_known: bool = True
+    all_known: bool = True
+
+    def stored(self) -> Chain:
+        return Chain(id_of(self.last), self.length, self.last_known, self.all_known)
+
+
+class Prefix(Struct, frozen=True, gc=False):
     """The request that a reply answers, as far as its blocks are bound to it."""
 
     system: System
     tools: Tools
     tail: Node
-    chain: Chain
+    chain: WalkedChain
     account: str
     fetched: Fetched
 
 
-class Origin(Struct, eq=False):
-    system: System
-    tools: Tools
+class Origin(Struct, eq=False, gc=False):
+    """A thinking block in the place where it was made. Fields that `Binding` has too mean the same."""
+
+    name: Name
+    prefix: Prefix
     node: Node
     slot: Slot
-    was_voided: bool  # a fallback came after this block, so it was not to be sent back
+    model: str
+    account: str
+    checked: bool
+    chain: WalkedChain
+    basis: Basis
+    run: Name
+    place: int = 0
+    run_length: int = 1
+    reply: Name = b""
+    was_voided: bool = False  # a fallback came after this block, so it was not to be sent back
+    _binding: Binding | None = None
+
+    @property
+    def system(self) -> System:
+        return self.prefix.system
+
+    @property
+    def tools(self) -> Tools:
+        return self.prefix.tools
+
+    @property
+    def binding(self) -> Binding:
+        if self._binding is None:
+            self._binding = _digests_of(self)
+        return self._binding
+
+    def is_unchanged(self, slot: Slot, transcript: Transcript, chain: WalkedChain) -> bool:
+        """Tells whether the block stands at its own node, under its own head and behind its own chain.
+
+        Then no digest can differ. What a URL or an MCP server answers can change even so.
+        """
+        tools, context = transcript.tools, slot.context
+        return (
+            slot is self.slot
+            and chain == self.chain
+            and transcript.system.digest == self.prefix.system.digest
+            and tools.whole == self.prefix.tools.whole
+            and not (context.urls or context.toolsets or tools.unpinned)
+        )
 
 
-class BoundReply(Struct):
+Record = Origin | Binding
+
+
+def binding_of(record: Record) -> Binding:
+    return record.binding if isinstance(record, Origin) else record
+
+
+class BoundReply(Struct, gc=False):
     node: Node  # the reply as it should be sent back
-    blocks: list[tuple[Slot, Binding, Node]]  # every thinking block in the reply, in order
+    origins: list[Origin]  # of every thinking block in the reply, in order
+
+
+def _detached(parent: Node, message: JSON) -> Node:
+    return extend(parent, read_message(message))
 
 
 def bind_reply(
@@ -92,45 +167,59 @@ def bind_reply(
     content: list[JSON],
     model: Model,
     find_model: Callable[[str], Model],
-    identify: Callable[[Slot], bytes],
+    identify: Callable[[Slot], bytes] | None = None,
     basis: Basis = Basis.RESPONSE,
+    child: Callable[[Node, JSON], Node] = _detached,
 ) -> BoundReply:
-    """Binds a reply's thinking. `model` is the one that began it; a fallback marker names the next."""
-    # Each of these changes what the later thinking stands behind.
-    breaks = [index for index, block in enumerate(content) if index and _is_break(block)]
-    blocks: list[tuple[Slot, Binding, Node]] = []
-    for start, end in pairwise([0, *breaks, len(content)]):
-        if content and content[start].get("type") == "fallback":
+    """Binds a reply's thinking. `model` is the one that began it, and a fallback marker names the next.
+
+    `identify` gives the blocks other ids than an observer's. `child` puts the reply's node into a tree.
+    """
+    origins: list[Origin] = []
+    for start, end in _stretches(content):
+        if end and content[start].get("type") == "fallback":
             model = find_model(_fallback_target(content[start]) or model.id)
-        node = extend(prefix.tail, read_message({"role": "assistant", "content": echo(content[:end])}))
-        chain = prefix.chain if node.restart is None else Chain()
-        for run in _runs(node.slots):
-            ids = list(map(identify, run))
-            for place, slot in enumerate(run):
-                first = blocks[0][1].id if blocks else ids[0]
-                binding = bind(prefix, slot, model, chain, ids, place, basis, first)
-                blocks.append((slot, binding, node))
-                chain = Chain(ids[place], chain.length + 1, True, chain.all_known)
-    return BoundReply(node, blocks)
+            blocks = echo(content[:end])
+        else:
+            blocks = echo(content[:end]) if start else content[:end]
+        node = child(prefix.tail, {"role": "assistant", "content": blocks})
+        chain = prefix.chain if node.restart is None else WalkedChain()
+        run: list[Origin] = []
+        for slot in node.slots:
+            name = identify(slot) if identify else (slot, prefix.system)
+            origin = Origin(
+                name, prefix, node, slot, model.id, prefix.account, model.checks, chain, basis, name
+            )
+            origin.reply, origin.was_voided = origins[0].name if origins else name, end < len(content)
+            origins.append(origin)
+            if run and slot.follows_thinking:
+                origin.run, origin.place = run[0].name, len(run)
+                run.append(origin)
+            else:
+                run = [origin]
+            chain = WalkedChain(name, chain.length + 1, True, chain.all_known)
+    for origin, before in pairwise(reversed(origins)):
+        if origin.place:
+            origin.run_length = before.run_length = max(origin.run_length, origin.place + 1)
+    return BoundReply(node, origins)
 
 
-def bind(
-    prefix: Prefix,
-    slot: Slot,
-    model: Model,
-    chain: Chain,
-    run: list[bytes],
-    place: int,
-    basis: Basis,
-    reply: bytes = b"",
-) -> Binding:
-    context, fetched = slot.context, prefix.fetched
+def bind_in_place(prefix: Prefix, node: Node, slot: Slot, model: Model, chain: WalkedChain) -> BoundReply:
+    """Binds a block whose making was not seen to the place where it first appears."""
+    name, basis = (slot, prefix.system), Basis.FIRST_APPEARANCE
+    origin = Origin(name, prefix, node, slot, model.id, prefix.account, model.checks, chain, basis, name)
+    return BoundReply(node, [origin])
+
+
+def _digests_of(origin: Origin) -> Binding:
+    prefix, slot = origin.prefix, origin.slot
+    context, fetched, own = slot.context, prefix.fetched, id_of(origin.name)
     servers = unpinned_servers(prefix.tools, context) if prefix.tools.unpinned or context.toolsets else ()
     return Binding(
-        id=run[place],
-        model=model.id,
-        account=prefix.account,
-        checked=model.checks,
+        id=own,
+        model=origin.model,
+        account=origin.account,
+        checked=origin.checked,
         system=prefix.system.digest,
         tools=prefix.tools.digest_with(context.references),
         messages=slot.messages,
@@ -138,16 +227,16 @@ def bind(
         behind=context.behind,
         media=tuple([fetched.get(url, b"") for _, url in context.urls]) if context.urls else (),
         listings=tuple([(server, fetched.get(server, b"")) for server in sorted(servers)]) if servers else (),
-        chain=chain,
-        run=run[0],
-        place=place,
-        run_length=len(run),
+        chain=origin.chain.stored(),
+        run=own if origin.run is origin.name else id_of(origin.run),
+        place=origin.place,
+        run_length=origin.run_length,
         text=slot.block.digest,
         redacted=slot.block.type == "redacted_thinking",
-        basis=basis,
+        basis=origin.basis,
         urls=tuple([url_key(url) for _, url in context.urls]) if context.urls else (),
         form=FORM,
-        reply=reply,
+        reply=own if origin.reply is origin.name else id_of(origin.reply),
         follows_thinking=slot.follows_thinking,
     )
 
@@ -165,7 +254,7 @@ def url_key(url: str) -> bytes:
 
 
 def bind_summary(transcript: Transcript, model: Model, block: JSON) -> Summary:
-    """The record of an on-demand compaction of all of `transcript`."""
+    """Returns the record of an on-demand compaction of all of `transcript`."""
     tail, context = transcript.tail, transcript.tail.context
     keeps: tuple[bytes, ...] = ()
     if model.checks:
@@ -191,7 +280,7 @@ def summary_digests(block: JSON) -> tuple[bytes, bytes]:
 
 
 def keeps_thinking(transcript: Transcript, summary: Summary, first_kept_role: str | None) -> bool:
-    """Whether this request meets the conditions for thinking from before `summary`."""
+    """Tells whether this request meets the conditions for thinking from before `summary`."""
     return (
         first_kept_role not in ("system", summary.last_role)
         and same_system(summary, transcript.system) is not False
@@ -199,30 +288,20 @@ def keeps_thinking(transcript: Transcript, summary: Summary, first_kept_role: st
     )
 
 
-def same_system(record: Binding | Summary, system: System) -> bool | None:
-    """None where that cannot be told."""
-    if record.form == FORM:
-        return record.system == system.digest
-    return compat.same_system(record.system, system)
-
-
-def _is_break(block: JSON) -> bool:
-    kind = block.get("type")
-    return kind == "fallback" or (
-        kind == "compaction" and block.get("content") is not None and block.get("signature") is None
-    )
+def _stretches(content: list[JSON]) -> Iterator[tuple[int, int]]:
+    """Cuts a reply at each fallback and compaction, which change what later thinking stands behind."""
+    start = 0
+    for index, block in enumerate(content):
+        kind = block.get("type")
+        compacts = (
+            kind == "compaction" and block.get("content") is not None and block.get("signature") is None
+        )
+        if index and (kind == "fallback" or compacts):
+            yield start, index
+            start = index
+    yield start, len(content)
 
 
 def _fallback_target(marker: JSON) -> str:
     target = marker.get("to")
     return str(target.get("model") or "") if isinstance(target, dict) else ""
-
-
-def _runs(slots: tuple[Slot, ...]) -> list[list[Slot]]:
-    runs: list[list[Slot]] = []
-    for slot in slots:
-        if runs and slot.follows_thinking:
-            runs[-1].append(slot)
-        else:
-            runs.append([slot])
-    return runs

@@ -1,4 +1,4 @@
-"""Bindings and summaries that were stored under the first canonical form.
+"""Compares a request with stored digests, including those of release 0.1.0's canonical form.
 
 That form counted the attribution block, the level of an effort message, and an effort message behind a
 system message with text. A digest does not show whether one of these went into it, so a difference is an
@@ -6,30 +6,53 @@ edit only where none of them can explain it. Each function returns None where th
 """
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from prefixkeep.rules.canonical import JSON, digest
 from prefixkeep.rules.content import THINKING_TYPES, System, read_message
 from prefixkeep.rules.models import EFFORTS
-from prefixkeep.rules.prefix import Node, Slot, Transcript
+from prefixkeep.rules.prefix import FORM, Node, Slot, Summary, Transcript
+
+if TYPE_CHECKING:
+    from prefixkeep.rules.binding import Binding
 
 _MAX_VERSIONS = 1000
 
 
-def same_system(stored: bytes, system: System) -> bool | None:
-    if stored in (system.digest, system.attributed):
+def compare(binding: "Binding", transcript: Transcript, slot: Slot) -> tuple[bool | None, bool | None, bool]:
+    """Tells whether `system` and the messages are as bound, and whether a summary's can be told."""
+    summary = slot.context.summary
+    return (
+        same_system(binding, transcript.system),
+        binding.messages == slot.messages or _same_messages(binding, transcript, slot),
+        summary is None or same_system(summary, transcript.system) is not None,
+    )
+
+
+def same_system(record: "Binding | Summary", system: System) -> bool | None:
+    if record.system == system.digest:
         return True
-    return None if system.attributed else False
+    if record.form == FORM or not system.attributed:
+        return False
+    return record.system == system.attributed or None
 
 
-def same_messages(stored: bytes, transcript: Transcript, slot: Slot) -> bool | None:
-    """Whether the messages before `slot` had this digest with any effort levels."""
+def _same_messages(binding: "Binding", transcript: Transcript, slot: Slot) -> bool | None:
+    """Tells whether messages whose digest differs from the bound one are the same all the same."""
+    if binding.exact == slot.exact:  # this digest is alike in both forms, and covers more
+        return True
+    summary = slot.context.summary
+    if summary and summary.form != binding.form and binding.behind != slot.context.behind:
+        return None
+    if binding.form == FORM:
+        return False
     versions = _versions(transcript).get(slot)
-    return None if versions is None else stored in versions
+    return None if versions is None else binding.messages in versions
 
 
 @lru_cache(maxsize=1)
 def _versions(transcript: Transcript) -> dict[Slot, set[bytes]]:
-    """What each block could have been made behind, up to where the possibilities are too many."""
+    """Returns what each block could have been made behind, up to where the possibilities are too many."""
     found: dict[Slot, set[bytes]] = {}
     root = transcript.nodes[0].parent
     running = {root.digest if root else b""}

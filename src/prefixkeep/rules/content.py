@@ -1,10 +1,13 @@
-"""Messages, the system prompt and the tool list, each reduced once to what the judge compares."""
+"""Messages, the system prompt and the tool list, each reduced once to what the judge compares.
+
+Most blocks are never compared, so the common kinds work out their digest on first use. A block that could
+turn out to be malformed does so at once, while the fault can still be reported as the request's.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from prefixkeep.rules.canonical import (
     DIRECT_CALLER,
@@ -22,6 +25,8 @@ THINKING_TYPES = ("thinking", "redacted_thinking")
 TOOL_CHANGE_TYPES = ("tool_addition", "tool_removal")
 MCP = "mcp:"  # marks an MCP server's name where tool names and URLs stand too
 _REFERENCE_SETS = 256
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_SALTS = {"user": b"user", "assistant": b"assistant", "system": b"system"}
 _ATTRIBUTION = "x-anthropic-billing-header:"
 
 
@@ -38,12 +43,42 @@ class Block(Struct, eq=False, gc=False):
     index: int
     type: str
     data: JSON
-    size: int
-    digest: bytes  # of role and canonical form; for thinking, of its text
-    nuance: bytes = b""  # what only `--strict` compares
+    salt: bytes  # its message's role and settings, which go into its digest
     signature: str | None = None
     mentions: Mentions | None = None
     with_effort: bytes = b""  # `digest` with its message's effort level, which only `--strict` compares
+    _nuance: bytes = b""
+    _digest: bytes | None = None
+    _size: int = 0
+
+    @property
+    def digest(self) -> bytes:
+        """The digest of its role and canonical form. For thinking it is that of the text."""
+        return self._reduce() if self._digest is None else self._digest
+
+    @property
+    def exact(self) -> bytes:
+        """The digest, together with what only `--strict` compares."""
+        own = self.digest  # which also finds the nuance
+        return (self.with_effort or own) + self._nuance
+
+    @property
+    def size(self) -> int:
+        if self._digest is None:
+            self._reduce()
+        return self._size
+
+    def _reduce(self, form: JSON | None = None) -> bytes:
+        if self.type in THINKING_TYPES:
+            text = self.data.get("thinking")
+            encoded = text.encode() if isinstance(text, str) else b""
+        else:
+            form = form or canonical_block(self.data) or {}
+            if form.get("caller") == DIRECT_CALLER:
+                self._nuance = encode(form.pop("caller")) + self._nuance
+            encoded = encode(form)
+        self._size, self._digest = len(encoded), digest(self.salt + encoded) if encoded else b""
+        return self._digest
 
     @property
     def is_summary(self) -> bool:
@@ -78,6 +113,7 @@ class Tools(Struct, eq=False):
     digest: bytes  # of those that are not deferred
     size: int
     unpinned: frozenset[str]  # MCP toolsets whose list the API has to fetch
+    whole: bytes  # a digest that covers the deferred ones too
     _digests: dict[frozenset[bytes], bytes] = {}
 
     def digest_with(self, references: frozenset[bytes]) -> bytes:
@@ -91,7 +127,7 @@ class Tools(Struct, eq=False):
         return self._digests[references]
 
     def bound(self, references: frozenset[bytes]) -> dict[str, JSON]:
-        """The tools that are part of the prefix once these have been referred to."""
+        """Returns the tools that are part of the prefix once these have been referred to."""
         return {
             name: tool
             for name, tool in self.by_name.items()
@@ -100,7 +136,7 @@ class Tools(Struct, eq=False):
 
 
 def reference_key(name: str) -> bytes:
-    """References end up in signatures and in the shared ledger, which hold no names."""
+    """Returns a digest of a tool's name, since signatures and the shared ledger hold no names."""
     return digest(name.encode())[:8]
 
 
@@ -113,36 +149,24 @@ def read_message(data: Any) -> Message:
         raise Malformed("role", "Input should be 'user', 'assistant' or 'system'")
     if "content" not in data and role != "system":
         raise Malformed("content", "Field required")
-    content = as_blocks(data.get("content", []))
-    if not isinstance(content, list):
+    content = data.get("content", [])
+    if not isinstance(content, list) and not isinstance(content := as_blocks(content), list):
         raise Malformed("content", "Input should be a valid list")
     if role == "system" and (settings := _system_settings(data)):
         blocks = _blocks_with_settings(content, settings)
     else:
-        blocks = _read_blocks(content, role.encode())
+        blocks = _read_blocks(content, _SALTS[role])
     if blocks and data.get("clear_at") == "never":
-        blocks[0].nuance += b"never"
+        blocks[0]._nuance += b"never"
     return Message(role, blocks, data)
 
 
-def without_marker(message: Message) -> Message | None:
-    """What it becomes once the client has moved the cache marker on from its last block."""
-    last, content = message.blocks[-1] if message.blocks else None, message.data.get("content")
-    if last is None or "cache_control" not in last.data or not isinstance(content, list):
-        return None
-    data = last.data.copy()
-    del data["cache_control"]
-    content = [*content[: last.index], data, *content[last.index + 1 :]]
-    blocks = [*message.blocks[:-1], replace(last, data=data)]
-    return Message(message.role, blocks, message.data | {"content": content})
-
-
 def _blocks_with_settings(content: list[Any], settings: JSON) -> list[Block]:
-    """Of a system message. Its settings count as part of each block, or as one where it has none."""
+    """Reads a system message. Its settings count as part of each block, or as one where it has none."""
 
     def read(counted: JSON) -> list[Block]:
         salt = b"system" + (encode(counted) if counted else b"")
-        return _read_blocks(content, salt) or [Block(0, "settings", settings, 0, digest(salt))]
+        return _read_blocks(content, salt) or [Block(0, "settings", settings, salt, _digest=digest(salt))]
 
     blocks = read(counted := _without_effort(settings))
     if counted != settings:
@@ -154,13 +178,32 @@ def _blocks_with_settings(content: list[Any], settings: JSON) -> list[Block]:
 def _read_blocks(content: list[Any], salt: bytes) -> list[Block]:
     blocks = []
     for index, item in enumerate(content):
-        try:
-            block = _read_block(index, item, salt)
-        except Malformed as error:
-            raise error.under(f"content.{index}") from None
-        if block:
-            blocks.append(block)
+        kind = item.get("type") if isinstance(item, dict) else None
+        if kind in THINKING_TYPES:
+            signature = item.get("signature" if kind == "thinking" else "data")
+            blocks.append(Block(index, kind, item, b"", signature if isinstance(signature, str) else ""))
+        elif kind == "text" and type(text := item.get("text")) is str and (len(item) == 2 or _is_flat(item)):
+            if text and not text.isspace():
+                blocks.append(Block(index, kind, item, salt))
+        elif (kind == "tool_use" or (kind == "tool_result" and type(item.get("content")) is str)) and (
+            _is_flat(item)
+        ):
+            blocks.append(Block(index, kind, item, salt))
+        else:
+            try:
+                blocks += _read_now(index, item, salt)
+            except Malformed as error:
+                raise error.under(f"content.{index}") from None
     return blocks
+
+
+def _is_flat(block: JSON) -> bool:
+    """Tells whether it holds only scalars and objects of scalars, so that it cannot be nested too deep."""
+    for value in block.values():
+        kind = type(value)
+        if kind not in _SCALARS and not (kind is dict and _SCALARS.issuperset(map(type, value.values()))):
+            return False
+    return True
 
 
 def read_system(value: Any) -> System:
@@ -198,7 +241,9 @@ def read_tools(value: Any) -> Tools:
     deferred = {name: digest(encode(tool)) for name, tool in by_name.items() if is_deferred(tool)}
     encoded = encode({name: tool for name, tool in by_name.items() if name not in deferred})
     unpinned = frozenset(name for name, tool in by_name.items() if _is_unpinned(tool))
-    return Tools(by_name, declared, deferred, digest(encoded), len(encoded), unpinned)
+    loaded = digest(encoded)
+    whole = digest(loaded + b"".join(deferred.values()))
+    return Tools(by_name, declared, deferred, loaded, len(encoded), unpinned, whole)
 
 
 def tool_name(tool: Any) -> str:
@@ -244,29 +289,22 @@ def _block_type(item: Any) -> str:
     return kind
 
 
-def _read_block(index: int, item: Any, salt: bytes) -> Block | None:
+def _read_now(index: int, item: Any, salt: bytes) -> list[Block]:
+    """Returns the block with its digest, or nothing if the API ignores it."""
     kind = _block_type(item)
-    if kind in THINKING_TYPES:
-        signature = item.get("signature" if kind == "thinking" else "data")
-        text = item.get("thinking")
-        encoded = text.encode() if isinstance(text, str) else b""
-        signature = signature if isinstance(signature, str) else ""
-        return Block(index, kind, item, len(encoded), digest(encoded) if encoded else b"", b"", signature)
     form = canonical_block(item)
     if form is None:
-        return None
-    nuance = b""
-    if form.get("caller") == DIRECT_CALLER:
-        nuance = encode(form.pop("caller"))
-    mentions = None
+        return []
+    block = Block(index, kind, item, salt)
     if kind not in ("text", "tool_use") and not (
         kind == "tool_result" and isinstance(item.get("content"), str)
     ):
         _collect(form, mentions := Mentions())
-        mentions = mentions if mentions != Mentions() else None
-    encoded = encode(form)
-    signature = require(form, "signature", kind) if kind == "compaction" and "signature" in form else None
-    return Block(index, kind, item, len(encoded), digest(salt + encoded), nuance, signature, mentions)
+        block.mentions = mentions if mentions != Mentions() else None
+    if kind == "compaction" and "signature" in form:
+        block.signature = require(form, "signature", kind)
+    block._reduce(form)
+    return [block]
 
 
 def _collect(form: JSON, mentions: Mentions) -> None:

@@ -6,11 +6,14 @@ interleaved conversations need no ids.
 
 The blocks that hold form a chain. One that fails stays out of it, so that those made behind it fail too,
 while those made after it was dropped still hold. Where mismatches are let through it joins all the same.
+
+A walk that found nothing wrong is kept under the node where it ended, and a later request goes on from there.
+So a faithful request costs only its new turns. A walk that met a failing, unknown or damaged block is not
+kept, since its outcome can depend on the setting and on what is learnt later.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
-from operator import attrgetter
 
 from msgspec import Struct
 
@@ -18,17 +21,20 @@ from prefixkeep.rules import compat
 from prefixkeep.rules.binding import (
     Basis,
     Binding,
-    Chain,
     Fetched,
+    Name,
+    Origin,
     Prefix,
+    Record,
+    WalkedChain,
+    binding_of,
     keeps_thinking,
-    same_system,
     summary_digests,
     url_key,
 )
 from prefixkeep.rules.models import Model, Models, reads
 from prefixkeep.rules.platforms import Platform
-from prefixkeep.rules.prefix import FORM, UNSEEN, Slot, Transcript
+from prefixkeep.rules.prefix import UNSEEN, Node, Slot, Transcript
 
 
 class Validity(StrEnum):
@@ -89,32 +95,91 @@ class Recipient(Struct, frozen=True):
     same_account: Callable[[str, str], bool] | None = None
     assumes_unlisted: bool = False  # an unlisted model runs the check and reads only its own blocks
 
+    @property
+    def terms(self) -> tuple[object, ...]:
+        """All of it that matters while no block fails."""
+        settings = self.strict, self.same_account, self.assumes_unlisted
+        return self.model, self.models, self.platform, self.account, self.fetched, settings
+
 
 class Ruling(Struct, gc=False):
-    """On one block."""
+    """What the judge says of one block."""
 
     slot: Slot
-    binding: Binding | None
+    record: Record | None
     validity: Validity
     parts: tuple[Part, ...] = ()
     doubt: Doubt | None = None
-    chain: Chain | None = None  # what stood before a block that has no binding
+    chain: WalkedChain | None = None  # what stood before a block that has no record
+
+    @property
+    def binding(self) -> Binding | None:
+        record = self.record
+        return record.binding if isinstance(record, Origin) else record
+
+
+class Walk(Struct, eq=False):
+    """The judge's state at the end of a turn. The counts cover the earlier walks too."""
+
+    earlier: "Walk | None" = None
+    terms: tuple[object, ...] = ()  # all that its rulings depend on, beside the history
+    rulings: Sequence[Ruling] = ()  # on the blocks since the earlier walk
+    chain: WalkedChain = WalkedChain()
+    replayed: int = 0
+    checked: int = 0
+    inferred: int = 0
+    newest_checkable: Ruling | None = None
 
 
 class Judgement(Struct):
     transcript: Transcript
     recipient: Recipient
-    rulings: list[Ruling]
+    walk: Walk
     flagged: list[Ruling]  # those that are neither valid nor unchecked
     failing: list[Ruling]  # and those of them whose reason is the prefix
     flaws: list[tuple[Flaw, Slot]]
     altered_summary: str | None  # the field of a signed summary that its signature does not cover
-    chain: Chain
-    checked: int  # how many blocks went through the prefix check
-    inferred: int  # and how many of those have a binding that no response showed
+    _rulings: list[Ruling] | None = None
+
+    @property
+    def rulings(self) -> list[Ruling]:
+        """One ruling for each block. The list is made on first use."""
+        if self._rulings is None:
+            steps, walk = [], self.walk
+            while walk.earlier is not None:
+                steps.append(walk.rulings)
+                walk = walk.earlier
+            self._rulings = [ruling for step in reversed(steps) for ruling in step]
+        return self._rulings
+
+    @property
+    def replayed(self) -> int:
+        return self.walk.replayed
+
+    @property
+    def checked(self) -> int:
+        """How many blocks went through the prefix check."""
+        return self.walk.checked
+
+    @property
+    def inferred(self) -> int:
+        """How many of the checked blocks have a binding that no response showed."""
+        return self.walk.inferred
+
+    @property
+    def newest_checkable(self) -> Ruling | None:
+        """Any edit shows at this block. Those that the API would not prefix-check are passed over."""
+        return self.walk.newest_checkable
+
+    def without_rulings(self) -> "Judgement":
+        """Returns the judgement of a request that was refused before the check."""
+        walk = Walk(chain=self.walk.chain)
+        return Judgement(self.transcript, self.recipient, walk, [], [], [], self.altered_summary)
 
     def trusts_urls(self, ruling: Ruling) -> bool:
-        """Whether a URL before this block was compared by its address, for want of its bytes."""
+        """Tells whether a URL before this block was compared by its address, for want of its bytes."""
+        if isinstance(ruling.record, Origin) and not ruling.record.slot.context.urls:
+            return False
         if not (ruling.binding and ruling.binding.media):
             return False
         urls = _bound_urls(ruling.slot, ruling.binding)
@@ -125,18 +190,9 @@ class Judgement(Struct):
         return any(ruling.validity is Validity.UNVERIFIABLE for ruling in self.flagged)
 
     @property
-    def newest_checkable(self) -> Ruling | None:
-        """Any edit shows at this block. Those that the API would not prefix-check are passed over."""
-        for ruling in reversed(self.rulings):
-            made_unchecked = ruling.binding is not None and not ruling.binding.checked
-            if ruling.validity in (_VALID, _PREFIX, _UNVERIFIABLE) and not made_unchecked:
-                return ruling
-        return None
-
-    @property
     def all_unknown(self) -> bool:
         """No block was seen being made."""
-        return all(v.binding is None or v.binding.basis is Basis.FIRST_APPEARANCE for v in self.rulings)
+        return all(v.record is None or v.record.basis is Basis.FIRST_APPEARANCE for v in self.rulings)
 
     def id_of(self, ruling: Ruling) -> bytes:
         return ruling.binding.id if ruling.binding else ruling.slot.id_under(self.transcript.system)
@@ -149,7 +205,7 @@ class Judgement(Struct):
             transcript.system,
             transcript.tools,
             transcript.tail,
-            self.chain,
+            self.walk.chain,
             recipient.account,
             recipient.fetched,
         )
@@ -159,130 +215,168 @@ class Judgement(Struct):
 _VALID, _UNCHECKED, _UNVERIFIABLE = Validity.VALID, Validity.UNCHECKED, Validity.UNVERIFIABLE
 _PREFIX = Validity.PREFIX
 _DROPPED = (Validity.ORGANIZATION, Validity.MODEL)
-_FIRST_APPEARANCE = Basis.FIRST_APPEARANCE
+_RESPONSE, _FIRST_APPEARANCE = Basis.RESPONSE, Basis.FIRST_APPEARANCE
+_START = Walk()
 
 _Barrier = tuple[Validity | None, Doubt | None]
 
 
 def judge(
     transcript: Transcript,
-    bindings: Sequence[Binding | None],
     recipient: Recipient,
-    forged: Sequence[Slot] = (),
+    find: Callable[[list[Slot]], Sequence[Record | None]],
+    walks: dict[Node, Walk] | None = None,
+    revision: object = None,
+    is_forged: Callable[[Slot], bool] | None = None,
     rivals: Mapping[bytes, Sequence[Binding]] | None = None,
 ) -> Judgement:
-    """`bindings` has an entry for each of the transcript's slots; `forged` are known to have none.
+    """Judges every thinking block of a request.
 
-    `rivals` holds, by id, what else an inferred binding might be.
+    `find` gives the records of the blocks that no kept walk covers. `walks` is where walks are kept. They are
+    used while `revision` stays equal, so it must change when a block gets another record. `is_forged` is
+    asked about blocks without a record. `rivals` holds, by id, what else an inferred binding might be.
     """
+    tail = transcript.tail
+    altered = _altered_summary(transcript) if tail.index >= 0 and transcript.first.context.summary else None
+    judgement = Judgement(transcript, recipient, _START, [], [], [], altered)
+    newest = tail if tail.turn_thinking else tail.earlier_thinking
+    if newest is None:
+        return judgement
+
+    terms = (transcript.system.digest, transcript.tools.whole, revision, recipient.terms)
+    done: Node | None = newest if walks else None
+    while walks and done:
+        if (kept := walks.get(done)) and kept.terms == terms:
+            judgement.walk = kept
+            break
+        done = done.earlier_thinking
+    if done is newest:
+        return judgement
+
+    slots = tail.slots_after(done)
+    records = find(slots)
+    is_clean = _step(judgement, terms, slots, records, rivals)
+    if is_forged and not is_clean:
+        unknown = [slot for slot, record in zip(slots, records, strict=True) if record is None]
+        judgement.flaws[:0] = [(Flaw.SIGNATURE, slot) for slot in unknown if is_forged(slot)]
+    if walks is not None and is_clean and not (judgement.flagged or judgement.flaws):
+        walks[newest] = judgement.walk
+    return judgement
+
+
+def _step(
+    judgement: Judgement,
+    terms: tuple[object, ...],
+    slots: list[Slot],
+    records: Sequence[Record | None],
+    rivals: Mapping[bytes, Sequence[Binding]] | None,
+) -> bool:
+    """Takes the judgement's walk on over these whole turns. Returns whether the walk may be kept."""
+    transcript, recipient, before = judgement.transcript, judgement.recipient, judgement.walk
+    chain, checked, inferred, newest = before.chain, before.checked, before.inferred, before.newest_checkable
     rulings: list[Ruling] = []
-    chain, failed_turn = Chain(), -1
-    made_by: Binding | None = None  # the latest that `barriers` was worked out for
+    failed_turn, is_clean = -1, True
+    made_by: Record | None = None  # the latest that `barriers` was worked out for
     barriers: _Barrier = (None, None)
 
-    for slot, binding in zip(transcript.slots, bindings, strict=True):
-        if binding is None:
-            rulings.append(_on_unknown(slot, chain, recipient))
-            chain = Chain(slot.id_under(transcript.system), chain.length + 1, False, False)
+    for position, record in enumerate(records):
+        slot = slots[position]
+        if record is None:
+            rulings.append(ruling := _on_unknown(slot, chain, recipient))
+            chain, is_clean = WalkedChain((slot, transcript.system), chain.length + 1, False, False), False
+            if ruling.doubt:
+                judgement.flagged.append(newest := ruling)
             continue
-        if made_by is None or binding.model != made_by.model or binding.account != made_by.account:
-            made_by, barriers = binding, _barrier(binding, recipient)
+        if made_by is None or record.model != made_by.model or record.account != made_by.account:
+            made_by, barriers = record, _barrier(record, recipient)
         barrier, barrier_doubt = barriers
+        if flaw := _flaw(slots, records, position, record):
+            judgement.flaws.append((flaw, slot))
 
         # 1. A block from a model without the check records no prefix, and is not in the chain.
-        if not binding.checked:
-            rulings.append(Ruling(slot, binding, barrier or _UNCHECKED, (), barrier_doubt))
+        if not record.checked:
+            rulings.append(ruling := Ruling(slot, record, barrier or _UNCHECKED, (), barrier_doubt))
+            if ruling.validity is not _UNCHECKED:
+                judgement.flagged.append(ruling)
             continue
 
         # 2. Any other holds if its prefix matches and it follows its predecessor.
-        parts, doubt = _differences(transcript, slot, binding, chain, recipient)
-        surely_chained = True
-        if rivals and binding.id in rivals:
-            surely_chained = all(rival.checked for rival in rivals[binding.id])
-            outcomes = {
-                _fails(transcript, slot, each, chain, recipient) for each in (binding, *rivals[binding.id])
-            }
-            if len(outcomes) > 1:
-                parts, barrier, barrier_doubt = (), _UNVERIFIABLE, Doubt.AMBIGUOUS
+        parts: tuple[Part, ...] = ()
+        doubt, surely_chained = None, True
+        if isinstance(record, Origin) and not rivals and record.is_unchanged(slot, transcript, chain):
+            name: Name = record.name
+        else:
+            binding = binding_of(record)
+            name = binding.id
+            parts, doubt = _differences(transcript, slot, binding, chain, recipient)
+            if rivals and (others := rivals.get(binding.id)):
+                surely_chained, is_clean = all(rival.checked for rival in others), False
+                if len({_fails(transcript, slot, each, chain, recipient) for each in (binding, *others)}) > 1:
+                    parts, barrier, barrier_doubt = (), _UNVERIFIABLE, Doubt.AMBIGUOUS
         if slot.turn == failed_turn and not parts:
             parts = (Part.TURN,)
 
         # 3. It joins the chain if it holds or is let through. If not, it takes the rest of its turn along.
         if not parts or (recipient.lets_through and barrier not in _DROPPED):
-            chain = Chain(binding.id, chain.length + 1, surely_chained, surely_chained and chain.all_known)
+            chain = WalkedChain(name, chain.length + 1, surely_chained, surely_chained and chain.all_known)
         else:
             failed_turn = slot.turn
 
         # 4. It gets one reason: the account, the model or the prefix, in that order.
         if barrier is not None:
-            rulings.append(Ruling(slot, binding, barrier, parts, barrier_doubt))
+            ruling, is_clean = Ruling(slot, record, barrier, parts, barrier_doubt), is_clean and not parts
         elif parts:
-            rulings.append(Ruling(slot, binding, _PREFIX, parts))
-        elif doubt or binding.basis is _FIRST_APPEARANCE:
-            rulings.append(Ruling(slot, binding, _UNVERIFIABLE, (), doubt or Doubt.EARLIER))
+            judgement.failing.append(ruling := Ruling(slot, record, _PREFIX, parts))
+        elif doubt or record.basis is _FIRST_APPEARANCE:
+            ruling = Ruling(slot, record, _UNVERIFIABLE, (), doubt or Doubt.EARLIER)
         else:
-            rulings.append(Ruling(slot, binding, _VALID))
+            ruling = Ruling(slot, record, _VALID)
+
+        rulings.append(ruling)
+        validity = ruling.validity
+        if validity is _VALID or validity is _PREFIX:
+            checked, inferred, newest = checked + 1, inferred + (record.basis is not _RESPONSE), ruling
+        elif validity is _UNVERIFIABLE:
+            newest = ruling
+        if validity is not _VALID and validity is not _UNCHECKED:
+            judgement.flagged.append(ruling)
 
     # 5. The reply's blocks are bound behind the chain that the walk ends with.
-    flaws = [(Flaw.SIGNATURE, slot) for slot in forged] + _flaws(transcript.slots, bindings)
-    return _summed_up(transcript, recipient, rulings, flaws, chain)
+    replayed = before.replayed + len(rulings)
+    judgement.walk = Walk(before, terms, rulings, chain, replayed, checked, inferred, newest)
+    return is_clean
 
 
-def _summed_up(
-    transcript: Transcript,
-    recipient: Recipient,
-    rulings: list[Ruling],
-    flaws: list[tuple[Flaw, Slot]],
-    chain: Chain,
-) -> Judgement:
-    flagged, failing, checked = [], [], []
-    for ruling in rulings:
-        if ruling.validity is _VALID:
-            checked.append(ruling.binding)
-        elif ruling.validity is not _UNCHECKED:
-            flagged.append(ruling)
-            if ruling.validity is _PREFIX:
-                failing.append(ruling)
-                checked.append(ruling.binding)
-    inferred = len(checked) - list(map(attrgetter("basis"), checked)).count(Basis.RESPONSE)
-    altered = _altered_summary(transcript)
-    return Judgement(
-        transcript, recipient, rulings, flagged, failing, flaws, altered, chain, len(checked), inferred
-    )
-
-
-def _on_unknown(slot: Slot, chain: Chain, recipient: Recipient) -> Ruling:
-    before = Chain(chain.last, chain.length)
+def _on_unknown(slot: Slot, chain: WalkedChain, recipient: Recipient) -> Ruling:
+    before = WalkedChain(chain.last, chain.length)
     if recipient.model.checks:
         return Ruling(slot, None, _UNVERIFIABLE, doubt=Doubt.SIGNATURE, chain=before)
     return Ruling(slot, None, _UNCHECKED, chain=before)
 
 
-def _flaws(slots: list[Slot], bindings: Sequence[Binding | None]) -> list[tuple[Flaw, Slot]]:
-    flaws = []
-    for position, binding in enumerate(bindings):
-        if binding is None:
-            continue
-        block = slots[position].block
-        if binding.redacted != (block.type == "redacted_thinking"):
-            flaws.append((Flaw.SIGNATURE, slots[position]))
-        elif (binding.run_length > 1 and not _run_is_whole(slots, bindings, position, binding)) or (
-            slots[position].follows_thinking and _joins_two_replies(bindings[position - 1], binding)
-        ):
-            flaws.append((Flaw.RUN, slots[position]))
-        elif binding.text and binding.text != block.digest:
-            flaws.append((Flaw.TEXT, slots[position]))
-    return flaws
+def _flaw(slots: list[Slot], records: Sequence[Record | None], position: int, record: Record) -> Flaw | None:
+    slot = slots[position]
+    stands_alone = record.run_length == 1 and not slot.follows_thinking
+    if stands_alone and isinstance(record, Origin) and record.slot is slot:
+        return None  # it is in the very message that it was made in
+    binding, block = binding_of(record), slot.block
+    if binding.redacted != (block.type == "redacted_thinking"):
+        return Flaw.SIGNATURE
+    if (binding.run_length > 1 and not _run_is_whole(slots, records, position, binding)) or (
+        slot.follows_thinking and _joins_two_replies(records[position - 1], binding)
+    ):
+        return Flaw.RUN
+    return Flaw.TEXT if binding.text and binding.text != block.digest else None
 
 
-def _joins_two_replies(before: Binding | None, own: Binding) -> bool:
+def _joins_two_replies(before: Record | None, own: Binding) -> bool:
     if before is None or not own.reply or _FIRST_APPEARANCE in (before.basis, own.basis):
         return False
-    return before.reply != own.reply and not own.follows_thinking
+    return binding_of(before).reply != own.reply and not own.follows_thinking
 
 
-def _barrier(binding: Binding, recipient: Recipient) -> _Barrier:
-    """What keeps a block from the prefix check, in the API's order of reasons."""
+def _barrier(binding: Record, recipient: Recipient) -> _Barrier:
+    """Returns what keeps a block from the prefix check, in the API's order of reasons."""
     producer = recipient.models.find(binding.model)
     if (
         producer.account_bound
@@ -304,12 +398,12 @@ def _barrier(binding: Binding, recipient: Recipient) -> _Barrier:
 
 
 def _differences(
-    transcript: Transcript, slot: Slot, binding: Binding, chain: Chain, recipient: Recipient
+    transcript: Transcript, slot: Slot, binding: Binding, walked: WalkedChain, recipient: Recipient
 ) -> tuple[tuple[Part, ...], Doubt | None]:
     parts, doubt = _compare(transcript, slot, binding, recipient)
-    made = binding.chain
-    if parts or made == chain or not chain.length:
+    if parts or not walked.length:
         return parts, doubt
+    made, chain = binding.chain, walked.stored()
     if made.last != chain.last:
         return ((Part.CHAIN,), doubt) if chain.last_known and made.last_known else ((), doubt or Doubt.CHAIN)
     if chain.length > made.length:
@@ -317,7 +411,9 @@ def _differences(
     return (), doubt
 
 
-def _fails(transcript: Transcript, slot: Slot, binding: Binding, chain: Chain, recipient: Recipient) -> bool:
+def _fails(
+    transcript: Transcript, slot: Slot, binding: Binding, chain: WalkedChain, recipient: Recipient
+) -> bool:
     return _barrier(binding, recipient)[0] is None and bool(
         _differences(transcript, slot, binding, chain, recipient)[0]
     )
@@ -327,14 +423,9 @@ def _compare(
     transcript: Transcript, slot: Slot, binding: Binding, recipient: Recipient
 ) -> tuple[tuple[Part, ...], Doubt | None]:
     context, tools = slot.context, transcript.tools
-    parts: tuple[Part, ...] = ()
-    doubt = None
-    if binding.system != transcript.system.digest:
-        same = same_system(binding, transcript.system)
-        if same is None:
-            doubt = Doubt.FORM
-        elif not same:
-            parts += (Part.SYSTEM,)
+    same_system, same_messages, sure_of_summary = compat.compare(binding, transcript, slot)
+    parts: tuple[Part, ...] = (Part.SYSTEM,) if same_system is False else ()
+    doubt = Doubt.FORM if same_system is None else None
     same_summary = binding.behind == context.behind
     if not same_summary and (context.behind[8:] == UNSEEN or binding.behind == context.behind + UNSEEN):
         if not tools.deferred and binding.tools != tools.digest:
@@ -342,12 +433,8 @@ def _compare(
         return parts, Doubt.SUMMARY
     if binding.tools != (tools.digest_with(context.references) if tools.deferred else tools.digest):
         parts += (Part.TOOLS,)
-    if binding.messages != slot.messages:
-        same = _same_in_another_form(transcript, slot, binding)
-        if same is None:
-            return parts, Doubt.FORM
-        if not same:
-            return (*parts, Part.MESSAGES), None
+    if not same_messages:
+        return (parts, Doubt.FORM) if same_messages is None else ((*parts, Part.MESSAGES), None)
     if not same_summary and not parts:
         summary = context.summary
         if not (
@@ -356,7 +443,7 @@ def _compare(
             and keeps_thinking(transcript, summary, context.first_kept_role)
         ):
             return (Part.SUMMARY,), None
-        if same_system(summary, transcript.system) is None:
+        if not sure_of_summary:
             doubt = Doubt.FORM
     if recipient.strict and binding.exact != slot.exact:
         parts += (Part.NUANCE,)
@@ -377,37 +464,28 @@ def _compare(
     return parts, doubt
 
 
-def _same_in_another_form(transcript: Transcript, slot: Slot, binding: Binding) -> bool | None:
-    """For messages whose digest differs: whether they are the same all the same. None: it cannot be told."""
-    if binding.exact == slot.exact:  # this digest is alike in both forms, and covers more
-        return True
-    summary = slot.context.summary
-    if summary and summary.form != binding.form and binding.behind != slot.context.behind:
-        return None
-    return binding.form != FORM and compat.same_messages(binding.messages, transcript, slot)
-
-
 def changed_url(slot: Slot, binding: Binding, fetched: Fetched) -> str:
-    """The path of the first URL that answers with other bytes than it did."""
+    """Returns the path of the first URL that answers with other bytes than it did."""
     bound = _bound_urls(slot, binding)
     return next(path for path, url, then, _ in bound if then and fetched.get(url, then) != then)
 
 
 def _bound_urls(slot: Slot, binding: Binding) -> list[tuple[str, str, bytes, bytes]]:
-    """Path, present URL, and the digests of the bytes and of the URL that were bound."""
+    """Returns the path, the present URL, and the digests of the bytes and of the URL that were bound."""
     addresses = binding.urls or [b""] * len(binding.media)  # the first signatures did not record them
     # Paired from the end: a summary may have taken the first.
     rows = zip(reversed(slot.context.urls), reversed(binding.media), reversed(addresses), strict=False)
     return [(path, url, then, address) for (path, url), then, address in rows][::-1]
 
 
-def _run_is_whole(slots: list[Slot], bindings: Sequence[Binding | None], position: int, own: Binding) -> bool:
+def _run_is_whole(slots: list[Slot], records: Sequence[Record | None], position: int, own: Binding) -> bool:
     for step in (-1, 1):
         if 0 <= own.place + step < own.run_length:
             other = position + step
             if not 0 <= other < len(slots) or not slots[max(position, other)].follows_thinking:
                 return False
-            neighbour = bindings[other]
+            record = records[other]
+            neighbour = binding_of(record) if record else None
             if neighbour and (neighbour.run, neighbour.place) != (own.run, own.place + step):
                 return False
     return True
@@ -415,7 +493,7 @@ def _run_is_whole(slots: list[Slot], bindings: Sequence[Binding | None], positio
 
 def _altered_summary(transcript: Transcript) -> str | None:
     block = transcript.summary_block
-    summary = transcript.nodes[0].context.summary if block else None
+    summary = transcript.first.context.summary if block else None
     if block is None or summary is None:
         return None
     content, tool_changes = summary_digests(block.data)

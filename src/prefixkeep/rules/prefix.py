@@ -1,20 +1,18 @@
-"""The running digest of a conversation, and where each thinking block stands in it.
+"""A history as a path of nodes, and the running digest that the API binds thinking to.
 
-A history is a chain of `Node`s, one a message, so that requests which share a beginning share
-its nodes and nothing is hashed twice.
+A `Node` is one message behind its parent, so requests with a common beginning share their nodes. A `Slot` is
+a thinking block in its place. Digests cost more than all the rest of the check, and a faithful client never
+needs them, so they are worked out on first use.
 """
 
-from bisect import bisect_left
-from collections.abc import Sequence
-from operator import attrgetter
-
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from prefixkeep.rules.canonical import digest
 from prefixkeep.rules.content import THINKING_TYPES, Block, Mentions, Message, System, Tools, reference_key
 
 UNSEEN = b"?"  # ends the id of a signed summary whose record we do not have
+_END = -1  # stands for the end of a message, among the indexes of its blocks
 FORM = 2  # the version of the canonical form; see `compat` for records of the one before
 
 
@@ -45,22 +43,73 @@ class Context(Struct, frozen=True):
     first_kept_role: str | None = None
 
 
+class RunningDigest(Struct, eq=False):
+    """The digest of all messages up to one, in two strengths. The second is what `--strict` compares."""
+
+    before: "RunningDigest | None"
+    blocks: list[Block]
+    counts: bool = True  # false for a message that only the second strength covers
+    known: dict[int, tuple[bytes, bytes]] | None = None  # before each thinking block, and at the end
+
+    def at(self, block: int = _END) -> tuple[bytes, bytes]:
+        if self.known is not None:
+            return self.known[block]
+        waiting, last = [], self
+        while last.known is None:
+            assert last.before is not None
+            waiting.append(last)
+            last = last.before
+        known = last.known
+        for each in reversed(waiting):
+            known = each.known = each._hash(*known[_END])
+        return known[block]
+
+    def _hash(self, running: bytes, exact: bytes) -> dict[int, tuple[bytes, bytes]]:
+        known, boundary = {}, b"|"
+        for block in self.blocks:
+            kind = block.type
+            if kind in THINKING_TYPES:
+                known[block.index] = running, exact
+                continue
+            if kind == "compaction" and not block.is_summary:
+                running, exact, boundary = b"", b"", b"|"
+            if kind != "fallback" and self.counts:  # a fallback marker is not part of the prompt
+                running = digest(running + block.digest)
+            exact, boundary = digest(exact + boundary + block.exact), b""
+        known[_END] = running, exact
+        return known
+
+
 class Slot(Struct, eq=False, gc=False):
     """A thinking block in its place."""
 
     signature: str
-    path: str
     message: int
     turn: int
     block: Block
-    messages: bytes
-    exact: bytes
+    running: RunningDigest
     context: Context
     follows_thinking: bool
 
+    @property
+    def path(self) -> str:
+        return f"messages.{self.message}.content.{self.block.index}"
+
+    @property
+    def messages(self) -> bytes:
+        return self.running.at(self.block.index)[0]
+
+    @property
+    def exact(self) -> bytes:
+        return self.running.at(self.block.index)[1]
+
     def id_under(self, system: System) -> bytes:
-        """An observer's name for the block. It includes the place, since a stand-in is not unique."""
+        """Returns an observer's id for the block. It covers the place, since scrubbed signatures repeat."""
         return digest(self.signature.encode() + self.messages + system.digest)[:8]
+
+
+def _nothing() -> RunningDigest:
+    return RunningDigest(None, [], known={_END: (b"", b"")})
 
 
 class Node(Struct, eq=False, weakref=True):
@@ -68,58 +117,98 @@ class Node(Struct, eq=False, weakref=True):
 
     parent: "Node | None" = None
     message: Message = Message("", [], {})
+    text: bytes = b""  # what the tree knows the message by
     index: int = -1
     role: str = ""  # empty for a message that is only a signed summary
-    digest: bytes = b""
-    exact: bytes = b""  # also covers the differences that are assumed to be harmless
+    running: RunningDigest = field(default_factory=_nothing)
     context: Context = Context()
     slots: tuple[Slot, ...] = ()
     restart: int | None = None  # the index of a threshold compaction block in this message
+    start: int = 0  # earlier messages lie before the last threshold compaction
     ends_in_thinking: bool = False
     turn: int = -1  # neighbours of one role are one turn; this is the index of its first message
-    turn_start: bytes = b""
-    turn_thinking: int = 0
+    before_turn: RunningDigest = field(default_factory=_nothing)
+    turn_thinking: int = 0  # how many thinking blocks its turn has so far
+    earlier_thinking: "Node | None" = None  # the end of the latest earlier turn that has thinking
+    first: "Node | None" = None  # the first message of the history, unless this is it
     instructs: bool = False  # a system message with text, or an effort message behind one
 
-    def path(self, known: Sequence["Node"] = ()) -> list["Node"]:
-        """Up to this one, less the beginning that it shares with the chain `known`."""
-        nodes = []
-        node, length = self, len(known)
-        while node.parent is not None and (node.index >= length or known[node.index] is not node):
+    @property
+    def digest(self) -> bytes:
+        return self.running.at()[0]
+
+    @property
+    def exact(self) -> bytes:
+        """A digest that also covers the differences that are assumed to be harmless."""
+        return self.running.at()[1]
+
+    @property
+    def turn_start(self) -> bytes:
+        """The digest of all that stands before its turn."""
+        return self.before_turn.at()[0]
+
+    def path(self) -> list["Node"]:
+        """Returns the history that ends in this node."""
+        nodes, node = [], self
+        while node.parent is not None:
             nodes.append(node)
             node = node.parent
         nodes.reverse()
         return nodes
 
+    def slots_after(self, earlier: "Node | None") -> list[Slot]:
+        """Returns the history's thinking behind the turn that ends in `earlier`, or all of it for None."""
+        slots: list[Slot] = []
+        end = self if self.turn_thinking else self.earlier_thinking
+        while end is not None and end is not earlier:
+            node = end
+            slots += node.slots[::-1]
+            while node.parent and node.index > node.turn and node.index > end.start:
+                node = node.parent
+                slots += node.slots[::-1]
+            end = end.earlier_thinking
+        slots.reverse()
+        return slots
+
 
 ROOT = Node()
 
 
-class Transcript:
-    """Everything in a request that the check looks at."""
+class Transcript(Struct, eq=False):
+    """Everything in a request that the check looks at. Its two lists are made on first use."""
 
-    __slots__ = ("nodes", "slots", "start", "summary_block", "system", "tail", "tools")
+    system: System
+    tools: Tools
+    tail: Node
+    _nodes: list[Node] | None = None
+    _slots: list[Slot] | None = None
 
-    def __init__(self, system: System, tools: Tools, tail: Node, earlier: "Transcript | None" = None) -> None:
-        """A beginning that it shares with `earlier` is taken from there."""
-        self.system, self.tools, self.tail = system, tools, tail
-        new = tail.path(earlier.nodes if earlier else ())
-        shared = tail.index + 1 - len(new)
-        self.nodes: list[Node] = earlier.nodes[:shared] + new if earlier else new
-        self.slots: list[Slot] = []
-        self.start: int = 0  # earlier messages lie before the last threshold compaction
-        if earlier and earlier.start < shared:
-            self.slots = earlier.slots[: bisect_left(earlier.slots, shared, key=attrgetter("message"))]
-            self.start = earlier.start
-        else:
-            new = self.nodes
-        for node in new:
-            if node.restart is not None:
-                self.slots, self.start = [], node.index
-            if node.slots:
-                self.slots += node.slots
-        opening = self.nodes[0].message.blocks if self.nodes else []
-        self.summary_block: Block | None = opening[0] if opening and opening[0].is_summary else None
+    @property
+    def nodes(self) -> list[Node]:
+        if self._nodes is None:
+            self._nodes = self.tail.path()
+        return self._nodes
+
+    @property
+    def slots(self) -> list[Slot]:
+        """The thinking blocks since the last threshold compaction."""
+        if self._slots is None:
+            self._slots = self.tail.slots_after(None)
+        return self._slots
+
+    @property
+    def start(self) -> int:
+        return self.tail.start
+
+    @property
+    def first(self) -> Node:
+        """The first message, or the root if there is none."""
+        return self.tail.first or self.tail
+
+    @property
+    def summary_block(self) -> Block | None:
+        opening = self.first.message.blocks
+        return opening[0] if opening and opening[0].is_summary else None
 
 
 def summary_id(signature: str) -> bytes:
@@ -127,14 +216,14 @@ def summary_id(signature: str) -> bytes:
 
 
 def resume(signature: str, summary: Summary) -> Node:
-    """The root of a history that begins with a signed summary: the digest goes on from there."""
+    """Returns the root of a history that begins with a signed summary. The digest goes on from there."""
     context = Context(frozenset(summary.references), behind=summary_id(signature), summary=summary)
-    return Node(digest=summary.messages, exact=summary.exact, context=context)
+    running = RunningDigest(None, [], known={_END: (summary.messages, summary.exact)})
+    return Node(running=running, context=context)
 
 
-def extend(parent: Node, message: Message) -> Node:
-    index, role, blocks = parent.index + 1, message.role, message.blocks
-    running, exact, context = parent.digest, parent.exact, parent.context
+def extend(parent: Node, message: Message, text: bytes = b"") -> Node:
+    index, role, blocks, context = parent.index + 1, message.role, message.blocks, parent.context
     if index == 0 and blocks and blocks[0].is_summary:
         role = role if len(blocks) > 1 else ""
         if context.summary:
@@ -144,52 +233,51 @@ def extend(parent: Node, message: Message) -> Node:
     if context.summary and context.first_kept_role is None and blocks:
         context = replace(context, first_kept_role=role)
 
-    same_turn = role == parent.role and index > 0
-    turn = parent.turn if same_turn else index
-    after_thinking = same_turn and parent.ends_in_thinking
+    if role == parent.role and index > 0:
+        turn, before_turn, thinking = parent.turn, parent.before_turn, parent.turn_thinking
+        after_thinking, earlier = parent.ends_in_thinking, parent.earlier_thinking
+    else:
+        turn, before_turn, thinking = index, parent.running, 0
+        after_thinking, earlier = False, parent if parent.turn_thinking else parent.earlier_thinking
     # The API folds such a message into the text before it, and the level does not count.
     absorbed = parent.instructs and message.only_sets_effort
+    running = RunningDigest(parent.running, blocks, not absorbed)
     slots: list[Slot] = []
-    restart, boundary = None, b"|"
+    restart, start = None, parent.start
     for block in blocks:
         if block.type in THINKING_TYPES:
-            path = f"messages.{index}.content.{block.index}"
-            signature = block.signature or ""
-            slots.append(Slot(signature, path, index, turn, block, running, exact, context, after_thinking))
+            slots.append(Slot(block.signature or "", index, turn, block, running, context, after_thinking))
             after_thinking = True
             continue
         after_thinking = False
         if block.type == "compaction" and not block.is_summary:
-            running, exact, context, slots, restart = b"", b"", Context(), [], block.index
-            boundary = b"|"
-        if block.type != "fallback" and not absorbed:  # a fallback marker is not part of the prompt
-            running = digest(running + block.digest)
-        exact = digest(exact + boundary + (block.with_effort or block.digest) + block.nuance)
-        boundary = b""
+            context, slots, restart, start, earlier = Context(), [], block.index, index, None
         if block.mentions:
             context = _with_mentions(context, block.mentions, f"messages.{index}.content.{block.index}")
 
-    turn_start, thinking = (parent.turn_start, parent.turn_thinking) if same_turn else (parent.digest, 0)
     return Node(
         parent,
         Message(role, [], message.data) if absorbed else message,
+        text,
         index,
         role,
         running,
-        exact,
         context,
         tuple(slots),
         restart,
+        start,
         after_thinking,
         turn,
-        turn_start,
+        before_turn,
         thinking + len(slots),
+        earlier,
+        parent.first or parent if index else None,
         absorbed or (role == "system" and any(block.type == "text" for block in blocks)),
     )
 
 
 def folded(node: Node) -> tuple[int, int]:
-    """The message and first block that `node` becomes in a 400's path.
+    """Returns the message and first block that `node` becomes in a 400's path.
 
     There, system messages and same-role neighbours are folded into the message before them.
     """
@@ -209,7 +297,7 @@ def folded_path(node: Node, block: int) -> str:
 
 
 def unpinned_servers(tools: Tools, context: Context) -> frozenset[str]:
-    """The MCP servers whose tool list is whatever they answer at the time of the request."""
+    """Returns the MCP servers whose tool list is whatever they answer at the time of the request."""
     declared = tools.unpinned & tools.bound(context.references).keys()
     return (context.toolsets | declared) - context.pinned
 

@@ -1,22 +1,37 @@
-"""The emulator's side of message threads."""
+"""Message threads: the server holds the history, and a request carries only what is new."""
+
+from msgspec import Struct
 
 from prefixkeep.emulator.features.context_management import ClearThinking, Strategy
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation.parameters import need_beta, need_offer
 from prefixkeep.history.parse import Request
-from prefixkeep.rules.content import require
+from prefixkeep.rules.content import System, Tools, require
 from prefixkeep.rules.prefix import Node, Transcript
+from prefixkeep.support.memo import Memo
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
-from prefixkeep.wire.threads import Thread, thread_store
 
+_THREAD_BYTES = 64 * 2**20
 _FROZEN = ("thinking", "tool_choice", "output_config", "context_management", "mcp_servers", "cache_control")
+
+
+class Thread(Struct):
+    system: System
+    tools: Tools
+    tail: Node
+    account: str
+    frozen: dict[str, object]
+    continued: bool = False
+
+    def transcript(self) -> Transcript:
+        return Transcript(self.system, self.tools, self.tail)
 
 
 class Threads:
     def __init__(self) -> None:
-        self._by_reply = thread_store()
+        self._by_reply: Memo[str, Thread] = Memo(_THREAD_BYTES)
 
     def find(self, incoming: Incoming, request: Request) -> Thread | None:
         """The thread that the request continues, if it may."""

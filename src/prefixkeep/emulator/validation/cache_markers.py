@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
+from prefixkeep.history.parse import Request
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES, System, Tools
-from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
 
 _MAX_MARKERS = 4
@@ -43,10 +43,15 @@ def check_tool(tool: JSON) -> None:
         )
 
 
-def check_count(transcript: Transcript, in_messages: int, automatic: bool) -> None:
+def check_count(request: Request, in_nodes: int, automatic: bool) -> None:
     """The request's own `cache_control` marks the last block, unless that has a marker already."""
-    count = in_messages + _markers_in_head(transcript.system, transcript.tools)
-    count += automatic and not any(_is_marked(block.data) for block in transcript.tail.message.blocks[-1:])
+    count = in_nodes + len(request.markers) + _markers_in_head(request.system, request.tools)
+    if automatic:
+        taken_out = [marker[:2] for marker in request.markers]
+        last = request.tail.message.blocks[-1:]
+        count += not any(
+            _is_marked(block.data) or (request.tail.index, block.index) in taken_out for block in last
+        )
     if count > _MAX_MARKERS:
         raise ApiError(
             f"A maximum of {_MAX_MARKERS} blocks with cache_control may be provided. Found {count}."

@@ -1,0 +1,52 @@
+"""All that one observer remembers, under one limit."""
+
+from prefixkeep.history.ledger import Ledger
+from prefixkeep.history.parse import Parser
+from prefixkeep.history.replies import REPLY_BYTES, ConversationId, Replies, Reply
+from prefixkeep.history.trace import Trace
+from prefixkeep.history.tree import LIMIT_BYTES, Tree
+from prefixkeep.rules.judge import Judgement, Walk
+from prefixkeep.rules.prefix import Node, summary_id
+from prefixkeep.support.memo import Memo
+
+_UNTRACED_MARKS = 100_000
+
+
+class History:
+    """It is not safe for threads: all who share one must hold one lock while they use it or its parser."""
+
+    def __init__(self, limit: int = LIMIT_BYTES, ledger: Ledger | None = None) -> None:
+        self.ledger = ledger or Ledger()
+        self.replies = Replies(self.ledger)
+        self.tree = Tree(limit, self.replies.keep_newest)
+        self.parser = Parser(self.tree)
+        self.walks: dict[Node, Walk] = self.tree.table()
+        self._untraced: Memo[int | bytes, ConversationId] = Memo(_UNTRACED_MARKS)
+
+    def add(self, reply: Reply, source: str) -> None:
+        """Remembers a reply whose node is in the tree."""
+        self.replies.add(reply)
+        self.tree.weight += REPLY_BYTES
+        for origin in reply.origins:
+            if origin.slot.signature:
+                self.ledger.add(origin.slot.signature, source, origin)
+
+    def note_summary(self, signature: str, conversation: ConversationId) -> None:
+        """Remembers whose summary this is, since a request may hold nothing else of its conversation."""
+        self._untraced.put(summary_id(signature), conversation)
+
+    def conversation_of(self, judgement: Judgement, trace: Trace[Reply] | None) -> ConversationId:
+        """Returns the traced reply's. Untraced requests belong together by a shared block or summary."""
+        if trace:
+            return trace.reply.conversation
+        transcript = judgement.transcript
+        if not (judgement.replayed or transcript.tail.context.behind):
+            return self.replies.new_conversation()
+        keys: list[int | bytes] = [hash(slot.signature) for slot in transcript.slots]
+        keys = keys or [transcript.tail.context.behind]
+        known = list(map(self._untraced.get, keys))
+        conversation = next(filter(None, known), None) or self.replies.new_conversation()
+        for key, other in zip(keys, known, strict=True):
+            if other is not conversation:
+                self._untraced.put(key, conversation)
+        return conversation
