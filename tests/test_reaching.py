@@ -219,13 +219,12 @@ def test_rounds_of_separate_conversations_do_not_add_up(emulator):
 
 
 @pytest.mark.parametrize("keyword", ["fill_context", "rising_counts"])
-def test_the_window_fills_over_short_turns(emulate, keyword):
-    emulator = emulate(max_rounds=2, **{keyword: True})
-    chat, filled = Chat(emulator, **SMALL), []
-    for _ in range(4):
-        assert len(drive(chat)[0]) == 2
-        filled.append(emulator.progress().filled)
-    assert (filled[0], filled[-1]) == (False, True)
+@pytest.mark.parametrize("cap", [1, 3])
+def test_the_window_fills_within_a_short_turn(emulate, keyword, cap):
+    emulator = emulate(max_rounds=cap, **{keyword: True})
+    assert not emulator.progress().filled
+    assert len(drive(Chat(emulator, **SMALL))[0]) == cap
+    assert emulator.progress().filled
 
 
 def test_progress_names_the_call_that_got_no_result_and_ignores_side_requests(emulate):

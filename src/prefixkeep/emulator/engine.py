@@ -204,7 +204,7 @@ class Engine:
             raise scripted_error(step, "compaction_unavailable" if unavailable else None)
 
     def _input_tokens(self, accepted: Accepted, judgement: Judgement) -> tuple[int, list[JSON]]:
-        least = self.responder.least_tokens(judgement.transcript, judgement.recipient.model)
+        least = self.responder.padding.least_tokens(judgement.transcript, judgement.recipient.model)
         return input_tokens(judgement, accepted.outline, accepted.strategies, self.options.token_scale, least)
 
     def _count(self, accepted: Accepted, judgement: Judgement) -> JSON:

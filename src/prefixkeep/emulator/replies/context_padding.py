@@ -13,8 +13,9 @@ from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Transcript
 
 # Shares of the window. Many agents stop after ten requests a turn, and 0.19 is just under 200,000 tokens.
-_STAGES = (0.015, 0.05, 0.11, 0.19, 0.5, 0.8, 0.93, 0.99)
-_STAGES_WITHOUT_TOOLS = (0.19, 0.93, 0.99)
+# A turn with fewer rounds gets the first few of them.
+_STAGES = (0.99, 0.93, 0.19, 0.8, 0.5, 0.11, 0.05, 0.015)
+_STAGES_WITHOUT_TOOLS = sorted(_STAGES[:3])
 ROUNDS = len(_STAGES) + 1  # in the last, the client has been told of the fullest count
 _LONG_REPLIES = 2 * ROUNDS
 # Short words, so that a real tokenizer also counts about four bytes a token.
@@ -27,6 +28,7 @@ class Padding:
         self._left = _LONG_REPLIES if options.fill_context or options.long_answers else 0
         self._first_answer = options.long_answers * BYTES_PER_TOKEN
         self._last_answer = 0
+        self._stages = sorted(_STAGES[: options.max_rounds or None])
 
     @property
     def pads(self) -> bool:
@@ -49,11 +51,11 @@ class Padding:
         size = transcript.system.size + transcript.tools.size + sum(block.size for block in blocks)
         full = prompt.model.window * BYTES_PER_TOKEN / max(self._options.token_scale, 1)
         if fills:
-            goals = (stage * full for stage in (_STAGES if calls else _STAGES_WITHOUT_TOOLS))
+            goals = (stage * full for stage in (self._stages if calls else _STAGES_WITHOUT_TOOLS))
             missing = next((goal for goal in goals if goal > size * 1.05), size) - size
         else:
             said = sum(block.size for block in blocks if block.type == "text")
-            missing = min(self._answer_size(said), _STAGES[-1] * full - size)
+            missing = min(self._answer_size(said), max(_STAGES) * full - size)
         return _LINE * int(missing // (len(_LINE) + 1))  # a newline is two bytes of JSON
 
     def _answer_size(self, said: int) -> int:
@@ -64,8 +66,9 @@ class Padding:
         self._last_answer = round(0.9 * said) if has_long_answer else self._first_answer
         return self._last_answer
 
-
-def weight_of_thinking(transcript: Transcript, model: Model) -> int:
-    """Returns a count that goes through the same stages, one for each thinking block after the first."""
-    blocks = min(len(transcript.slots) - 1, len(_STAGES))
-    return round(model.window * _STAGES[blocks - 1]) if blocks > 0 else 0
+    def least_tokens(self, transcript: Transcript, model: Model) -> int:
+        """Returns what a request counts as at least: a stage for each thinking block, under rising counts."""
+        blocks = len(transcript.slots) - (0 if self._options.max_rounds else 1)
+        if not self._options.rising_counts or blocks <= 0:
+            return 0
+        return round(model.window * self._stages[:blocks][-1])

@@ -6,7 +6,7 @@ from typing import Any
 
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies import faults, server_tools
-from prefixkeep.emulator.replies.context_padding import Padding, weight_of_thinking
+from prefixkeep.emulator.replies.context_padding import Padding
 from prefixkeep.emulator.replies.planner import Planner, is_callable
 from prefixkeep.emulator.replies.progress import Progress, Recorder
 from prefixkeep.emulator.replies.prompt import Prompt
@@ -14,8 +14,6 @@ from prefixkeep.emulator.replies.samples import UnusableSchema, sample
 from prefixkeep.emulator.script import Step
 from prefixkeep.emulator.validation.parameters import unsupported
 from prefixkeep.rules.canonical import JSON, digest, encode
-from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.errors import ApiError
 
 _UNSCRIPTED = Step()
@@ -28,7 +26,7 @@ class Responder:
         self._salt = self._random.randbytes(16)
         self._serial = count()
         self._replies = count(1)
-        self._padding = Padding(options)
+        self.padding = Padding(options)
         self.progress = Progress(faults_left=[*faults.STEPS] if options.faults else [])
         self._recorder = Recorder(self.progress, options.multi_block)
         self.planner = Planner(options, self._random, self.progress)
@@ -40,10 +38,6 @@ class Responder:
     def unscripted(self, prompt: Prompt) -> Step:
         """Returns the step for a request that the script has none for."""
         return faults.next_fault(prompt, self.progress) or _UNSCRIPTED
-
-    def least_tokens(self, transcript: Transcript, model: Model) -> int:
-        """Returns what a request is to count as, however short it is."""
-        return weight_of_thinking(transcript, model) if self._options.rising_counts else 0
 
     def summary(self, prompt: Prompt) -> str:
         # A client may quote the history as one text, in which no round shows.
@@ -114,9 +108,9 @@ class Responder:
         return [{"type": "text", "text": text}] if text else []
 
     def _padded(self, prompt: Prompt, calls: bool) -> str:
-        if not self._padding.pads or prompt.asks_for_summary or prompt.callers:
+        if not self.padding.pads or prompt.asks_for_summary or prompt.callers:
             return ""
-        return f"\n{padding}".rstrip() if (padding := self._padding.text(prompt, calls)) else ""
+        return f"\n{padding}".rstrip() if (padding := self.padding.text(prompt, calls)) else ""
 
     def _may_repeat(self, prompt: Prompt, name: str) -> bool:
         return not (prompt.one_call_only or name in self.planner.finishers)
@@ -134,7 +128,7 @@ class Responder:
             return [self._call(prompt, forced, step.input)]
         if choice.get("type") == "none" or step.text is not None:
             return []
-        fills = self._padding.needs_rounds(self.progress.loop_rounds)
+        fills = self.padding.needs_rounds(self.progress.loop_rounds)
         names = self.planner.choose(prompt, fills=fills)
         return [self._call(prompt, name, None) for name in names]
 
