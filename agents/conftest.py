@@ -2,7 +2,8 @@
 
 A folder here is one agent: its pinned version in requirements.txt or package.json, a driver if it
 needs one, and its tests. It is installed on first use, into .agents/ or $PREFIXKEEP_AGENTS.
-It runs with an empty environment, a throwaway home, and a network that has only loopback.
+It runs with an empty environment, a throwaway home, and a network that has only loopback. Nothing is
+piped in, and each run must leave the project and the home as they were.
 """
 
 import json
@@ -15,6 +16,7 @@ from pathlib import Path
 import pytest
 
 INSTALLS = Path(os.environ.get("PREFIXKEEP_AGENTS") or Path(__file__).parent.parent / ".agents").absolute()
+NODE = "nodejs=22.22.3"
 ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
@@ -29,6 +31,7 @@ def install(source, target):
         subprocess.run(
             ["npm", "install", "--no-audit", "--no-fund", "--no-package-lock", "--engine-strict"],
             cwd=target,
+            env=os.environ | {"PATH": f"{node_folder()}{os.pathsep}{os.environ['PATH']}"},
             check=True,
         )
     else:
@@ -37,48 +40,74 @@ def install(source, target):
     installed.write_text(pins.read_text())
 
 
-class Agent:
-    def __init__(self, source, home):
-        self.home, self.installed = home / "home", INSTALLS / source.name
-        self._report = home / "report.json"
-        install(source, self.installed)
-        # The driver runs from the home folder, where Node finds the packages beside it.
-        shutil.copytree(source, self.home, ignore=shutil.ignore_patterns("test_*", "__pycache__"))
-        if (modules := self.installed / "node_modules").exists():
-            (self.home / "node_modules").symlink_to(modules)
+def node_folder():
+    """Some agents need a newer Node than many machines have, so it comes from conda-forge."""
+    target = INSTALLS / "node"
+    if not target.exists():
+        subprocess.run(["micromamba", "create", "-qy", "-p", target, "-c", "conda-forge", NODE], check=True)
+    return target / "bin"
 
-    def run(self, *command, options=(), variables=None, stdin=""):
+
+def contents(folder):
+    return {
+        path: (path.lstat().st_mode, path.read_bytes() if path.is_file() else None)
+        for path in folder.rglob("*")
+    }
+
+
+class Agent:
+    def __init__(self, source, folder):
+        self.project, self.home, self._report = folder / "project", folder / "home", folder / "report.json"
+        installed = INSTALLS / source.name
+        install(source, installed)
+        self.home.mkdir()
+        shutil.copytree(source, self.project, ignore=shutil.ignore_patterns("test_*", "__pycache__"))
+        self._path = [installed / "bin"]
+        if (modules := installed / "node_modules").exists():
+            (self.project / "node_modules").symlink_to(modules)
+            self._path = [modules / ".bin", node_folder()]
+
+    def settings(self, name, value):
+        """Writes a JSON file into the home folder."""
+        (self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.home / name).write_text(json.dumps(value))
+
+    def run(self, *command, options=(), variables=None):
         """Returns the JSON report. The text report and the agent's output are shown if the test fails."""
-        folders = [self.installed / "bin", self.installed / "node_modules/.bin"]
-        folders += [Path(node).parent] if (node := shutil.which("node")) else []
+        bubblewrap = shutil.which("bwrap") or pytest.fail("these tests need bubblewrap 0.11 or newer")
+        folders = [*self._path, Path(bubblewrap).parent, "/usr/bin", "/bin", "/usr/sbin", "/sbin"]
         environment = {
             "HOME": str(self.home),
-            "PATH": os.pathsep.join([*map(str, folders), "/usr/bin", "/bin", "/usr/sbin", "/sbin"]),
+            "PATH": os.pathsep.join(map(str, folders)),
             "LANG": "C.UTF-8",
             "DO_NOT_TRACK": "1",
         } | (variables or {})
         run = [sys.executable, "-m", "prefixkeep", "run", "--format", "json", "--output", self._report]
         self._report.unlink(missing_ok=True)
+        before = contents(self.project), contents(self.home)
         subprocess.run(
             [*ONLY_LOOPBACK, *run, *map(str, options), "--", *command],
-            cwd=self.home,
+            cwd=self.project,
             env=environment,
-            input=stdin,
-            text=True,
+            stdin=subprocess.DEVNULL,
             check=False,
         )
-        return json.loads(self._report.read_text())
+        assert (contents(self.project), contents(self.home)) == before
+        report = json.loads(self._report.read_text())
+        assert report["coverage"]["confined"]
+        return report
 
     @staticmethod
     def errors(report):
         return {finding["rule"] for finding in report["findings"] if finding["severity"] == "error"}
 
     @staticmethod
-    def stopped_passes(report):
-        """Those in which the agent met a bound."""
-        return [
-            each["name"] for each in report["coverage"]["passes"] if "more than" in (each["reason"] or "")
-        ]
+    def results(report):
+        return {each["name"]: each["result"] for each in report["coverage"]["passes"]}
+
+    @classmethod
+    def not_reached(cls, report):
+        return {name for name, result in cls.results(report).items() if result == "not reached"}
 
 
 @pytest.fixture

@@ -12,6 +12,6 @@ def test_a_plain_run_passes(agent):
 
 def test_it_completes_every_pass_and_reaches_its_summary(agent):
     report = agent.run(*COMMAND, options=["--explore"], variables=QUIET)
-    assert all(each["completed"] for each in report["coverage"]["passes"])
+    assert agent.not_reached(report) == set()
     # Its summary keeps the newest turns with their thinking, and it moves thinking that follows a tool call.
     assert agent.errors(report) >= {"history-summarized", "assistant-turn-changed"}

@@ -6,4 +6,4 @@ def test_it_passes_with_its_tools_a_sub_agent_and_its_summary_reached(agent):
         *coverage["tools_called"]
     }  # the last is the sub-agent's
     assert coverage["history_shrank"]
-    assert {*coverage["tools_left_alone"]} == {"write_file", "edit_file", "delete"}
+    assert coverage["tools_not_called"] == []

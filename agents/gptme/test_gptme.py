@@ -25,4 +25,4 @@ def test_it_ends_by_itself(agent):
         variables=QUIET,
     )
     assert (report["cut_short"], report["program_exit"]) == (None, 0)
-    assert set(agent.stopped_passes(report)) <= {"context"}  # it takes minutes over each huge reply
+    assert agent.not_reached(report) <= {"context"}  # it takes minutes over each huge reply

@@ -22,7 +22,7 @@ def test_it_ends_by_itself_in_every_pass(agent):
     report = agent.run(*COMMAND, options=["--explore"], variables=VARIABLES)
     assert (report["cut_short"], report["program_exit"]) == (None, 0)
     assert "task" in report["coverage"]["tools_called"]
-    assert agent.stopped_passes(report) == []
+    assert agent.not_reached(report) == set()
 
 
 def test_the_date_in_its_system_prompt_is_found(agent):

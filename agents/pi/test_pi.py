@@ -1,6 +1,4 @@
-"""pi takes no base URL from the environment. It needs Node 22.19 or newer."""
-
-import json
+"""pi takes no base URL from the environment."""
 
 import pytest
 
@@ -11,9 +9,8 @@ OPTIONS = ("--intercept", "api.example.test", "--timeout", 120)
 
 @pytest.fixture(autouse=True)
 def reserved_host(agent):
-    (folder := agent.home / ".pi/agent").mkdir(parents=True)
     providers = {"anthropic": {"baseUrl": "https://api.example.test"}}
-    (folder / "models.json").write_text(json.dumps({"providers": providers}))
+    agent.settings(".pi/agent/models.json", {"providers": providers})
 
 
 def test_it_is_checked_through_the_interceptor(agent):

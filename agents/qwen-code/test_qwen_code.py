@@ -1,0 +1,28 @@
+"""qwen-code clears old tool results once they are large, and rebuilds its opening when it resumes."""
+
+import shlex
+
+import pytest
+
+COMMAND = ("qwen", "--auth-type", "anthropic", "--model", "claude-fable-5-1", "--approval-mode", "yolo")
+SETTINGS = {
+    "general": {"enableAutoUpdate": False},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+}
+
+
+@pytest.fixture(autouse=True)
+def quiet(agent):
+    agent.settings(".qwen/settings.json", SETTINGS)
+
+
+def test_its_clearing_of_large_results_is_found(agent):
+    report = agent.run(*COMMAND, "--prompt", "Look around.", options=["--explore"])
+    assert "tool-result-changed" in agent.errors(report)
+
+
+def test_its_edits_on_resuming_are_found(agent):
+    again = shlex.join([*COMMAND, "--continue", "--prompt", "Go on."])
+    report = agent.run(*COMMAND, "--prompt", "Look around.", options=["--again", again])
+    assert agent.errors(report)
