@@ -151,7 +151,13 @@ def test_media_counts_by_its_bytes(emulator, kind):
 
 @both_forms
 def test_redacted_reasoning_survives_being_bytes_even_under_strict(emulate, streams):
-    call = {"type": "tool_use", "id": "toolu_1", "name": "weather", "input": {}, "caller": {"type": "direct"}}
+    call = {
+        "type": "tool_use",
+        "id": "toolu_1",
+        "name": "get_weather",
+        "input": {},
+        "caller": {"type": "direct"},
+    }
     emulator = emulate(strict=True, script=[{"content": [{"type": "redacted_thinking", "data": ""}, call]}])
     talk = started(emulator, streams)
     redacted = talk.messages[1]["content"][0]["reasoningContent"]["redactedContent"]
@@ -241,7 +247,7 @@ def test_paths_in_the_clients_own_body():
 
 
 def test_a_tool_change_in_converses_shape_is_what_boto3_takes(emulator):
-    removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "weather"}}
+    removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "get_weather"}}
     fields = {"anthropic_beta": ["mid-conversation-tool-changes-2026-07-01"]}
     talk = started(emulator, additionalModelRequestFields=fields)
     talk.messages += [

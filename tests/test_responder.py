@@ -147,3 +147,15 @@ def test_a_tool_search_loads_deferred_tools(emulator):
     chat = Chat(emulator, tools=[searcher, tool("hidden", defer_loading=True)])
     chat.turn("Go.")
     assert ({call["name"] for call in calls(chat)}, emulator.report().verdict) == ({"hidden"}, "pass")
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["(a{60000}){60000}", "(a{99})(\\1{99})(\\2{99})(\\3{99})(\\4{99})", "^(a+)+$", "(" * 500 + ")" * 500],
+    ids=["repeats", "back-references", "backtracking", "nesting"],
+)
+def test_a_pattern_that_explodes_still_gets_a_reply(emulator, pattern):
+    value = {"type": "string", "pattern": pattern, "description": f"One of {'a' * 60}b, c."}
+    schema = {"type": "object", "properties": {"name": value}, "required": ["name"]}
+    reply = Chat(emulator, tools=[{"name": "t", "input_schema": schema}]).ask(messages=[user("Go.")])
+    assert len(reply.content[-1].input["name"]) < 100

@@ -7,7 +7,7 @@ from botocore.config import Config
 
 MODEL = "global.anthropic.claude-opus-5-5"
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-WEATHER = {"toolSpec": {"name": "weather", "description": "Look it up.", "inputSchema": {"json": SCHEMA}}}
+WEATHER = {"toolSpec": {"name": "get_weather", "description": "Look it up.", "inputSchema": {"json": SCHEMA}}}
 
 
 def runtime(server):

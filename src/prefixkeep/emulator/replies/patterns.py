@@ -7,8 +7,8 @@ from typing import Any
 from rstr.xeger import Xeger
 
 _TRIES = 12
-_MAX_STEPS = 50_000
-_CHOICES_A_STEP = 100
+_MAX_REPEATS = 50_000
+_MAX_STEPS = 2_000_000
 _PROPERTIES = {r"\p{L}": r"\w", r"\p{N}": r"\d", r"\p{Lu}": "A", r"\p{Ll}": "a"}  # Python has no \p
 
 
@@ -16,16 +16,17 @@ class _Dice(Random):
     """Rolls for rstr: `spare` repeats beyond the required ones, and an error when a pattern explodes."""
 
     spare = 0
+    repeat_steps = 0  # what one repeat can cost at most
     _steps = 0
 
     def randint(self, a: int, b: int) -> int:
         extra = min(self.spare, b - a)
         self.spare -= extra
-        self._spend(a + extra)
+        self._spend((a + extra) * self.repeat_steps)
         return a + extra
 
     def choice(self, seq: Any) -> Any:
-        self._spend(len(seq) // _CHOICES_A_STEP)
+        self._spend(len(seq))
         # Characters may come from a set, whose order differs between runs under one seed.
         return super().choice(sorted(seq) if isinstance(seq[0], str) else seq)
 
@@ -37,10 +38,13 @@ class _Dice(Random):
 
 def matching(pattern: str, shortest: int, longest: int, random: Random) -> str | None:
     """Returns None for a pattern that Python cannot read, or for which nothing of that length turns up."""
+    if re.search(r"\\[1-9]|\(\?P=", pattern):  # back-references can multiply a text with no roll to count
+        return None
     for unicode_class, stand_in in _PROPERTIES.items():
         pattern = pattern.replace(unicode_class, stand_in)
     dice, spare = _Dice(random.random()), random.randint(2, 6)
-    maker = Xeger(dice, star_plus_limit=_MAX_STEPS)
+    maker = Xeger(dice, star_plus_limit=_MAX_REPEATS)
+    dice.repeat_steps = len(pattern)
     try:
         for _ in range(_TRIES):
             dice.spare = spare
@@ -48,6 +52,6 @@ def matching(pattern: str, shortest: int, longest: int, random: Random) -> str |
             if shortest <= len(text) <= longest:
                 return text
             spare = max(spare + (shortest if len(text) < shortest else longest) - len(text), 0)
-    except (re.error, OverflowError, KeyError, ValueError, IndexError):
+    except (re.error, OverflowError, KeyError, ValueError, IndexError, RecursionError):
         pass
     return None

@@ -2,6 +2,7 @@
 
 from collections import deque
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import chain
 from random import Random
 
@@ -85,15 +86,16 @@ class Planner:
 
     def _callers(self, prompt: Prompt) -> Callers:
         """Recognises a sub-agent by its task, which holds a word that we made up for a call."""
-        for word in _made_up_words(prompt.opening):
-            call = self._by_made_up_word.get(word)
-            if call and (call.tool.delegates or not call.answered):  # a sub-agent may run in the background
-                return (*call.callers, call.tool.name)
+        for text in prompt.opening():
+            for word in _made_up_words(ends_of(text)):
+                call = self._by_made_up_word.get(word)
+                if call and (call.tool.delegates or not call.answered):  # it may run in the background
+                    return (*call.callers, call.tool.name)
         return ()
 
     def choose(self, prompt: Prompt, *, fills: bool) -> list[str]:
         """Returns the tools to call next. `fills` says that the context is still to be filled."""
-        must, options = (prompt.body.tool_choice or {}).get("type") == "any", self._options
+        must, options = prompt.choice.get("type") == "any", self._options
         if prompt.forbids_calls and not must:
             return []
         if self._offered is not prompt.tools:
@@ -130,7 +132,7 @@ class Planner:
         self._by_id.put(call_id, call)
         if tool.delegates:
             self._delegations[-1].append(call)
-        for word in _made_up_words(str(values)):
+        for word in MADE_UP.findall(str(values)):
             self._by_made_up_word.put(word, call)
         return values
 
@@ -243,6 +245,7 @@ class Planner:
         return record
 
 
+@lru_cache(maxsize=64)
 def _made_up_words(text: str) -> list[str]:
     return MADE_UP.findall(text) if _NUMBERED.search(text) else []  # the second is far quicker
 

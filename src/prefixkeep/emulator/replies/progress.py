@@ -50,7 +50,7 @@ class Recorder:
 
     def note_request(self, prompt: Prompt) -> None:
         progress, self._rounds = self._progress, prompt.rounds
-        for block in prompt.last_reply:
+        for block in reversed(prompt.last_reply):
             if earlier := self._replies.get(_mark(block.data)):
                 progress.spans.append((earlier[0], progress.requests))
                 progress.blocks_followed |= self._multi_block
@@ -66,9 +66,10 @@ class Recorder:
 
     def note_reply(self, prompt: Prompt, blocks: list[JSON], finishers: Collection[str]) -> None:
         progress, calls = self._progress, []
+        reply = (progress.requests, self._rounds)
         for block in blocks:
-            if mark := _mark(block):
-                self._replies.put(mark, (progress.requests, self._rounds))
+            if block["type"] in ("text", "tool_use"):
+                self._replies.put(_mark(block), reply)
             if block["type"] == "tool_use" and block.get("name") not in finishers:
                 calls.append(block.get("name", ""))
         progress.uncalled.difference_update(calls)
@@ -82,4 +83,4 @@ class Recorder:
 
 
 def _mark(block: JSON) -> str:
-    return str(block.get("id") or block.get("text") or "")[:_MARK_LENGTH].partition("\n")[0]
+    return str(block.get("id") or block.get("text", "")[:_MARK_LENGTH].partition("\n")[0])

@@ -1,6 +1,7 @@
 """What the responder needs to know about the request that it answers."""
 
 import re
+from collections.abc import Iterator
 
 from prefixkeep.emulator.replies import tags
 from prefixkeep.history.body import Body
@@ -31,22 +32,24 @@ class Prompt:
         """`tools` are available now. `hidden_tools` are deferred, and neither loaded nor withdrawn."""
         self.body, self.model, self.transcript = body, model, transcript
         self.tools, self.hidden_tools = tools, hidden_tools
+        self.choice = body.tool_choice or {}
+        self.forces_a_tool = self.choice.get("type") == "tool"
+        self.one_call_only = bool(self.choice.get("disable_parallel_tool_use"))
         self.callers: tuple[str, ...] = ()  # the tools inside whose calls its agent runs
         self.results: list[JSON] = []  # this and the next two are since the last reply
         self.instructions: list[str] = []  # the texts, from the user or in a system message
-        self._user_turn: list[Block] = []
         nodes = transcript.nodes
         start = len(nodes)
         while start and nodes[start - 1].role != "assistant":
             start -= 1
         self.last_reply = nodes[start - 1].message.blocks if start else []
-        for node in nodes[start:]:
+        self._since_reply = nodes[start:]
+        for node in self._since_reply:
             for block in node.message.blocks:
                 if block.type == "text":
                     self.instructions.append(ends_of(block.data["text"]))
                 elif block.type == "tool_result" and node.role == "user":
                     self.results.append(block.data)
-            self._user_turn += node.message.blocks if node.role == "user" else []
         # An agent's system prompt may well speak of summaries. One without tools is the summariser's own.
         system = [] if tools or transcript.slots else [transcript.system.text]
         self.asks_for_summary = any(map(asks_for_summary, self.instructions + system))
@@ -61,34 +64,27 @@ class Prompt:
 
     @property
     def text(self) -> str:
-        said = (block.data.get("text") or block.data.get("content") or "" for block in self._user_turn)
+        blocks = (block for node in self._since_reply if node.role == "user" for block in node.message.blocks)
+        said = (block.data.get("text") or block.data.get("content") or "" for block in blocks)
         return "\n".join(map(str, said))
 
-    @property
-    def opening(self) -> str:
-        """This is the system prompt, and what the user said before the first reply."""
-        texts = [ends_of(self.transcript.system.text)]
+    def opening(self) -> Iterator[str]:
+        """Yields the system prompt, and what the user said before the first reply."""
+        yield self.transcript.system.text
         for node in self.transcript.nodes:
             if node.role == "assistant":
-                break
-            texts += [ends_of(block.data["text"]) for block in node.message.blocks if block.type == "text"]
-        return "\n".join(texts)
+                return
+            for block in node.message.blocks:
+                if block.type == "text":
+                    yield block.data["text"]
 
     @property
     def forbids_calls(self) -> bool:
-        return self.asks_for_summary or any(map(_NO_TOOLS.search, self.instructions[-1:]))
+        return self.asks_for_summary or bool(self.instructions and _NO_TOOLS.search(self.instructions[-1]))
 
     @property
     def wants_a_label(self) -> bool:
         return (self.body.max_tokens or 0) <= _LABEL_TOKENS
-
-    @property
-    def forces_a_tool(self) -> bool:
-        return (self.body.tool_choice or {}).get("type") == "tool"
-
-    @property
-    def one_call_only(self) -> bool:
-        return bool((self.body.tool_choice or {}).get("disable_parallel_tool_use"))
 
     @property
     def answer_tags(self) -> tuple[str, ...]:
@@ -102,11 +98,9 @@ class Prompt:
 
     def _rounds_done(self) -> int:
         """Returns how many tool rounds there have been since the last new user message."""
-        rounds = [
-            int(match[1]) for each in self.results if (match := _ROUND_IN_ID.search(each["tool_use_id"]))
-        ]
-        if rounds:
-            return max(rounds)
+        for result in reversed(self.results):
+            if match := _ROUND_IN_ID.search(result["tool_use_id"]):
+                return int(match[1])
         if not self.results:
             last = self.last_block
             summaries = [*self.instructions, str(last.data.get("content")) if last else ""]

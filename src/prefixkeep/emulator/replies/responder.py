@@ -75,7 +75,7 @@ class Responder:
         return [*opening, *searches, *texts, *calls]
 
     def _searches(self, prompt: Prompt, step: Step) -> list[JSON]:
-        last, choice = prompt.last_block, prompt.body.tool_choice or {}
+        last, choice = prompt.last_block, prompt.choice
         if last and last.type == "server_tool_use" and last.data["name"] == "web_search":  # a paused turn
             return server_tools.web_search_outcome(last.data["id"], self._mark(prompt))
         if step.server_tool or _forces_web_search(prompt):
@@ -116,7 +116,7 @@ class Responder:
         return not (prompt.one_call_only or name in self.planner.finishers)
 
     def _calls(self, prompt: Prompt, step: Step) -> list[JSON]:
-        choice = prompt.body.tool_choice or {}
+        choice = prompt.choice
         if _forces_web_search(prompt):
             return []
         if forced := step.tool or (choice.get("name") if prompt.forces_a_tool else None):
@@ -180,5 +180,4 @@ def _thought(prompt: Prompt, number: int) -> list[JSON]:
 
 
 def _forces_web_search(prompt: Prompt) -> bool:
-    forced = (prompt.body.tool_choice or {}).get("name") == "web_search"
-    return forced and "type" in prompt.tools.get("web_search", {})
+    return prompt.choice.get("name") == "web_search" and "type" in prompt.tools.get("web_search", {})
