@@ -8,6 +8,7 @@ from msgspec import Struct
 from prefixkeep.audit.accounting import Accounting, Entry
 from prefixkeep.audit.coverage import CoverageCounter
 from prefixkeep.audit.cures import Cures
+from prefixkeep.audit.grid import Blame
 from prefixkeep.audit.tally import Tally
 from prefixkeep.audit.tracker import Tracker
 from prefixkeep.config import Settings
@@ -22,8 +23,10 @@ from prefixkeep.rules.binding import BoundReply
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.call import Unread, as_response
 from prefixkeep.wire.errors import FINAL, INVALID, error_message, names_other_cause
-from prefixkeep.wire.exchange import Exchange
+from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.safe_errors import safe_error_text
+
+_COUNT = Kind.COUNT  # looking an enum's member up takes as long as a call
 
 
 class Observation(Struct):
@@ -44,13 +47,13 @@ class Auditor:
         on_finding: Callable[[Finding], None] | None = None,
         emulated: bool = False,
     ) -> None:
-        """`emulated`: the responses are our own, so they are no second opinion and quote no key."""
+        """`emulated` says that the responses are our own, so they are no second opinion and quote no key."""
         self.history = history = history or History()
         self.tracker = Tracker(settings.models, history, strict=settings.strict, as_model=settings.as_model)
         self.parser = history.parser
         self.tally = Tally(settings, on_finding)
-        self._diagnostician, self._accounting = Diagnostician(history.replies), Accounting()
-        self._coverage = CoverageCounter()
+        self._diagnostician, self._accounting = Diagnostician(history.replies), Accounting(history.tree)
+        self._coverage = CoverageCounter(history.tree)
         self._emulated, self._crosschecks = emulated, not (emulated or settings.as_model)
 
     def report(self) -> Report:
@@ -60,7 +63,7 @@ class Auditor:
         return report
 
     def observe(self, item: Exchange | Unread, outcome: Outcome | None = None) -> Observation | None:
-        """None if the request cannot be judged. `outcome` is what the repair made of it."""
+        """Records a call, and what the repair made of it. It returns None if the call cannot be judged."""
         judgement = self.tracker.judge(item) if isinstance(item, Exchange) else None
         if judgement is None or isinstance(item, Unread):
             self._record_unjudged(item)
@@ -80,11 +83,11 @@ class Auditor:
             self.tracker.adopt(exchange, judgement.prefix, bound, observation.conversation, is_whole)
 
     def preview(self, exchange: Exchange) -> list[tuple[Finding, bool]]:
-        """The findings on a request that has not been sent, and whether each is new. None is recorded."""
+        """Returns the findings on an unsent request, and whether each is new. It records none."""
         judgement = self.tracker.judge(exchange)
         if judgement is None:
             return []
-        conversation = self.tracker.conversation_of(judgement)
+        conversation = self.history.conversation_of(judgement)
         causes, _ = self._diagnostician.diagnose(
             exchange, judgement, self.tally.past(conversation), quote=False
         )
@@ -93,44 +96,45 @@ class Auditor:
     def _record(
         self, exchange: Exchange, judgement: Judgement, outcome: Outcome | None = None
     ) -> Observation:
-        conversation = self.tracker.conversation_of(judgement)
-        past = self.tally.past(conversation)
+        history, tally = self.history, self.tally
+        trace = history.replies.trace(judgement)
+        conversation = trace.reply.conversation if trace else history.untraced_conversation(judgement)
         # If it holds an edit, so will the request that takes its place.
-        if _refused_before_the_check(exchange, judgement):
+        if exchange.refused and _refused_before_the_check(exchange, judgement):
             judgement = judgement.without_rulings()
             causes, removed = Diagnosis([], [])
         else:
+            past = tally.past(conversation)
             causes, removed = self._diagnostician.diagnose(
                 exchange, judgement, past, quote=not self._emulated
             )
-        entry = self._accounting.judged(exchange, judgement, conversation.number)
-        cures = Cures(outcome, self.tracker.replies, removed) if outcome else None
+        entry = self._accounting.judged(exchange, judgement, conversation)
+        cures = Cures(outcome, history.replies, removed) if outcome else None
         if cures:
             causes, entry = cures.causes(causes, judgement), cures.entry(entry)
-        blame = self.tally.add_causes(
-            exchange, judgement, conversation, causes, cures.settle if cures else None
-        )
-        self._note_refusal(exchange)
+        blame: Blame = {}
+        if causes:
+            blame = tally.add_causes(
+                exchange, judgement, conversation, causes, cures.settle if cures else None
+            )
+        if exchange.refused:
+            self._note_refusal(exchange)
+        findings, changed = list(blame), bool(outcome and outcome.changed)
         if not exchange.seen_before:
-            differing = (
-                disagreements(exchange, judgement)
-                if self._crosschecks and not (outcome and outcome.changed)
-                else []
-            )
-            self.tally.add_request(
-                exchange, judgement, conversation, blame, removed, differing, cures.kept if cures else ()
-            )
+            tally.add_request(exchange, judgement, conversation, blame, removed, cures.kept if cures else ())
+            tally.count_call(exchange, entry, findings)
             if outcome:
-                self.tally.add_repair(outcome, judgement.checked)
-            self.tally.count_call(exchange.source, entry)
-            self._coverage.note(exchange, judgement.transcript, conversation)
-            self.tally.note_moment(exchange.time, exchange.status, entry, list(blame))
+                tally.add_repair(outcome, judgement.checked)
+            if (
+                (exchange.refused or exchange.transformations is not None)
+                and self._crosschecks
+                and not changed
+            ):
+                tally.add_disagreements(disagreements(exchange, judgement))
+            if exchange.kind is not _COUNT and judgement.transcript.tail.parent:
+                self._coverage.note(exchange, judgement.transcript, trace)
         return Observation(
-            judgement,
-            conversation,
-            list(blame),
-            entry,
-            bool(outcome and outcome.changed and not outcome.loses),
+            judgement, conversation, findings, entry, changed and not (outcome and outcome.loses)
         )
 
     def _record_unjudged(self, item: Exchange | Unread) -> None:
@@ -138,11 +142,10 @@ class Auditor:
             entry = self._accounting.unread(item, self.tracker.model(item.model))
         else:
             entry = self._accounting.stray(item, self.tracker.model(item.model, item.response))
-        self.tally.count_call(item.source, entry)
         blame = self.tally.add_causes(
             item, None, ConversationId(0), recorded_causes(item.complaint, item.transformations, None)
         )
-        self.tally.note_moment(item.time, item.status, entry, list(blame))
+        self.tally.count_call(item, entry, list(blame))
         self._note_refusal(item)
 
     def _note_refusal(self, item: Exchange | Unread) -> None:
@@ -155,7 +158,7 @@ class Auditor:
 
 
 def _refused_before_the_check(exchange: Exchange, judgement: Judgement) -> bool:
-    """Only on the API's own word. A gateway's "Bad request", of any type, may be the 400 about thinking."""
+    """Goes by the API's own words, since a gateway's "Bad request" may be the 400 about thinking."""
     if exchange.status not in INVALID or exchange.complaint:
         return False
     return exchange.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or names_other_cause(

@@ -1,119 +1,102 @@
-"""Reads from the traffic how far it went, looking only at the messages that each request adds."""
+"""Reads from the traffic how far it went. Each node is read once, when a request first ends behind it."""
 
 from collections import deque
-from operator import attrgetter
-
-from msgspec import Struct
 
 from prefixkeep.findings.coverage import Coverage
-from prefixkeep.history.replies import ConversationId
+from prefixkeep.history.replies import Reply
+from prefixkeep.history.trace import Evidence, Trace
+from prefixkeep.history.tree import Tree
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP
 from prefixkeep.rules.prefix import Node, Transcript
 from prefixkeep.rules.tools import changed_name
-from prefixkeep.support.memo import Memo
-from prefixkeep.wire.exchange import Exchange, Kind
+from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.prose_hints import asks_for_summary, has_failed
 
-_REMEMBERED = 20_000
 _MAX_TOOLS = 2000  # a proxy runs for ever
-_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_CALLS = frozenset({"tool_use", "server_tool_use", "mcp_tool_use"})
 _EXCERPT = 40
-_TYPE = attrgetter("type")
-
-
-class _Place(Struct, gc=False):
-    """Where a thinking block first stood. A trimmed history no longer shows that."""
-
-    message: int
-    user_turns: int
 
 
 class CoverageCounter:
-    def __init__(self) -> None:
+    def __init__(self, tree: Tree) -> None:
         self.coverage = Coverage()
-        self._turns_up_to: Memo[bytes, int] = Memo(_REMEMBERED)
-        self._places: Memo[tuple[int, int], _Place] = Memo(_REMEMBERED)
-        self._names: Memo[str, str] = Memo(_REMEMBERED)  # of calls, by id
+        self._turns_shown: dict[Node, int] = tree.table()  # the user turns in the history up to a node
+        self._turns_trimmed: dict[Node, int] = tree.table()  # those that a request no longer showed
+        self._names: dict[str, str] = tree.table()  # of calls, by id
         self._summaries: deque[str] = deque(maxlen=8)  # an excerpt of each
         self._tools: object = None
 
-    def note(self, exchange: Exchange, transcript: Transcript, conversation: ConversationId) -> None:
-        if exchange.kind is Kind.COUNT or not transcript.nodes:
-            return
+    def note(self, exchange: Exchange, transcript: Transcript, trace: Trace[Reply] | None) -> None:
         coverage, tail = self.coverage, transcript.tail
         if transcript.tools is not self._tools:
             self._tools = transcript.tools
             for name in transcript.tools.by_name:
                 self._add(coverage.offered, name)
-        turns = max(self._read_new_messages(transcript), self._turns_by_thinking(transcript, conversation))
-        summarizes = _asks_for_summary(tail)
-        if not (summarizes and _opens_turn(tail)):
-            coverage.user_turns = max(coverage.user_turns, turns)
-        if transcript.slots and (newest := transcript.slots[-1]).message == tail.index - 1:
-            key = (conversation.number, hash(newest.signature))
-            if self._places.get(key) is None:  # its response was not recorded
-                self._places.put(key, _Place(newest.turn, turns - _opens_turn(tail)))
-        managed = (exchange.response or {}).get("context_management")
-        coverage.history_shrank |= isinstance(managed, dict) and bool(managed.get("applied_edits"))
-        place = _Place(tail.turn if tail.role == "assistant" else tail.index + 1, turns)
+        turns = self._read_new_messages(tail)
+        if trace and (trace.turn is not trace.reply.node or self._turns_trimmed):
+            turns += self._trimmed(tail, trace)
+        said = _said_last(tail)
+        summarizes = bool(said) and asks_for_summary(said)
+        if turns > coverage.user_turns and not (summarizes and _opens_turn(tail)):
+            coverage.user_turns = turns
+        if exchange.response and isinstance(managed := exchange.response.get("context_management"), dict):
+            coverage.history_shrank |= bool(managed.get("applied_edits"))
         for block in exchange.content or ():
             kind = block.get("type")
-            if kind == "thinking":
-                self._places.put((conversation.number, hash(str(block.get("signature")))), place)
-            elif kind in _CALLS:
+            if kind == "text":
+                if summarizes:
+                    self._note_summary(str(block.get("text")))
+            elif "name" in block and isinstance(kind, str) and kind in _CALLS:
                 self._note_call(block)
-            elif kind == "text" and summarizes:
-                self._note_summary(str(block.get("text")))
 
-    def _read_new_messages(self, transcript: Transcript) -> int:
+    def _read_new_messages(self, tail: Node) -> int:
         """Returns the number of user turns that the history shows."""
-        new, turns = [], None
-        for node in reversed(transcript.nodes):
-            if (turns := self._turns_up_to.get(node.exact)) is not None:
-                break
+        shown, new, node = self._turns_shown, [], tail
+        while node.parent is not None and node not in shown:
             new.append(node)
-        turns = turns or 0
-        for node in reversed(new):
-            turns += _opens_turn(node)
+            node = node.parent
+        turns = shown.get(node, 0)
+        while new:
+            node = new.pop()
+            turns = shown[node] = turns + (node.role == "user" and _opens_turn(node))
             self._read(node)
-        self._turns_up_to.put(transcript.tail.exact, turns)
         return turns
 
     def _read(self, node: Node) -> None:
         coverage = self.coverage
         for block in node.message.blocks:
-            kind, data = block.type, block.data
-            if kind == "tool_result":
-                name = self._names.get(str(data.get("tool_use_id")))
+            kind = block.type
+            if kind == "text":
+                if self._summaries and node.index < 3 and not coverage.history_shrank:
+                    coverage.history_shrank = any(each in block.data["text"] for each in self._summaries)
+            elif kind == "tool_result":
+                name = self._names.get(str(block.data.get("tool_use_id")))
                 if name and name not in coverage.succeeded:
-                    self._add(coverage.erred if has_failed(data) else coverage.succeeded, name)
+                    self._add(coverage.erred if has_failed(block.data) else coverage.succeeded, name)
             elif kind in _CALLS:
-                self._note_call(data)
+                self._note_call(block.data)
             elif kind == "compaction":
                 coverage.history_shrank = True
             elif kind == "tool_addition":
-                self._add(coverage.offered, changed_name(data))
-            elif kind == "text" and self._summaries and node.index < 3 and not coverage.history_shrank:
-                coverage.history_shrank = any(excerpt in str(data.get("text")) for excerpt in self._summaries)
+                self._add(coverage.offered, changed_name(block.data))
 
-    def _turns_by_thinking(self, transcript: Transcript, conversation: ConversationId) -> int:
-        """The user turns so far, with those that were trimmed away; 0 where that is not known."""
-        if not transcript.slots:
+    def _trimmed(self, tail: Node, trace: Trace[Reply]) -> int:
+        """Returns how many user turns came before the traced reply that the request no longer shows."""
+        answered, shown = trace.reply.node.parent, self._turns_shown
+        if trace.evidence is Evidence.SIGNATURE and trace.turn.turn < trace.reply.node.turn:
+            self.coverage.history_shrank = True
+        if answered is None or not self.coverage.history_shrank:
             return 0
-        for slot in (transcript.slots[0], transcript.slots[-1]):
-            place = self._places.get((conversation.number, hash(slot.signature)))
-            if place and slot.turn < place.message:
-                self.coverage.history_shrank = True
-        if place is None or not self.coverage.history_shrank:
-            return 0
-        return place.user_turns + sum(map(_opens_turn, transcript.nodes[slot.message :]))
+        then = shown.get(answered, 0) + self._turns_trimmed.get(answered, 0)
+        trimmed = self._turns_trimmed[tail] = max(then - shown.get(trace.turn, 0), 0)
+        return trimmed
 
     def _note_call(self, call: JSON) -> None:
-        name, call_id = call.get("name"), str(call.get("id"))
-        if isinstance(name, str) and self._names.get(call_id) != name:
-            self._names.put(call_id, name)
-            self._add(self.coverage.called, name)
+        if isinstance(name := call.get("name"), str):
+            self._names[str(call.get("id"))] = name
+            if name not in self.coverage.called:
+                self._add(self.coverage.called, name)
 
     def _note_summary(self, text: str) -> None:
         # The longest line, since clients strip the tags and headings around a summary.
@@ -127,11 +110,11 @@ class CoverageCounter:
 
 
 def _opens_turn(node: Node) -> bool:
-    """A user speaks, where tool results alone only go on with the turn before."""
+    """Tells whether a user speaks here. Tool results alone only go on with the turn before."""
     if node.role != "user":
         return False
     before = node.parent
-    if "tool_result" in map(_TYPE, node.message.blocks):
+    if "tool_result" in [block.type for block in node.message.blocks]:
         # A program's own reminder is tagged, or the same each time.
         if not (said := _said_last(node)) or said.startswith(("<", "[")):
             return False
@@ -146,7 +129,3 @@ def _opens_turn(node: Node) -> bool:
 def _said_last(node: Node) -> str:
     blocks = node.message.blocks
     return str(blocks[-1].data.get("text")).strip() if blocks and blocks[-1].type == "text" else ""
-
-
-def _asks_for_summary(node: Node) -> bool:
-    return bool(said := _said_last(node)) and asks_for_summary(said)

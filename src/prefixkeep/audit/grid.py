@@ -32,7 +32,7 @@ def row_of(
     return Row(
         source=exchange.source,
         index=exchange.index,
-        failing=[exchange.own_path(ruling.slot.path) for ruling in failing[:MAX_FAILING]],
+        failing=[exchange.own_path(ruling.slot.path) for ruling in failing[:MAX_FAILING]] if failing else [],
         failing_count=len(failing),
         time=exchange.time,
         model=judgement.recipient.model.id,
@@ -73,7 +73,7 @@ def _cells(
 
 
 def _place(exchange: Exchange, slot: Slot) -> tuple[int, int]:
-    """In the client's own body."""
+    """Returns the block's place in the client's own body."""
     if not exchange.paths.skipped:
         return slot.message, slot.block.index
     _, message, _, block = exchange.own_path(slot.path).split(".")

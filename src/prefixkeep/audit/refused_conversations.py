@@ -1,89 +1,77 @@
-"""Conversations that end in requests refused as invalid. What they would have gone on to do was not seen."""
+"""Conversations that end in requests refused as invalid. What they would have gone on to do was not seen.
+
+A refusal stays open until a request of the same conversation is answered. Two requests are of one
+conversation if they share a reply, or failing that their first message.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
-from prefixkeep.history.trace import UNIQUE_ID_LENGTH, looks_issued
+from prefixkeep.history.trace import Evidence, Mark, looks_issued, marks
+from prefixkeep.history.tree import Tree
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.content import read_message
 from prefixkeep.rules.prefix import ROOT, Node, extend
 
 _FOLLOWED = 10_000  # beyond this many, a refusal is taken to be final
 
-Mark = bytes | str
 
-
-class _Ending(Struct, eq=False):
+class _Refusal(Struct, eq=False):
     marks: set[Mark] = set()
     sources: list[str] = []  # one for each refused request
 
 
-class Endings:
-    """Requests are of one conversation if they share a reply, or failing that their first message."""
-
-    def __init__(self) -> None:
-        self._by_mark: dict[Mark, _Ending] = {}
-        self._open: dict[_Ending, None] = {}
+class RefusedConversations:
+    def __init__(self, tree: Tree) -> None:
+        self.open: dict[_Refusal, None] = {}
+        self._by_mark: dict[Mark, _Refusal] = {}
         self._final: Counter[str] = Counter()
+        self._looked_up: dict[Node, None] = tree.table()  # since the latest refusal
 
     def counts(self) -> Counter[str]:
-        """How many refused requests each source's conversations end in."""
-        return self._final + Counter(source for ending in self._open for source in ending.sources)
+        """Returns how many refused requests each source's conversations end in."""
+        return self._final + Counter(source for refusal in self.open for source in refusal.sources)
 
-    def refused(self, nodes: list[Node], source: str) -> None:
-        turns = [node.digest for node in nodes if node.role == "assistant"]
-        anchor = turns[-1:] or [node.digest for node in nodes[:1]]
-        self._add({*anchor, *_unique_marks(node.message.data for node in nodes)}, source)
+    def refused(self, nodes: list[Node], source: str, more: list[Node] | None = None) -> None:
+        """`more` are readable messages behind one that is not, whose history is therefore unknown."""
+        turns = [node for node in nodes if node.role == "assistant"]
+        own = {mark for node in turns + (more or []) for mark in marks(node, Evidence.CALL_ID)}
+        own.update((Evidence.SAME_HISTORY, node.digest) for node in turns[-1:] or nodes[:1])
+        refusal = next((self._by_mark[mark] for mark in own if mark in self._by_mark), None)
+        if refusal is None and (not own or len(self.open) >= _FOLLOWED):
+            self._final[source] += 1
+            return
+        refusal = refusal or _Refusal()
+        refusal.sources.append(source)
+        self.open[refusal] = None
+        self._looked_up.clear()
+        for mark in own - self._by_mark.keys():
+            refusal.marks.add(mark)
+            self._by_mark[mark] = refusal
 
     def refused_unread(self, body: Any, source: str) -> None:
         messages = body.get("messages") if isinstance(body, dict) else None
-        messages = messages if isinstance(messages, list) else []
-        nodes = [ROOT]
-        with suppress(Malformed):
-            for message in messages:
-                nodes.append(extend(nodes[-1], read_message(message)))
-        anchor = [node.digest for node in nodes if node.role == "assistant"][-1:]
-        marks = {*anchor, *_unique_marks(messages)}
-        self._add(marks or {node.digest for node in nodes[1:2]}, source)
+        nodes: list[Node] = []
+        node, whole = ROOT, None
+        for message in messages if isinstance(messages, list) else []:
+            try:
+                nodes.append(node := extend(node, read_message(message)))
+            except Malformed:
+                whole = len(nodes) if whole is None else whole
+        whole = len(nodes) if whole is None else whole
+        self.refused(nodes[:whole], source, nodes[whole:])
 
-    def answered(self, nodes: list[Node]) -> None:
-        if not self._open:
-            return
-        # A turn that still has its thinking is known by that, since two replies can have the same words.
-        unsigned = [node for node in nodes if not any(looks_issued(slot.signature) for slot in node.slots)]
-        marks = [*(node.digest for node in unsigned), *_unique_marks(node.message.data for node in nodes)]
-        for mark in marks:
-            if ending := self._by_mark.get(mark):
-                del self._open[ending]
-                for own in ending.marks:
-                    del self._by_mark[own]
-
-    def _add(self, marks: set[Mark], source: str) -> None:
-        ending = next((self._by_mark[mark] for mark in marks if mark in self._by_mark), None)
-        if ending is None and (not marks or len(self._open) >= _FOLLOWED):
-            self._final[source] += 1
-            return
-        ending = ending or _Ending()
-        ending.sources.append(source)
-        self._open[ending] = None
-        for mark in marks - self._by_mark.keys():
-            ending.marks.add(mark)
-            self._by_mark[mark] = ending
-
-
-def _unique_marks(messages: Iterable[Any]) -> Iterator[Mark]:
-    """The signatures and the ids of calls, in messages of any shape."""
-    for message in messages:
-        content = message.get("content") if isinstance(message, dict) else None
-        for block in content if isinstance(content, list) else ():
-            if not isinstance(block, dict):
-                continue
-            signature, call = block.get("signature") or block.get("data"), block.get("id")
-            if isinstance(signature, str) and looks_issued(signature):
-                yield signature[-64:]
-            if isinstance(call, str) and len(call) >= UNIQUE_ID_LENGTH:
-                yield call
+    def answered(self, tail: Node) -> None:
+        node = tail
+        while node.parent is not None and node not in self._looked_up:
+            self._looked_up[node] = None
+            # A turn that still has its thinking is known by that, since two replies can have the same words.
+            is_signed = any(looks_issued(slot.signature) for slot in node.slots)
+            for mark in marks(node, Evidence.CALL_ID if is_signed else Evidence.SAME_HISTORY):
+                if refusal := self._by_mark.get(mark):
+                    del self.open[refusal]
+                    for own in refusal.marks:
+                        del self._by_mark[own]
+            node = node.parent

@@ -14,7 +14,7 @@ from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.diagnose import Past
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import Finding, State
-from prefixkeep.findings.grid import Columns, Moment, Row
+from prefixkeep.findings.grid import Columns, Moment
 from prefixkeep.findings.repairs import Outcome, Repairs
 from prefixkeep.findings.results import Disagreement, Loss, Report
 from prefixkeep.history.replies import ConversationId
@@ -67,11 +67,12 @@ class Tally:
         self._report = Report(settings.strict, settings.allow_unchecked)
         self._recent: deque[Moment] = deque(maxlen=settings.keep)
         self._histories: WeakKeyDictionary[ConversationId, _History] = WeakKeyDictionary()
+        self._has_histories = False  # asking a weak dictionary costs several calls
         self._announced: Memo[tuple[str, ...], bool] = Memo(10_000)
         self._losing: Memo[_History, _History] = Memo(settings.keep or float("inf"))
 
     def report(self) -> Report:
-        """A snapshot, which later requests do not add to."""
+        """Returns a snapshot, which later requests do not add to."""
         report = Report(self._report.strict, self._report.allow_unchecked)
         report.absorb(self._report)
         report.recent = list(self._recent)
@@ -86,33 +87,41 @@ class Tally:
         return report
 
     def past(self, conversation: ConversationId) -> Past:
-        history = self._histories.get(conversation)
+        history = self._histories.get(conversation) if self._has_histories else None
         return Past(history.findings.by_rule.keys(), history.invalid) if history else _NO_PAST
 
     def cut_short(self, reason: str) -> None:
         self._report.cut_short = reason
 
-    def count_call(self, name: str, entry: Entry) -> None:
-        report = self._report
-        source = report.note_read(name)
-        source.calls += 1
-        source.checked += entry.checked
-        report.totals.requests_checked += entry.checked
-        if isinstance(entry.gap, Unchecked):
-            report.note_unchecked(name, entry.gap.value)
-        elif entry.gap:
-            report.passed_over[entry.gap.value] += 1
-
-    def note_moment(
-        self, time: str | None, status: int | None, entry: Entry, findings: list[Finding]
-    ) -> None:
+    def count_call(self, call: Exchange | Unread, entry: Entry, findings: list[Finding]) -> None:
+        self._count(call.source, entry)
         if self._settings.keep:
             unchecked = entry.gap.value if isinstance(entry.gap, Unchecked) else None
-            self._recent.append(Moment(time, status, entry.checked, unchecked, findings))
+            self._recent.append(Moment(call.time, call.status, entry.checked, unchecked, findings))
 
     def count_missed(self) -> None:
-        self.count_call("", entry := Entry(gap=Unchecked.MISSED))
-        self.note_moment(now(), None, entry, [])
+        self._count("", Entry(gap=Unchecked.MISSED))
+        if self._settings.keep:
+            self._recent.append(Moment(now(), None, False, Unchecked.MISSED.value, []))
+
+    def _count(self, name: str, entry: Entry) -> None:
+        report, (checked, gap) = self._report, entry
+        source = report.sources.get(name) or report.note_read(name)
+        source.calls += 1
+        if checked:
+            source.checked += 1
+            report.totals.requests_checked += 1
+        if gap is None:
+            return
+        if isinstance(gap, Unchecked):
+            report.note_unchecked(name, gap.value)
+        else:
+            report.passed_over[gap.value] += 1
+
+    def add_disagreements(self, disagreements: list[Disagreement]) -> None:
+        self._report.disagreements += disagreements
+        if keep := self._settings.keep:
+            del self._report.disagreements[:-keep]
 
     def note_refusal(self, message: str) -> None:
         refusals, message = self._report.refusals, message[:300]
@@ -126,6 +135,7 @@ class Tally:
         return [(each, not self._is_announced(each)) for each in findings if not self._settings.accepts(each)]
 
     def _history(self, conversation: ConversationId) -> _History:
+        self._has_histories = True
         return self._histories.get(conversation) or self._histories.setdefault(
             conversation, _History(ConversationFindings(self._settings.keep))
         )
@@ -163,16 +173,15 @@ class Tally:
         conversation: ConversationId,
         blame: Blame,
         removed: list[bytes],
-        disagreements: list[Disagreement],
         kept: Collection[bytes] = (),
     ) -> None:
         """`removed` are the blocks that the client left out of turns that it sent; `kept` were repaired."""
         report, totals, model = self._report, self._report.totals, judgement.recipient.model
-        failing = judgement.failing
+        failing, walk = judgement.failing, judgement.walk
         totals.requests += 1
-        totals.blocks_replayed += judgement.replayed
-        totals.blocks_checked += judgement.checked
-        totals.blocks_inferred += judgement.inferred
+        totals.blocks_replayed += walk.replayed
+        totals.blocks_checked += walk.checked
+        totals.blocks_inferred += walk.inferred
         for ruling in judgement.flagged:
             if ruling.doubt:
                 totals.blocks_unverifiable += 1
@@ -181,17 +190,15 @@ class Tally:
             report.models_without_check.add(model.id)
         if not model.listed and len(report.unlisted_models) < _MAX_NAMES:
             report.unlisted_models.add(model.id)
-        if failing or removed or conversation in self._histories:
+        if failing or removed or (self._has_histories and conversation in self._histories):
             unsaved = [each for each in failing if judgement.id_of(each) not in kept] if kept else failing
             self._count_loss(
                 self._history(conversation), unsaved, [each for each in removed if each not in kept]
             )
         columns = self._history(conversation).columns if self._settings.grid else None
         report.requests.append(row_of(exchange, judgement, conversation.number, columns, blame, removed))
-        self._trim(report.requests)
-        if disagreements:
-            report.disagreements += disagreements
-            self._trim(report.disagreements)
+        if self._settings.keep and len(report.requests) > self._settings.keep:
+            del report.requests[0]
 
     def _open(self, finding: Finding) -> None:
         report = self._report
@@ -202,11 +209,12 @@ class Tally:
         self._settle_state(finding)
         if self._on_finding and finding.state is not State.ACCEPTED and not self._is_announced(finding):
             self._on_finding(finding)
-        for site in finding.sites if self._on_finding else ():
-            self._announced.put((finding.rule, finding.state, site), True)
+        if self._on_finding:
+            for site in finding.sites:
+                self._announced.put((finding.rule, finding.state, site), True)
 
     def _settle_state(self, finding: Finding) -> None:
-        """Its fingerprint changes when it is seen to do more than it did."""
+        """Asks the baseline again, since a finding's fingerprint changes when it reaches more places."""
         if finding.state is not State.REPAIRED:
             finding.state = State.ACCEPTED if self._settings.accepts(finding) else State.NEW
 
@@ -224,8 +232,3 @@ class Tally:
         history.requests_that_lost += len(history.lost) > known
         if self._losing.get(history) is None:
             self._losing.put(history, history)
-
-    def _trim(self, items: list[Row] | list[Disagreement]) -> None:
-        keep = self._settings.keep
-        if keep and len(items) > keep:
-            del items[0]

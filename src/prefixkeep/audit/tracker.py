@@ -46,9 +46,6 @@ class Tracker:
             ledger.rivals,
         )
 
-    def conversation_of(self, judgement: Judgement) -> ConversationId:
-        return self.history.conversation_of(judgement, self.replies.trace(judgement))
-
     def learn(self, exchange: Exchange, judgement: Judgement, conversation: ConversationId) -> Reply | None:
         """Binds and remembers the exchange's reply, if it has one."""
         content, response = exchange.content, exchange.response

@@ -21,17 +21,14 @@ class Clocks:
     """Finds today's date or a time in the parts of a prefix that every block is bound to."""
 
     def __init__(self) -> None:
-        self._searched: Memo[bytes, bool] = Memo(10_000)
+        self._searched: Memo[bytes | int, bool] = Memo(10_000)
 
     def check(self, transcript: Transcript, time: str | None) -> list[Cause]:
-        if not transcript.nodes:
+        first, searched = transcript.first, self._searched.get
+        system, tools, opening = transcript.system.digest, transcript.tools.digest, hash(first.text)
+        if first.index < 0 or (searched(opening) and searched(system) and searched(tools)):
             return []
-        first = transcript.nodes[0]
-        parts = {
-            "system": transcript.system.digest,
-            "tools": transcript.tools.digest,
-            "messages.0": first.digest,
-        }
+        parts: dict[str, bytes | int] = {"system": system, "tools": tools, "messages.0": opening}
         for path, digest in parts.items():
             if self._searched.get(digest):
                 continue

@@ -38,6 +38,9 @@ class Diagnostician:
 
     def diagnose(self, exchange: Exchange, judgement: Judgement, past: Past, *, quote: bool) -> Diagnosis:
         """`quote`: the response is the API's own, and so worth repeating."""
+        if self._is_uneventful(exchange, judgement):
+            checks = judgement.recipient.model.checks
+            return Diagnosis(self._clocks.check(judgement.transcript, exchange.time) if checks else [], [])
         causes = find_causes(judgement, self._originals)
         if causes:
             name_as_before(causes, past.rules)
@@ -58,6 +61,16 @@ class Diagnostician:
         if recorded := recorded_causes(exchange.complaint, exchange.transformations, judgement):
             causes = merged(causes, recorded, quote)
         return Diagnosis(causes + self._hidden_errors(exchange, judgement), removed)
+
+    def _is_uneventful(self, exchange: Exchange, judgement: Judgement) -> bool:
+        """Tells whether no check but that for clocks could find anything, as with nearly all requests."""
+        transcript = judgement.transcript
+        return (
+            judgement.is_clean
+            and not (exchange.refused or exchange.transformations)
+            and self._originals.are_faithful(transcript)
+            and not (self._rejected and self._rejected.get(transcript.tail.digest))
+        )
 
     def _hidden_errors(self, exchange: Exchange, judgement: Judgement) -> list[Cause]:
         transcript = judgement.transcript

@@ -1,9 +1,8 @@
 """All that one observer remembers, under one limit."""
 
 from prefixkeep.history.ledger import Ledger
-from prefixkeep.history.parse import Parser
+from prefixkeep.history.parse import Parser, Request
 from prefixkeep.history.replies import REPLY_BYTES, ConversationId, Replies, Reply
-from prefixkeep.history.trace import Trace
 from prefixkeep.history.tree import LIMIT_BYTES, Tree
 from prefixkeep.rules.judge import Judgement, Walk
 from prefixkeep.rules.prefix import Node, summary_id
@@ -23,6 +22,12 @@ class History:
         self.walks: dict[Node, Walk] = self.tree.table()
         self._untraced: Memo[int | bytes, ConversationId] = Memo(_UNTRACED_MARKS)
 
+    def take_in(self, request: Request) -> None:
+        """Accounts for a request that another parser has read, which may be another thread's."""
+        self.tree.make_room()
+        self.tree.keep(request.tail)
+        self.tree.weight += request.weight
+
     def add(self, reply: Reply, source: str) -> None:
         """Remembers a reply whose node is in the tree."""
         self.replies.add(reply)
@@ -35,10 +40,12 @@ class History:
         """Remembers whose summary this is, since a request may hold nothing else of its conversation."""
         self._untraced.put(summary_id(signature), conversation)
 
-    def conversation_of(self, judgement: Judgement, trace: Trace[Reply] | None) -> ConversationId:
-        """Returns the traced reply's. Untraced requests belong together by a shared block or summary."""
-        if trace:
-            return trace.reply.conversation
+    def conversation_of(self, judgement: Judgement) -> ConversationId:
+        trace = self.replies.trace(judgement)
+        return trace.reply.conversation if trace else self.untraced_conversation(judgement)
+
+    def untraced_conversation(self, judgement: Judgement) -> ConversationId:
+        """Requests that go on from no known reply belong together if they share a block or a summary."""
         transcript = judgement.transcript
         if not (judgement.replayed or transcript.tail.context.behind):
             return self.replies.new_conversation()

@@ -20,6 +20,7 @@ class ConversationId(Struct, eq=False, weakref=True):
     """Stands for the requests that share replies: a conversation, with its forks and retries."""
 
     number: int
+    opening: tuple[bytes, ...] | None = None  # its first request's digests, if that could not be checked
 
 
 class Reply(Struct, eq=False, gc=False):

@@ -115,7 +115,7 @@ class Inference:
         prefix, model, lineage = (
             judgement.prefix,
             judgement.recipient.model,
-            self._tracker.conversation_of(judgement),
+            self._tracker.history.conversation_of(judgement),
         )
         stale = [
             entry.get("path")

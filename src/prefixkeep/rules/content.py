@@ -47,7 +47,8 @@ class Block(Struct, eq=False, gc=False):
     signature: str | None = None
     mentions: Mentions | None = None
     with_effort: bytes = b""  # `digest` with its message's effort level, which only `--strict` compares
-    _nuance: bytes = b""
+    never_clears: bool = False  # its message spells out the default `clear_at`
+    _caller: bytes = b""  # a default `caller` that it spells out
     _digest: bytes | None = None
     _size: int = 0
 
@@ -59,8 +60,8 @@ class Block(Struct, eq=False, gc=False):
     @property
     def exact(self) -> bytes:
         """The digest, together with what only `--strict` compares."""
-        own = self.digest  # which also finds the nuance
-        return (self.with_effort or own) + self._nuance
+        own = self.digest  # which also finds the caller
+        return (self.with_effort or own) + self._caller + (b"never" if self.never_clears else b"")
 
     @property
     def size(self) -> int:
@@ -75,9 +76,10 @@ class Block(Struct, eq=False, gc=False):
         else:
             form = form or canonical_block(self.data) or {}
             if form.get("caller") == DIRECT_CALLER:
-                self._nuance = encode(form.pop("caller")) + self._nuance
+                self._caller = encode(form.pop("caller"))
             encoded = encode(form)
-        self._size, self._digest = len(encoded), digest(self.salt + encoded) if encoded else b""
+        self._size = len(encoded)
+        self._digest = digest(self.salt + encoded) if encoded else b""
         return self._digest
 
     @property
@@ -157,7 +159,7 @@ def read_message(data: Any) -> Message:
     else:
         blocks = _read_blocks(content, _SALTS[role])
     if blocks and data.get("clear_at") == "never":
-        blocks[0]._nuance += b"never"
+        blocks[0].never_clears = True
     return Message(role, blocks, data)
 
 

@@ -129,6 +129,7 @@ class Walk(Struct, eq=False):
     checked: int = 0
     inferred: int = 0
     newest_checkable: Ruling | None = None
+    other_accounts: bool = False  # some block was made in another account than the recipient's
 
 
 class Judgement(Struct):
@@ -186,6 +187,11 @@ class Judgement(Struct):
         return not all(then and url in self.recipient.fetched for _, url, then, _ in urls)
 
     @property
+    def is_clean(self) -> bool:
+        """Whether each block is valid or unchecked, undamaged, and of the recipient's own account."""
+        return not (self.flagged or self.flaws or self.altered_summary or self.walk.other_accounts)
+
+    @property
     def unsure(self) -> bool:
         return any(ruling.validity is Validity.UNVERIFIABLE for ruling in self.flagged)
 
@@ -237,7 +243,7 @@ def judge(
     asked about blocks without a record. `rivals` holds, by id, what else an inferred binding might be.
     """
     tail = transcript.tail
-    altered = _altered_summary(transcript) if tail.index >= 0 and transcript.first.context.summary else None
+    altered = _altered_summary(transcript) if (tail.first or tail).context.summary else None
     judgement = Judgement(transcript, recipient, _START, [], [], [], altered)
     newest = tail if tail.turn_thinking else tail.earlier_thinking
     if newest is None:
@@ -275,7 +281,7 @@ def _step(
     transcript, recipient, before = judgement.transcript, judgement.recipient, judgement.walk
     chain, checked, inferred, newest = before.chain, before.checked, before.inferred, before.newest_checkable
     rulings: list[Ruling] = []
-    failed_turn, is_clean = -1, True
+    failed_turn, is_clean, other_accounts = -1, True, before.other_accounts
     made_by: Record | None = None  # the latest that `barriers` was worked out for
     barriers: _Barrier = (None, None)
 
@@ -289,6 +295,7 @@ def _step(
             continue
         if made_by is None or record.model != made_by.model or record.account != made_by.account:
             made_by, barriers = record, _barrier(record, recipient)
+            other_accounts |= record.account != recipient.account
         barrier, barrier_doubt = barriers
         if flaw := _flaw(slots, records, position, record):
             judgement.flaws.append((flaw, slot))
@@ -343,7 +350,7 @@ def _step(
 
     # 5. The reply's blocks are bound behind the chain that the walk ends with.
     replayed = before.replayed + len(rulings)
-    judgement.walk = Walk(before, terms, rulings, chain, replayed, checked, inferred, newest)
+    judgement.walk = Walk(before, terms, rulings, chain, replayed, checked, inferred, newest, other_accounts)
     return is_clean
 
 
@@ -377,6 +384,9 @@ def _joins_two_replies(before: Record | None, own: Binding) -> bool:
 
 def _barrier(binding: Record, recipient: Recipient) -> _Barrier:
     """Returns what keeps a block from the prefix check, in the API's order of reasons."""
+    reader = recipient.model
+    if binding.model == reader.id and binding.account == recipient.account and reader.listed:
+        return (None if binding.checked and reader.checks else _UNCHECKED), None
     producer = recipient.models.find(binding.model)
     if (
         producer.account_bound

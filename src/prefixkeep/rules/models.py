@@ -43,7 +43,7 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True):
 
     def on(self, platform: Platform) -> "Model":
         """The model as this platform serves it."""
-        if platform.is_bedrock and self.id == "claude-mythos-5-1":
+        if self.id == "claude-mythos-5-1" and platform.is_bedrock:
             return replace(self, checks=False, always_enforces=False)
         return self
 

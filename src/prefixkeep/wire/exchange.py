@@ -11,6 +11,7 @@ from prefixkeep.rules.platforms import Platform
 from prefixkeep.wire import errors
 from prefixkeep.wire.paths import SAME_PATHS, Paths
 
+_DICTS = repeat(dict)
 _KNOWN_TYPES = ("thinking_dropped", "thinking_mismatch_allowed")
 _KNOWN_REASONS = tuple(f"{name}_binding_mismatch" for name in ("organization", "end_user", "model", "prefix"))
 
@@ -36,37 +37,38 @@ class Exchange(Struct):
     paths: Paths = SAME_PATHS
     batch_item: str = ""  # the ids of its batch and of itself, where it is an item of one
 
+    # These follow from the response and the status. Set those two only through `answer`.
+    content: list[JSON] | None = None  # the reply's blocks, if there was a reply and it was recorded
+    refused: bool = False
+    complaint: errors.Complaint | None = None
+    transformations: list[JSON] | None = None
+
+    def __post_init__(self) -> None:
+        self.answer(self.response, self.status)
+
+    def answer(self, response: JSON | None, status: int | None) -> None:
+        self.response, self.status = response, status
+        self.refused = status is not None and status >= 400
+        self.complaint = errors.about_thinking(response) if self.refused else None
+        if response is None:
+            return
+        content = response.get("content")
+        is_reply = isinstance(content, list) and all(map(isinstance, content, _DICTS))
+        self.content = content if is_reply else None
+        if "input_transformations" in response:
+            self.transformations = known_transformations(response)
+
     def own_path(self, path: str) -> str:
-        """A Messages-style path, such as `tools` or `messages.1.content.0`, in the client's own body."""
+        """Returns a Messages-style path, such as `messages.1.content.0`, as it is in the client's body."""
         return self.paths.own(path)
-
-    @property
-    def content(self) -> list[JSON] | None:
-        """The reply's blocks, if there was a reply and it was recorded."""
-        content = (self.response or {}).get("content")
-        if isinstance(content, list) and all(map(isinstance, content, repeat(dict))):
-            return content
-        return None
-
-    @property
-    def refused(self) -> bool:
-        return self.status is not None and self.status >= 400
 
     @property
     def error(self) -> str:
         return errors.error_message(self.response) if self.refused else ""
 
-    @property
-    def complaint(self) -> errors.Complaint | None:
-        return errors.about_thinking(self.response) if self.refused else None
-
-    @property
-    def transformations(self) -> list[JSON] | None:
-        return known_transformations(self.response)
-
 
 def known_transformations(response: JSON | None) -> list[JSON] | None:
-    """`input_transformations` without entries of an unknown type or reason; None if it is absent."""
+    """Returns `input_transformations` less unknown types and reasons, or None if it is absent."""
     entries = (response or {}).get("input_transformations")
     if not isinstance(entries, list):
         return None

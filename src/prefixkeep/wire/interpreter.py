@@ -183,7 +183,7 @@ class Interpreter:
             answer = result.get("message") or result.get("error")
             if exchange := held.pop(str(line.get("custom_id")), None):
                 if isinstance(answer, dict):
-                    exchange.response, exchange.status = answer, status_of(None, answer)
+                    exchange.answer(answer, status_of(None, answer))
                 self._held -= exchange.request.weight + 1000
                 yield exchange
             elif self.on_stray_result and isinstance(answer, dict):
