@@ -1,6 +1,7 @@
 """The conversation store, on SQLite and on the PostgreSQL server that PREFIXKEEP_TEST_POSTGRES names."""
 
 import asyncio
+import gc
 import os
 import random
 import sqlite3
@@ -94,15 +95,67 @@ def test_a_turn_is_one_transaction_that_does_not_grow(emulator, store):
     def count(connection, cursor, statement, parameters, *rest):
         turns[-1].append((statement.split()[0], len(str(parameters))))
 
-    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", count)
+    def trace(connection, *rest):
+        connection.set_trace_callback(lambda statement: count(None, None, statement, statement))
+
+    # On SQLite a turn goes straight to the driver, which reports an INSERT once for each row.
+    on_sqlite = store.startswith("sqlite")
+    listener = (
+        (sqlalchemy.Pool, "checkout", trace)
+        if on_sqlite
+        else (sqlalchemy.Engine, "before_cursor_execute", count)
+    )
+    sqlalchemy.event.listen(*listener)
     try:
         for _ in range(30):
             turns.append([])
             chat.send("Go.")
     finally:
-        sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", count)
-    assert [verb for verb, _ in turns[-1] if verb not in ("BEGIN", "SET")] == ["UPDATE", "INSERT"]
+        sqlalchemy.event.remove(*listener)
+    expected = ["BEGIN", "UPDATE", "INSERT", "INSERT", "COMMIT"] if on_sqlite else ["SET", "UPDATE", "INSERT"]
+    assert [verb for verb, _ in turns[-1]] == expected
     assert sum(size for _, size in turns[-1]) < 1.1 * sum(size for _, size in turns[1])
+
+
+def test_a_deleted_file_is_made_anew_and_a_file_is_whole_once_its_conversations_are_gone(emulator, tmp_path):
+    store = f"sqlite:///{tmp_path}/a.db"
+    old = start(emulator, store, id="same")
+    old.send("Old.")
+    (tmp_path / "a.db").unlink()
+    start(emulator, store, id="same").send("New.")
+    del old
+    gc.collect()
+    assert [file.name for file in tmp_path.iterdir()] == ["a.db"]
+    assert Conversation.resume(sdk(emulator), store=store, id="same").messages[0]["content"] == "New."
+
+
+def test_a_file_that_exists_keeps_its_journal_mode(emulator, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as application:
+        application.execute("CREATE TABLE own (x)")
+        start(emulator, f"sqlite:///{tmp_path}/a.db").send("Go.")
+        assert application.execute("SELECT journal_mode FROM pragma_journal_mode").fetchone() == ("delete",)
+
+
+FORKER = """
+import os, sys, anthropic, prefixkeep
+chat = prefixkeep.Conversation(anthropic.Anthropic(api_key="k"), model="m", store=sys.argv[1], id="c")
+(child_wrote, tell_parent), (parent_left, tell_child) = os.pipe(), os.pipe()
+if os.fork():
+    os.read(child_wrote, 1)
+else:
+    os.close(tell_child)
+    chat.add_turn("One.", "Reply.")
+    os.write(tell_parent, b".")
+    os.read(parent_left, 1)
+    chat.add_turn("Two.", "Reply.")
+    os._exit(0)
+"""
+
+
+def test_a_forked_worker_loses_no_turn_when_its_parent_ends(emulator, tmp_path):
+    store = f"sqlite:///{tmp_path}/a.db"
+    subprocess.run([sys.executable, "-c", FORKER, store], check=True, stdout=subprocess.PIPE)
+    assert len(Conversation.resume(sdk(emulator), store=store, id="c").messages) == 4
 
 
 def test_a_store_of_schema_1_still_opens_and_a_newer_one_says_so(emulator, tmp_path):
@@ -204,15 +257,15 @@ def test_the_event_loop_runs_while_the_store_is_locked(emulator, tmp_path, cance
             def notice(*_):
                 waiting.set()
 
-            sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", notice)
+            sqlalchemy.event.listen(sqlalchemy.Pool, "checkout", notice)
             turn = asyncio.create_task(chat.send("Go."))
-            await asyncio.to_thread(waiting.wait, 30)
+            assert await asyncio.to_thread(waiting.wait, 30)
             assert not turn.done()
             if cancelled:
                 turn.cancel()
             other.execute("COMMIT")
             await asyncio.wait([turn])
-            sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", notice)
+            sqlalchemy.event.remove(sqlalchemy.Pool, "checkout", notice)
             assert turn.cancelled() == cancelled
             await chat.send("More.")
             return AsyncConversation.resume(client, store=store, id=chat.id).messages

@@ -1,6 +1,5 @@
 """`cache_control` markers are no part of the prefix, so a request can leave out those that are refused."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from prefixkeep.rules.canonical import JSON
@@ -11,9 +10,9 @@ _LIMIT = 4
 
 
 def trim(body: JSON) -> None:
-    """In place. A history gathers markers turn by turn; the newest ones cover the most."""
-    standing = [*_marked(body.get("tools")), *_marked(body.get("system"))]
-    in_messages = [block for message in body["messages"] for block in _marked(message.get("content"))]
+    """Removes the markers that are too many, in place. The newest ones stay, since they cover the most."""
+    standing = _marked([body.get("tools"), body.get("system")], [])
+    in_messages = _marked([message.get("content") for message in body["messages"]], [])
     for tool in filter(is_deferred, (*standing, *in_messages)):
         del tool[_MARK]
     room = _LIMIT - sum(bool(each.get(_MARK)) for each in (body, *standing))
@@ -22,12 +21,15 @@ def trim(body: JSON) -> None:
         del block[_MARK]
 
 
-def _marked(value: Any) -> Iterator[JSON]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _marked(item)
-    elif isinstance(value, dict):
-        for key in ("content", "tool", "definition"):
-            yield from _marked(value.get(key))
-        if value.get(_MARK):
-            yield value
+def _marked(values: list[Any], found: list[JSON]) -> list[JSON]:
+    """Adds the blocks and tools that have a marker to `found`, in the order of the prompt."""
+    for value in values:
+        if type(value) is list:
+            _marked(value, found)
+        elif type(value) is dict:
+            for key in ("content", "tool", "definition"):
+                if key in value and type(value[key]) is not str:
+                    _marked([value[key]], found)
+            if value.get(_MARK):
+                found.append(value)
+    return found

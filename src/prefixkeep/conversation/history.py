@@ -51,14 +51,15 @@ def as_sent(message: JSON) -> JSON:
 
 
 def open_calls(messages: Iterable[JSON], kinds: tuple[str, ...] = ("tool_use",)) -> list[str]:
-    waiting: dict[str, None] = {}
+    """Returns the ids of the calls that are sent and have no result yet."""
+    waiting: dict[str, tuple[JSON, JSON]] = {}
     for message in messages:
-        for block in blocks_of(as_sent(message)):
+        for block in blocks_of(message):
             if block["type"] in kinds:
-                waiting[block["id"]] = None
-            elif "tool_use_id" in block:
+                waiting[block.get("id", "")] = (block, message)
+            elif "tool_use_id" in block and not block.get("incomplete"):
                 waiting.pop(block["tool_use_id"], None)
-    return list(waiting)
+    return [call for call, (block, message) in waiting.items() if block in blocks_of(as_sent(message))]
 
 
 def running_calls(messages: Iterable[JSON]) -> list[str]:

@@ -1,9 +1,11 @@
 """From a conversation's state to the arguments of an SDK call."""
 
+import msgspec
+
 from prefixkeep.conversation import cache_marks, history, parameters, settings
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.settings import Target
-from prefixkeep.conversation.state import Entry, State, detached
+from prefixkeep.conversation.state import Entry, State
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import is_deferred
 from prefixkeep.rules.platforms import Platform
@@ -46,7 +48,8 @@ def build(
             name for name in own if not (name.startswith("mcp-client-") and name < betas.MCP_LISTING)
         )
     body["betas"] = sorted(needed | own)
-    copy: JSON = detached(body)  # middleware may change what it is given
+    # Middleware may change what it is given. This copies the lists and dictionaries, and shares the text.
+    copy: JSON = msgspec.to_builtins(body)
     cache_marks.trim(copy)
     return copy
 

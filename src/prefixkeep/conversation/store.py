@@ -1,5 +1,6 @@
 """Conversations in SQLite or PostgreSQL. Each change is one transaction, guarded by a revision."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,7 +10,7 @@ from sqlalchemy.exc import IntegrityError
 
 from prefixkeep.conversation.errors import ConflictError, ConversationError
 from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State
-from prefixkeep.support.sql import Database, DatabaseError, version_table
+from prefixkeep.support.sql import Database, DatabaseError, Rows, insertion, version_table
 from prefixkeep.wire.credentials import without_credentials
 
 SCHEMA_VERSION = 1
@@ -31,6 +32,11 @@ _records = sql.Table(
     sql.Column("position", sql.Integer, primary_key=True, autoincrement=False),
     sql.Column("body", sql.Text, nullable=False),
 )
+_ADVANCE = (
+    _conversations.update()
+    .where(_conversations.c.id == sql.bindparam("of"), _conversations.c.revision == sql.bindparam("at"))
+    .values(revision=sql.bindparam("revision"), head=sql.bindparam("head"))
+)
 
 
 class Store:
@@ -38,6 +44,8 @@ class Store:
         with _as_conversation_errors():
             self._database = Database(url)
             self._database.prepare(_metadata, _schema, SCHEMA_VERSION)
+        if self._database.is_file:  # closing it moves the write-ahead log into the file
+            weakref.finalize(self, self._database.close)
 
     def create(self, conversation_id: str, state: State) -> None:
         with self._transaction() as connection:
@@ -53,7 +61,7 @@ class Store:
                 raise ConflictError(
                     f"the conversation {conversation_id!r} already exists; resume it"
                 ) from None
-            _insert(connection, conversation_id, 0, [*state.entries, *state.drops])
+            _insert_all(connection, conversation_id, state)
 
     def load(self, conversation_id: str) -> State:
         of_conversation = _records.c.conversation == conversation_id
@@ -85,22 +93,20 @@ class Store:
         )
 
     def save(self, conversation_id: str, old: State, new: State, *, rewrite: bool) -> None:
-        """Unless `rewrite` is set, `new` only adds to `old`, and only that is written."""
-        values = {"revision": new.revision, "head": _head(new)} | (
-            {"setup": _json(new.setup)} if rewrite else {}
-        )
-        unchanged = (_conversations.c.id == conversation_id) & (_conversations.c.revision == old.revision)
-        with self._transaction() as connection:
-            if connection.execute(_conversations.update().where(unchanged).values(values)).rowcount != 1:
-                raise ConflictError(
-                    f"another writer has changed the conversation {conversation_id!r}; resume it"
-                )
-            if rewrite:
+        """Writes only what `new` adds to `old`, unless `rewrite` is set."""
+        advance = {"of": conversation_id, "at": old.revision, "revision": new.revision, "head": _head(new)}
+        if rewrite:
+            with self._transaction() as connection:
+                changed = connection.execute(_ADVANCE.values(setup=_json(new.setup)), advance).rowcount
+                _require_unchanged(conversation_id, changed)
                 connection.execute(_records.delete().where(_records.c.conversation == conversation_id))
-                _insert(connection, conversation_id, 0, [*new.entries, *new.drops])
-            else:
-                added: list[Entry | Drop] = [*new.entries[len(old.entries) :], *new.drops[len(old.drops) :]]
-                _insert(connection, conversation_id, len(old.entries) + len(old.drops), added)
+                _insert_all(connection, conversation_id, new)
+            return
+        added: list[Entry | Drop] = [*new.entries[len(old.entries) :], *new.drops[len(old.drops) :]]
+        with _as_conversation_errors(), self._database.writing() as write:
+            _require_unchanged(conversation_id, write(_ADVANCE, [advance]))
+            if added:
+                write(insertion(_records), _rows(conversation_id, len(old.entries) + len(old.drops), added))
 
     def erase_deleted(self) -> None:
         with _as_conversation_errors():
@@ -124,15 +130,21 @@ def _as_conversation_errors() -> Iterator[None]:
         raise ConversationError(str(error)) from None
 
 
-def _insert(
-    connection: sql.Connection, conversation_id: str, start: int, records: Sequence[Entry | Drop]
-) -> None:
-    rows = [
-        {"conversation": conversation_id, "position": start + n, "body": _json(r)}
-        for n, r in enumerate(records)
+def _require_unchanged(conversation_id: str, advanced_rows: int) -> None:
+    if advanced_rows != 1:
+        raise ConflictError(f"another writer has changed the conversation {conversation_id!r}; resume it")
+
+
+def _insert_all(connection: sql.Connection, conversation_id: str, state: State) -> None:
+    if rows := _rows(conversation_id, 0, [*state.entries, *state.drops]):
+        connection.execute(insertion(_records), rows)
+
+
+def _rows(conversation_id: str, start: int, records: Sequence[Entry | Drop]) -> Rows:
+    return [
+        {"conversation": conversation_id, "position": position, "body": _json(record)}
+        for position, record in enumerate(records, start)
     ]
-    if rows:
-        connection.execute(_records.insert(), rows)
 
 
 def _json(value: object) -> str:

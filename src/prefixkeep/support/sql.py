@@ -4,25 +4,31 @@ import math
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
+from weakref import WeakSet
 
 import sqlalchemy as sql
 from sqlalchemy.dialects import sqlite
-from sqlalchemy.exc import OperationalError, SQLAlchemyError
+from sqlalchemy.exc import DisconnectionError, OperationalError, SQLAlchemyError
 
 Synchronous = Literal["OFF", "NORMAL", "FULL", "EXTRA"]
+Rows = Sequence[Mapping[str, Any]]
+Write = Callable[
+    [sql.Insert | sql.Update, Rows], int
+]  # runs a statement for each row, and counts the changes
 
 _SCHEMA_LOCK = 0x70726566
 _MEMORY = ":memory:"
 _opening = threading.Lock()
+_file_engines: WeakSet[sql.Engine] = WeakSet()
 
 
 class DatabaseError(Exception):
-    """Fit to show to a user: it holds no password and no stored text."""
+    """Its message can be shown to a user: it holds no password and no stored text."""
 
     def __init__(self, message: str, *, may_pass: bool = False) -> None:
         super().__init__(message)
@@ -48,17 +54,18 @@ class Database:
     ) -> None:
         """Checks the URL, and connects to nothing yet. Time-outs are in seconds.
 
-        `synchronous` and `write_ahead` concern SQLite. The latter turns its write-ahead log on, which
-        lasts, and keeps connections open between transactions. PostgreSQL allows at least 2 s to connect.
+        `synchronous` and `write_ahead` concern SQLite. A new file gets a write-ahead log, and `write_ahead`
+        turns it on in any file. PostgreSQL allows at least 2 s to connect.
         """
         self._address = _read_url(url)
         self._tuning = _Tuning(synchronous, write_ahead, connect_timeout, lock_timeout)
         self._is_sqlite = self._address.get_backend_name() == "sqlite"
+        self.is_file = self._is_sqlite and not _in_memory(self._address)
         self.place = unquote(self._address.set(query={}).render_as_string(hide_password=True))
 
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[sql.Connection]:
-        """Commits if the block raises nothing. Not to be nested."""
+        """Commits if the block raises nothing. Transactions cannot be nested."""
         with self._connection() as connection, connection.begin():
             if self._is_sqlite:
                 # A reader that later asks for the write lock fails without waiting for it.
@@ -68,20 +75,25 @@ class Database:
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")
             yield connection
 
-    def insert(self, rows: Mapping[sql.Table, Sequence[Mapping[str, Any]]]) -> None:
-        """Whole rows, in one transaction."""
+    @contextmanager
+    def writing(self) -> Iterator[Write]:
+        """Opens a transaction that is quicker, for statements that were built once and return no rows."""
         if not self._is_sqlite:
             with self.transaction() as connection:
-                for table, some in rows.items():
-                    connection.execute(table.insert(), some)
+                yield lambda statement, rows: connection.execute(statement, rows).rowcount
             return
         # Straight through the driver, since SQLAlchemy would take twice as long as SQLite itself.
         with self._faults_explained(), closing(self._engine().raw_connection()) as driver:
-            cursor = driver.cursor()
+            cursor: Any = driver.cursor()
             cursor.execute("BEGIN IMMEDIATE")
-            for table, some in rows.items():
-                cursor.executemany(_sqlite_insert(table), some)
+            yield lambda statement, rows: cursor.executemany(_for_sqlite(statement), rows).rowcount
             driver.commit()
+
+    def insert(self, rows: Mapping[sql.Table, Rows]) -> None:
+        """Inserts whole rows, in one transaction."""
+        with self.writing() as write:
+            for table, some in rows.items():
+                write(insertion(table), some)
 
     def prepare(self, tables: sql.MetaData, versions: sql.Table, version: int) -> None:
         """Creates `tables` unless they exist. `versions` is the one among them from `version_table`."""
@@ -99,7 +111,7 @@ class Database:
                 )
 
     def erase_deleted(self, *, rebuild: bool = False) -> bool:
-        """Empties SQLite's write-ahead log, which keeps old pages. False if a reader still needs them.
+        """Empties SQLite's write-ahead log, and returns False if a reader still needs its old pages.
 
         Deleted rows are overwritten, but a row that once moved between pages can leave a scrap behind.
         `rebuild` removes those too, by writing the whole file anew.
@@ -113,7 +125,7 @@ class Database:
         return not busy
 
     def file_size(self) -> int:
-        """0 for a server."""
+        """Returns the size of a SQLite file in bytes, and 0 for a server."""
         if not self._is_sqlite:
             return 0
         with self._connection() as connection:
@@ -151,13 +163,18 @@ class Database:
 
 
 def version_table(name: str, tables: sql.MetaData) -> sql.Table:
-    """Each store has its own, so that several can share a database."""
+    """Returns the table of one store's schema version. Each has its own, so stores can share a database."""
     return sql.Table(name, tables, sql.Column("version", sql.Integer, primary_key=True, autoincrement=False))
 
 
 @cache
-def _sqlite_insert(table: sql.Table) -> str:
-    return str(table.insert().compile(dialect=sqlite.dialect(paramstyle="named")))
+def insertion(table: sql.Table) -> sql.Insert:
+    return table.insert()
+
+
+@cache
+def _for_sqlite(statement: sql.Insert | sql.Update) -> str:
+    return str(statement.compile(dialect=sqlite.dialect(paramstyle="named")))
 
 
 def _read_url(url: str) -> sql.URL:
@@ -184,7 +201,7 @@ def _read_url(url: str) -> sql.URL:
 
 
 def _located(address: sql.URL) -> sql.URL:
-    """With an absolute path, so that it still holds after a change of directory."""
+    """Makes the path absolute, so that it still holds after a change of directory."""
     name = address.database or _MEMORY
     asks_for_memory = address.query.get("mode") == "memory" or address.query.get("vfs") == "memdb"
     if name in (_MEMORY, "file:", f"file:{_MEMORY}"):
@@ -210,7 +227,7 @@ def _missing_driver(address: sql.URL, error: ImportError) -> str:
 
 @cache  # the data lives as long as the engine
 def _memory_engine(address: sql.URL, process: int) -> sql.Engine:
-    """The database is its one connection, so threads take turns with that."""
+    """Returns an engine with one connection, which holds the data. Threads take turns with it."""
     return sql.create_engine(
         address.set(query={}),
         hide_parameters=True,
@@ -225,9 +242,9 @@ def _memory_engine(address: sql.URL, process: int) -> sql.Engine:
 def _file_engine(address: sql.URL, tuning: _Tuning, process: int) -> sql.Engine:
     name = address.database or ""
     path = unquote(name.removeprefix("file:")) if name.startswith("file:") else name
-    pool: dict[str, Any] = {"max_overflow": -1} if tuning.write_ahead else {"poolclass": sql.NullPool}
     options = {"timeout": tuning.lock_timeout, "isolation_level": None, "check_same_thread": False}
-    engine = sql.create_engine(address, hide_parameters=True, connect_args=options, **pool)
+    engine = sql.create_engine(address, hide_parameters=True, connect_args=options, max_overflow=-1)
+    _file_engines.add(engine)
 
     @sql.event.listens_for(engine, "do_connect")
     def keep_private(*_: Any) -> None:
@@ -236,16 +253,39 @@ def _file_engine(address: sql.URL, tuning: _Tuning, process: int) -> sql.Engine:
             if not os.path.exists(path) and address.query.get("mode") not in ("ro", "rw"):
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
 
+    @sql.event.listens_for(engine, "checkout")
+    def follow_the_path(connection: Any, record: Any, _: Any) -> None:
+        if record.info["inode"] != _inode(path):  # the file was deleted, and there may be a new one
+            raise DisconnectionError
+
     @sql.event.listens_for(engine, "connect")
-    def tune(connection: Any, _: Any) -> None:
+    def tune(connection: Any, record: Any) -> None:
+        record.info["inode"] = _inode(path)
         connection.execute("PRAGMA secure_delete = ON")  # what is deleted must not stay in free pages
-        if tuning.write_ahead:
+        if tuning.write_ahead or connection.execute("PRAGMA page_count").fetchone() == (0,):
             # The switch does not wait for other processes. Either mode works, and the next one tries again.
             with suppress(connection.OperationalError):
                 connection.execute("PRAGMA journal_mode = WAL")
         connection.execute(f"PRAGMA synchronous = {tuning.synchronous}")
 
     return engine
+
+
+def _close_idle_files() -> None:
+    # A child that inherits an open SQLite file takes its parent's locks for its own, and can lose writes.
+    for engine in list(_file_engines):
+        engine.dispose()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_idle_files)
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return None
 
 
 @lru_cache(maxsize=16)
