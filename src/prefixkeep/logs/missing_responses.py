@@ -121,7 +121,7 @@ class MissingResponses:
             orders = {lead: self._may_lead(lead, exchange, turn) for lead in islice(leads, _CONSIDERED)}
             eligible = [lead for lead, order in orders.items() if order]
             # A later line has to fit exactly, or to share a reply. Many conversations open alike.
-            if not eligible and (key[0] == "prefix" or (key[0] != "words" and _follows_a_reply(turn))):
+            if not eligible and (key[0] == "prefix" or _follows_a_reply(turn)):
                 eligible = [lead for lead, order in orders.items() if order is None]
             if eligible and (key[0] == "prefix" or len(leads) <= _CONSIDERED):
                 # Retries and side requests can end in the same messages: the latest of the most alike.
