@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from prefixkeep.config import Settings
-from prefixkeep.logs.first_pass import FirstPass, first_pass
+from prefixkeep.logs.first_pass import FirstPass, first_pass, only_pass
 from prefixkeep.logs.parts import Part
 from prefixkeep.logs.reading import Progress
 from prefixkeep.logs.second_pass import OnObserved, SecondPass, Share, second_pass
@@ -56,7 +56,13 @@ class ThisProcess:
         settings = None if self._on_observed else self._settings  # Only the second pass's word is final.
         for number, part in parts.items():
             self._starts[number] = self._spill.tell()
-            yield first_pass(part, settings, self._spill.write, progress)
+            can_read_twice = os.path.isfile(part.file.path) and not part.file.is_pipe
+            result = (
+                only_pass(part, settings, progress)
+                if settings and len(parts) == 1 and can_read_twice
+                else None
+            )
+            yield result or first_pass(part, settings, self._spill.write, progress)
 
     def second_pass(self, bundles: Iterable[list[Share]]) -> Iterator[SecondPass]:
         for shares in bundles:

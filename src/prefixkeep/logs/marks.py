@@ -41,7 +41,7 @@ class Marks(Struct):
     conversations: "array[int]" = field(default_factory=lambda: array("i"))
 
 
-class Marker:
+class ConversationMarks:
     """Notes the marks of one conversation."""
 
     def __init__(self, marks: Marks, conversation: int, source: str) -> None:

@@ -36,6 +36,7 @@ class Reading(Struct):
     bodies: dict[str, str] = {}  # the files that were read as part of this log, with the log's name
     fields_found: set[str] = set()
     calls: int = 0
+    bytes_done: int = 0  # as far as they have been reported as progress
     steps_in_time: int = 0  # from one request to the next: those forward less those back
     steps_in_length: int = 0
 
@@ -86,7 +87,7 @@ def _calls(
     reading: Reading,
     progress: Progress | None,
 ) -> Iterator[Exchange | Unread]:
-    then, short, done = "", 0, 0
+    then, short = "", 0
     for item in read_capture(stream, source, parser, surroundings, reading.cursor):
         if isinstance(item, Exchange):
             now, long = item.time or "", item.request.tail.index + 1
@@ -104,5 +105,5 @@ def _calls(
         else:
             reading.problems.append(item)
         if progress:
-            progress(stream.tell() - done)
-            done = stream.tell()
+            progress(stream.tell() - reading.bytes_done)
+            reading.bytes_done = stream.tell()

@@ -8,18 +8,19 @@ import marshal
 import pickle
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
 
-from prefixkeep.history.body import Body
-from prefixkeep.history.parse import Parser
+from prefixkeep.history.body import Body, decode_json
+from prefixkeep.history.parse import Marker, Parser
 from prefixkeep.logs.storage import no_room
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import System, Tools
 from prefixkeep.rules.platforms import Platform
-from prefixkeep.rules.prefix import Node
+from prefixkeep.rules.prefix import ROOT, Node
 from prefixkeep.wire.call import Call, Unchecked, Unread
 from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.paths import SAME_PATHS
@@ -66,10 +67,6 @@ class Spill:
         self._unwritten: dict[int, _Unwritten] = {}
         self._heads: dict[System | Tools, Span] = {}
 
-    @property
-    def is_full(self) -> bool:
-        return self._held > _HELD_BYTES
-
     def add_exchange(self, conversation: int, exchange: Exchange) -> list[Node]:
         """Returns the nodes of its history that the conversation's piece did not have yet."""
         request, piece = exchange.request, self._piece(conversation)
@@ -90,7 +87,7 @@ class Spill:
         paths = b"" if exchange.paths is SAME_PATHS else pickle.dumps(exchange.paths)
         answer = (exchange.model, exchange.response, exchange.status, str(exchange.kind))
         place = (str(exchange.platform), exchange.account, exchange.time, exchange.index, exchange.batch_item)
-        sent = (number, system, tools, fields, request.restates_prefix)
+        sent = (number, system, tools, fields, request.restates_prefix, list(map(tuple, request.markers)))
         self._keep(piece, (_EXCHANGE, sent, answer, place, paths))
         return new
 
@@ -105,6 +102,10 @@ class Spill:
 
     def add_result(self, conversation: int, result: BatchResult) -> None:
         self._keep(self._piece(conversation), (_RESULT, *result))
+
+    def flush_if_full(self) -> None:
+        if self._held > _HELD_BYTES:
+            self.flush()
 
     def flush(self) -> None:
         for conversation, piece in self._unwritten.items():
@@ -152,23 +153,29 @@ def load(
     piece: bytes, head: Callable[[Span], Raw], parser: Parser, source: str, before: int
 ) -> Iterator[Stored]:
     """Yields the calls of a piece. `before` is the number of exchanges in the file's earlier parts."""
-    _, texts, nodes, calls = marshal.loads(piece)
-    texts = list(map(Raw, texts))
+    _, texts, links, calls = marshal.loads(piece)
+    nodes: list[Node] = []
+    for parent, text in links:
+        nodes.append(parser.tree.child(nodes[parent] if parent >= 0 else ROOT, decode_json(texts[text])))
     for kind, *call in map(marshal.loads, calls):
         if kind == _RESULT:
             yield BatchResult(*call)
         elif kind == _UNREAD:
             reason, model, kind, index, request, response, status, time = call
-            sent = Call(request, response, status, time=time)
-            yield Unread(Unchecked[reason], sent, model, Kind(kind), source, before + index)
+            yield Unread(
+                Unchecked[reason],
+                Call(request, response, status, time=time),
+                model,
+                Kind(kind),
+                source,
+                before + index,
+            )
         else:
-            (number, system, tools, fields, restates), (model, response, status, kind), place, paths = call
-            messages = []
-            while number >= 0:
-                number, text = nodes[number]
-                messages.append(texts[text])
-            request = parser.parse(Body(messages[::-1], head(system), head(tools), *fields))
-            request.restates_prefix = restates
+            sent, (model, response, status, kind), place, paths = call
+            tail, system, tools, fields, restates, markers = sent
+            request = parser.parse(Body([], head(system), head(tools), *fields))
+            request.tail, request.restates_prefix = nodes[tail] if tail >= 0 else ROOT, restates
+            request.markers, request.weight = tuple(starmap(Marker, markers)), len(piece) // len(calls)
             platform, account, time, index, batch_item = place
             exchange = Exchange(
                 request, model, response, status, Kind(kind), Platform(platform), account, time
