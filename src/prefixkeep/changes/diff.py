@@ -41,6 +41,8 @@ class _Side:
                     self.thinking.append(item)
                 elif item.type != "fallback":
                     self.blocks.append(item)
+        # The first message, not counting system messages before it.
+        self.opening = next((item.message for item in self.blocks if item.role != "system"), HEAD)
         self.last = items[-1] if self.turns else None
         self._replies = {item.message for item in self.thinking}
 
@@ -78,7 +80,7 @@ class _Side:
     def is_oldest(self, position: int) -> bool:
         """Says whether only the first message, system messages and its own message precede this block."""
         own, earlier = self.blocks[position].message, islice(self.blocks, position)
-        return all(item.message in (0, own) or item.role == "system" for item in earlier)
+        return all(item.message in (self.opening, own) or item.role == "system" for item in earlier)
 
     def holds_whole_reply(self, stretch: range) -> bool:
         """Says whether these blocks include all of a message that has thinking."""
@@ -182,7 +184,7 @@ def _removal(
         goes_on = next((item.type for item in rest if item.role == "user"), "") == "tool_result"
         if not (how is How.OLDEST_TURNS and goes_on) or old.is_inside_reply(hunk.old.start):
             how = How.TOOL_ROUNDS
-    elif first.message == 0 and how is How.PLAIN:
+    elif first.message == old.opening and how is How.PLAIN:
         how = How.OLDEST_TURNS
     return Change(Kind.REMOVED, path, gone, (), how)
 

@@ -16,7 +16,7 @@ from prefixkeep.support.writing import write_file
 
 if TYPE_CHECKING:
     from prefixkeep.config import Config
-    from prefixkeep.diagnosis.programs import Program
+    from prefixkeep.diagnosis.source_files import Program
 
 _SHAPING_THE_TRAFFIC = (
     *("explore", "repair", "old_account", "keep_going", "script", "seed", "tool_rounds", "multi_block"),

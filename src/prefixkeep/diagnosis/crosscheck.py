@@ -37,7 +37,8 @@ def recorded_causes(
         return []
     paths: dict[tuple[Rule, str], list[str]] = {}
     if complaint:
-        paths[_RULE_OF_FAULT[complaint.fault], f'400, "{complaint.phrase}"'] = [complaint.path]
+        words = f"{complaint.phrase}. … {complaint.differs}" if complaint.differs else complaint.phrase
+        paths[_RULE_OF_FAULT[complaint.fault], f'400, "{words}"'] = [complaint.path]
     for entry in transformations or ():
         said = (_RULE_OF_DROP[entry["reason"]], f"{entry['type']}, {entry['reason']}")
         paths.setdefault(said, []).append(errors.path_in(f"{entry.get('path')}:"))
@@ -58,6 +59,9 @@ def merged(own: list[Cause], recorded: list[Cause], quote: bool) -> list[Cause]:
             cause = next((cause for cause in causes if cause.rule == Rule.REPLAY_ALTERED), None)
             if cause:  # what the API has refused is no longer a mere warning
                 cause.rule, cause.blocks = Rule.ASSISTANT_TURN_CHANGED, cause.blocks or theirs.blocks
+        if cause is None and theirs.rule == Rule.UNEXPLAINED_MISMATCH:  # blocks behind a broken run fail too
+            broken = (cause for cause in causes if cause.rule == Rule.THINKING_RUN_BROKEN)
+            cause = next((cause for cause in broken if set(cause.blocks) >= set(theirs.blocks)), None)
         if cause is None:
             causes.append(theirs)
         elif quote:

@@ -3,9 +3,11 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from prefixkeep.diagnosis.causes import Cause, find_causes, name_as_before
+from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.clocks import Clocks
 from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
+from prefixkeep.diagnosis.failures import find_causes
+from prefixkeep.diagnosis.message_causes import name_as_before
 from prefixkeep.diagnosis.replays import check_replays, follows_one_change
 from prefixkeep.diagnosis.switches import check_switches
 from prefixkeep.findings.catalog import Rule
@@ -31,21 +33,21 @@ class Diagnosis(NamedTuple):
 
 
 class Diagnostician:
-    def __init__(self, originals: Replies) -> None:
-        self._originals = originals
+    def __init__(self, replies: Replies) -> None:
+        self._replies = replies
         self._clocks = Clocks()
         self._rejected: Memo[bytes, int] = Memo(1000)  # how much thinking a history had when it got the 400
 
     def diagnose(self, exchange: Exchange, judgement: Judgement, past: Past, *, quote: bool) -> Diagnosis:
-        """`quote`: the response is the API's own, and so worth repeating."""
+        """With `quote`, findings repeat what the response says, since it is the API's own."""
         if self._is_uneventful(exchange, judgement):
             checks = judgement.recipient.model.checks
             return Diagnosis(self._clocks.check(judgement.transcript, exchange.time) if checks else [], [])
-        causes = find_causes(judgement, self._originals)
+        causes = find_causes(judgement, self._replies)
         if causes:
             name_as_before(causes, past.rules)
         removed = []
-        if exchange.kind is not Kind.COUNT and (replays := check_replays(judgement, self._originals)):
+        if exchange.kind is not Kind.COUNT and (replays := check_replays(judgement, self._replies)):
             removed = [
                 block for cause in replays if cause.rule is Rule.THINKING_LOST for block in cause.blocks
             ]
@@ -53,7 +55,7 @@ class Diagnostician:
             causes += [
                 cause
                 for cause in replays
-                if _is_news(cause, named, past) and not follows_one_change(cause, judgement, self._originals)
+                if _is_news(cause, named, past) and not follows_one_change(cause, judgement, self._replies)
             ]
         causes += check_switches(judgement)
         if judgement.recipient.model.checks:
@@ -68,7 +70,7 @@ class Diagnostician:
         return (
             judgement.is_clean
             and not (exchange.refused or exchange.transformations)
-            and self._originals.are_faithful(transcript)
+            and self._replies.are_faithful(transcript)
             and not (self._rejected and self._rejected.get(transcript.tail.digest))
         )
 

@@ -25,6 +25,7 @@ from prefixkeep.support.text import shared_ends, show
 _QUOTED_FROM = 8  # characters, below which a match with a message is chance
 _RECENT_MESSAGES = 50
 _TAG_OR_LABEL = lazy_regex(r"(<[A-Za-z][\w:-]*)|[\W\d]{0,6}(?:[^\W\d][\w()/'*`-]*+ ?){1,4}:\**(?= )")
+_STAMP = lazy_regex(r"(?:\d|[^\w\s])*")  # digits and the marks around them, as in "[10:05]"
 _REARRANGED = (How.MERGED, How.SPLIT, How.REORDERED, How.HOISTED, How.TOOL_ROUNDS, How.OVERLAP)
 
 
@@ -113,10 +114,9 @@ def _links(before: str, after: str) -> tuple[str, ...]:
     """Returns the fixed text of a stamp that has changed or gone, which is the same in any message."""
     start, end = shared_ends(before, after)
     if template(before) == template(after):
-        word = "".join(before[max(start - 40, 0) : start + 1].split()[-1:]) + "".join(
-            before[start + 1 : start + 40].split(" ")[:1]
-        )
-        shape = template(word)
+        lead = _STAMP.match(before[max(start - 40, 0) : start][::-1])
+        rest = _STAMP.match(before, start, start + 40)
+        shape = template(f"{lead[0][::-1]}{rest[0]}") if lead and rest else ""
         return (f"value {shape}",) if len(shape) > 2 else ()
     if start + end < len(after):
         return ()

@@ -7,6 +7,7 @@ from prefixkeep.changes.change import Kind
 from prefixkeep.changes.diff import diff
 from prefixkeep.changes.items import items_of
 from prefixkeep.diagnosis.causes import Cause
+from prefixkeep.diagnosis.chain_causes import dropped_redacted
 from prefixkeep.diagnosis.fingerprints import of_change
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies, Reply
@@ -18,46 +19,63 @@ _MESSAGE = attrgetter("message")
 
 
 def check_replays(judgement: Judgement, replies: Replies) -> list[Cause]:
-    """Compares each assistant turn with the reply recorded at its place."""
+    """Compares each assistant turn with the reply that it stands for."""
     transcript = judgement.transcript
-    nodes = transcript.nodes
-    ending_in, final = replies.ending_in, len(nodes) - 1
-    lost: Cause | None = None
-    sent: set[str] = set()
+    if replies.are_faithful(transcript):
+        return []
+    nodes, sent = transcript.nodes, {slot.signature for slot in transcript.slots}
+    turns = [node for node in nodes[transcript.start :] if _ends_turn(node, nodes)]
     altered: list[Cause] = []
-    for node in nodes[transcript.start :]:
-        if node.role != "assistant":
-            continue
-        reply = ending_in(node)
-        if reply and node.turn_thinking >= reply.node.turn_thinking:  # as nearly all are
-            continue
-        if node.index < final and nodes[node.index + 1].role == "assistant":
-            continue
-        if reply is None:
-            if reply := _earlier_version(node, judgement, replies):
-                # One memory may have forgotten the reply sooner than the other.
-                if not altered and reply.checked and reply.node.digest != node.digest:
-                    altered = _alterations(reply, node)
-            elif (reply := replies.rebuilt_from(node)) is None:
-                continue
-        if node.turn_thinking < reply.node.turn_thinking and reply.checked:
-            sent = sent or {slot.signature for slot in transcript.slots}
-            if sent.issuperset(reply.signatures):  # the turn was split, and all of it is there
-                continue
-            lost = lost or Cause(Rule.THINKING_LOST, "", empty=True, restorable=True)
-            lost.empty &= not any(slot.block.size for slot in reply.node.slots)
-            lost.restorable &= reply.node.digest == node.digest
-            lost.blocks += [
-                id_
-                for id_, signature in zip(reply.ids, reply.signatures, strict=True)
-                if signature not in sent
-            ]
-            lost.path = lost.path or f"messages.{node.index}"
-    return altered + ([lost] if lost and lost.blocks else [])
+    stripped: list[tuple[Node, Reply]] = []
+    for node in turns:
+        reply = replies.ending_in(node)
+        if reply is None and (reply := _earlier_version(node, judgement, replies)):
+            if not altered and reply.checked and not _is_resent_as_text(node, reply):
+                altered = _alterations(reply, node)
+        elif reply is None:
+            reply = replies.rebuilt_from(node)
+        if reply is None and node is turns[-1] and not sent:
+            reply = replies.behind_reminder(node)
+        # A turn that was split has less thinking than its reply, although all of it is there.
+        if (
+            reply
+            and node.turn_thinking < reply.node.turn_thinking
+            and reply.checked
+            and not sent.issuperset(reply.signatures)
+        ):
+            stripped.append((node, reply))
+    return [*altered, _loss(stripped, sent)] if stripped else altered
+
+
+def _ends_turn(node: Node, nodes: list[Node]) -> bool:
+    return node.role == "assistant" and (node is nodes[-1] or nodes[node.index + 1].role != "assistant")
+
+
+def _loss(stripped: list[tuple[Node, Reply]], sent: set[str]) -> Cause:
+    cause = Cause(Rule.THINKING_LOST, f"messages.{stripped[0][0].index}")
+    origins = [each for _, reply in stripped for each in reply.origins if not each.was_voided]
+    missing = [each for each in origins if each.slot.signature not in sent]
+    cause.blocks = [each.binding.id for each in missing]
+    cause.empty = not any(each.slot.block.size for each in origins)
+    cause.restorable = all(reply.node.digest == node.digest for node, reply in stripped)
+    cause.detail = dropped_redacted(each.slot for each in missing)
+    if _is_resent_as_text(*stripped[0]):
+        cause.detail = (
+            "it is sent back as text, without its signature, so the model no longer has it as thinking"
+        )
+    return cause
+
+
+def _is_resent_as_text(node: Node, reply: Reply) -> bool:
+    if node.slots:
+        return False
+    thoughts = [str(slot.block.data.get("thinking") or "").strip() for slot in reply.node.slots]
+    then, now = ("".join(item.text for item in items_of([each.message])) for each in (reply.node, node))
+    return any(thought in now and thought not in then for thought in thoughts)
 
 
 def follows_one_change(cause: Cause, judgement: Judgement, replies: Replies) -> bool:
-    """Whether it is only the fix for one change of `system` or `tools`. If there were more, it says so."""
+    """Says whether a loss is only the fix for one change of `system` or `tools`, and notes earlier ones."""
     if cause.rule is not Rule.THINKING_LOST or judgement.failing:
         return False
     transcript, origins = judgement.transcript, map(replies.origin, cause.blocks)

@@ -15,8 +15,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from prefixkeep.diagnosis.programs import Dependencies, binaries_of, files_in, read, scripts_of
-from prefixkeep.diagnosis.programs import Program as Program
+from prefixkeep.diagnosis.source_files import Dependencies, binaries_of, files_in, read, scripts_of
+from prefixkeep.diagnosis.source_files import Program as Program
 from prefixkeep.findings.finding import Finding, Location
 from prefixkeep.support.regex import lazy_regex
 

@@ -5,7 +5,7 @@ from itertools import count
 from msgspec import Struct
 
 from prefixkeep.history.ledger import Ledger
-from prefixkeep.history.trace import Evidence, Mark, Trace, marks, traces
+from prefixkeep.history.trace import Evidence, Mark, Trace, marks, traces, turn_marks
 from prefixkeep.history.tree import Tree
 from prefixkeep.rules.binding import Origin, Record
 from prefixkeep.rules.content import System, Tools
@@ -62,6 +62,7 @@ class Replies:
             set()
         )  # turns that were replayed as they came, like all since the last compaction
         self._unindexed: list[Reply] = []
+        self._by_content: dict[object, list[Reply]] = {}  # wherever they stood, the latest first
         self._by_id: dict[bytes, Origin] = {}
         self._by_mark: dict[Mark, list[Reply]] = {}  # the best first
 
@@ -126,6 +127,15 @@ class Replies:
         replies = [] if node.turn_thinking else self.answering(node)
         return replies[0] if replies and all(reply.signatures for reply in replies) else None
 
+    def behind_reminder(self, node: Node) -> Reply | None:
+        """Returns a reply that says what this turn says, to the same question with something added to it."""
+        self._index()
+        question = _asked(node)
+        for reply in self._by_content.get(turn_marks(node)[0], ()):
+            if question and question in (then := _asked(reply.node)) and question != then:
+                return reply
+        return None
+
     def are_faithful(self, transcript: Transcript) -> bool:
         """Tells whether each assistant message is a known reply, with all of its thinking."""
         new, node = [], transcript.tail
@@ -158,7 +168,10 @@ class Replies:
         if reply := self._by_node.get(tail):
             return Trace(reply, Evidence.SAME_HISTORY, tail)
         found = traces(tail, self._find_unsigned)
-        return next((each for each in found if each.evidence or self.rebuilt_from(each.turn)), None)
+        best = next((each for each in found if each.evidence or self.rebuilt_from(each.turn)), None)
+        if best is None and not tail.slots and (reply := self.behind_reminder(tail)):
+            return Trace(reply, Evidence.LIKELY, tail)
+        return best
 
     def keep_newest(self, tree: Tree) -> None:
         """Fills half of an emptied tree with the latest conversations, and forgets the others.
@@ -200,6 +213,8 @@ class Replies:
                 self._by_id[origin.binding.id] = origin
             if not reply.is_complete:
                 continue
+            content = turn_marks(reply.node)[0]
+            self._by_content[content] = [reply, *self._by_content.get(content, ())[: _PER_MARK - 1]]
             for mark in marks(reply.node, at_most=Evidence.CALL_ID):
                 others = self._by_mark.get(mark) or []
                 is_worse = (
@@ -209,6 +224,17 @@ class Replies:
                 )
                 if not is_worse:
                     self._by_mark[mark] = [reply, *others[: _PER_MARK - 1]]
+
+
+def _asked(turn: Node) -> str:
+    """Returns what stands between this assistant turn and the one before it."""
+    node, parts = _node_at(turn, turn.turn - 1), []
+    while node.parent is not None and node.role != "assistant":
+        parts += [
+            str(each.data.get("text") or each.data.get("content")) for each in reversed(node.message.blocks)
+        ]
+        node = node.parent
+    return "\n".join(reversed(parts))
 
 
 def _node_at(node: Node, index: int) -> Node:

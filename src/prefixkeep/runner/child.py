@@ -17,7 +17,7 @@ from typing import IO, Any, NamedTuple
 
 import psutil
 
-from prefixkeep.diagnosis.programs import Program
+from prefixkeep.diagnosis.source_files import Program
 from prefixkeep.runner.offspring import Offspring
 from prefixkeep.runner.terminal import Terminal
 from prefixkeep.runner.watch import Watch

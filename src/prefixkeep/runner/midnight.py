@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from glob import glob
 from pathlib import Path
 
-from prefixkeep.diagnosis.programs import Program
+from prefixkeep.diagnosis.source_files import Program
 
 _LIBRARY = "libfaketimeMT.so.1"  # the build for programs with threads
 _FOLDERS = ("/usr/lib/*-linux-*", "/usr/lib64", "/usr/lib", "/usr/local/lib")

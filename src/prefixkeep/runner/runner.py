@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from prefixkeep.diagnosis.programs import Program
+from prefixkeep.diagnosis.source_files import Program
 from prefixkeep.findings.results import Report
 from prefixkeep.runner.child import Child, Ending, Streams
 from prefixkeep.runner.counterpart import Opener

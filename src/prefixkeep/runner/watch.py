@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import psutil
 
-from prefixkeep.diagnosis.programs import Program
+from prefixkeep.diagnosis.source_files import Program
 from prefixkeep.runner.offspring import Offspring
 
 T = TypeVar("T")

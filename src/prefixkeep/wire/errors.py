@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from prefixkeep.rules.canonical import JSON, Malformed, encode
-from prefixkeep.rules.judge import Judgement
+from prefixkeep.rules.judge import Judgement, Part
 from prefixkeep.rules.prefix import Node, Slot, folded_path
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.betas import BINDING_CONTROLS
@@ -47,6 +47,12 @@ PREDECESSOR_MISSING = (
 NO_LONGER_FIRST = (
     "This block was created as the first `thinking` block after its prompt, but another one now precedes it."
 )
+_DIFFERENCES = (
+    *(SYSTEM_DIFFERS, TOOLS_DIFFER, SYSTEM_AND_TOOLS_DIFFER, TOOLS_AND_MESSAGES_DIFFER, ALL_DIFFER),
+    *(CONTENT_DIFFERS, CONTENT_REWRITTEN, CONTENT_INSERTED, CONTENT_MISSING),
+    *(PREDECESSOR_MISSING, NO_LONGER_FIRST),
+)
+UNKNOWN_TOOL = "tool_addition/tool_removal references unknown tool"
 EXTRA_INPUT = "Extra inputs are not permitted"
 
 ERROR_TYPES = {
@@ -76,6 +82,7 @@ class Complaint(NamedTuple):
     fault: Fault
     path: str
     phrase: str
+    differs: str = ""  # the sentence in which a prefix 400 says what is not as it was
 
 
 # The prefix 400 begins like the signature 400, so it comes first.
@@ -141,12 +148,26 @@ def about_thinking(response: object) -> Complaint | None:
     text = encode(response).decode()
     for phrase, kind in _COMPLAINTS.items():
         if phrase in text:
-            return Complaint(kind, path_in(text), phrase)
+            return Complaint(kind, path_in(text), phrase, _what_differs(text))
     return None
+
+
+def _what_differs(text: str) -> str:
+    """Returns a known sentence only, since a gateway may have added anything to the error."""
+    for sentence in _DIFFERENCES:
+        opening, placeholder, _ = sentence.partition("{}")
+        _, found, rest = text.partition(opening)
+        if found and not placeholder:
+            return sentence
+        if found and (path := re.match(r"messages(?:\.\d{1,9}(?:\.content\.\d{1,9})?)?", rest)):
+            return sentence.format(path[0])
+    return ""
 
 
 def names_other_cause(message: str, judgement: Judgement) -> bool:
     """Whether a 400 says, in the API's words, that it is not about the request's thinking blocks."""
+    if UNKNOWN_TOOL in message:  # which is the edit's own doing, if the tool has left `tools`
+        return not any(Part.TOOLS in ruling.parts for ruling in judgement.failing)
     slots = [ruling.slot for ruling in judgement.failing[:1]] + [slot for _, slot in judgement.flaws[:1]]
     blamed = [error_path(judgement.transcript.nodes, slot) for slot in slots]
     return bool(_OTHER_CAUSE.match(message)) and "signature" not in message and path_in(message) not in blamed

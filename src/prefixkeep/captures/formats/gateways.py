@@ -1,6 +1,8 @@
 """The logs that gateways and clouds keep of the calls that pass through them."""
 
 import re
+from base64 import b64encode
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -22,6 +24,7 @@ _LITELLM_CUT = lazy_regex(
     rb"redacted-by-litellm|litellm_truncated|truncated by litellm|base64_data truncated"
 )
 _LITELLM_PLATFORMS = {"bedrock": Platform.BEDROCK, "vertex_ai": Platform.VERTEX, "azure_ai": Platform.FOUNDRY}
+_MEDIA = ("image", "document")
 _PLAIN_REPLY_FIELDS = {"thinking_blocks", "reasoning_content"}
 _BEDROCK_ACTIONS = {
     "InvokeModel": "invoke",
@@ -138,6 +141,7 @@ class BedrockLog(Format):
         request, response = self._body(record, "input"), self._body(record, "output")
         if CONVERSE.is_other_vendor(model):
             return []
+        request, lacks_media = self._with_media(request, text_at(record, "requestId"))
         error = text_at(record, "errorCode")
         status = 200 if not error else 400 if error.startswith("Validation") else 500
         call = Call(
@@ -154,13 +158,53 @@ class BedrockLog(Format):
         if action is None:
             return [unreadable(Unchecked.OTHER_API, model, call)]
         lacks_response = not response and first(record, "output.outputBodyS3Path")
-        return [Entry(call, doubt=Unchecked.BODY_ELSEWHERE if lacks_response else None)]
+        return [Entry(call, doubt=Unchecked.BODY_ELSEWHERE if lacks_response or lacks_media else None)]
+
+    def _with_media(self, request: Any, request_id: str) -> tuple[Any, bool]:
+        """Puts back the images and documents that the log keeps in S3, and says whether any is missing.
+
+        Each call gets its own copy of them there, so their addresses would look like an edit.
+        """
+        encoded, missing = request if isinstance(request, bytes) else msgspec.json.encode(request), False
+        if b"s3://" not in encoded:
+            return request, False
+        with suppress(ValueError, RecursionError):
+            request = msgspec.json.decode(encoded)
+            for holder, is_converse in _media_in(
+                request.get("messages") if isinstance(request, dict) else None
+            ):
+                if address := _log_address(holder["source"], request_id):
+                    data = self.surroundings.neighbour(_copies_of(address, request_id))
+                    text, missing = b64encode(data or b"in S3").decode(), missing or not data
+                    own = {"type": "base64", "media_type": holder["source"].get("media_type"), "data": text}
+                    holder["source"] = {"bytes": text} if is_converse else own
+        return request, missing
 
     def _body(self, record: JSON, side: str) -> Any:
         body, address = first(record, f"{side}.{side}BodyJson"), text_at(record, f"{side}.{side}BodyS3Path")
         if address:
             body = self.surroundings.neighbour(_copies_of(address, text_at(record, "requestId"))) or body
         return body.encode() if isinstance(body, str) else body
+
+
+def _media_in(value: Any) -> Iterator[tuple[JSON, bool]]:
+    """Yields each image and document in these messages, and whether it has Converse's form."""
+    for block in objects_in(value):
+        media = block if block.get("type") in _MEDIA else block.get("image") or block.get("document")
+        if isinstance(media, dict) and isinstance(media.get("source"), dict):
+            yield media, media is not block
+        yield from _media_in(first(block, "content") or first(block, "toolResult.content"))
+
+
+def _log_address(source: JSON, request_id: str) -> str:
+    """Returns the address that the log has put into this source. One that the client gave does not count."""
+    for key, value in source.items():
+        for address in value.values() if isinstance(value, dict) else [value]:
+            if not (isinstance(address, str) and address.startswith("s3://")):
+                continue
+            if key != "s3Location" or "/AWSLogs/" in address or (request_id and request_id in address):
+                return address
+    return ""
 
 
 def _copies_of(address: str, request_id: str) -> list[str]:
