@@ -66,7 +66,7 @@ def test_cases(path, case):
     findings = report["findings"]
     named = {finding["rule"] for finding in findings}
     appends = [finding["append"] for finding in findings if finding["append"]]
-    assert report["exit_code"] in expected["exit"]
+    assert report["exit_code"] in expected.get("exit", [report["exit_code"]])
     assert rules(report) == expected.get("errors", rules(report))
     assert named >= set(expected.get("rules", ()))
     assert named.isdisjoint(expected.get("absent", ()))

@@ -10,7 +10,7 @@ _HIDDEN = "REDACTED"
 _SECRET = lazy_regex(r"\bsk-[\w-]{8,}|(?<=://)[^/\s@]+(?=@)|(?i:(?<=bearer )\S+)")
 # NAME=value and `name: value` anywhere, and `--name value`.
 _NAMED_VALUE = lazy_regex(
-    r"""(?P<lead>(?P<name>[\w-]+)(?:=|: ?)|(?P<flag>--[\w-]+) )(?=("[^"]*"|'[^']*'|[^\s&]+))"""
+    r"""(?<![\w-])(?P<lead>(?P<name>[\w-]++)(?:=|: ?)|(?P<flag>--[\w-]++) )(?=("[^"]*"|'[^']*'|[^\s&]+))"""
 )
 
 

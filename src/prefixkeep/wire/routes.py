@@ -13,7 +13,7 @@ from prefixkeep.wire.dialects.messages import MESSAGES, Dialect
 from prefixkeep.wire.exchange import Kind
 
 _BEDROCK = lazy_regex(
-    r"/model/(.+)/(invoke|invoke-with-response-stream|count-tokens|converse|converse-stream)$"
+    r"/model/(.{1,4096})/(invoke|invoke-with-response-stream|count-tokens|converse|converse-stream)$"
 )
 _VERTEX = lazy_regex(r"/publishers/anthropic/models/([^/]+):(rawPredict|streamRawPredict)$")
 _MESSAGES = lazy_regex(r"/messages(/count_tokens|/batches)?$")

@@ -17,7 +17,7 @@ _QUOTED = lazy_regex(rf"(?<!\w)([`'\"])({_NAME})\1")
 _INTRODUCED = lazy_regex(
     r"(?::|\b(?i:one of|e\.g\.|such as|for example|either|are|from|include)[:,]?) +(?=(.{1,400}))"
 )
-_SEPARATOR = lazy_regex(r",? (?:or|and) |\s*[,|]\s*")
+_SEPARATOR = lazy_regex(r",? (?:or|and) |[,|]")
 _MAX_TEXT = 50_000
 _MAX_LINE = 2000
 
@@ -50,7 +50,7 @@ def _inline(line: str, in_item: bool) -> Iterator[tuple[int, str]]:
         return
     for match in _INTRODUCED.finditer(line):
         listing = re.split(r"[.;](?:\s|$)|[)\]](?:\s|$|\.)", re.sub(r"(?<=\w) \([^)]*\)", "", match[1]))[0]
-        names = [part.strip(" []()`'\"") for part in _SEPARATOR.split(listing)]
+        names = [part.strip(" \t[]()`'\"") for part in _SEPARATOR.split(listing)]
         if all(re.fullmatch(_NAME, name) for name in names[:2]):
             yield from ((match.end(), name) for name in names if re.fullmatch(_NAME, name))
     for match in _QUOTED.finditer(line):
