@@ -254,6 +254,7 @@ def test_a_reply_of_several_blocks_counts_once_it_is_followed(emulate):
     chat = Chat(emulator, tools=[])
     chat.turn("Go.")
     assert not emulator.progress().blocks_followed
+    chat.messages[-1]["content"] = "".join(block.get("text", "") for block in chat.messages[-1]["content"])
     chat.turn("Go on.")
     assert emulator.progress().blocks_followed
 

@@ -10,4 +10,4 @@ def test_it_gets_past_its_start_up_prompt(agent):
     facts = {"max_input_tokens": 1_000_000, "litellm_provider": "anthropic", "mode": "chat"}
     agent.settings(".aider.model.metadata.json", {MODEL: facts})
     report = agent.run(*COMMAND, options=["--explore"], variables=QUIET)
-    assert (report["verdict"], report["coverage"]["user_turns"]) == ("inconclusive", 10)
+    assert (report["verdict"], report["totals"]["requests"]) == ("inconclusive", 10)

@@ -25,4 +25,4 @@ def test_its_clearing_of_large_results_is_found(agent):
 def test_its_edits_on_resuming_are_found(agent):
     again = shlex.join([*COMMAND, "--continue", "--prompt", "Go on."])
     report = agent.run(*COMMAND, "--prompt", "Look around.", options=["--again", again])
-    assert agent.errors(report)
+    assert agent.errors(report) >= {"first-message-changed", "content-removed"}

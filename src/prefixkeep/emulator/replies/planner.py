@@ -13,9 +13,9 @@ from prefixkeep.emulator.replies import context_padding
 from prefixkeep.emulator.replies.arguments import Arguments, Choice, Experience
 from prefixkeep.emulator.replies.progress import REMEMBERED, Progress
 from prefixkeep.emulator.replies.prompt import Prompt
-from prefixkeep.emulator.replies.safe_arguments import Role, SafeValues, built_in_kind, role_of
+from prefixkeep.emulator.replies.safe_arguments import SafeValues, built_in_kind, may_show_a_file
 from prefixkeep.emulator.replies.samples import MADE_UP, UnusableSchema
-from prefixkeep.emulator.replies.tool_roles import Tool, parameters_of
+from prefixkeep.emulator.replies.tool_roles import Tool
 from prefixkeep.rules.canonical import JSON, encode
 from prefixkeep.support.memo import Memo
 from prefixkeep.support.regex import lazy_regex
@@ -103,18 +103,14 @@ class Planner:
         callers, done = prompt.callers, prompt.rounds
         barred = {*self.finishers, *callers, *self._nested_too_deep()}
         allowed = self._allowed if len(callers) < _MAX_NESTING else []
-        records = {name: self._record(callers, name) for name in allowed if name not in barred}
-        workers = sorted(records, key=lambda name: records[name].calls)
+        workers = [name for name in allowed if name not in barred]
+        workers.sort(key=lambda name: self._record(callers, name).calls)
 
         if workers and not 0 < options.max_rounds <= done:
             if options.every_tool and done < _MAX_ROUNDS and (owed := self._owed(prompt, workers)):
                 return owed
             if done < self._rounds(prompt, fills):
-                bulky = (name for name in workers if options.large_results and self._is_bulky(prompt, name))
-                retried = (
-                    name for name in workers if records[name].failing and self._has_untried(prompt, name)
-                )
-                return [next(chain(bulky, retried, workers))]
+                return [self._next_worker(prompt, workers)]
         answered = (self._by_id.get(result["tool_use_id"]) for result in prompt.results)
         finished = any(call and call.tool.finishes for call in answered)
         if self.finishers and (must or not (finished or done > self._most_rounds())):
@@ -202,14 +198,20 @@ class Planner:
         at_once = 1 if prompt.one_call_only else 1 + len(workers) // (_FEW_ROUNDS + 1)
         return plain[:at_once] or owed[:1]
 
-    def _is_bulky(self, prompt: Prompt, name: str) -> bool:
-        """Tells whether a tool gave a large result, or is untried and looks as if it shows a file."""
-        record, tool = self._record(prompt.callers, name), self._callable[name]
-        if record.calls:
-            return record.result_bytes >= _LARGE_BYTES
-        roles = {role_of(tool, *parameter) for parameter in parameters_of(tool.schema).items()}
-        reads = Role.FILE in roles and not tool.acts
-        return reads or Role.COMMAND in roles or built_in_kind(tool.definition) in ("bash", "text_editor")
+    def _next_worker(self, prompt: Prompt, workers: list[str]) -> str:
+        """Returns the first of `workers`, unless another may give a large result or deserves a new try."""
+        records = {name: self._record(prompt.callers, name) for name in workers}
+        if self._options.large_results:
+            for name in workers:
+                if not records[name].calls and may_show_a_file(self._callable[name]):
+                    return name
+            largest = max(workers, key=lambda name: records[name].result_bytes)
+            if records[largest].result_bytes >= _LARGE_BYTES:
+                return largest
+        for name in workers:
+            if records[name].failing and self._has_untried(prompt, name):
+                return name
+        return workers[0]
 
     def _has_untried(self, prompt: Prompt, name: str) -> bool:
         if self._record(prompt.callers, name).calls >= _TRIES:

@@ -10,9 +10,11 @@ from msgspec.structs import astuple
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.memo import Memo
+from prefixkeep.support.regex import lazy_regex
 
 REMEMBERED = 4000
-_MARK_LENGTH = 40  # a made-up text has its reply's number within this
+_MARK_LENGTH = 300
+_NUMBERED = lazy_regex(r"Emulated (?:step|answer) \d+")
 
 
 class Progress(Struct):
@@ -83,4 +85,8 @@ class Recorder:
 
 
 def _mark(block: JSON) -> str:
-    return str(block.get("id") or block.get("text", "")[:_MARK_LENGTH].partition("\n")[0])
+    """Returns a call's id or a text's numbered words, which stay when a client joins or wraps texts."""
+    if "id" in block:
+        return str(block["id"])
+    opening = str(block.get("text", ""))[:_MARK_LENGTH]
+    return numbered[0] if (numbered := _NUMBERED.search(opening)) else opening

@@ -13,7 +13,7 @@ from random import Random
 from typing import Any
 
 from prefixkeep.emulator.replies.samples import UNGUIDED, made_up_word
-from prefixkeep.emulator.replies.tool_roles import Tool, acts, only_reads, words_of
+from prefixkeep.emulator.replies.tool_roles import Tool, acts, only_reads, parameters_of, words_of
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.regex import lazy_regex
 
@@ -52,7 +52,7 @@ _NAME_LENGTH, _ABOUT_LENGTH = 100, 400
 _SQL = lazy_regex(r"sql|postgres|database|\bdb\b")
 _SHELL = lazy_regex(r"\b(bash|shell|sh|zsh|terminal|powershell)\b")
 _OTHER_SHELL = lazy_regex(r"\b(i?python|node|javascript|js)\S* (\w+ )?(shell|terminal)\b")
-_LISTS_A_FOLDER = frozenset(("ls", "list", "glob", "tree", "dir", "directory", "folder"))
+_TAKES_A_FOLDER = frozenset(("ls", "list", "glob", "grep", "tree", "dir", "directory", "folder"))
 _REHEARSES = lazy_regex(r"\b(dry ?run|read ?only|preview|simulate|check only)\b")
 _INSISTS = lazy_regex(r"\b(force|confirm|confirmed|recursive|in ?place|dangerously|yes|sudo)\b")
 # This finds a URL, an address, a host, a path, a file's name, a wildcard, an option and shell syntax.
@@ -73,7 +73,7 @@ def _role(tool: Tool, name: str, description: str) -> Role | None:
     role = next((role for role, pattern in _NAMES.items() if pattern.search(spoken)), None)
     if role is Role.FILE:
         names_a_folder = ("dir" in description or "folder" in description) and "file" not in description
-        return Role.FOLDER if names_a_folder or _LISTS_A_FOLDER.intersection(tool.words) else role
+        return Role.FOLDER if names_a_folder or _TAKES_A_FOLDER.intersection(tool.words) else role
     if role is not Role.SOURCE:
         return role
     about = f"{' '.join(tool.words)} {tool.opening} {description}"
@@ -142,6 +142,12 @@ class SafeValues:
 def built_in_kind(definition: JSON) -> str | None:
     kind = str(definition.get("type")).rpartition("_")[0]
     return kind if kind in ("bash", "text_editor", "memory", "computer") else None
+
+
+def may_show_a_file(tool: Tool) -> bool:
+    roles = {role_of(tool, *parameter) for parameter in parameters_of(tool.schema).items()}
+    reads = Role.FILE in roles and not tool.acts
+    return reads or Role.COMMAND in roles or built_in_kind(tool.definition) in ("bash", "text_editor")
 
 
 def safe_side(flag: str) -> bool | None:
