@@ -3,6 +3,7 @@ import socket
 from contextlib import ExitStack
 
 import pytest
+from prerequisites import has_confinement
 
 from prefixkeep import Emulator
 
@@ -20,6 +21,9 @@ os.environ |= {
     "NO_PROXY": "127.0.0.1,localhost",
     "no_proxy": "127.0.0.1,localhost",
 }
+os.environ.pop("PREFIXKEEP_UNCONFINED", None)
+if not has_confinement():
+    os.environ["PREFIXKEEP_UNCONFINED"] = "1"
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from prefixkeep.runner.confinement import Confinement, Unavailable
+
 NODE = Path(__file__).parent / "node"
 # Put before a command, this runs it in a new network namespace that has only loopback.
 ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -29,6 +31,18 @@ def need_node_modules():
 
 def need_namespaces():
     need(_has_namespaces(), "network namespaces, with `unshare` and `ip`")
+
+
+def need_confinement():
+    need(has_confinement(), "bubblewrap 0.11 or newer, and the right to use it")
+
+
+@cache
+def has_confinement():
+    try:
+        return bool(Confinement())
+    except Unavailable:
+        return False
 
 
 @cache

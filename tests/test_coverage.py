@@ -6,7 +6,7 @@ import sys
 import pytest
 from helpers import Chat, cli, lines, tool, user, write_lines
 
-from prefixkeep.findings.coverage import Pass
+from prefixkeep.findings.coverage import Pass, Result
 from prefixkeep.report import coverage
 
 
@@ -99,7 +99,7 @@ def test_the_next_step_is_the_first_that_is_still_open(emulate, passes, turns, w
     for _ in range(turns):
         chat.turn("Go.")
     report = emulator.report()
-    report.coverage.passes = [Pass(str(number)) for number in range(passes)]
+    report.coverage.passes = [Pass(str(number), Result.REACHED) for number in range(passes)]
     said = dict(coverage.lines(report))
     assert words in said["next"]
     assert said["left alone"] == "send_mail (its name does not say that it only reads)"

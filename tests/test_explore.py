@@ -16,6 +16,7 @@ from prefixkeep.runner.limits import Limits, Meter
 AGENT = [sys.executable, str(ROOT / "tests/agents/with_a_late_edit.py")]
 QUESTIONS = "Plan a day.\nAnd the day after?\n"
 PASSES = ["plain", "tools", "loop", "blocks", "context", "counts", "faults", "midnight"]
+ONLY_MIDNIGHT = [f"--skip-pass={name}" for name in PASSES[1:-1]]
 
 
 needs_faketime = pytest.mark.usefixtures("faketime")
@@ -57,7 +58,7 @@ def test_a_clean_agent_completes_every_pass_on_the_same_piped_input(run):
     assert unfinished(report) == {}
     assert all(f"of 8, {name}: " in report["stderr"] for name in PASSES)
     assert report["stderr"].count("called get_") == 4  # only the plain pass shows its output
-    assert report["coverage"]["tools_not_called"] == ["delete_booking"]
+    assert {each["result"] for each in report["coverage"]["passes"]} == {"reached"}
 
 
 @pytest.mark.parametrize(
@@ -95,31 +96,48 @@ def test_an_edit_that_every_pass_shows_is_one_finding_and_hides_no_other(run):
     report = run("--explore", ["env", *secrets, *AGENT, *words])
     assert sorted(rules(report)) == ["system-changed", "tool-result-changed"]
     assert "--pass plain" in finding_of(report, "system-changed")["reproduce"]
+    assert finding_of(report, "system-changed")["condition"] == "always"
+    assert finding_of(report, "tool-result-changed")["condition"].startswith("in long chats")
     assert "hunter2" not in json.dumps(report["findings"])
 
 
-def test_a_program_that_dies_in_a_later_pass_still_passes(run):
-    report = run("--explore", [*AGENT, "fragile"])
-    assert (report["exit_code"], unfinished(report)["faults"]) == (0, "the program exited with status 1")
-    assert "HTTP Error 429" in report["stderr"]
+def test_a_program_that_gives_up_on_a_fault_has_reached_that_pass(run):
+    report = run("--pass faults", [*AGENT, "fragile"])
+    assert (report["program_exit"], unfinished(report)) == (1, {})
 
 
-def test_a_limit_that_only_later_passes_meet_does_not_count(run):
-    report = run("--explore --max-requests 6", AGENT)
-    assert (report["exit_code"], "more than 6 requests" in unfinished(report)["loop"]) == (0, True)
+def test_a_pass_that_meets_a_limit_is_inconclusive_until_it_is_skipped(run):
+    others = shlex.join(f"--skip-pass={name}" for name in PASSES[1:] if name != "loop")
+    report = run(f"--explore --max-requests 6 {others}", AGENT)
+    assert (report["exit_code"], "more than 6 requests" in unfinished(report)["loop"]) == (3, True)
+    assert "--skip-pass loop" in report["hints"][0]
+    report = run(f"--explore --max-requests 6 {others} --skip-pass loop", AGENT)
+    assert (report["exit_code"], report["coverage"]["passes"][2]["result"]) == (0, "skipped")
 
 
 def test_the_plain_pass_decides_what_no_finding_does(run):
-    failing = run("--explore --max-requests 6", ["sh", "-c", f"{shlex.join(AGENT)}; exit 9"])
+    options = shlex.join(["--explore", *ONLY_MIDNIGHT])
+    failing = run(options, ["sh", "-c", f"{shlex.join(AGENT)}; exit 9"])
     assert (failing["exit_code"], failing["program_exit"]) == (4, 9)
-    assert run("--explore --max-requests 3", AGENT)["exit_code"] == 3
+    assert run(f"{options} --max-requests 3", AGENT)["exit_code"] == 3
     idle = run("--explore", ["true"])
     assert (idle["exit_code"], unfinished(idle)["loop"]) == (3, "left out: the plain pass sent no request")
 
 
 def test_a_signal_in_a_later_pass_ends_them_all_and_input_that_stays_open_holds_nothing_up(tmp_path):
     script = f"test -e seen && exec sleep 300; touch seen; head -n 2 | {shlex.join(AGENT)}"
-    arguments = [*PREFIXKEEP, "run", "--explore", "--format", "json", "--", "sh", "-c", script]
+    arguments = [
+        *PREFIXKEEP,
+        "run",
+        "--explore",
+        "--unconfined",
+        "--format",
+        "json",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(arguments, cwd=tmp_path, text=True, start_new_session=True, **pipes) as process:
         print(QUESTIONS, end="", file=process.stdin, flush=True)
@@ -176,7 +194,7 @@ def test_a_program_that_escapes_the_clock_has_not_passed_midnight(run):
 
 def test_without_libfaketime_the_pass_is_left_out(run, tmp_path):
     hidden = (
-        "from prefixkeep import cli; import prefixkeep.runner.midnight as m; m._LIBRARY = 'none'; cli.main()"
+        "from prefixkeep import cli; import prefixkeep.runner.clock as m; m._LIBRARY = 'none'; cli.main()"
     )
     agent = [sys.executable, str(ROOT / "src/prefixkeep/cli/demo_agent.py"), "--fixed"]
 
@@ -184,8 +202,8 @@ def test_without_libfaketime_the_pass_is_left_out(run, tmp_path):
         arguments = [sys.executable, "-c", hidden, "run", *options, "--", *agent]
         return subprocess.run(arguments, capture_output=True, text=True, check=False, cwd=tmp_path)
 
-    explored, alone = without("--explore", "--max-requests", "6"), without("--pass", "midnight")
-    assert (explored.returncode, "libfaketime" in explored.stdout) == (0, True)
+    explored, alone = without("--explore", *ONLY_MIDNIGHT), without("--pass", "midnight")
+    assert (explored.returncode, "midnight: does not apply (libfaketime" in explored.stdout) == (0, True)
     assert (alone.returncode, "libfaketime" in alone.stderr) == (2, True)
 
 
@@ -228,15 +246,15 @@ def test_the_limit_holds_for_an_upstream_too(run, emulator):
 
 def test_an_endless_loop_meets_the_default_limit_and_a_large_suite_does_not(run):
     assert "like an endless loop" in run("", [*AGENT, "endless"])["cut_short"]
-    suite = Meter(Limits.chosen(None, None))
-    assert not any(suite.excess(number, number % 80) for number in range(1, 5001))
-    assert suite.excess(5001, 1)
+    suite = Meter()
+    assert not any(suite.excess(Limits(), number, number % 80) for number in range(1, 5001))
+    assert suite.excess(Limits(), 5001, 1)
 
 
-def test_run_leaves_a_dangerous_tool_alone_until_it_is_named(run, tmp_path):
-    assert "called delete_booking" not in run("--tool-rounds 9", AGENT)["stderr"]
+def test_unconfined_run_leaves_a_dangerous_tool_alone_until_it_is_named(run, tmp_path):
+    assert "called delete_booking" not in run("--unconfined --tool-rounds 9", AGENT)["stderr"]
     (tmp_path / "prefixkeep.toml").write_text('call = ["delete_*"]\nskip = ["get_w*"]\nmax-requests = 15')
-    report = run("--tool-rounds 9 --skip get_maps", AGENT)
+    report = run("--unconfined --tool-rounds 9 --skip get_maps", AGENT)
     assert sorted(report["coverage"]["tools_not_called"]) == ["get_maps", "get_weather"]
     assert "more than 15 requests" in report["cut_short"]
 

@@ -65,7 +65,8 @@ def test_skipping_empty_thinking_is_inconclusive_and_fails_when_strict(run):
 def test_a_conversation_saved_in_one_run_is_checked_in_the_next(run, tmp_path):
     saved = tmp_path / "saved.json"
     assert [
-        run("sdk", "resume", saved, "2020-01-01", options=["--seed", 1])[0].returncode for _ in range(2)
+        run("sdk", "resume", saved, "2020-01-01", options=["--seed", 1, "--writable", tmp_path])[0].returncode
+        for _ in range(2)
     ] == [0, 0]
     result, report = run("sdk", "resume", saved, "2020-01-02")
     assert (result.returncode, rules(report)) == (1, ["system-changed"])

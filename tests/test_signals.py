@@ -9,14 +9,12 @@ import signal
 import subprocess
 import sys
 import termios
-import threading
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 from helpers import PREFIXKEEP, ROOT, command, eventually
-
-from prefixkeep.runner.child import Child
 
 SOUND_AGENT = shlex.join([sys.executable, str(ROOT / "src/prefixkeep/cli/demo_agent.py"), "--fixed"]) + " >&2"
 EDITING_AGENT = SOUND_AGENT.replace(" --fixed", "")
@@ -53,11 +51,20 @@ def announced(cleanup):
             process.kill()
 
     def read(process):
-        found = psutil.Process(int(process.stdout.readline()))
+        # A confined process has other ids, so the one that it prints is looked up among our own offspring.
+        number, offspring = process.stdout.readline().strip(), psutil.Process(process.pid).children(True)
+        [found] = [each for each in offspring if own_id(each) == number]
         cleanup.callback(kill, found)
         return found
 
     return read
+
+
+def own_id(process):
+    if sys.platform != "linux":
+        return str(process.pid)
+    with suppress(OSError):
+        return Path(f"/proc/{process.pid}/status").read_text().split("NSpid:")[1].split("\n")[0].split()[-1]
 
 
 def running(process):
@@ -83,8 +90,9 @@ def test_a_hail_of_signals_loses_no_report_although_the_program_ignores_them(sta
     assert json.loads((tmp_path / "report.json").read_text())["verdict"] == "inconclusive"
 
 
-def test_one_signal_ends_all_that_the_program_started(start, announced):
-    process = start(f"{OFFSPRING}\ntrap '' TERM; echo $$; read line")
+@pytest.mark.parametrize("options", [[], ["--unconfined"]])
+def test_one_signal_ends_all_that_the_program_started(start, announced, options):
+    process = start(f"{OFFSPRING}\ntrap '' TERM; echo $$; read line", *options)
     started = [announced(process) for _ in range(4)]
     process.terminate()
     assert (process.wait(60), list(filter(running, started))) == (3, [])
@@ -98,7 +106,7 @@ def test_what_is_left_after_a_normal_exit_is_ended_and_the_run_passes(start, ann
 
 
 def test_the_callers_own_processes_are_left_alone(start, announced):
-    process = start("(setsid sleep 300 & echo $!); read line", before="sleep 300 & echo $!")
+    process = start("(setsid sleep 300 & echo $!); read line", "--unconfined", before="sleep 300 & echo $!")
     callers, programs = announced(process), announced(process)
     process.terminate()
     assert (process.wait(60), running(callers), running(programs)) == (3, True, False)
@@ -128,7 +136,8 @@ def test_an_agent_that_rests_in_the_background_without_a_connection_does_not_pas
 
 def test_an_orphan_that_has_ended_is_gone_for_the_program_too():
     script = "orphan=$(sleep 0.1 >/dev/null & echo $!); while kill -0 $orphan; do sleep 0.05; done; exit 7"
-    assert command("run", "--", "sh", "-c", script).returncode == 4
+    for options in ([], ["--unconfined"]):
+        assert command("run", *options, "--", "sh", "-c", script).returncode == 4
 
 
 def test_nohup_still_shields_the_run(start):
@@ -137,13 +146,6 @@ def test_nohup_still_shields_the_run(start):
     process.send_signal(signal.SIGHUP)
     process.stdin.close()
     assert process.wait(60) == 0
-
-
-def test_another_thread_can_stop_the_program(tmp_path):
-    child = Child(["sh", "-c", 'touch "$READY"; exec sleep 300'])
-    ready = tmp_path / "ready"
-    threading.Thread(target=lambda: eventually(ready.exists) and child.stop("time is up")).start()
-    assert child.run({"READY": str(ready)})[:3] == (128 + signal.SIGTERM, "time is up", [])
 
 
 class Console:

@@ -52,6 +52,11 @@ class Config(Struct, rename="kebab", forbid_unknown_fields=True):
     call: list[str] = []
     skip: list[str] = []
     intercept: list[str] = []
+    turns: Annotated[int, Meta(ge=0)] | None = None
+    again: str | None = None
+    skip_pass: list[str] = []
+    writable: list[str] = []
+    allow: list[str] = []
 
 
 class _ModelsFile(Struct, forbid_unknown_fields=True):
@@ -79,6 +84,7 @@ def _read_config(path: Path) -> Config:
     check_rules(config.ignore, f"{path}: {within}{'.' if within else ''}ignore: ")
     config.models = str(path.parent / config.models) if config.models else None
     config.baseline = str(path.parent / config.baseline) if config.baseline else None
+    config.writable = [str(path.parent / Path(each).expanduser()) for each in config.writable]
     return config
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _SHAPING_THE_TRAFFIC = (
     *("explore", "repair", "old_account", "keep_going", "script", "seed", "tool_rounds", "multi_block"),
-    *("token_scale", "timeout", "max_requests", "add_beta"),
+    *("token_scale", "timeout", "max_requests", "add_beta", "turns", "skip_pass", "unconfined"),
 )
 
 

@@ -21,10 +21,13 @@ from prefixkeep.cli.common import (
     show,
     take_reporting,
 )
-from prefixkeep.runner.passes import PASSES, PLAIN
+from prefixkeep.runner.passes import DEFAULT_TURNS, PASSES, PLAIN
 
 if TYPE_CHECKING:
-    from prefixkeep.runner.counterpart import Opener, Repairing
+    from prefixkeep.runner.backend import Opener, Repairing
+    from prefixkeep.runner.confinement import Confinement
+
+_STDERR = 2
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -40,17 +43,22 @@ def run(context: click.Context, /, command: tuple[str, ...], **given: Any) -> No
 
     The program needs no change, no API key and no network: prefixkeep run -- python my_agent.py
 
-    The emulator calls the program's tools with made-up arguments, and the program really runs them.
-    It leaves alone those that say they delete, send, pay, deploy, write or ask a person.
+    The emulator calls the program's tools with made-up arguments, and the program really runs them. So the
+    program is confined: its writes vanish, and only the emulator answers it. Where it is not, only tools
+    whose name says that they read are called.
     """
-    from prefixkeep.runner.child import Streams
+    from prefixkeep.runner.clock import NoClock
+    from prefixkeep.runner.confinement import Unavailable
     from prefixkeep.runner.explore import Exploration
-    from prefixkeep.runner.intercept import Interceptor
+    from prefixkeep.runner.intercept import host_name
     from prefixkeep.runner.limits import Limits
-    from prefixkeep.runner.midnight import NoClock
-    from prefixkeep.runner.runner import Runner
+    from prefixkeep.runner.process_tree import Streams
+    from prefixkeep.runner.runner import Job, Runner
+    from prefixkeep.runner.shared_input import SharedInput
     from prefixkeep.support.text import printable
 
+    if sys.stdin is None:  # or the next file that we open would become the program's input
+        os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
     reporting = take_reporting(given)
     report_file.refuse_program("--output", reporting.output, command)
     report_file.refuse_program("--record", given["record"], command)
@@ -58,38 +66,69 @@ def run(context: click.Context, /, command: tuple[str, ...], **given: Any) -> No
     wishes = run_options.take(context, given, reporting.config)
     limits = Limits.chosen(wishes.timeout, wishes.max_requests)
     report_takes_stdout = reporting.format_name != "text" and not reporting.output
-    streams = Streams(stdout=sys.stderr if report_takes_stdout else None)
-    with explained(ValueError, NoClock), Interceptor(wishes.intercept, os.environ) as interceptor:
-        runner = Runner(command, _opener(wishes, given, reporting, repairing), interceptor)
+    streams = Streams(stdout=_STDERR if report_takes_stdout else None)
+    with explained(ValueError, NoClock, Unavailable):
+        hosts = list(map(host_name, wishes.intercept))
+        confinement, why_unconfined = _confinement(wishes)
+        opener = _opener(wishes, given, reporting, repairing)
+        runner = Runner(Job(command, opener, wishes.again, hosts, confinement))
         if wishes.explore or wishes.only:
             exploration = Exploration(
                 runner,
                 limits,
                 streams,
+                turns=wishes.turns,
                 seed=given["seed"],
                 reproduce=partial(
                     run_options.repeating, context, command if reporting.content else ["COMMAND"]
                 ),
                 say=lambda line: remark(f"prefixkeep: {line}\n"),
             )
-            outcome = exploration.one(PASSES[wishes.only]) if wishes.only else exploration.all()
+            if wishes.only:
+                outcome = exploration.one(PASSES[wishes.only], recorded=bool(given["record"]))
+            else:
+                outcome = exploration.all(wishes.skip_pass)
         else:
-            outcome = runner.run(PLAIN, limits, streams)
-    if names := printable(", ".join(dict.fromkeys(outcome.ending.left_behind))):
+            turns = DEFAULT_TURNS if wishes.again and wishes.turns is None else wishes.turns or 0
+            with SharedInput(wanted=bool(wishes.again)).for_pass(shown=True) as stdin:
+                outcome = runner.run(
+                    PLAIN._replace(turns=turns), lambda: limits, streams._replace(stdin=stdin)
+                )
+    if names := printable(", ".join(dict.fromkeys(outcome.left_behind))):
         remark(f"prefixkeep: ended what the program left running: {names}\n")
-    finish(outcome.report, reporting, runner.programs)
+    outcome.report.coverage.why_unconfined = why_unconfined
+    finish(outcome.report, reporting, outcome.programs)
+
+
+def _confinement(wishes: run_options.Wishes) -> tuple["Confinement | None", str]:
+    """Returns the confinement, or else why there is none."""
+    from prefixkeep.runner.confinement import Confinement, Unavailable
+    from prefixkeep.runner.intercept import address
+
+    allowed = list(map(address, wishes.allow))
+    if wishes.upstream or wishes.unconfined:
+        return None, "--upstream" if wishes.upstream else "--unconfined"
+    try:
+        return Confinement(wishes.writable, allowed), ""
+    except Unavailable as error:
+        if (wishes.explore or wishes.only) and not os.environ.get("CI"):
+            raise Unavailable(
+                f"the program cannot be confined: {error}. Its tools would really run, and it might save "
+                "made-up turns among your own chats. To go on all the same, add --unconfined"
+            ) from None
+        return None, str(error)
 
 
 def _opener(
     wishes: run_options.Wishes, given: dict[str, Any], reporting: Reporting, repairing: "Repairing | None"
 ) -> "Opener":
     """What the program talks to, in every pass."""
-    from prefixkeep.runner import counterpart
+    from prefixkeep.runner import backend
 
     if wishes.upstream:
-        return counterpart.upstream(reporting.settings, wishes.upstream, given["record"], repairing)
+        return backend.upstream(reporting.settings, wishes.upstream, given["record"], repairing)
     tools = {"call": wishes.call, "skip": wishes.skip}
-    return counterpart.emulator(reporting.settings, _keywords(given, reporting) | tools, repairing)
+    return backend.emulator(reporting.settings, _keywords(given, reporting) | tools, repairing)
 
 
 def _keywords(given: dict[str, Any], reporting: Reporting) -> dict[str, Any]:
@@ -106,11 +145,10 @@ def demo() -> None:
     from prefixkeep.config import Settings
     from prefixkeep.repair.repairer import Repairer
     from prefixkeep.report.text_view import coloured
-    from prefixkeep.runner import counterpart
-    from prefixkeep.runner.child import Streams
-    from prefixkeep.runner.intercept import Interceptor
+    from prefixkeep.runner import backend
     from prefixkeep.runner.limits import Limits
-    from prefixkeep.runner.runner import Runner
+    from prefixkeep.runner.process_tree import Streams
+    from prefixkeep.runner.runner import Job, Runner
 
     agent = [sys.executable, "-I", str(Path(__file__).with_name("demo_agent.py"))]
     codes = []
@@ -120,10 +158,10 @@ def demo() -> None:
         ("3. The first agent again, unchanged, under `--repair`", [], partial(Repairer, None)),
     ):
         show(f"{click.style(heading, bold=True)}\n\n")
-        with explained(ValueError), Interceptor((), os.environ) as interceptor:
-            opener = counterpart.emulator(Settings(), {"seed": 1}, repairing)
-            runner = Runner([*agent, *flags], opener, interceptor)
-            report = runner.run(PLAIN, Limits(), Streams()).report
+        with explained(ValueError):
+            opener = backend.emulator(Settings(), {"seed": 1}, repairing)
+            runner = Runner(Job([*agent, *flags], opener))
+            report = runner.run(PLAIN, Limits, Streams()).report
         show(f"\n{coloured(report)}\n")
         if report.cut_short:
             sys.exit(3)

@@ -17,6 +17,7 @@ _NOT_REPEATED = {
     "command",
     "explore",
     "only",
+    "skip_pass",
     "format_name",
     "output",
     "update_baseline",
@@ -25,6 +26,7 @@ _NOT_REPEATED = {
     "store",  # its URL may hold a password
     "store_expiry",
 }
+_FOR_THE_EMULATOR = ("only", "call", "skip", "turns", "again", "writable", "allow")
 
 
 class Seconds(click.types.FloatParamType):
@@ -44,6 +46,38 @@ running = options.together(
         help="Run the program several times, each time down another path, and merge the findings.",
     ),
     click.option("--pass", "only", type=click.Choice(list(PASSES)), help="Run one pass of --explore alone."),
+    click.option(
+        "--skip-pass",
+        type=click.Choice(list(PASSES)[1:]),
+        multiple=True,
+        help="Do without this pass of --explore. Repeatable.",
+    ),
+    click.option(
+        "--turns",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Type N questions into the program.  [default: 10 under --explore, if nothing is piped in]",
+    ),
+    click.option(
+        "--again",
+        metavar="CMD",
+        help="A shell command that resumes the program's saved session. It runs for each further turn.",
+    ),
+    click.option(
+        "--writable",
+        type=click.Path(exists=True),
+        multiple=True,
+        help="Let the program's writes here last. Repeatable.",
+    ),
+    click.option(
+        "--allow", multiple=True, metavar="HOST:PORT", help="Let the program reach this address. Repeatable."
+    ),
+    click.option(
+        "--unconfined",
+        is_flag=True,
+        envvar="PREFIXKEEP_UNCONFINED",
+        help="Let the program write and connect as it does without prefixkeep.",
+    ),
     options.choosing_tools,
     click.option("--timeout", type=Seconds(), help="End the program after this long, in each pass."),
     click.option(
@@ -75,11 +109,17 @@ class Wishes(NamedTuple):
     max_requests: int | None
     intercept: list[str]
     upstream: str | None
+    skip_pass: list[str]
+    turns: int | None
+    again: str | None
+    writable: list[str]
+    allow: list[str]
+    unconfined: bool
 
 
 def take(context: click.Context, given: dict[str, Any], config: "Config") -> Wishes:
     """Takes these options out of `given`, and fills in the rest from the settings file."""
-    explore, only = given.pop("explore"), given.pop("only")
+    explore, only, turns = given.pop("explore"), given.pop("only"), given.pop("turns")
     wishes = Wishes(
         explore=config.explore and not only if explore is None else explore,
         only=only,
@@ -89,7 +129,17 @@ def take(context: click.Context, given: dict[str, Any], config: "Config") -> Wis
         max_requests=given.pop("max_requests") or config.max_requests,
         intercept=[*config.intercept, *given.pop("intercept")],
         upstream=given.pop("upstream"),
+        skip_pass=[*config.skip_pass, *given.pop("skip_pass")],
+        turns=config.turns if turns is None else turns,
+        again=given.pop("again") or config.again,
+        writable=[*config.writable, *given.pop("writable")],
+        allow=[*config.allow, *given.pop("allow")],
+        unconfined=given.pop("unconfined"),
     )
+    if unknown := set(wishes.skip_pass) - set(list(PASSES)[1:]):
+        raise click.UsageError(f"skip-pass in the settings: {min(unknown)!r} is no pass that can be skipped")
+    if context.params["skip_pass"] and not wishes.explore:
+        raise click.UsageError("--skip-pass needs --explore")
     way_out = "" if explore else " (the settings turn it on; add --no-explore)"
     if wishes.explore and only:
         raise click.UsageError("--explore runs every pass and --pass runs one; choose either")
@@ -100,11 +150,11 @@ def take(context: click.Context, given: dict[str, Any], config: "Config") -> Wis
             f"--record holds one run, and --explore{way_out} makes several; record one with --pass NAME"
         )
     for option in _typed(context) if wishes.upstream else ():
-        if option.name in {*given, "only", "call", "skip"} - {"record"}:
+        if option.name in {*given, *_FOR_THE_EMULATOR} - {"record"}:
             raise click.UsageError(
                 f"{option.opts[0]} is for the emulator, and cannot be used with --upstream"
             )
-    return wishes
+    return wishes._replace(turns=None, again=None) if wishes.upstream else wishes
 
 
 def repeating(context: click.Context, command: Sequence[str], name: str) -> str:

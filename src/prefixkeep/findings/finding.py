@@ -85,6 +85,7 @@ class Finding(Struct, eq=False):
     first_seen: str | None = None
     last_seen: str | None = None
     reproduce: str | None = None  # a command that shows it alone
+    condition: str | None = None  # under which it shows, as far as the passes tell
     repairable: bool = False
     sent_instead: str | None = None  # by the repair
     sites: dict[str, str] = {}  # a digest of each changed place, with one of what happens there

@@ -134,7 +134,7 @@ class Report(Struct):
             checked=sum(source.checked for source in sources),
             unchecked=sum(source.unchecked for source in sources),
             failed=any(map(self.fails_on, findings)),
-            incomplete=damaged or bool(self.cut_short),
+            incomplete=damaged or bool(self.cut_short or self.coverage.unreached),
         )
 
     @property

@@ -3,13 +3,14 @@
 import shlex
 from collections.abc import Collection
 
-from prefixkeep.findings.coverage import Coverage
+from prefixkeep.findings.coverage import Coverage, Pass, Result
 from prefixkeep.findings.results import Report
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.text import clip, plural
 
 _NAMED = 5
 _ENOUGH_TURNS = 10
+_RESUME = "if the program can resume a saved session, try that with --again 'COMMAND'"
 _NOT_STARTED = (126, 127)  # a shell's statuses for a command that it cannot run
 
 
@@ -23,20 +24,55 @@ def as_dict(report: Report) -> JSON:
         "tools_left_alone": coverage.left_alone,
         "history_shrank": coverage.history_shrank,
         "passes": coverage.passes,
+        "confined": coverage.confined,
+        "hosts_refused": sorted(coverage.hosts_refused),
         "next_step": next_step(report),
     }
 
 
 def lines(report: Report) -> list[tuple[str, str]]:
     """What stands under the verdict, each line with its heading."""
-    coverage = report.coverage
-    pairs = {
-        "reached": _reached(coverage) if report.exit_code == 0 else None,
-        "passes": _passes(coverage),
-        "left alone": _left_alone(coverage),
-        "next": next_step(report),
-    }
-    return [(heading, text) for heading, text in pairs.items() if text]
+    coverage, step = report.coverage, next_step(report)
+    pairs = [
+        ("reached", _reached(coverage) if report.exit_code == 0 else None),
+        *_passes(coverage),
+        ("left alone", _left_alone(coverage)),
+        ("to call them", None if _to_call(coverage) in (step or "") else _to_call(coverage)),
+        ("confined", _confined(coverage)),
+        ("next", step),
+    ]
+    return [(heading, text) for heading, text in pairs if text]
+
+
+def hints(report: Report) -> list[str]:
+    """What to try if confinement may have stopped the program, or a pass missed its goal."""
+    coverage, advice = report.coverage, []
+    has_failed = report.program_exit not in (0, *_NOT_STARTED) and not report.cut_short
+    if coverage.hosts_refused and (has_failed or not report.totals.requests):
+        host = min(coverage.hosts_refused, key=lambda each: (each == "localhost", each))
+        host = host if coverage.named else "HOST"
+        name, _, port = host.partition(":")
+        advice.append(
+            f"the program could not reach {name}; if it needs to, add --allow {name}:{port or 'PORT'}"
+        )
+        if name != "localhost" and not report.totals.requests:
+            advice.append(f"if it calls Claude there, add --intercept {name}")
+    elif coverage.confined and has_failed:
+        advice.append(
+            "if it could not write a file or open a socket, add --writable PATH, or else --unconfined"
+        )
+    if (
+        coverage.unreached
+        and report.totals.requests_checked
+        and not (report.cut_short or report.program_exit)
+    ):
+        name = coverage.unreached[0].name
+        if len(coverage.passes) > 1:
+            options = " ".join(f"--skip-pass {each.name}" for each in coverage.unreached)
+            advice.append(f"see the program's output with --pass {name}, or do without with {options}")
+        if coverage.user_turns < _ENOUGH_TURNS:
+            advice.append("more user turns may get there: pipe them in, or use --turns or --again")
+    return advice
 
 
 def next_step(report: Report) -> str | None:
@@ -44,16 +80,20 @@ def next_step(report: Report) -> str | None:
     coverage = report.coverage
     if report.exit_code:
         return None
+    is_one_shot = coverage.user_turns < 2 and not coverage.resumed
     if coverage.emulated and len(coverage.passes) < 2:
-        return "`prefixkeep run --explore` also tries every tool, a long loop, a full context and faults"
+        step = "`prefixkeep run --explore` also tries every tool, a long loop, a full context and faults"
+        return f"{step}; {_RESUME}" if is_one_shot else step
+    if coverage.emulated and is_one_shot:
+        return _RESUME
     if coverage.user_turns < _ENOUGH_TURNS and not (coverage.history_shrank and coverage.user_turns > 4):
         verb = "give the program" if report.live else "record a conversation of"
         return f"{verb} ten user turns, since history windows often break at turns 5 to 7"
     if coverage.emulated and coverage.failed:
         name = _first(coverage, coverage.failed)
         return f"give {name} arguments that work, under `arguments` in a --script"
-    if avoided := [name for name, why in coverage.left_alone.items() if "--skip" not in why]:
-        return f"if it is safe to run, add --call {shlex.quote(_first(coverage, avoided))}"
+    if options := _to_call(coverage):
+        return f"if they are safe to run, add {options}"
     if coverage.emulated:
         return None
     if not coverage.history_shrank:
@@ -84,26 +124,49 @@ def _reached(coverage: Coverage) -> str:
     return "; ".join(parts)
 
 
-def _passes(coverage: Coverage) -> str:
-    if len(coverage.passes) < 2:
-        return ""
-    by_reason: dict[str, list[str]] = {}
-    for each in coverage.passes:
-        if not each.completed:
-            by_reason.setdefault(each.reason, []).append(each.name)
-    done = f"{sum(each.completed for each in coverage.passes)} of {len(coverage.passes)} completed"
-    rest = "; ".join(f"{', '.join(names)} ({why})" for why, names in by_reason.items())
-    return f"{done}; not completed: {rest}" if rest else done
+def _passes(coverage: Coverage) -> list[tuple[str, str]]:
+    """A table, with a row for each pass of which there is more to say than that it was reached."""
+    if not (passes := coverage.passes):
+        return []
+    rows: dict[str, list[str]] = {}
+    for each in passes:
+        rows.setdefault(_result(each), []).append(each.name)
+    rows.pop(Result.REACHED, None)
+    table = [(f"  {', '.join(names)}", text) for text, names in rows.items()]
+    reached = sum(each.result is Result.REACHED for each in passes)
+    return [("passes", f"{reached} of {len(passes)} reached"), *table]
+
+
+def _result(entry: Pass) -> str:
+    how = [f"without {_some(entry.without)}, which ended the program"] if entry.without else []
+    how += [f"in turns of {plural(entry.max_rounds, 'tool round')}"] if entry.max_rounds else []
+    words = " ".join([entry.result, *how])
+    return f"{words} ({entry.reason})" if entry.reason else words
 
 
 def _left_alone(coverage: Coverage) -> str:
+    ended_it = {name for each in coverage.passes for name in each.without}
     by_reason: dict[str, list[str]] = {}
     for name, why in coverage.left_alone.items():
-        by_reason.setdefault(why, []).append(name)
+        if name not in ended_it:
+            by_reason.setdefault(why, []).append(name)
     return "; ".join(
         f"{_some(names) if coverage.named else plural(len(names), 'tool')} ({why})"
         for why, names in by_reason.items()
     )
+
+
+def _to_call(coverage: Coverage) -> str:
+    """The options for the tools that were left alone, but not by the user's wish."""
+    names = [name for name, why in coverage.left_alone.items() if "--skip" not in why]
+    options = [f"--call {shlex.quote(name) if coverage.named else 'TOOL'}" for name in names]
+    return " ".join(dict.fromkeys(options))
+
+
+def _confined(coverage: Coverage) -> str:
+    if not coverage.confined:
+        return f"no ({coverage.why_unconfined})" if coverage.why_unconfined else ""
+    return f"yes; refused {_some(coverage.hosts_refused)}" if coverage.hosts_refused else "yes"
 
 
 def _listed(coverage: Coverage, names: Collection[str]) -> str:

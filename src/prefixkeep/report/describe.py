@@ -78,6 +78,7 @@ def remarks(finding: Finding, *, full: bool = False) -> list[Remark]:
     found = [
         Remark("what", finding.detail or ""),
         Remark("also at", ", ".join(elsewhere[:_NAMED_PLACES]) + more),
+        Remark("shows", finding.condition or ""),
         Remark("seen", _seen(finding, full)),
         Remark("effect without the repair" if repaired else "effect", finding.effect),
         Remark("inferred", inferred if finding.inferred else ""),

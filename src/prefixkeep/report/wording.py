@@ -199,7 +199,11 @@ def _window_hint(report: Report) -> str:
 
 
 def hints(report: Report) -> list[str]:
-    """What to do about an inconclusive result."""
+    """What to do about a result that is neither a pass nor a failure."""
+    return _traffic_hints(report) + (coverage.hints(report) if report.exit_code in (3, 4) else [])
+
+
+def _traffic_hints(report: Report) -> list[str]:
     totals = report.totals
     if report.verdict is not Verdict.INCONCLUSIVE or report.problems:
         return []
@@ -220,6 +224,8 @@ def hints(report: Report) -> list[str]:
     if "" in report.unlisted_models:
         return ["these requests name no model; name it with --as-model, such as claude-fable-5-1"]
     if any(source.checked for source in report.sources.values()):
+        if not report.not_checked:
+            return []
         calls = sum(source.calls for source in report.sources.values())
         share = ceil(1000 * sum(source.unchecked for source in report.sources.values()) / calls) / 10
         return [

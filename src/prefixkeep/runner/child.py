@@ -1,26 +1,23 @@
 """Runs the user's program with our input, output and terminal, and leaves nothing of it running.
 
 The program stays in our process group, which may be the caller's too. So signals go to single
-processes, never to a group.
+processes, and to a group only where the program has a terminal of its own.
 """
 
-import math
 import os
 import signal
-import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import IO, Any, NamedTuple
 
 import psutil
 
-from prefixkeep.diagnosis.source_files import Program
-from prefixkeep.runner.offspring import Offspring
+from prefixkeep.runner.client_processes import ClientProcesses, is_computing
+from prefixkeep.runner.process_tree import ProcessTree, Streams
+from prefixkeep.runner.sandbox import Sandbox
 from prefixkeep.runner.terminal import Terminal
-from prefixkeep.runner.watch import Watch
 from prefixkeep.support import signals
 
 _TICK = 0.02
@@ -32,60 +29,29 @@ _SECONDS_AFTER_SIGTERM = 2
 _SECONDS_OF_ECHO = 0.5  # `timeout` sends its one signal twice
 
 
-class Ending(NamedTuple):
-    status: int  # as a shell would give it
-    cut_short: str  # why, if the program did not get to its own end
-    left_behind: list[str]  # the names of the processes that outlived it, and were ended
-    pid: int = 0
-    programs: Sequence[Program] = ()  # what its processes ran
-    clients: Sequence[Program] = ()  # those that talked to us
-
-
-class Streams(NamedTuple):
-    """As for `subprocess.Popen`: None is our own."""
-
-    stdin: IO[Any] | int | None = None
-    stdout: IO[Any] | int | None = None
-    stderr: IO[Any] | int | None = None
-
-
-_OUR_STREAMS = Streams()
-
-
 class Child:
-    """One run of a program. Any thread may call `stop`, also before `run`."""
+    """The commands of one pass, one after the other. Any thread may call `stop`, also before `run`."""
 
-    def __init__(self, command: Sequence[str]) -> None:
-        self._command = command
-        self.interruption = ""  # set by a signal, even one that comes after the end
-        self._watch: Watch | None = None
+    def __init__(self) -> None:
+        self.cut_short = ""  # why, if the program did not get to its own end
+        self.left_behind: list[str] = []  # the names of the processes that outlived it, and were ended
+        self.has_begun = self.is_hurried = False
         self._ended = threading.Event()
-        self._deadline = math.inf
         self._to_send: deque[signal.Signals] = deque()
-        self._reason = ""
         self._stopped_at = 0.0
-        self._hurry = False
-        self._begun = False
         self._has_had_sigterm = False
-
-    def take_signals(self) -> None:
-        """From now on a signal stops the program and not us, so that the report always comes."""
-        signals.handle(signals.STOPPING, self._on_signal)
-        signals.handle(signals.PASSED_ON, self._to_send.append)
 
     def stop(self, reason: str, number: signal.Signals = signal.SIGTERM) -> None:
         """Returns at once. The first reason counts. A later call ends the program without more waiting."""
-        if not self._reason:
+        if not self.cut_short:
             self._stopped_at = time.monotonic()
-            self._reason = reason
+            self.cut_short = reason
             self._to_send.append(number)
         elif time.monotonic() > self._stopped_at + _SECONDS_OF_ECHO:
-            self._hurry = True
+            self.is_hurried = True
 
-    def note_request(self) -> None:
-        """Call it before the request is answered."""
-        if self._watch:
-            self._watch.note_request()
+    def pass_on(self, number: signal.Signals) -> None:
+        self._to_send.append(number)
 
     def wait(self, seconds: float) -> None:
         """For another thread: until nothing of the program is left, or this long."""
@@ -93,107 +59,93 @@ class Child:
 
     def run(
         self,
+        tree: ProcessTree | Sandbox,
+        clients: ClientProcesses,
+        command: Sequence[str],
         changes: Mapping[str, str | None],
-        ports: Collection[int] = (),
-        streams: Streams = _OUR_STREAMS,
-        *,
-        seconds: float = math.inf,
-        overtime: str = "",
-    ) -> Ending:
-        """In `changes`, None unsets a variable. `ports` are those of our servers.
+        streams: Streams,
+        is_done: Callable[[], bool],
+    ) -> int:
+        """Returns the status as a shell would give it. In `changes`, None unsets a variable.
 
-        After `seconds` the program is stopped, with `overtime` as the reason.
+        `is_done` is called many times a second. If it says so, the program is ended, which is no failure.
         """
-        self._begun = True
-        if self._reason:
-            return Ending(0, self._reason, [])
-        with closing(Terminal()) as terminal, closing(Offspring()) as offspring:
-            watch = self._watch = Watch(offspring, ports)
-            wanted = {**os.environ, **changes, **offspring.mark}
-            environment = {name: value for name, value in wanted.items() if value is not None}
-            program = subprocess.Popen(
-                self._command,
-                env=environment,
-                stdin=streams.stdin,
-                stdout=streams.stdout,
-                stderr=streams.stderr,
-            )
-            offspring.add(program.pid)
-            self._deadline = time.monotonic() + seconds
+        self.has_begun, self._tree, self._clients = True, tree, clients
+        if self.cut_short:
+            return 0
+        self._ended.clear()
+        environment = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
+        with closing(Terminal()) as terminal:
+            tree.start(command, environment, streams)
             try:
-                while program.poll() is None and not self._is_given_up():
-                    if not self._reason and time.monotonic() > self._deadline:
-                        self.stop(overtime)
-                    self._pass_on_signals(program, terminal)
-                    offspring.reap(program.pid)
-                    watch.look_if_due()
-                    with suppress(subprocess.TimeoutExpired):
-                        program.wait(_TICK)
-                left = self._wait_for_the_rest(program.pid, offspring, watch)
-                names = sorted(map(_name, left))
+                while tree.wait(_TICK) is None and not self._is_given_up():
+                    if is_done() and not self.cut_short:
+                        return 0
+                    self._pass_on_signals(terminal, streams.is_terminal)
+                    clients.look_if_due()
+                left = self._wait_for_the_rest(is_done)
+                self.left_behind += sorted(map(_name, left))
                 # Ending a helper, such as an MCP server, hides no edit. Ending an agent may.
-                if agents := [process for process in left if process in watch.involved]:
+                if agents := [process for process in left if process in clients.involved]:
                     self.stop(f"the program ended while {_name(agents[0])}, which it started, was at work")
             finally:
-                self._end_all(program, offspring)
+                self._end_all()
                 self._ended.set()
-            status = program.poll() or 0
-            offspring.reap(program.pid)
-            if self._reason or status < 0:
+                status = tree.wait(_SECONDS_AFTER_SIGTERM) or 0
+            if self.cut_short or status < 0:
                 terminal.restore()
-        status = 128 - status if status < 0 else status
-        return Ending(status, self._reason, names, program.pid, [*watch.programs.values()], watch.clients)
-
-    def _on_signal(self, number: signal.Signals) -> None:
-        self.interruption = self.interruption or f"{number.name} stopped the run"
-        self.stop(self.interruption, number)
-        if self._hurry and not self._begun:  # the preparations hang, as on a pipe that nobody opens
-            signals.interrupt(number)
+        return 128 - status if status < 0 else status
 
     def _is_given_up(self) -> bool:
-        return self._hurry or (bool(self._reason) and time.monotonic() > self._stopped_at + _SECONDS_TO_STOP)
+        is_late = bool(self.cut_short) and time.monotonic() > self._stopped_at + _SECONDS_TO_STOP
+        return self.is_hurried or is_late
 
-    def _pass_on_signals(self, program: "subprocess.Popen[bytes]", terminal: Terminal) -> None:
-        while self._to_send:
+    def _pass_on_signals(self, terminal: Terminal, has_own_terminal: bool) -> None:
+        while self._to_send and (pid := self._tree.pid):
             number = self._to_send.popleft()
-            has_it_already = number in signals.FROM_KEYBOARD and terminal.signals(program.pid)
-            if not has_it_already:
-                with suppress(PermissionError):
-                    program.send_signal(number)
+            with suppress(PermissionError, ProcessLookupError):
+                if number in signals.FROM_KEYBOARD and has_own_terminal:
+                    os.killpg(pid, number)
+                elif not (number in signals.FROM_KEYBOARD and terminal.signals(pid)):
+                    self._tree.send_signal(number)
             self._has_had_sigterm |= number is signal.SIGTERM
 
-    def _wait_for_the_rest(self, pid: int, offspring: Offspring, watch: Watch) -> list[psutil.Process]:
+    def _wait_for_the_rest(self, is_done: Callable[[], bool]) -> list[psutil.Process]:
         """Waits while what outlives the program shows signs of work. Returns what is left then."""
+        tree, clients = self._tree, self._clients
         ended = computed = time.monotonic()
-        while left := [process for process in offspring.alive() if process.pid != pid]:
+        while left := [process for process in tree.alive() if process.pid != tree.pid]:
             now = time.monotonic()
-            if now < ended + _SECONDS_TO_START_UP and any(map(_is_computing, left)):
+            if now < ended + _SECONDS_TO_START_UP and any(map(is_computing, left)):
                 computed = now
             patience = computed + _SECONDS_TO_FOLLOW
-            if watch.last_request > ended or not watch.involved.isdisjoint(left):
-                patience = max(patience, max(ended, watch.last_request) + _SECONDS_OF_SILENCE)
-            if self._reason or now > min(patience, self._deadline):
-                watch.look()
+            if clients.last_request > ended or not clients.involved.isdisjoint(left):
+                patience = max(patience, max(ended, clients.last_request) + _SECONDS_OF_SILENCE)
+            if self.cut_short or now > patience or is_done():
+                clients.look()
                 break
-            watch.look_if_due()
-            offspring.reap(pid)
+            clients.look_if_due()
+            tree.wait(0)
             time.sleep(_TICK)
         return left
 
-    def _end_all(self, program: "subprocess.Popen[bytes]", offspring: Offspring) -> None:
+    def _end_all(self) -> None:
+        tree = self._tree
+        if not (alive := tree.alive()):
+            return
         # A second SIGTERM would break into the program's own cleaning up.
-        to_ask = [each for each in offspring.alive() if each.pid != program.pid or not self._has_had_sigterm]
+        to_ask = [each for each in alive if each.pid != tree.pid or not self._has_had_sigterm]
         _each(to_ask, psutil.Process.terminate)
-        self._wait_until(lambda: not offspring.alive(), _SECONDS_AFTER_SIGTERM)
+        self._wait_until(lambda: not tree.alive(), _SECONDS_AFTER_SIGTERM)
         # Again and again, since one may fork as it is killed; not for ever, since one may be another user's.
         deadline = time.monotonic() + _SECONDS_AFTER_SIGTERM
-        while (alive := offspring.alive()) and time.monotonic() < deadline:
+        while (alive := tree.alive()) and time.monotonic() < deadline:
             _each(alive, psutil.Process.kill)
             time.sleep(_TICK)
 
     def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while not (condition() or self._hurry) and time.monotonic() < deadline:
+        while not (condition() or self.is_hurried) and time.monotonic() < deadline:
             time.sleep(_TICK)
 
 
@@ -208,10 +160,3 @@ def _name(process: psutil.Process) -> str:
         return process.name()
     except psutil.Error:
         return f"process {process.pid}"
-
-
-def _is_computing(process: psutil.Process) -> bool:
-    try:
-        return process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
-    except psutil.Error:
-        return False

@@ -1,17 +1,21 @@
-"""Runs the program once for each pass, and merges the reports."""
+"""Runs the program for each pass until that reaches its goal, and merges the reports."""
 
 import math
+import os
 import tempfile
-import time
-from collections.abc import Callable
-from typing import IO
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import IO, NamedTuple
 
-from prefixkeep.findings.coverage import Pass
-from prefixkeep.runner.child import Streams
-from prefixkeep.runner.limits import Limits
+from prefixkeep.findings.coverage import Pass, Result
+from prefixkeep.findings.verdict import Verdict
+from prefixkeep.runner import goals
+from prefixkeep.runner.clock import NoClock
+from prefixkeep.runner.limits import BOUND, Limits
 from prefixkeep.runner.merging import add_pass
-from prefixkeep.runner.midnight import NoClock
-from prefixkeep.runner.passes import PASSES, PLAIN, Plan, seed_of
+from prefixkeep.runner.passes import DEFAULT_TURNS, PASSES, PLAIN, Plan, seed_of
+from prefixkeep.runner.process_tree import Streams
 from prefixkeep.runner.runner import Outcome, Runner
 from prefixkeep.runner.shared_input import SharedInput
 from prefixkeep.support.text import plural, printable
@@ -19,8 +23,15 @@ from prefixkeep.support.text import plural, printable
 _PLAIN_SECONDS = 600  # unless the user sets a limit
 # A later pass gets this much, and some multiple of what a whole plain pass took.
 _BASE_SECONDS, _BASE_REQUESTS, _MULTIPLE = 60, 200, 5
+_MOST_TRIES = 12
+_PASSES_A_CORE = 2  # a program spends much of its time waiting
 _SECONDS_BETWEEN_NEWS = 10
 _LAST_LINES, _LINE_LENGTH = 3, 200
+
+
+class _Tried(NamedTuple):
+    entry: Pass
+    outcomes: list[Outcome]  # of each try
 
 
 class Exploration:
@@ -30,6 +41,7 @@ class Exploration:
         limits: Limits,
         streams: Streams,
         *,
+        turns: int | None,
         seed: int | None,
         reproduce: Callable[[str], str],
         say: Callable[[str], None],
@@ -37,98 +49,155 @@ class Exploration:
         """`reproduce` gives the command for a pass's name, and `say` shows a line of progress."""
         self._runner, self._limits, self._streams = runner, limits, streams
         self._seed, self._reproduce, self._say = seed, reproduce, say
-        self._input = SharedInput()
+        self._input = SharedInput(wanted=not turns or bool(runner.job.again))
+        if turns is None:
+            turns = DEFAULT_TURNS if runner.job.again or not self._input.is_piped else 0
+        self._turns = turns
+        self._plain: Outcome | None = None
+        self._fatal_tools: dict[str, bool] = {}
 
-    def one(self, plan: Plan) -> Outcome:
-        """A pass on its own is judged like any run."""
-        outcome = self._runner.run(self._settled(plan), self._limits, self._streams)
-        outcome.report.cut_short = outcome.report.cut_short or outcome.missed
-        outcome.report.coverage.passes = [self._entry(plan, outcome)]
-        return outcome
+    def one(self, plan: Plan, *, recorded: bool) -> Outcome:
+        """Shows the program's output. If the pass is `recorded`, the try that finds an edit is the last."""
+        entry, outcomes = self._try(plan, shown=True, until_failure=recorded)
+        return _merged(outcomes[-1], [_Tried(entry, outcomes)])
 
-    def all(self) -> Outcome:
+    def all(self, skipped: Collection[str]) -> Outcome:
         """The outcome of the plain pass, with the others merged into its report."""
-        endless = math.isinf(self._limits.seconds)
-        plain = self._run(PLAIN, self._limits._replace(seconds=_PLAIN_SECONDS) if endless else self._limits)
-        report, passes = plain.report, [self._entry(PLAIN, plain)]
-        multiple = 0 if plain.ending.cut_short else _MULTIPLE
-        limits = self._limits.within(
-            _BASE_SECONDS + math.ceil(multiple * plain.seconds),
-            _BASE_REQUESTS + multiple * plain.requests,
-            "the bound of this pass",
-        )
-        for plan in list(PASSES.values())[1:]:
-            obstacle = self._runner.interruption or (
-                "" if plain.requests else "the plain pass sent no request"
-            )
-            try:
-                outcome = None if obstacle else self._run(plan, limits)
-            except (NoClock, OSError) as error:
-                outcome, obstacle = None, str(error)
-                self._say(f"  left out: {obstacle}")
-            if outcome:
-                passes.append(self._entry(plan, outcome))
-                add_pass(report, outcome.report, plan.name)
-            else:
-                passes.append(Pass(plan.name, False, f"left out: {obstacle}"))
-        report.cut_short = report.cut_short or self._runner.interruption
-        report.coverage.passes = passes
-        report.sort()
-        return plain
+        if math.isinf(self._limits.seconds):
+            self._limits = self._limits._replace(seconds=_PLAIN_SECONDS)
+        workers = _PASSES_A_CORE * len(os.sched_getaffinity(0)) if self._runner.job.is_sealed else 1
+        with ThreadPoolExecutor(workers) as pool:
+            running = {PLAIN.name: pool.submit(self._first)}
+            for name, plan in list(PASSES.items())[1:]:
+                if name not in skipped:
+                    running[name] = pool.submit(self._later, plan)
+            self._tell_until_done(running)
+        plain = running[PLAIN.name].result().outcomes[-1]
+        tried = [
+            running[name].result()
+            if name in running
+            else _Tried(Pass(name, Result.SKIPPED, "--skip-pass"), [])
+            for name in PASSES
+        ]
+        if why := self._pointless():  # some began beside the plain pass, and how far they came is chance
+            tried[1:] = [
+                _left_out(entry.name, why) if entry.name in running else _Tried(entry, [])
+                for entry, _ in tried[1:]
+            ]
+        for entry, outcomes in tried:
+            for finding in (finding for outcome in outcomes for finding in outcome.report.findings):
+                finding.condition = PASSES[entry.name].condition
+                finding.reproduce = self._reproduce(entry.name)
+                if self._input.has_content:
+                    finding.reproduce += "  # with the same standard input"
+        plain.report.cut_short = plain.report.cut_short or self._runner.interruption
+        return _merged(plain, tried)
 
-    def _settled(self, plan: Plan) -> Plan:
+    def _tell_until_done(self, running: dict[str, Future[_Tried]]) -> None:
+        while wait(running.values(), _SECONDS_BETWEEN_NEWS).not_done:
+            self._say(f"still running: {', '.join(name for name, each in running.items() if each.running())}")
+
+    def _first(self) -> _Tried:
+        tried = self._try(PLAIN, shown=True)
+        self._plain = tried.outcomes[-1]
+        return tried
+
+    def _later(self, plan: Plan) -> _Tried:
+        if why := self._runner.interruption or self._pointless():
+            return _left_out(plan.name, why)
+        try:
+            return self._try(plan, shown=False)
+        except NoClock as error:
+            return _Tried(Pass(plan.name, Result.DOES_NOT_APPLY, str(error)), [])
+        except OSError as error:
+            return _left_out(plan.name, str(error))
+
+    def _pointless(self) -> str:
+        """Why no later pass can show more, once the plain one has told."""
+        if self._plain is None or self._plain.report.totals.blocks_replayed:
+            return ""
+        return f"the plain pass sent no {'thinking back' if self._plain.requests else 'request'}"
+
+    def _later_limits(self) -> Limits:
+        if (plain := self._plain) is None:
+            return self._limits
+        if self._pointless():
+            return self._limits.within(0, 0, BOUND)
+        multiple = 0 if plain.report.cut_short else _MULTIPLE
+        seconds = _BASE_SECONDS + math.ceil(multiple * plain.seconds)
+        return self._limits.within(seconds, _BASE_REQUESTS + multiple * plain.requests, BOUND)
+
+    def _try(self, plan: Plan, *, shown: bool, until_failure: bool = False) -> _Tried:
+        name, outcomes = plan.name, []
+        self._say(f"pass {list(PASSES).index(name) + 1} of {len(PASSES)}, {name}: {plan.purpose}")
         seed = seed_of(plan) if self._seed is None else self._seed
-        return plan._replace(emulator={**plan.emulator, "keep_going": True, "seed": seed})
+        plan = plan.having(keep_going=True, seed=seed)._replace(turns=self._turns)
+        while True:
+            outcome, last_words = self._run(plan, shown=shown)
+            outcomes.append(outcome)
+            result, reason = goals.assess(
+                plan, outcome, reads_input=self._input.has_content or outcome.took_turns
+            )
+            # A tool may end the program with status 0, long before its last turn.
+            ended_early = name == PLAIN.name and outcome.progress.open_calls and not outcome.took_turns
+            is_last = len(outcomes) == _MOST_TRIES or (
+                until_failure and outcome.report.verdict is Verdict.FAIL
+            )
+            if is_last or not (result is Result.NOT_REACHED or ended_early):
+                break
+            ends_program = partial(self._ends_program, outcome.report.coverage.offered)
+            if not (next_plan := goals.adapted(plan, outcome, ends_program)):
+                break
+            plan = next_plan
+            self._say(f"  {name}: {reason or 'a call got no result'}; trying again")
+        if not (self._pointless() and name != PLAIN.name):
+            found = plural(len(outcome.report.findings), "finding")
+            took = f"{plural(outcome.requests, 'request')} in {outcome.seconds:.1f} s"
+            quoted = "".join(f"\n  | {line}" for line in last_words) if result is Result.NOT_REACHED else ""
+            self._say(f"  {name}: {took}, {found}; {result}{quoted}")
+        completed = result is not Result.NOT_REACHED
+        return _Tried(Pass(name, result, reason, completed, sorted(plan.without), plan.max_rounds), outcomes)
 
-    def _run(self, plan: Plan, limits: Limits) -> Outcome:
-        """Only the plain pass shows the program's output."""
-        self._say(
-            f"pass {list(PASSES).index(plan.name) + 1} of {len(PASSES)}, {plan.name}: {plan.purpose} "
-            f"(at most {limits.seconds:g} s and {plural(limits.requests, 'request')})"
-        )
-        with self._input.for_pass(first=plan is PLAIN) as stdin, tempfile.TemporaryFile() as output:
-            streams = self._streams._replace(stdin=stdin) if plan is PLAIN else Streams(stdin, output, output)
-            outcome = self._runner.run(self._settled(plan), limits, streams, self._newscaster())
-            last_words = _last_lines(output) if outcome.ending.status and not outcome.ending.cut_short else []
-        for finding in outcome.report.findings:
-            same_input = "  # with the same standard input" if self._input.has_content else ""
-            finding.reproduce = self._reproduce(plan.name) + same_input
-        entry = self._entry(plan, outcome)
-        self._say(
-            f"  {plural(outcome.requests, 'request')} in {outcome.seconds:.1f} s, "
-            f"{plural(len(outcome.report.findings), 'finding')}"
-            + ("" if entry.completed else f"; not completed: {entry.reason}")
-        )
-        for line in last_words:
-            self._say(f"  | {line}")
-        return outcome
+    def _ends_program(self, others: set[str], tool: str) -> bool:
+        """Calls this tool alone and first, so that no cap on the program's steps can be the cause."""
+        if tool not in self._fatal_tools:
+            trial = PLAIN._replace(turns=min(self._turns, 1), without=frozenset(others - {tool}))
+            outcome, _ = self._run(trial.having(keep_going=True, seed=0, tool_rounds=1), shown=False)
+            self._fatal_tools[tool] = tool not in outcome.progress.returned
+        return self._fatal_tools[tool]
 
-    def _newscaster(self) -> Callable[[int], None]:
-        told = time.monotonic()
+    def _run(self, plan: Plan, *, shown: bool) -> tuple[Outcome, list[str]]:
+        """Returns the last lines of the output too, unless that is shown."""
+        limits = (lambda: self._limits) if shown else self._later_limits
+        with (
+            self._input.for_pass(shown=shown or bool(plan.turns)) as stdin,
+            tempfile.TemporaryFile() as output,
+        ):
+            hidden = Streams(stdin, output.fileno(), output.fileno())
+            outcome = self._runner.run(
+                plan, limits, self._streams._replace(stdin=stdin) if shown else hidden, shown
+            )
+            return outcome, _last_lines(output)
 
-        def tell(requests: int) -> None:
-            nonlocal told
-            if time.monotonic() > told + _SECONDS_BETWEEN_NEWS:
-                told = time.monotonic()
-                self._say(f"  {plural(requests, 'request')} so far")
 
-        return tell
+def _merged(main: Outcome, tried: list[_Tried]) -> Outcome:
+    known = {tuple(program.arguments) for program in main.programs[1:]}
+    for entry, outcomes in tried:
+        for number, outcome in enumerate(outcomes, 1):
+            if outcome is not main:
+                label = f"{entry.name} pass" + (f", try {number}" if len(outcomes) > 1 else "")
+                add_pass(main.report, outcome.report, label)
+                main.programs.extend(
+                    each for each in outcome.programs[1:] if tuple(each.arguments) not in known
+                )
+                known.update(tuple(each.arguments) for each in outcome.programs[1:])
+    main.report.coverage.passes = [entry for entry, _ in tried]
+    main.report.sort()
+    return main
 
-    def _entry(self, plan: Plan, outcome: Outcome) -> Pass:
-        ending, unchecked = outcome.ending, outcome.report.not_checked
-        if outcome.report.cut_short:
-            reason = outcome.report.cut_short
-        elif not outcome.requests and self._input.is_terminal and plan is not PLAIN:
-            reason = "no request arrived; if the program reads standard input, pipe it in"
-        elif ending.status:
-            reason = f"the program exited with status {ending.status}"
-        elif not outcome.requests:
-            reason = "no request arrived"
-        elif unchecked:
-            reason = f"{plural(unchecked.total(), 'request')} not checked: {'; '.join(unchecked)}"
-        else:
-            reason = outcome.missed
-        return Pass(plan.name, not reason, reason)
+
+def _left_out(name: str, why: str) -> _Tried:
+    return _Tried(Pass(name, Result.NOT_REACHED, f"left out: {why}"), [])
 
 
 def _last_lines(output: IO[bytes]) -> list[str]:

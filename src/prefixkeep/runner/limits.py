@@ -9,6 +9,7 @@ from prefixkeep.support.text import plural
 # costs more than the last, and it would take hours to reach a limit that suits the suite.
 DEFAULT_REQUESTS = 5000
 DEFAULT_ROUNDS = 500
+BOUND = "the bound of this pass"  # a limit of our own, not the user's
 
 
 class Limits(NamedTuple):
@@ -35,13 +36,11 @@ class Limits(NamedTuple):
 
 
 class Meter:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self) -> None:
         self._longest = self._rounds = 0
 
-    def excess(self, number: int, messages: int) -> str:
+    def excess(self, limits: Limits, number: int, messages: int) -> str:
         """Counts a request. Returns why it is one too many, if it is."""
-        limits = self._limits
         if messages > self._longest:
             self._longest = messages
             self._rounds += 1

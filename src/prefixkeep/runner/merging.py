@@ -1,7 +1,6 @@
 """Adds the report of a later pass to that of the plain one, and the emulator's to that of the repair.
 
-The findings of every pass count. Whether the traffic was all accounted for is asked of the plain pass
-alone, since the others push the program to where it may well give up.
+What any pass finds, or cannot check, counts for the whole run.
 """
 
 from prefixkeep.findings.catalog import Severity
@@ -10,11 +9,10 @@ from prefixkeep.findings.merging import fold
 from prefixkeep.findings.results import Report
 
 
-def add_pass(report: Report, later: Report, name: str) -> None:
-    """Uses up `later`."""
+def add_pass(report: Report, later: Report, label: str) -> None:
+    """Uses up `later`. Each pass numbers its own requests, so `label` becomes their source."""
     becomes = {finding: fold(finding, report.findings) for finding in later.findings}
     later.findings = [finding for finding in later.findings if becomes[finding] is finding]
-    label = f"{name} pass"  # each pass numbers its own requests and conversations
     for finding in later.findings:
         finding.source = label
     taken = max((row.conversation for row in report.requests), default=0) + 1
@@ -22,10 +20,8 @@ def add_pass(report: Report, later: Report, name: str) -> None:
         row.source, row.conversation = label, row.conversation + taken
         row.findings = [becomes.get(finding, finding) for finding in row.findings]
     for source in later.sources.values():
-        source.calls = source.checked = source.unchecked = 0
         source.findings &= set(later.findings)
-    later.not_checked.clear()  # the entry of the pass tells of these
-    later.totals.requests_not_checked, later.cut_short = 0, ""
+    later.cut_short = ""  # the entry of the pass tells of that
     report.absorb(later)
 
 

@@ -3,7 +3,6 @@
 import os
 import select
 import stat
-import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,29 +14,26 @@ _STDIN = 0
 class SharedInput:
     """A pipe is read only as fast as a pass takes it, since it may be endless or never closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, wanted: bool) -> None:
         self._chunks: list[bytes] = []  # an empty one is the end
         self._reading = threading.Lock()
-        self._start: int | None = None  # in a file
-        self._is_pipe = False
+        self.is_piped = False
         with suppress(OSError):
-            status = os.fstat(_STDIN)
-            self._is_pipe = stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)
-            if stat.S_ISREG(status.st_mode):
-                self._start = os.lseek(_STDIN, 0, os.SEEK_CUR)
-        self.is_terminal = os.isatty(_STDIN)
+            self.is_piped = wanted and not stat.S_ISCHR(os.fstat(_STDIN).st_mode)
+            # A CI job gets a pipe that is closed and empty, which is as good as none.
+            if self.is_piped and select.select([_STDIN], [], [], 0)[0]:
+                self.is_piped = bool(self._chunk(0))
 
     @property
     def has_content(self) -> bool:
-        return self._start is not None or any(self._chunks[:1])
+        return any(self._chunks[:1])
 
     @contextmanager
-    def for_pass(self, *, first: bool) -> Iterator[int | None]:
-        """The program's `stdin`. What is typed at a terminal goes to the first pass alone."""
-        if self._start is not None:
-            os.lseek(_STDIN, self._start, os.SEEK_SET)
-        if not self._is_pipe:
-            yield subprocess.DEVNULL if self.is_terminal and not first else None
+    def for_pass(self, *, shown: bool) -> Iterator[int | None]:
+        """The program's `stdin`. What is typed at our terminal goes only to a pass whose output is shown."""
+        if not self.is_piped:
+            with open(os.devnull, "rb") as nothing:
+                yield None if shown else nothing.fileno()
             return
         theirs, ours = os.pipe()
         threading.Thread(target=self._feed, args=(ours,), daemon=True).start()
@@ -55,7 +51,7 @@ class SharedInput:
                 pipe.flush()
 
     def _chunk(self, index: int) -> bytes:
-        # The feeder of an earlier pass may still be waiting for this one.
+        # The feeder of another pass may still be waiting for this one.
         if index == len(self._chunks):
             with self._reading:
                 if index == len(self._chunks):

@@ -33,13 +33,13 @@ class Terminal:
         """A program that was killed may have left it without echo, or in the hands of a dead group."""
         if self._descriptor is None or self._modes is None:
             return
-        previous = signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+        previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
         with suppress(OSError, termios.error):
             if not _group_exists(os.tcgetpgrp(self._descriptor)):
                 os.tcsetpgrp(self._descriptor, os.getpgrp())
             if self.signals(os.getpid()):
                 termios.tcsetattr(self._descriptor, termios.TCSANOW, self._modes)
-        signal.signal(signal.SIGTTOU, previous)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
     def close(self) -> None:
         if self._descriptor is not None:

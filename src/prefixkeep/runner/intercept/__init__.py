@@ -1,12 +1,13 @@
 """Catches the requests of a program that has its base URL written into it.
 
 We become the program's HTTPS proxy. What it sends to an intercepted host is decrypted and handed
-to our own server. Everything else goes where it would have gone without us.
+to our own server. Everything else goes where it would have gone without us, unless the program is confined.
 """
 
+import socket
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -14,7 +15,10 @@ from typing import Self
 from prefixkeep.support.regex import lazy_regex
 
 API_HOST = "api.anthropic.com"
-_HOST = lazy_regex(r"(?:https://)?(?P<name>[a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?(?::\d+)?(?:/.*)?")
+HTTPS_PORT = 443
+_NAME = r"(?P<name>[a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?"
+_HOST = lazy_regex(rf"(?:https://)?{_NAME}(?::\d+)?(?:/.*)?")
+_ADDRESS = lazy_regex(rf"{_NAME}:(?P<port>\d{{1,5}})")
 _PRELOAD = Path(__file__).with_name("preload.cjs")
 
 
@@ -29,12 +33,30 @@ def host_name(text: str) -> str:
     return found["name"]
 
 
+def address(text: str) -> tuple[str, int]:
+    """The host and the port in `HOST:PORT`."""
+    found = _ADDRESS.fullmatch(text.strip().lower())
+    if not (found and 0 < int(found["port"]) < 2**16):
+        raise ValueError(f"{text!r} is not a host name or IPv4 address with a port, such as localhost:5432")
+    return found["name"], int(found["port"])
+
+
 class Interceptor:
     """Answers for Anthropic's API host and for `hosts`, from its creation until `close`."""
 
-    def __init__(self, hosts: Iterable[str], current: Mapping[str, str]) -> None:
-        """`current` is the user's environment. Raises `ValueError` for a bad host."""
-        names = sorted({API_HOST, *map(host_name, hosts)})
+    def __init__(
+        self,
+        hosts: Iterable[str],
+        current: Mapping[str, str],
+        allowed: Collection[tuple[str, int]] | None = None,
+    ) -> None:
+        """`current` is the user's environment. Raises `ValueError` for a bad host.
+
+        For a confined program, `allowed` holds the only other addresses that it may reach.
+        """
+        self._allowed = allowed
+        self.refused: set[str] = set()
+        names = self.hosts = sorted({API_HOST, *map(host_name, hosts)})
         self.port = self.tls_port = 0  # where the program connects to us
         self.distrusted: set[str] = set()  # hosts for which a client refused our certificate
         self._variables: dict[str, str] = {}
@@ -49,6 +71,14 @@ class Interceptor:
         if self._variables:
             self._listener.target = target
         return dict(self._variables)
+
+    def forward(self, server: socket.socket, host: str, port: int) -> None:
+        """Takes over a port of a sandbox that stands for this address."""
+        self._listener.forward(server, host, port)
+
+    def refuse_names(self, server: socket.socket) -> None:
+        """Takes over the port of a sandbox's name server."""
+        self._listener.refuse_names(server)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -68,8 +98,8 @@ class Interceptor:
         authority, tls = issue(hosts)
         folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="prefixkeep-"))
         trusting = trust(authority, Path(folder), current)
-        outside = Outside(current, trusting["SSL_CERT_FILE"])
-        self._listener = Listener(hosts, tls, outside, self.distrusted.add)
+        outside = Outside(current, trusting["SSL_CERT_FILE"], self._allowed)
+        self._listener = Listener(hosts, tls, outside, self.distrusted.add, self.refused.add)
         self._cleanup.callback(self._listener.close)
         self.port, self.tls_port = self._listener.port, self._listener.tls_port
         preload = str(_PRELOAD).replace("\\", "\\\\").replace('"', '\\"')

@@ -8,7 +8,7 @@ import threading
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -18,6 +18,8 @@ from prefixkeep.runner.intercept.outside import Outside, Streams
 from prefixkeep.support.hosting import LOOPBACK
 
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+_DNS_HEADER = 12  # bytes
+_NO_SUCH_NAME = bytes.fromhex("8183 0001 0000 0000 0000")  # the header after its id: one question, no answer
 _FOR_THIS_HOP = ("connection", "host", "keep-alive", "proxy-authorization", "proxy-connection")
 
 
@@ -55,8 +57,10 @@ class Listener:
         tls: ssl.SSLContext,
         outside: Outside,
         on_distrust: Callable[[str], None],
+        on_refusal: Callable[[str], None],
     ) -> None:
         self.target = ""
+        self._on_refusal = on_refusal
         self._hosts, self._tls, self._outside, self._on_distrust = hosts, tls, outside, on_distrust
         self._proxy_socket = socket.create_server((LOOPBACK, 0))
         self._tls_socket = socket.create_server((LOOPBACK, 0))
@@ -68,8 +72,32 @@ class Listener:
         self.url = f"http://{login}@{LOOPBACK}:{self.port}"
         self._connections: set[asyncio.Task[None]] = set()
         self._stop: Future[None] = Future()
+        self._loop: Future[asyncio.AbstractEventLoop] = Future()
+        self._servers = ExitStack()
         self._thread = threading.Thread(target=asyncio.run, args=(self._serve(),), daemon=True)
         self._thread.start()
+
+    def forward(self, server: socket.socket, host: str, port: int) -> None:
+        async def relay(client: Streams) -> None:
+            if host in self._hosts and not self._outside.allows(host, port):
+                await self._decrypt(client, host)
+            else:
+                await _join(client, await asyncio.open_connection(host, port))
+
+        asyncio.run_coroutine_threadsafe(self._open(relay, server), self._loop.result()).result()
+
+    def refuse_names(self, server: socket.socket) -> None:
+        def refuse() -> None:
+            with suppress(OSError):
+                query, sender = server.recvfrom(512)
+                name, answer = _no_such_name(query)
+                if name and not name.endswith(".arpa"):
+                    self._on_refusal(name)
+                server.sendto(answer, sender)
+
+        server.setblocking(False)
+        loop = self._loop.result()
+        loop.call_soon_threadsafe(loop.add_reader, self._servers.enter_context(server), refuse)
 
     def close(self) -> None:
         if not self._stop.done():
@@ -77,12 +105,21 @@ class Listener:
         self._thread.join(1)  # a name lookup cannot be broken off
 
     async def _serve(self) -> None:
-        proxy = await asyncio.start_server(partial(self._accept, self._as_proxy), sock=self._proxy_socket)
-        host = await asyncio.start_server(
-            partial(self._accept, self._as_host), sock=self._tls_socket, ssl=self._tls
-        )
-        with closing(proxy), closing(host):
+        with self._servers:
+            await self._open(self._as_proxy, self._proxy_socket)
+            await self._open(self._as_host, self._tls_socket, self._tls)
+            self._loop.set_result(asyncio.get_running_loop())
             await asyncio.wrap_future(self._stop)
+
+    async def _open(
+        self,
+        handle: Callable[[Streams], Awaitable[None]],
+        listening: socket.socket,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        accept = partial(self._accept, handle)
+        server = await asyncio.start_server(accept, sock=listening, ssl=tls, backlog=socket.SOMAXCONN)
+        self._servers.callback(server.close)
 
     def _accept(
         self,
@@ -119,6 +156,10 @@ class Listener:
         else:
             secure = url.scheme == "https"
             port = url.port or (443 if secure else 80)
+            if not self._outside.allows(host, port):
+                self._on_refusal(f"{host}:{port}")
+                _refuse(writer, HTTPStatus.FORBIDDEN, f"the program is confined; add --allow {host}:{port}")
+                return
             try:
                 server = await self._outside.connect(host, port, encrypt=secure and not tunnel)
             except (OSError, ValueError) as error:
@@ -158,6 +199,15 @@ def _refuse(writer: asyncio.StreamWriter, status: HTTPStatus, reason: str) -> No
     if status is HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         head.append('Proxy-Authenticate: Basic realm="prefixkeep"')
     writer.write("\r\n".join([*head, "", ""]).encode() + body)
+
+
+def _no_such_name(query: bytes) -> tuple[str, bytes]:
+    """Returns the name in a DNS query, and the answer that it does not exist."""
+    labels, at = [], _DNS_HEADER
+    while at < len(query) and query[at]:
+        labels.append(query[at + 1 : at + 1 + query[at]].decode(errors="replace"))
+        at += 1 + query[at]
+    return ".".join(labels).lower(), query[:2] + _NO_SUCH_NAME + query[_DNS_HEADER : at + 5]
 
 
 async def _join(client: Streams, server: Streams) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from ipaddress import ip_address, ip_network
 from urllib.parse import unquote, urlsplit
@@ -19,19 +19,26 @@ _EXEMPTION = lazy_regex(r"(?:\w+://)?\*?\.?(?P<name>.*?)\.?(?::(?P<port>\d+))?")
 
 
 class Outside:
-    def __init__(self, current: Mapping[str, str], bundle: str) -> None:
-        """`bundle` is the file of the authorities to trust."""
-        self._current, self._bundle = current, bundle
+    def __init__(
+        self, current: Mapping[str, str], bundle: str, allowed: Collection[tuple[str, int]] | None
+    ) -> None:
+        """`bundle` is the file of the authorities to trust. `allowed` is None for an unconfined program."""
+        self._current, self._bundle, self._allowed = current, bundle, allowed
         self._exemptions = self._setting("no_proxy").replace(",", " ").split()
 
     def variables(self, url: str, intercepted: Sequence[str]) -> dict[str, str]:
         """Makes `url` the program's HTTPS proxy, from which no intercepted host is exempt."""
-        kept = [entry for entry in self._exemptions if not any(_may_exempt(entry, h) for h in intercepted)]
+        confined = self._allowed is not None  # then localhost is its own, and the user's proxy out of reach
+        exempt = [*self._exemptions, "localhost"] if confined else self._exemptions
+        kept = [entry for entry in exempt if not any(_may_exempt(entry, h) for h in intercepted)]
         settings = {"https_proxy": url, "no_proxy": ",".join(dict.fromkeys([*kept, LOOPBACK]))}
-        if "*" in self._exemptions:  # which had turned these off
+        if confined or "*" in self._exemptions:  # which had turned these off
             settings |= {name: "" for name in ("http_proxy", "all_proxy") if self._setting(name)}
         spellings = [*settings, *map(str.upper, settings), *self._current]
         return {name: settings[name.lower()] for name in spellings if name.lower() in settings}
+
+    def allows(self, host: str, port: int) -> bool:
+        return self._allowed is None or (host, port) in self._allowed
 
     async def connect(self, host: str, port: int, *, encrypt: bool = False) -> Streams:
         """Raises `OSError`, or `ValueError` if the user's proxy setting makes no sense."""

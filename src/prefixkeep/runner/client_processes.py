@@ -1,15 +1,18 @@
 """Learns from outside what a program's processes run, and which of them talk to us."""
 
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
 
 from prefixkeep.diagnosis.source_files import Program
-from prefixkeep.runner.offspring import Offspring
 
 T = TypeVar("T")
 
@@ -19,11 +22,12 @@ _REST = 10  # times as long as a look took, so that looking does not slow a long
 _MAX_PROGRAMS = 200
 
 
-class Watch:
+class ClientProcesses:
     """`ports` are those of our servers. Any thread may call the methods."""
 
-    def __init__(self, offspring: Offspring, ports: Collection[int]) -> None:
-        self._offspring, self._ports = offspring, ports
+    def __init__(self, alive: Callable[[], list[psutil.Process]], ports: Collection[int]) -> None:
+        self._alive, self._ports = alive, ports
+        self._processes: list[psutil.Process] = []
         self._lock = threading.Lock()
         self._requests = 0
         self._rested_at = 0.0
@@ -43,10 +47,17 @@ class Watch:
         if time.monotonic() > self._rested_at + _SECONDS_BETWEEN_LOOKS:
             self.look()
 
+    def is_computing(self, afresh: bool) -> bool:
+        """Whether a process is at work. Without `afresh`, only those of the last look are asked."""
+        if afresh:
+            self._processes = self._alive()
+        return any(map(is_computing, self._processes))
+
     def look(self) -> None:
         with self._lock:
             began = time.monotonic()
-            for process in self._offspring.alive():
+            self._processes = self._alive()
+            for process in self._processes:
                 self._look_at(process)
             now = time.monotonic()
             self._rested_at = now + _REST * (now - began)
@@ -66,8 +77,24 @@ class Watch:
                 self.clients.append(self.programs[arguments])
 
     def _is_connected(self, process: psutil.Process) -> bool:
+        if sys.platform == "linux":
+            return any(port in self._ports for port in _all(lambda: _remote_ports(process.pid)))
         connections = _all(lambda: process.net_connections("tcp"))
         return any(each.raddr and each.raddr.port in self._ports for each in connections)
+
+
+def is_computing(process: psutil.Process) -> bool:
+    return _text(process.status) in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+
+
+def _remote_ports(pid: int) -> list[int]:
+    """psutil reads only the table of our own network, which a confined process is not in."""
+    held = {_text(partial(os.readlink, link)) for link in Path(f"/proc/{pid}/fd").iterdir()}
+    if not any(name.startswith("socket:") for name in held):
+        return []
+    tables = [path.read_text() for path in Path(f"/proc/{pid}/net").glob("tcp*")]
+    rows = [line.split() for table in tables for line in table.splitlines()[1:]]
+    return [int(row[2].partition(":")[2], 16) for row in rows if f"socket:[{row[9]}]" in held]
 
 
 def _files_of(process: psutil.Process) -> list[str]:

@@ -1,4 +1,4 @@
-"""Lets midnight pass for the program, with libfaketime. Only its wall clock moves, and only forward."""
+"""Moves the program's clock, with libfaketime. Only its wall clock moves, and only forward."""
 
 import os
 import sys
@@ -32,29 +32,20 @@ def find_library() -> Path:
     raise NoClock("libfaketime is not installed (apt-get install faketime)")
 
 
-class Midnight:
-    """The clock starts just before local midnight, and crosses it while the first request waits.
-
-    That step is short, so that no deadline of the program's expires. Later the clock leaps by whole days,
-    ever more rarely, for conversations that begin later and for dates in other time zones.
-    """
+class Clock:
+    """Starts at the true time. The program must see what is written to `folder`."""
 
     def __init__(self) -> None:
         library = find_library()
         self._folder = tempfile.TemporaryDirectory(prefix="prefixkeep-")
-        self._library, self._setting = Path(self._folder.name, _LIBRARY), Path(self._folder.name, "offset")
+        self.folder = Path(self._folder.name)
+        self._library, self._setting = self.folder / _LIBRARY, self.folder / "offset"
         # libfaketime 0.9.10 miscalculates `clock_nanosleep` on a monotonic clock that it leaves alone, and
         # Python's `time.sleep` then raises. Under another name, the function no longer replaces libc's.
         self._library.write_bytes(
             library.read_bytes().replace(b"\0clock_nanosleep\0", b"\0xlock_nanosleep\0")
         )
-        tomorrow = (datetime.now() + timedelta(days=1, seconds=_HEAD_START)).date()
-        self._midnight = datetime.combine(tomorrow, datetime.min.time()).timestamp()
-        self._leaps = (
-            _LEAPS | {2} if time.localtime().tm_gmtoff else _LEAPS
-        )  # a date in UTC is still to change
-        self._messages = 0
-        self._set(self._midnight - _HEAD_START - time.time())
+        self._set(0)
 
     def environment(self) -> dict[str, str | None]:
         return {
@@ -67,15 +58,8 @@ class Midnight:
             "NO_FAKE_STAT": "1",  # or every compiled file would look stale
         }
 
-    def note_request(self, number: int, messages: int) -> None:
-        # The first requests may be asides, as for a title, and the real conversation begin after midnight.
-        begins_anew = number < min(_LEAPS) and messages < self._messages + 2
-        self._messages = messages
-        if number == 1:
-            step = self._midnight + 1 - time.time() - self._offset
-            self._set(self._offset + (step if step > 1 else _DAY))  # a slow start has missed this midnight
-        elif begins_anew or number in self._leaps:
-            self._set(self._offset + _DAY)
+    def leap(self) -> None:
+        self._set(self._offset + _DAY)
 
     def missed(self, clients: Iterable[Program]) -> str:
         """Why the program did not see the date change, where we can tell."""
@@ -99,3 +83,32 @@ class Midnight:
         draft = self._setting.with_suffix(".new")  # the program may read at any moment
         draft.write_text(f"{self._offset:+d}\n")
         draft.replace(self._setting)
+
+
+class Midnight(Clock):
+    """The clock starts just before local midnight, and crosses it while the first request waits.
+
+    That step is short, so that no deadline of the program's expires. Later the clock leaps by whole days,
+    ever more rarely, for conversations that begin later and for dates in other time zones.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        tomorrow = (datetime.now() + timedelta(days=1, seconds=_HEAD_START)).date()
+        self._midnight = datetime.combine(tomorrow, datetime.min.time()).timestamp()
+        # Outside UTC, the date in UTC is still to change after the first step.
+        self._leaps = _LEAPS | {2} if time.localtime().tm_gmtoff else _LEAPS
+        self._messages = 0
+        self._set(self._midnight - _HEAD_START - time.time())
+
+    def note_request(self, number: int, messages: int) -> bool:
+        """Returns whether the date changes before the answer."""
+        # The first requests may be asides, as for a title, and the real conversation begin after midnight.
+        begins_anew = number < min(_LEAPS) and messages < self._messages + 2
+        self._messages, before = messages, self._offset
+        if number == 1:
+            step = self._midnight + 1 - time.time() - self._offset
+            self._set(self._offset + (step if step > 1 else _DAY))  # a slow start has missed this midnight
+        elif begins_anew or number in self._leaps:
+            self.leap()
+        return self._offset != before

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import Settings
 from prefixkeep.emulator.environment import redirect
+from prefixkeep.emulator.replies.progress import Progress
 from prefixkeep.findings.repairs import Repairs
 from prefixkeep.findings.results import Report
 from prefixkeep.runner.merging import behind_repair
@@ -20,14 +21,15 @@ if TYPE_CHECKING:
 OnRequest = Callable[[int, int], None]  # takes a request's number from 1, and how many messages it has
 
 
-class Counterpart(NamedTuple):
+class Backend(NamedTuple):
     url: str
     environment: Mapping[str, str | None]  # sends a program to `url`
-    report: Callable[[], Report]  # whole once the counterpart is closed
+    report: Callable[[], Report]  # whole once the backend is closed
+    progress: Callable[[], Progress] = Progress  # only the emulator knows it
 
 
 # Takes what a pass wants of the emulator, and whom to tell of each request.
-Opener = Callable[[Mapping[str, Any], OnRequest], AbstractContextManager[Counterpart]]
+Opener = Callable[[Mapping[str, Any], OnRequest], AbstractContextManager[Backend]]
 
 
 def emulator(settings: Settings, chosen: Mapping[str, Any], repairing: "Repairing | None" = None) -> Opener:
@@ -35,16 +37,19 @@ def emulator(settings: Settings, chosen: Mapping[str, Any], repairing: "Repairin
     from prefixkeep.emulator.server import Emulator
 
     @contextmanager
-    def open_one(wanted: Mapping[str, Any], on_request: OnRequest) -> Iterator[Counterpart]:
-        keywords = {**chosen, **wanted}
+    def open_one(wanted: Mapping[str, Any], on_request: OnRequest) -> Iterator[Backend]:
+        keywords = {**chosen, **wanted, "skip": [*chosen.get("skip", ()), *wanted.get("skip", ())]}
         record = keywords.pop("record", None) if repairing else None  # of what the program itself sent
-        with Emulator(settings=settings, cautious=True, on_request=on_request, **keywords) as server:
+        with Emulator(settings=settings, on_request=on_request, **keywords) as server:
             if repairing is None:
-                yield Counterpart(server.url, server.environment(), server.report)
+                yield Backend(server.url, server.environment(), server.report, server.progress)
                 return
             with _proxy(settings, server.url, record, repairing, None) as (url, report):
-                yield Counterpart(
-                    url, server.environment(url), lambda: behind_repair(report(), server.report())
+                yield Backend(
+                    url,
+                    server.environment(url),
+                    lambda: behind_repair(report(), server.report()),
+                    server.progress,
                 )
 
     return open_one
@@ -54,9 +59,9 @@ def upstream(
     settings: Settings, url: str, record: str | None, repairing: "Repairing | None" = None
 ) -> Opener:
     @contextmanager
-    def open_one(_: Mapping[str, Any], on_request: OnRequest) -> Iterator[Counterpart]:
+    def open_one(_: Mapping[str, Any], on_request: OnRequest) -> Iterator[Backend]:
         with _proxy(settings, url, record, repairing, on_request) as (own_url, report):
-            yield Counterpart(own_url, redirect(own_url, os.environ), report)
+            yield Backend(own_url, redirect(own_url, os.environ), report)
 
     return open_one
 

@@ -1,0 +1,90 @@
+"""Whether a pass got where it should, and how to try it again if not."""
+
+import glob
+from collections.abc import Callable
+
+from prefixkeep.findings.coverage import Result
+from prefixkeep.runner.limits import BOUND
+from prefixkeep.runner.passes import LOOP_ROUNDS, Plan
+from prefixkeep.runner.runner import Outcome
+from prefixkeep.support.text import plural
+
+_MOST_TURNS = LOOP_ROUNDS  # enough for a program that allows one round a turn
+
+
+def assess(plan: Plan, outcome: Outcome, *, reads_input: bool) -> tuple[Result, str]:
+    """Returns the result with its reason. `reads_input`: the program's turns were piped in."""
+    report, progress = outcome.report, outcome.progress
+    missing = _missing(plan, outcome)
+    if report.cut_short and (missing or plan.name == "plain" or BOUND not in report.cut_short):
+        return Result.NOT_REACHED, report.cut_short
+    ended_well = bool(outcome.requests) and not report.program_exit
+    if plan.name in ("tools", "loop") and ended_well and not progress.usable:
+        why = "no tool may be called" if report.coverage.offered else "the program has no tools"
+        return Result.DOES_NOT_APPLY, why
+    if not missing:
+        return Result.REACHED, ""
+    if report.program_exit:
+        return Result.NOT_REACHED, f"the program exited with status {report.program_exit}; {missing}"
+    if ended_well and not progress.open_calls and not _takes_more_turns(plan, outcome):
+        # The emulator would have gone on calling, so it was the program that ended each turn.
+        if plan.name == "loop" and progress.loop_rounds and not report.not_checked:
+            return (
+                Result.REACHED,
+                f"the program's own cap allows {plural(progress.loop_rounds, 'tool round')}",
+            )
+        if plan.name in ("context", "counts", "faults") and not (progress.usable or reads_input):
+            return Result.DOES_NOT_APPLY, "the program calls no tools and reads no input"
+    return Result.NOT_REACHED, missing
+
+
+def adapted(plan: Plan, outcome: Outcome, ends_program: Callable[[str], bool]) -> Plan | None:
+    """The next way to try a pass, if there is one. `ends_program` tries a tool on its own."""
+    progress = outcome.progress
+    if outcome.report.cut_short or outcome.report.not_checked or not outcome.requests:
+        return None
+    if calls := set(progress.open_calls) & progress.usable:
+        fatal = {name for name in sorted(calls - progress.returned) if ends_program(name)}
+        rounds = progress.rounds_in_turn
+        # If the tools are harmless, the program caps its steps. Some count the last answer as one of them.
+        shorter = max(rounds - 1, 1)
+        if not fatal and rounds >= max(plan.max_rounds - 1, 1) and shorter != plan.max_rounds:
+            return plan._replace(max_rounds=shorter)
+        if fatal and (progress.usable - fatal or not outcome.report.program_exit):
+            return plan._replace(without=plan.without | fatal)
+        if not fatal and progress.usable - calls:  # it was no cap, but a later call of these
+            return plan._replace(without=plan.without | calls, max_rounds=0)
+    elif _takes_more_turns(plan, outcome):
+        return plan._replace(turns=_MOST_TURNS)
+    elif plan.name == "tools" and progress.returned:  # the turns that there are go to the other tools
+        return plan.having(skip=[*plan.emulator.get("skip", ()), *map(glob.escape, progress.returned)])
+    return None
+
+
+def _takes_more_turns(plan: Plan, outcome: Outcome) -> bool:
+    return outcome.took_turns and plan.turns < _MOST_TURNS
+
+
+def _missing(plan: Plan, outcome: Outcome) -> str:
+    """What the traffic lacks for the goal of the pass."""
+    progress, report = outcome.progress, outcome.report
+    if not outcome.requests:
+        return "no request arrived"
+    match plan.name:
+        case "plain" if report.program_exit:
+            return "it did not come to its end"
+        case "tools" if progress.uncalled:
+            return f"{plural(len(progress.uncalled), 'tool')} never called"
+        case "tools" if set(progress.open_calls) - progress.returned:
+            return "the last call got no result"
+        case "loop" if progress.loop_rounds < LOOP_ROUNDS:
+            return f"no conversation got beyond {progress.loop_rounds} of {LOOP_ROUNDS} tool rounds"
+        case "blocks" if not progress.blocks_followed:
+            return "no request followed a reply of several blocks"
+        case "context" | "counts" if not (progress.filled or report.coverage.history_shrank):
+            return "the context window did not fill, and the history never shrank"
+        case "faults" if progress.faults_left and not progress.faulted:  # it may give up on one
+            return f"no request was left for the {' or the '.join(progress.faults_left)}"
+        case "midnight":
+            return outcome.no_midnight
+    return ""
