@@ -82,7 +82,7 @@ class Auditor:
         if bound:
             self.tracker.adopt(exchange, judgement.prefix, bound, observation.conversation, is_whole)
 
-    def preview(self, exchange: Exchange) -> list[tuple[Finding, bool]]:
+    def preview(self, exchange: Exchange, advises: bool) -> list[tuple[Finding, bool]]:
         """Returns the findings on an unsent request, and whether each is new. It records none."""
         judgement = self.tracker.judge(exchange)
         if judgement is None:
@@ -91,7 +91,7 @@ class Auditor:
         causes, _ = self._diagnostician.diagnose(
             exchange, judgement, self.tally.past(conversation), quote=False
         )
-        return self.tally.preview(exchange, judgement, conversation, causes)
+        return self.tally.preview(exchange, judgement, causes, advises) if causes else []
 
     def _record(
         self, exchange: Exchange, judgement: Judgement, outcome: Outcome | None = None

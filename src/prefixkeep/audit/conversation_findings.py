@@ -26,12 +26,14 @@ class ConversationFindings:
         self._keep = keep
 
     def add(
-        self, item: Exchange | Unread, judgement: Judgement | None, causes: list[Cause]
+        self, item: Exchange | Unread, judgement: Judgement | None, causes: list[Cause], advises: bool = True
     ) -> tuple[dict[Finding, list[bytes]], list[Finding]]:
         """Returns this request's findings with the blocks that each harms, and those that are new."""
         blame: dict[Finding, list[bytes]] = {}
         opened: list[Finding] = []
-        adviser = Adviser(item, judgement, causes) if isinstance(item, Exchange) and judgement else None
+        adviser = (
+            Adviser(item, judgement, causes) if advises and isinstance(item, Exchange) and judgement else None
+        )
         for cause in causes:
             for finding, places in self._match(item, judgement, cause, opened).items():
                 self._update(finding, item, cause, places, finding in opened)

@@ -129,10 +129,16 @@ class Tally:
             refusals[message] += 1
 
     def preview(
-        self, exchange: Exchange, judgement: Judgement, conversation: ConversationId, causes: list[Cause]
+        self, exchange: Exchange, judgement: Judgement, causes: list[Cause], advises: bool
     ) -> list[tuple[Finding, bool]]:
-        findings, _ = ConversationFindings().add(exchange, judgement, causes)
-        return [(each, not self._is_announced(each)) for each in findings if not self._settings.accepts(each)]
+        """Advice is most of a finding's cost, so without `advises` it is given only if a finding is new."""
+        findings, _ = ConversationFindings().add(exchange, judgement, causes, advises)
+        shown = [
+            (each, not self._is_announced(each)) for each in findings if not self._settings.accepts(each)
+        ]
+        if not advises and any(is_new for _, is_new in shown):
+            return self.preview(exchange, judgement, causes, True)
+        return shown
 
     def _history(self, conversation: ConversationId) -> _History:
         self._has_histories = True

@@ -70,7 +70,7 @@ class Diagnostician:
         return (
             judgement.is_clean
             and not (exchange.refused or exchange.transformations)
-            and self._replies.are_faithful(transcript)
+            and not self._replies.unfamiliar_turns(transcript)
             and not (self._rejected and self._rejected.get(transcript.tail.digest))
         )
 

@@ -21,10 +21,10 @@ _MESSAGE = attrgetter("message")
 def check_replays(judgement: Judgement, replies: Replies) -> list[Cause]:
     """Compares each assistant turn with the reply that it stands for."""
     transcript = judgement.transcript
-    if replies.are_faithful(transcript):
+    turns = replies.unfamiliar_turns(transcript)
+    if not turns:
         return []
-    nodes, sent = transcript.nodes, {slot.signature for slot in transcript.slots}
-    turns = [node for node in nodes[transcript.start :] if _ends_turn(node, nodes)]
+    has_less_thinking, sent = False, set[str]()
     altered: list[Cause] = []
     stripped: list[tuple[Node, Reply]] = []
     for node in turns:
@@ -34,21 +34,24 @@ def check_replays(judgement: Judgement, replies: Replies) -> list[Cause]:
                 altered = _alterations(reply, node)
         elif reply is None:
             reply = replies.rebuilt_from(node)
-        if reply is None and node is turns[-1] and not sent:
+        if reply is None and _is_newest_without_thinking(node, transcript.tail):
             reply = replies.behind_reminder(node)
-        # A turn that was split has less thinking than its reply, although all of it is there.
-        if (
-            reply
-            and node.turn_thinking < reply.node.turn_thinking
-            and reply.checked
-            and not sent.issuperset(reply.signatures)
-        ):
-            stripped.append((node, reply))
+        if reply and node.turn_thinking < reply.node.turn_thinking and reply.checked:
+            has_less_thinking, sent = True, sent or {slot.signature for slot in transcript.slots}
+            if not sent.issuperset(reply.signatures):  # a turn that was split may have all of it elsewhere
+                stripped.append((node, reply))
+    if not (altered or has_less_thinking):
+        replies.settle(turns[-1])
     return [*altered, _loss(stripped, sent)] if stripped else altered
 
 
-def _ends_turn(node: Node, nodes: list[Node]) -> bool:
-    return node.role == "assistant" and (node is nodes[-1] or nodes[node.index + 1].role != "assistant")
+def _is_newest_without_thinking(turn: Node, tail: Node) -> bool:
+    """Tells whether this is the newest assistant turn of a history that holds no thinking."""
+    if tail.turn_thinking or tail.earlier_thinking:
+        return False
+    while tail.parent is not None and tail.role != "assistant":
+        tail = tail.parent
+    return tail is turn
 
 
 def _loss(stripped: list[tuple[Node, Reply]], sent: set[str]) -> Cause:
@@ -90,6 +93,8 @@ def follows_one_change(cause: Cause, judgement: Judgement, replies: Replies) -> 
 def _earlier_version(node: Node, judgement: Judgement, replies: Replies) -> Reply | None:
     for reply in replies.answering(node):
         if node.slots:
+            if node.slots[0].signature not in reply.signatures:
+                continue
             first = judgement.rulings[bisect_left(judgement.transcript.slots, node.index, key=_MESSAGE)]
             if first.binding and first.binding.id in reply.ids:
                 return reply

@@ -1,5 +1,7 @@
 """All that one observer remembers, under one limit."""
 
+from collections.abc import Iterable
+
 from prefixkeep.history.ledger import Ledger
 from prefixkeep.history.parse import Parser, Request
 from prefixkeep.history.replies import REPLY_BYTES, ConversationId, Replies, Reply
@@ -46,14 +48,18 @@ class History:
 
     def untraced_conversation(self, judgement: Judgement) -> ConversationId:
         """Requests that go on from no known reply belong together if they share a block or a summary."""
-        transcript = judgement.transcript
-        if not (judgement.replayed or transcript.tail.context.behind):
+        behind = judgement.transcript.tail.context.behind
+        if not (judgement.walk.replayed or behind):
             return self.replies.new_conversation()
-        keys: list[int | bytes] = [hash(slot.signature) for slot in transcript.slots]
-        keys = keys or [transcript.tail.context.behind]
-        known = list(map(self._untraced.get, keys))
-        conversation = next(filter(None, known), None) or self.replies.new_conversation()
-        for key, other in zip(keys, known, strict=True):
-            if other is not conversation:
-                self._untraced.put(key, conversation)
+        keys: Iterable[int | bytes] = [behind]
+        if judgement.walk.replayed:
+            keys = (hash(ruling.slot.signature) for ruling in judgement.newest_first())
+        conversation, new = None, []
+        for key in keys:
+            if conversation := self._untraced.get(key):
+                break
+            new.append(key)
+        conversation = conversation or self.replies.new_conversation()
+        for key in new:
+            self._untraced.put(key, conversation)
         return conversation

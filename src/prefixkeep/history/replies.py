@@ -7,12 +7,13 @@ from msgspec import Struct
 from prefixkeep.history.ledger import Ledger
 from prefixkeep.history.trace import Evidence, Mark, Trace, marks, traces, turn_marks
 from prefixkeep.history.tree import Tree
-from prefixkeep.rules.binding import Origin, Record
+from prefixkeep.rules.binding import Binding, Origin
 from prefixkeep.rules.content import System, Tools
-from prefixkeep.rules.judge import Judgement
+from prefixkeep.rules.judge import Judgement, Ruling
 from prefixkeep.rules.prefix import Node, Transcript
 
 REPLY_BYTES = 1500  # about what a reply and its entries cost, beyond its node
+_SIGNATURE = Evidence.SIGNATURE  # looking an enum's member up takes as long as a call
 _PER_MARK = 8  # a common opening has been answered any number of times
 
 
@@ -58,9 +59,10 @@ class Replies:
         self._by_signature: dict[str | bytes, Reply] = {}
         self._by_node: dict[Node, Reply] = {}
         self._by_thread_id: dict[str, Reply] = {}
-        self._faithful: set[Node] = (
-            set()
-        )  # turns that were replayed as they came, like all since the last compaction
+        self._settled: set[Node] = set()
+        self._traced: dict[
+            Node, Trace[Reply] | None
+        ] = {}  # what a search found, by the turn that it began at
         self._unindexed: list[Reply] = []
         self._by_content: dict[object, list[Reply]] = {}  # wherever they stood, the latest first
         self._by_id: dict[bytes, Origin] = {}
@@ -83,7 +85,7 @@ class Replies:
 
     def find(self, mark: Mark) -> Reply | None:
         """Returns the latest reply with this mark. Only a signature is found without digests."""
-        if mark[0] is Evidence.SIGNATURE:
+        if mark[0] is _SIGNATURE:
             return self._by_signature.get(mark[1])
         self._index()
         replies = self._by_mark.get(mark)
@@ -136,42 +138,61 @@ class Replies:
                 return reply
         return None
 
-    def are_faithful(self, transcript: Transcript) -> bool:
-        """Tells whether each assistant message is a known reply, with all of its thinking."""
-        new, node = [], transcript.tail
-        while node.parent is not None and node.index >= transcript.tail.start and node not in self._faithful:
-            if node.role == "assistant":
+    def unfamiliar_turns(self, transcript: Transcript) -> list[Node]:
+        """Returns the ends of the unsettled assistant turns that are no known reply with all its thinking."""
+        found, node = [], transcript.tail
+        start, newest, goes_on = node.start, None, False
+        while node.parent is not None and node.index >= start and node not in self._settled:
+            is_assistant = node.role == "assistant"
+            if is_assistant and not goes_on:
+                newest = newest or node
                 reply = self.ending_in(node)
                 if reply is None or node.turn_thinking < reply.node.turn_thinking:
-                    return False
-                new.append(node)
-            node = node.parent
-        self._faithful.update(new)
-        return True
+                    found.append(node)
+            node, goes_on = node.parent, is_assistant
+        if found:
+            found.reverse()
+        elif newest:
+            self._settled.add(newest)
+        return found
+
+    def settle(self, turn: Node) -> None:
+        """Notes that there is nothing to say about this turn or any before it."""
+        self._settled.add(turn)
 
     def trace(self, judgement: Judgement) -> Trace[Reply] | None:
         """Returns the reply that a request goes on from: by its newest known block, or else by its turns.
 
         Signatures are taken from the judgement, since the ledger knows which scrubbed one means which block.
         """
-        tail = judgement.transcript.tail
-        walk = judgement.walk
-        while walk.earlier is not None:
-            for ruling in reversed(walk.rulings):
-                if ruling.record and (reply := self._holding(ruling.record)):
-                    return Trace(reply, Evidence.SIGNATURE, _node_at(tail, ruling.slot.message))
-            walk = walk.earlier
-        while tail.parent is not None and tail.role != "assistant":
-            tail = tail.parent
-        if tail.parent is None:
+        turn = judgement.transcript.tail
+        while turn.parent is not None and turn.role != "assistant":
+            turn = turn.parent
+        if turn.parent is None:
             return None
-        if reply := self._by_node.get(tail):
-            return Trace(reply, Evidence.SAME_HISTORY, tail)
-        found = traces(tail, self._find_unsigned)
-        best = next((each for each in found if each.evidence or self.rebuilt_from(each.turn)), None)
-        if best is None and not tail.slots and (reply := self.behind_reminder(tail)):
-            return Trace(reply, Evidence.LIKELY, tail)
-        return best
+        rulings = judgement.walk.rulings
+        if rulings and (found := self._by_block(rulings[-1], turn)):
+            return found
+        if not rulings and (reply := self._by_node.get(turn)):
+            return Trace(reply, Evidence.SAME_HISTORY, turn)
+        found = self._traced[turn] = self._search(judgement, turn)
+        return found
+
+    def _search(self, judgement: Judgement, turn: Node) -> Trace[Reply] | None:
+        """Looks only at the turns that are new since an earlier search in the same history."""
+        searched = turn.parent
+        while searched is not None and searched not in self._traced:
+            searched = searched.parent
+        earlier, floor = (self._traced[searched], searched.index) if searched else (None, -1)
+        for ruling in judgement.newest_first():
+            if ruling.slot.message <= floor:
+                break
+            if found := self._by_block(ruling, turn):
+                return found
+        if earlier and earlier.evidence is _SIGNATURE:
+            return earlier
+        by_turns = traces(turn, self._find_unsigned, after=floor)
+        return next((each for each in by_turns if each.evidence or self.rebuilt_from(each.turn)), earlier)
 
     def keep_newest(self, tree: Tree) -> None:
         """Fills half of an emptied tree with the latest conversations, and forgets the others.
@@ -197,12 +218,17 @@ class Replies:
         for reply in reversed(kept):
             self.add(reply)
 
-    def _holding(self, record: Record) -> Reply | None:
-        origin = record if isinstance(record, Origin) else self.origin(record.id)
-        return self._by_origin.get(origin) if origin else None
+    def _by_block(self, ruling: Ruling, turn: Node) -> Trace[Reply] | None:
+        record = ruling.record
+        origin = self.origin(record.id) if isinstance(record, Binding) else record
+        if origin is None or (reply := self._by_origin.get(origin)) is None:
+            return None
+        while turn.parent is not None and turn.index > ruling.slot.message:
+            turn = turn.parent
+        return Trace(reply, _SIGNATURE, turn)
 
     def _find_unsigned(self, mark: Mark) -> Reply | None:
-        return None if mark[0] is Evidence.SIGNATURE else self.find(mark)
+        return None if mark[0] is _SIGNATURE else self.find(mark)
 
     def _index(self) -> None:
         if not self._unindexed:

@@ -61,11 +61,11 @@ def request_marks(tail: Node) -> Iterator[Mark]:
 
 
 def traces(
-    tail: Node, find: Callable[[Mark], R | None], at_least: Evidence = Evidence.LIKELY
+    tail: Node, find: Callable[[Mark], R | None], at_least: Evidence = Evidence.LIKELY, after: int = -1
 ) -> Iterator[Trace[R]]:
-    """Yields the best match for each assistant message that `find` knows, newest first."""
+    """Yields the best match of each assistant message past index `after` that `find` knows, newest first."""
     node = tail
-    while node.parent is not None:
+    while node.parent is not None and node.index > after:
         if node.role == "assistant":
             for mark in marks(node, at_least):
                 if (reply := find(mark)) is not None:

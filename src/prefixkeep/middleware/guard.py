@@ -138,7 +138,7 @@ class Guard(anthropic.Middleware):
         previews = []
         with suppress(Malformed):  # the API will refuse it, and it is counted then
             for item in Interpreter(self._auditor.parser, "", count=self._interpreter.count).feed(call):
-                previews += self._auditor.preview(item) if isinstance(item, Exchange) else []
+                previews += self._auditor.preview(item, self._raises) if isinstance(item, Exchange) else []
         return previews
 
     @contextmanager

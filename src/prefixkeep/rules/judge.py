@@ -12,7 +12,7 @@ So a faithful request costs only its new turns. A walk that met a failing, unkno
 kept, since its outcome can depend on the setting and on what is learnt later.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -172,6 +172,12 @@ class Judgement(Struct):
         """Any edit shows at this block. Those that the API would not prefix-check are passed over."""
         return self.walk.newest_checkable
 
+    def newest_first(self) -> Iterator[Ruling]:
+        walk: Walk | None = self.walk
+        while walk is not None:
+            yield from reversed(walk.rulings)
+            walk = walk.earlier
+
     def without_rulings(self) -> "Judgement":
         """Returns the judgement of a request that was refused before the check."""
         walk = Walk(chain=self.walk.chain)
@@ -198,7 +204,7 @@ class Judgement(Struct):
     @property
     def all_unknown(self) -> bool:
         """No block was seen being made."""
-        return all(v.record is None or v.record.basis is Basis.FIRST_APPEARANCE for v in self.rulings)
+        return all(v.record is None or v.record.basis is _FIRST_APPEARANCE for v in self.newest_first())
 
     def id_of(self, ruling: Ruling) -> bytes:
         return ruling.binding.id if ruling.binding else ruling.slot.id_under(self.transcript.system)
