@@ -113,7 +113,7 @@ def with_clock(body, second):
     return body.replace(b'"system":"', b'"system":"The time is 09:%02d:%02d.\\n' % divmod(second, 60), 1)
 
 
-def _reply(signature_size=300, calls=True):
+def reply(signature_size=300, calls=True):
     signature = base64.b64encode(_random.randbytes(signature_size)).decode()
     content = [
         {"type": "thinking", "thinking": "", "signature": signature},
@@ -132,7 +132,7 @@ def write_capture(file, *, turns, result_size, separators=COMPACT, edited=False)
     for turn in range(turns):
         if edited:
             history.messages[0] = history.encode({"role": "user", "content": f"Budget left: {turn}."})
-        response = _reply(24, calls=False) if small else _reply()
+        response = reply(24, calls=False) if small else reply()
         file.write(b'{"request":%s,"response":%s}\n' % (history.body(), history.encode(response)))
         history.add_round(response["content"], result_size)
 
@@ -161,7 +161,7 @@ class Fleet(NamedTuple):
             history.encode({"role": "user", "content": [{"type": "text", "text": prose(100)}]})
         ]
         for _ in range(self.turns):
-            newest, response = history.messages[-1], _reply()
+            newest, response = history.messages[-1], reply()
             marked = json.loads(newest)
             marked["content"][-1]["cache_control"] = {"type": "ephemeral"}
             history.messages[-1] = history.encode(marked)

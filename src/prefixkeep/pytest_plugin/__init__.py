@@ -1,4 +1,9 @@
-"""The `prefixkeep` fixture. pytest loads this on every run, so its imports wait until it is used."""
+"""The `prefixkeep` fixture.
+
+Each test gets an emulator of its own, and environment variables that send Claude clients to it. When the test
+has run, the emulator's report decides whether it fails. `baselines` gathers the findings of a whole session.
+pytest loads this package on every run, so it imports the rest of prefixkeep only when the fixture is used.
+"""
 
 import sys
 from collections.abc import Generator, Iterator
@@ -11,6 +16,7 @@ from prefixkeep.pytest_plugin.baselines import SIGHTING, Baselines, Sighting
 if TYPE_CHECKING:
     from prefixkeep.config import Settings
     from prefixkeep.emulator.server import Emulator
+    from prefixkeep.findings.finding import Location
     from prefixkeep.findings.results import Report
 
 _NO_REQUEST = """\
@@ -33,6 +39,7 @@ class _Watch(NamedTuple):
 
 _WATCHED: "pytest.StashKey[_Watch]" = pytest.StashKey()
 _JUDGED: "pytest.StashKey[set[str]]" = pytest.StashKey()  # fingerprints
+_SOURCES: "pytest.StashKey[dict[tuple[str, ...], list[Location]]]" = pytest.StashKey()
 
 
 class InconclusiveWarning(UserWarning):
@@ -123,7 +130,13 @@ def _complaint(report: "Report", item: pytest.Item) -> str:
     from prefixkeep.diagnosis.sources import Program, locate
     from prefixkeep.report import render
 
-    locate(report.findings, [str(item.config.rootpath)], [Program([sys.executable])])
+    # One edit fails many tests, and searching the project and its packages for it can take seconds.
+    known = item.config.stash.setdefault(_SOURCES, {})
+    keys = {finding: (finding.fingerprint, *finding.needles) for finding in report.findings}
+    new = [finding for finding, key in keys.items() if key not in known]
+    locate(new, [str(item.config.rootpath)], [Program([sys.executable])])
+    for finding, key in keys.items():
+        finding.likely_sources = known.setdefault(key, finding.likely_sources)
     return render(report, "text")
 
 
@@ -145,7 +158,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 def _judge(item: pytest.Item, *, passed: bool = False) -> str | None:
-    """Why the test fails, if it does."""
+    """Returns why the test fails, or None if it does not."""
     if _WATCHED not in item.stash:
         expects = any(marker.args or "expect" in marker.kwargs for marker in item.iter_markers("prefixkeep"))
         return "prefixkeep: this test expects a finding, but does not use the fixture" if expects else None
