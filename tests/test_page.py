@@ -203,12 +203,66 @@ def test_a_finding_and_its_grid_link_to_each_other_across_files(page, show, fold
     assert "system-changed" in focused(page)
 
 
+def test_totals_for_a_folder_say_that_they_are_not_one_files(page, show, folder):
+    show(folder)
+    page.get_by_role("button", name="logs/tools.jsonl").click()
+    assert page.inner_text("h2:has(+ .notes)") == "All 64 files together"
+
+
+def test_the_filters_still_apply_after_back(page, show, folder):
+    show(folder)
+    page.get_by_label("Rule").select_option("tools-changed")
+    page.get_by_label("File").fill("tools")
+    page.goto("about:blank")
+    page.go_back()
+    page.locator("#file-count", has_text="1 of 64").wait_for(timeout=10_000)
+    assert page.get_by_label("Rule").input_value() == "tools-changed"
+    assert visible(page, "#findings .rule") == ["error[tools-changed]"]
+
+
+def test_on_a_phone_names_and_code_get_most_of_the_width(page, show, folder):
+    page.set_viewport_size({"width": 390, "height": 800})
+    show(folder)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert max(each.bounding_box()["height"] for each in page.locator("#files .link").all()[:5]) < 25
+    widths = [each.bounding_box()["width"] for each in page.locator("#findings :is(dd, .code pre)").all()]
+    assert widths and min(widths) > 300
+
+
+def test_the_panel_shows_each_cell_from_its_top(page, show, tmp_path):
+    page.set_viewport_size({"width": 600, "height": 400})
+    show(long_conversation(tmp_path / "a.jsonl", 4, edit_at=2))
+    page.get_by_label("request 3, block 1: invalid").click()
+    assert page.evaluate("detail.scrollTop = 60, detail.scrollTop") == 60
+    page.keyboard.press("ArrowRight")
+    assert "block 2" in page.inner_text("#detail > p") and page.evaluate("detail.scrollTop") == 0
+
+
+def test_a_lost_cell_leads_to_the_edit_that_it_follows(page, show, emulate):
+    emulator = emulate(keep_going=True)
+    chat = Chat(emulator, tools=[])
+    chat.turn("One.")
+    chat.turn("Two.", system="You are a pirate.")
+    strip_thinking(chat.messages[1])
+    chat.turn("Three.", system="You are a pirate.")
+    gap = Chat(emulator, tools=[])
+    for question in ("A.", "B.", "C."):
+        gap.turn(question)
+    strip_thinking(gap.messages[3])
+    gap.turn("D.")
+    show(emulator.record)
+    for label, rule in (("request 3, block 1", "system-changed"), ("request 7, block 2", "thinking-gap")):
+        page.get_by_label(f"{label}: lost").click()
+        assert visible(page, "#detail .rule") == [f"error[{rule}]"]
+
+
 def test_the_page_names_what_shaped_it(page, show, tmp_path):
     capture = long_conversation(tmp_path / "a.jsonl", 3, edit_at=2)
     show(capture, "--as-model", MODEL, "--ignore", "system-changed", "--no-content")
     assert visible(page, "#options code") == [f"--as-model {MODEL}", "--ignore system-changed"]
     assert "--no-content" in page.inner_text("#withheld")
     assert "accepted" in page.inner_text("#meaning")
+    assert visible(page, ".conversation .badge") == ["1 accepted"]
 
 
 def edit(proxy, **changes):
@@ -231,6 +285,19 @@ def test_the_proxys_page_has_times_and_the_newest_finding_first(page, emulate):
     assert "last hour" in page.inner_text("#window") and "--show-content" in page.inner_text("#withheld")
     assert page.locator("dd", has_text="UTC, last 20").count() == 2
     assert "pirate" not in page.content()
+
+
+def test_repaired_requests_are_not_shown_as_failing(page, emulator, tmp_path):
+    options = ["--upstream", emulator.url, "--repair", "--store", f"sqlite:///{tmp_path}/repair.db"]
+    with serving("proxy", *options) as proxy:
+        edit(proxy, system="You are a travel assistant.\nToday is 2020-12-31.")
+        eventually(lambda: "6 calls" in report_of(proxy))
+        page.goto(f"{proxy.url}/_prefixkeep/report")
+    assert page.inner_text("h1").startswith("PASS")
+    assert visible(page, ".conversation .badge") == ["3 repaired"]
+    assert page.locator("button.invalid, button.dropped").count() == 0
+    page.get_by_label("request 4, block 1: repaired").click()
+    assert visible(page, "#detail .rule") == ["error[system-changed]"]
 
 
 def test_a_failure_leaves_the_proxys_window_with_time(emulate):

@@ -1,5 +1,7 @@
 """The row of the HTML report's grid for one request."""
 
+from collections.abc import Collection
+
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import MAX_FAILING, Cell, Column, Columns, Row, Run
 from prefixkeep.rules.judge import Judgement, Validity
@@ -7,7 +9,7 @@ from prefixkeep.rules.prefix import Slot
 from prefixkeep.wire.exchange import Exchange
 
 Blame = dict[Finding, list[bytes]]  # a request's findings, each with the ids of the blocks that it harms
-_Look = tuple[Cell, tuple[int, ...], int, int]  # what the cells of a run share
+_Look = tuple[Cell, tuple[int, ...], int | None, int]  # what the cells of a run share
 
 _CELLS = {
     Validity.VALID: Cell.VALID,
@@ -26,6 +28,7 @@ def row_of(
     columns: Columns | None,
     blame: Blame,
     removed: list[bytes],
+    kept: Collection[bytes],
 ) -> Row:
     """`columns` numbers the conversation's blocks, and is None if no grid is wanted."""
     failing = judgement.failing
@@ -39,13 +42,18 @@ def row_of(
         status=exchange.status,
         conversation=conversation,
         findings=list(blame),
-        cells=[] if columns is None else _cells(exchange, judgement, columns, blame, removed),
+        cells=[] if columns is None else _cells(exchange, judgement, columns, blame, removed, kept),
         columns=columns,
     )
 
 
 def _cells(
-    exchange: Exchange, judgement: Judgement, columns: Columns, blame: Blame, removed: list[bytes]
+    exchange: Exchange,
+    judgement: Judgement,
+    columns: Columns,
+    blame: Blame,
+    removed: list[bytes],
+    kept: Collection[bytes],
 ) -> list[Run]:
     dropping = not (exchange.refused or judgement.recipient.lets_through) and (
         exchange.response is not None or exchange.request.behavior == "drop_block"
@@ -56,10 +64,15 @@ def _cells(
         for block in set(blocks):
             harmed_by[block] = (*harmed_by.get(block, ()), number)
 
-    cells = []
+    cells: list[tuple[int, _Look]] = []
     for block in removed:
         column = columns.setdefault(block, Column(len(columns), 0, 0))
-        cells.append((column.number, (Cell.LOST, harmed_by.get(block, ()), 0, 0)))
+        cells.append(
+            (
+                column.number,
+                (Cell.REPAIRED if block in kept else Cell.LOST, harmed_by.get(block, ()), None, 0),
+            )
+        )
     shift = 0
     for ruling in judgement.rulings:
         block, (message, index) = judgement.id_of(ruling), _place(exchange, ruling.slot)
@@ -67,7 +80,8 @@ def _cells(
             columns[block] = Column(len(columns), message - shift, index)
         column = columns[block]
         shift = message - column.message
-        look = (states[ruling.validity], harmed_by.get(block, ()), shift, index - column.block)
+        state = Cell.REPAIRED if block in kept else states[ruling.validity]
+        look = (state, harmed_by.get(block, ()), shift, index - column.block)
         cells.append((column.number, look))
     return _runs(cells)
 

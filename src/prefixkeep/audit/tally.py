@@ -202,7 +202,9 @@ class Tally:
                 self._history(conversation), unsaved, [each for each in removed if each not in kept]
             )
         columns = self._history(conversation).columns if self._settings.grid else None
-        report.requests.append(row_of(exchange, judgement, conversation.number, columns, blame, removed))
+        report.requests.append(
+            row_of(exchange, judgement, conversation.number, columns, blame, removed, kept)
+        )
         if self._settings.keep and len(report.requests) > self._settings.keep:
             del report.requests[0]
 

@@ -52,7 +52,7 @@ class Table(NamedTuple):
 
 
 def render(table: Table, format_name: str) -> str:
-    """Text comes coloured."""
+    """Returns the table in one of the report formats. The text format has colours."""
     checks = [Check(printable(c.name), c.outcome, printable(c.evidence), c.fix) for c in table.checks]
     views = {"text": _text, "json": _json, "junit": _junit, "html": _html, "sarif": _sarif}
     return views[format_name](Table(printable(table.title), checks))
@@ -95,7 +95,9 @@ def _sarif(table: Table) -> str:
         {
             "ruleId": check.name,
             "level": levels[check.outcome],
-            "message": {"text": f"{check.outcome}: {check.evidence}" + (check.fix and f"\nfix: {check.fix}")},
+            "message": sarif_view.message(
+                f"{check.outcome}: {check.evidence}" + (check.fix and f"\nfix: {check.fix}")
+            ),
             "locations": [sarif_view.location(Location(".", 1))],
         }
         for check in table.checks

@@ -15,6 +15,7 @@ class Cell(StrEnum):
     INVALID = "invalid"
     DROPPED = "dropped"
     LOST = "lost"
+    REPAIRED = "repaired"
     UNVERIFIABLE = "unverifiable"
     UNCHECKED = "unchecked"
 
@@ -37,7 +38,7 @@ class Run(NamedTuple):
     length: int
     state: Cell
     findings: tuple[int, ...]  # places in the row's findings
-    message_shift: int
+    message_shift: int | None  # None for a block that the request does not hold
     block_shift: int
 
 

@@ -118,9 +118,16 @@ class Report(Struct):
         return could_hide_an_edit(self._whole(), self.allow_unchecked)
 
     def verdict_of(self, name: str) -> Verdict | None:
-        """None for a file of which nothing was read."""
+        """Returns one file's verdict, or None if nothing of it was read."""
+        return self._verdict_of(name, any(problem.source == name for problem in self.problems))
+
+    def verdicts(self) -> dict[str, Verdict | None]:
+        """Returns what `verdict_of` does, for all files at once."""
+        damaged = {problem.source for problem in self.problems}
+        return {name: self._verdict_of(name, name in damaged) for name in (*self.sources, *damaged)}
+
+    def _verdict_of(self, name: str, damaged: bool) -> Verdict | None:
         source = self.sources.get(name)
-        damaged = any(problem.source == name for problem in self.problems)
         if source is None or source.skipped or (damaged and not source.calls):
             return None
         return decide(self._standing([source], source.findings, damaged), self.allow_unchecked)

@@ -4,6 +4,7 @@ const STATES = {
   invalid: ["✕", "Its prefix was edited."],
   dropped: ["↓", "The API removed it before the model read it."],
   lost: ["∅", "The client sent the turn back without it."],
+  repaired: ["↻", "The client's request would have lost it, and the repair kept it."],
   unverifiable: ["?", "There is not enough in this traffic to check it."],
   unchecked: ["–", "One of the two models does not run the check."],
 };
@@ -20,6 +21,10 @@ function runsOf(row) {
   });
 }
 
+function runAt(row, column) {
+  return row.runs.find((run) => run.start <= column && column < run.end);
+}
+
 // Only the cells in view exist, since a thousand requests have half a million. The current cell is the
 // grid's one tab stop, and exists wherever the view is, so that scrolling never takes the focus away.
 class Grid {
@@ -30,9 +35,10 @@ class Grid {
     const runs = this.rows.flatMap((row) => row.runs);
     this.first = runs.reduce((least, run) => Math.min(least, run.start), Infinity);
     this.last = runs.reduce((most, run) => Math.max(most, run.end), 0);
-    this.label = conversation.files.length > 1 ? 290 : 150;
+    this.label = conversation.files.length > 1 && innerWidth > 640 ? 290 : 150;
     this.buttons = new Map();
-    this.current = this.find((run) => ["invalid", "dropped"].includes(run.state)) ?? this.find(() => true);
+    this.current = this.find((run) => ["invalid", "dropped"].includes(run.state));
+    this.current ??= this.find((run) => ["lost", "repaired"].includes(run.state)) ?? this.find(() => true);
 
     this.view = Object.assign(make("div", "grid"), { tabIndex: -1, role: "group", ariaLabel: "Blocks by request" });
     this.sheet = this.view.appendChild(make("div", "sheet"));
@@ -45,7 +51,7 @@ class Grid {
     new ResizeObserver(() => this.draw()).observe(this.view);
   }
 
-  // Once it is on the page: starts at the first edit.
+  // Scrolls to the first edit. The grid must be on the page by now.
   start() {
     this.view.scrollTop = (this.current.row - 3) * CELL;
     this.reveal();
@@ -57,10 +63,19 @@ class Grid {
   }
 
   cell({ row, column }) {
-    const request = this.rows[row], run = request.runs.find((each) => each.start <= column && column < each.end);
+    const request = this.rows[row], run = runAt(request, column);
     const [message, block] = this.conversation.places[column];
-    const path = run.state === "lost" ? "" : `messages.${message + run.messageShift}.content.${block + run.blockShift}`;
-    return { request, file: this.conversation.files[request.file], column, path, state: run.state, findings: run.findings };
+    const path = run.messageShift === null ? "" : `messages.${message + run.messageShift}.content.${block + run.blockShift}`;
+    return { request, file: this.conversation.files[request.file], row, column, path, state: run.state, findings: run.findings };
+  }
+
+  // A block that was left out because of an edit has no finding of its own. This returns the findings that
+  // harmed it in an earlier request, or else the latest of the conversation for which `counts` holds.
+  findingsBefore({ row, column }, counts) {
+    const rows = this.rows.slice(0, row + 1).reverse();
+    const harmed = rows.map((each) => runAt(each, column)?.findings ?? []);
+    const latest = rows.map((each) => [...new Set(each.findings)].filter((number) => number !== null && counts(number)));
+    return [...harmed, ...latest].find((numbers) => numbers.length) ?? [];
   }
 
   // The cell of this row that is nearest to a column; with a direction, only on that side of it.

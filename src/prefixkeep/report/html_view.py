@@ -7,8 +7,9 @@ from importlib.resources import files
 
 from jinja2 import Environment
 
-from prefixkeep.findings.finding import Finding
-from prefixkeep.findings.grid import Row
+from prefixkeep.findings.catalog import Severity
+from prefixkeep.findings.finding import Finding, State
+from prefixkeep.findings.grid import Cell, Row
 from prefixkeep.findings.results import Report
 from prefixkeep.report import coverage, describe, wording
 from prefixkeep.rules.canonical import JSON
@@ -56,8 +57,8 @@ def _files(report: Report) -> list[JSON]:
         for problem in reversed(report.problems)
     }
     listed: list[JSON] = []
-    for name in report.sources.keys() | problems.keys():
-        source, verdict = report.sources.get(name), report.verdict_of(name)
+    for name, verdict in report.verdicts().items():
+        source = report.sources.get(name)
         rules = sorted({finding.rule for finding in source.findings}) if source else []
         reason = problems.get(name, "")
         if source and source.skipped:
@@ -77,17 +78,20 @@ def _files(report: Report) -> list[JSON]:
 
 
 def _filed(report: Report, findings: list[Finding]) -> list[JSON]:
-    """What the filters need to know of each finding."""
+    """Returns what the filters need to know of each finding."""
     names = {finding: {finding.source, *finding.other_sources} for finding in findings}
     for name, source in report.sources.items():
         for finding in source.findings & names.keys():
             names[finding].add(name)
-    return [{"rule": finding.rule, "files": sorted(map(printable, names[finding]))} for finding in findings]
+    return [
+        {"rule": finding.rule, "severity": finding.severity, "files": sorted(map(printable, names[finding]))}
+        for finding in findings
+    ]
 
 
 def _conversations(report: Report, findings: list[Finding]) -> list[JSON]:
     numbers = {finding: number for number, finding in enumerate(findings)}
-    # By their columns, since the conversations of two runs or workers may have one number.
+    # Rows are grouped by their columns, since conversations of two runs or workers may have one number.
     grouped: dict[int, list[Row]] = {}
     for row in report.requests:
         grouped.setdefault(id(row.columns), []).append(row)
@@ -95,8 +99,22 @@ def _conversations(report: Report, findings: list[Finding]) -> list[JSON]:
     if report.context.window:
         drawn.sort(key=lambda rows: -rows[-1].index)
     else:
-        drawn.sort(key=lambda rows: not any(row.failing for row in rows))
+        drawn.sort(key=lambda rows: not any(map(_outcome, rows)))
+        drawn.sort(key=lambda rows: "failing" not in map(_outcome, rows))
     return [_conversation(rows, numbers) for rows in drawn]
+
+
+def _outcome(row: Row) -> str:
+    """Returns "failing", "accepted" or "repaired" for a request with an edit, and else nothing."""
+    cells = {run.state for run in row.cells}
+    if Cell.REPAIRED in cells and cells.isdisjoint((Cell.INVALID, Cell.DROPPED)):
+        return "repaired"
+    if not row.failing:
+        return ""
+    states = {finding.state for finding in row.findings if finding.severity is Severity.ERROR}
+    if not states or State.NEW in states:
+        return "failing"
+    return "accepted" if State.ACCEPTED in states else "repaired"
 
 
 def _conversation(rows: list[Row], numbers: dict[Finding, int]) -> JSON:
@@ -105,7 +123,7 @@ def _conversation(rows: list[Row], numbers: dict[Finding, int]) -> JSON:
     return {
         "files": list(map(printable, names)),
         "model": printable(rows[0].model),
-        "failing": sum(bool(row.failing) for row in rows),
+        "outcomes": Counter(filter(None, map(_outcome, rows))),
         "last": printable(describe.time(rows[-1].time or "")),
         "places": [(column.message, column.block) for column in columns],
         "rows": [

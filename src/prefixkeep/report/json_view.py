@@ -80,8 +80,9 @@ def _sources(report: Report) -> list[JSON]:
     reasons = {name: source.skipped for name, source in report.sources.items()}
     for problem in report.problems:
         reasons[problem.source] = reasons.get(problem.source) or problem.message
+    verdicts = report.verdicts()
     return [
-        {"source": name, "verdict": report.verdict_of(name)} | ({"reason": reason} if reason else {})
+        {"source": name, "verdict": verdicts[name]} | ({"reason": reason} if reason else {})
         for name, reason in sorted(reasons.items())
     ]
 

@@ -24,14 +24,20 @@ function closeDetail() {
 }
 
 // Below the grid and not over it, so that the chosen cell stays in sight.
-function showDetail(grid, { request, file, column, path, state, findings: own }) {
+function showDetail(grid, cell) {
+  const { request, file, column, path, state } = cell;
   if (chosenGrid !== grid) chosenGrid?.release();
   chosenGrid = grid;
   const heading = make("p", "");
   heading.append(make("strong", "", `Request ${request.index}${file ? ` of ${file}` : ""}, block ${column + 1}`));
   if (path) heading.append(" at ", make("code", "", path));
   heading.append(`: ${state}. ${STATES[state][1]}`);
-  const copies = own.map((number) => {
+  let shown = cell.findings;
+  if (state === "lost" && !shown.length) {
+    shown = grid.findingsBefore(cell, (number) => findings[number].severity !== "note");
+    heading.append(shown.length ? " That is no finding of its own, since it follows this one." : " No finding counts that as a fault.");
+  }
+  const copies = shown.map((number) => {
     const copy = Object.assign(cards[number].cloneNode(true), { open: true, hidden: false });
     copy.removeAttribute("id");
     copy.querySelector(".jump")?.remove();
@@ -41,6 +47,7 @@ function showDetail(grid, { request, file, column, path, state, findings: own })
   detail.replaceChildren(action("Close", closeDetail, "close"), heading, ...copies);
   if (grid.view.nextSibling !== detail) grid.view.after(detail);
   detail.hidden = false;
+  detail.scrollTop = 0;
   detail.scrollIntoView({ block: "nearest" });
 }
 
@@ -70,10 +77,12 @@ function open(conversation) {
 
 function sectionOf(conversation) {
   if (!conversation.section) {
-    const { model, rows, failing, last } = conversation, names = conversation.files.filter(Boolean);
+    const { model, rows, outcomes, last } = conversation, names = conversation.files.filter(Boolean);
     const named = names.length > 3 ? `${names[0]} and ${names.length - 1} more files` : names.join(", ");
     const summary = make("summary", "", [named, model, plural(rows.length, "request"), last].filter(Boolean).join(" · "));
-    if (failing) summary.append(" ", make("span", "badge fail", `${failing} failing`));
+    for (const [outcome, look] of [["failing", "fail"], ["accepted", ""], ["repaired", "pass"]]) {
+      if (outcomes[outcome]) summary.append(" ", make("span", `badge ${look}`, `${outcomes[outcome]} ${outcome}`));
+    }
     conversation.section = make("details", "conversation");
     conversation.section.append(summary);
     conversation.section.ontoggle = () => conversation.section.open && open(conversation);
@@ -145,10 +154,12 @@ for (const conversation of conversations) {
 for (const number of new Set(conversations.flatMap((conversation) => [...conversation.findings]))) {
   cards[number].append(action("Show in the grid", () => showInGrid(number), "link jump"));
 }
+const hasRepairs = conversations.some((conversation) => conversation.rows.some((row) => row.cells.some((run) => run[2] === "repaired")));
 for (const [state, [symbol, meaning]] of Object.entries(STATES)) {
+  if (state === "repaired" && !hasRepairs) continue;
   const entry = Object.assign(make("span", "", ` ${state}`), { title: meaning });
   entry.prepend(make("span", `cell ${state}`, symbol));
-  byId("legend")?.append(entry);
+  byId("legend")?.append(entry, " ");
 }
 if (filters) {
   filters.hidden = false;
@@ -164,4 +175,6 @@ addEventListener("click", ({ target }) => {
   }
 });
 addEventListener("keydown", (event) => event.key === "Escape" && closeDetail());
+// After Back, the browser fills the filters in again once this script has run, and may send no input event.
+addEventListener("pageshow", () => setTimeout(() => ["file", "verdict", "rule"].some(wanted) && refresh()));
 refresh();

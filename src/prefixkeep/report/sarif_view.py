@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote
@@ -15,6 +16,7 @@ from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.text import printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_FINGERPRINT = "prefixkeep/v1"
 _INSTALLED = frozenset(("site-packages", "dist-packages", "node_modules"))
 _INCONCLUSIVE: JSON = {
     "id": "inconclusive",
@@ -35,7 +37,7 @@ def render(report: Report) -> str:
             {
                 "ruleId": _INCONCLUSIVE["id"],
                 "level": "error",
-                "message": {"text": "\n".join([headline, wording.meaning(report), *notes])},
+                "message": message("\n".join([headline, wording.meaning(report), *notes])),
                 "locations": [location(_stand_in(report, _unchecked_source(report)))],
             }
         )
@@ -43,12 +45,19 @@ def render(report: Report) -> str:
         "executionSuccessful": complete,
         "exitCode": report.exit_code,
         "exitCodeDescription": headline,
-        "toolExecutionNotifications": [{"level": "note", "message": {"text": note}} for note in notes],
+        "toolExecutionNotifications": [{"level": "note", "message": message(note)} for note in notes],
     }
     return document(rules, results, invocation, report.verdict)
 
 
 def document(rules: list[JSON], results: list[JSON], invocation: JSON, verdict: str) -> str:
+    # GitHub tells alerts apart by this key alone. Without it, it takes a hash of the line.
+    seen: Counter[str] = Counter()
+    for result in results:
+        fingerprints = result.setdefault("partialFingerprints", {})
+        identity = fingerprints.get(_FINGERPRINT) or result["ruleId"]
+        seen[identity] += 1
+        fingerprints["primaryLocationLineHash"] = f"{identity}:{seen[identity]}"
     run = {
         "tool": {"driver": {"name": "prefixkeep", "version": version("prefixkeep"), "rules": rules}},
         "invocations": [invocation],
@@ -56,6 +65,11 @@ def document(rules: list[JSON], results: list[JSON], invocation: JSON, verdict: 
         "properties": {"verdict": verdict},
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def message(text: str) -> JSON:
+    """Doubles the braces, since SARIF takes a single one for the start of a placeholder."""
+    return {"text": text.replace("{", "{{").replace("}", "}}")}
 
 
 def location(place: Location) -> JSON:
@@ -71,9 +85,9 @@ def _rule(name: str) -> JSON:
     rule = RULES[name]
     return {
         "id": name,
-        "shortDescription": {"text": rule.title},
-        "fullDescription": {"text": rule.meaning},
-        "help": {"text": f"Fix: {rule.fix}."},
+        "shortDescription": message(rule.title),
+        "fullDescription": message(rule.meaning),
+        "help": message(f"Fix: {rule.fix}."),
         "defaultConfiguration": {"level": rule.severity},
     }
 
@@ -87,10 +101,10 @@ def _result(finding: Finding, report: Report) -> JSON:
     result: JSON = {
         "ruleId": finding.rule,
         "level": level,
-        "message": {"text": diagnostic(finding)},
+        "message": message(diagnostic(finding)),
         "locations": [location(first)],
         "relatedLocations": [location(other) | {"id": number} for number, other in enumerate(others)],
-        "partialFingerprints": {"prefixkeep/v1": finding.fingerprint},
+        "partialFingerprints": {_FINGERPRINT: finding.fingerprint},
         "suppressions": [],
         "properties": {
             "state": finding.state,
@@ -105,7 +119,7 @@ def _result(finding: Finding, report: Report) -> JSON:
 
 
 def _places(finding: Finding, report: Report) -> list[Location]:
-    """A file of the project first, since a pull request cannot show a line of an installed package."""
+    """Puts a file of the project first, since a pull request cannot show a line of an installed package."""
     own = [place for place in finding.likely_sources if _INSTALLED.isdisjoint(Path(place.file).parts)]
     installed = [place for place in finding.likely_sources if place not in own]
     return [*(own or [_stand_in(report, finding.source)]), *installed]
@@ -117,13 +131,13 @@ def _unchecked_source(report: Report) -> str:
 
 
 def _stand_in(report: Report, source: str) -> Location:
-    """Code hosts refuse a result that has no place."""
+    """Returns a place for a result without one, which code hosts would refuse."""
     names = (source, report.context.program_file, *report.sources)
     return Location(next(filter(os.path.isfile, names), "."), 1)
 
 
 def _uri(file: str) -> str:
-    """From the root of the repository, wherever in it we were started."""
+    """Returns the path from the root of the repository, wherever in it we were started."""
     here, path = Path.cwd(), Path(os.path.abspath(file))
     root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
     return (

@@ -175,10 +175,11 @@ def why_inconclusive(source: Source) -> str:
 def _source_notes(report: Report) -> list[tuple[str, str]]:
     """The files that do not speak for a pass, where there are several."""
     named: dict[tuple[str, str], list[str]] = {}
+    verdicts = report.verdicts()
     for name, source in report.sources.items():
         if source.skipped:
             named.setdefault(("skipped", source.skipped), []).append(name)
-        elif len(report.sources) > 1 and report.verdict_of(name) is Verdict.INCONCLUSIVE:
+        elif len(report.sources) > 1 and verdicts[name] is Verdict.INCONCLUSIVE:
             named.setdefault(("inconclusive", why_inconclusive(source)), []).append(name)
     lines = []
     for (heading, why), names in named.items():
