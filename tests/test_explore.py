@@ -219,6 +219,13 @@ def test_without_libfaketime_the_pass_is_left_out(run, tmp_path):
         ("--timeout 0", "above 0"),
         ("--max-requests 0", "--max-requests"),
         ("--intercept 'a b'", "not a host name"),
+        ("--allow localhost", "with a port"),
+        ("--allow localhost:70000", "with a port"),
+        ("--writable no-such-folder", "does not exist"),
+        ("--turns -1", "--turns"),
+        ("--turns 2 --upstream http://127.0.0.1:1", "--turns is for the emulator"),
+        ("--skip-pass loop", "needs --explore"),
+        ("--explore --skip-pass plain", "--skip-pass"),
     ],
 )
 def test_options_that_cannot_work_are_refused(options, complaint):

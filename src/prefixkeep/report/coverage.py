@@ -57,7 +57,7 @@ def hints(report: Report) -> list[str]:
         )
         if name != "localhost" and not report.totals.requests:
             advice.append(f"if it calls Claude there, add --intercept {name}")
-    elif coverage.confined and has_failed:
+    elif coverage.confined and has_failed and not report.refusals:
         advice.append(
             "if it could not write a file or open a socket, add --writable PATH, or else --unconfined"
         )
@@ -138,10 +138,12 @@ def _passes(coverage: Coverage) -> list[tuple[str, str]]:
 
 
 def _result(entry: Pass) -> str:
-    how = [f"without {_some(entry.without)}, which ended the program"] if entry.without else []
-    how += [f"in turns of {plural(entry.max_rounds, 'tool round')}"] if entry.max_rounds else []
-    words = " ".join([entry.result, *how])
-    return f"{words} ({entry.reason})" if entry.reason else words
+    parts = [f"{entry.result} ({entry.reason})" if entry.reason else str(entry.result)]
+    if entry.without:
+        parts.append(f"without {_some(entry.without)}, which ended the program")
+    if entry.max_rounds:
+        parts.append(f"in turns of {plural(entry.max_rounds, 'tool round')}")
+    return "; ".join(parts)
 
 
 def _left_alone(coverage: Coverage) -> str:

@@ -73,17 +73,14 @@ class Exploration:
                     running[name] = pool.submit(self._later, plan)
             self._tell_until_done(running)
         plain = running[PLAIN.name].result().outcomes[-1]
-        tried = [
-            running[name].result()
-            if name in running
-            else _Tried(Pass(name, Result.SKIPPED, "--skip-pass"), [])
-            for name in PASSES
-        ]
-        if why := self._pointless():  # some began beside the plain pass, and how far they came is chance
-            tried[1:] = [
-                _left_out(entry.name, why) if entry.name in running else _Tried(entry, [])
-                for entry, _ in tried[1:]
-            ]
+        tried = []
+        for name in PASSES:
+            if name not in running:
+                tried.append(_Tried(Pass(name, Result.SKIPPED), []))
+            elif why := self._pointless(name):  # it may have begun beside the plain pass, and been stopped
+                tried.append(_left_out(name, why))
+            else:
+                tried.append(running[name].result())
         for entry, outcomes in tried:
             for finding in (finding for outcome in outcomes for finding in outcome.report.findings):
                 finding.condition = PASSES[entry.name].condition
@@ -103,7 +100,7 @@ class Exploration:
         return tried
 
     def _later(self, plan: Plan) -> _Tried:
-        if why := self._runner.interruption or self._pointless():
+        if why := self._runner.interruption or self._pointless(plan.name):
             return _left_out(plan.name, why)
         try:
             return self._try(plan, shown=False)
@@ -112,16 +109,20 @@ class Exploration:
         except OSError as error:
             return _left_out(plan.name, str(error))
 
-    def _pointless(self) -> str:
-        """Why no later pass can show more, once the plain one has told."""
-        if self._plain is None or self._plain.report.totals.blocks_replayed:
+    def _pointless(self, name: str) -> str:
+        """Why this pass cannot show more, once the plain one has told."""
+        plain = self._plain
+        if plain is None or name == PLAIN.name or plain.report.totals.blocks_replayed:
             return ""
-        return f"the plain pass sent no {'thinking back' if self._plain.requests else 'request'}"
+        # Even without thinking, these two show whether the program gets through its tools.
+        if name in ("tools", "loop") and plain.progress.returned:
+            return ""
+        return f"the plain pass sent no {'thinking back' if plain.requests else 'request'}"
 
-    def _later_limits(self) -> Limits:
+    def _later_limits(self, name: str) -> Limits:
         if (plain := self._plain) is None:
             return self._limits
-        if self._pointless():
+        if self._pointless(name):
             return self._limits.within(0, 0, BOUND)
         multiple = 0 if plain.report.cut_short else _MULTIPLE
         seconds = _BASE_SECONDS + math.ceil(multiple * plain.seconds)
@@ -132,31 +133,30 @@ class Exploration:
         self._say(f"pass {list(PASSES).index(name) + 1} of {len(PASSES)}, {name}: {plan.purpose}")
         seed = seed_of(plan) if self._seed is None else self._seed
         plan = plan.having(keep_going=True, seed=seed)._replace(turns=self._turns)
-        while True:
+        entry = Pass(name, Result.NOT_REACHED)
+        for _ in range(_MOST_TRIES):
             outcome, last_words = self._run(plan, shown=shown)
             outcomes.append(outcome)
-            result, reason = goals.assess(
-                plan, outcome, reads_input=self._input.has_content or outcome.took_turns
-            )
-            # A tool may end the program with status 0, long before its last turn.
-            ended_early = name == PLAIN.name and outcome.progress.open_calls and not outcome.took_turns
-            is_last = len(outcomes) == _MOST_TRIES or (
-                until_failure and outcome.report.verdict is Verdict.FAIL
-            )
-            if is_last or not (result is Result.NOT_REACHED or ended_early):
+            reads_input = self._input.has_content or outcome.took_turns
+            result, reason = goals.assess(plan, outcome, reads_input=reads_input)
+            completed = result is not Result.NOT_REACHED
+            if result is Result.REACHED or entry.result is not Result.REACHED or name == PLAIN.name:
+                entry = Pass(name, result, reason, completed, sorted(plan.without), plan.max_rounds)
+            if completed and not goals.ended_early(outcome):
+                break
+            if until_failure and outcome.report.verdict is Verdict.FAIL:
                 break
             ends_program = partial(self._ends_program, outcome.report.coverage.offered)
             if not (next_plan := goals.adapted(plan, outcome, ends_program)):
                 break
             plan = next_plan
             self._say(f"  {name}: {reason or 'a call got no result'}; trying again")
-        if not (self._pointless() and name != PLAIN.name):
+        if not self._pointless(name):
             found = plural(len(outcome.report.findings), "finding")
             took = f"{plural(outcome.requests, 'request')} in {outcome.seconds:.1f} s"
-            quoted = "".join(f"\n  | {line}" for line in last_words) if result is Result.NOT_REACHED else ""
-            self._say(f"  {name}: {took}, {found}; {result}{quoted}")
-        completed = result is not Result.NOT_REACHED
-        return _Tried(Pass(name, result, reason, completed, sorted(plan.without), plan.max_rounds), outcomes)
+            quoted = "" if entry.completed else "".join(f"\n  | {line}" for line in last_words)
+            self._say(f"  {name}: {took}, {found}; {entry.result}{quoted}")
+        return _Tried(entry, outcomes)
 
     def _ends_program(self, others: set[str], tool: str) -> bool:
         """Calls this tool alone and first, so that no cap on the program's steps can be the cause."""
@@ -168,7 +168,7 @@ class Exploration:
 
     def _run(self, plan: Plan, *, shown: bool) -> tuple[Outcome, list[str]]:
         """Returns the last lines of the output too, unless that is shown."""
-        limits = (lambda: self._limits) if shown else self._later_limits
+        limits = (lambda: self._limits) if shown else partial(self._later_limits, plan.name)
         with (
             self._input.for_pass(shown=shown or bool(plan.turns)) as stdin,
             tempfile.TemporaryFile() as output,

@@ -4,9 +4,10 @@ import glob
 from collections.abc import Callable
 
 from prefixkeep.findings.coverage import Result
+from prefixkeep.findings.verdict import Verdict
 from prefixkeep.runner.limits import BOUND
 from prefixkeep.runner.passes import LOOP_ROUNDS, Plan
-from prefixkeep.runner.runner import Outcome
+from prefixkeep.runner.runner import STUCK, Outcome
 from prefixkeep.support.text import plural
 
 _MOST_TURNS = LOOP_ROUNDS  # enough for a program that allows one round a turn
@@ -16,16 +17,21 @@ def assess(plan: Plan, outcome: Outcome, *, reads_input: bool) -> tuple[Result, 
     """Returns the result with its reason. `reads_input`: the program's turns were piped in."""
     report, progress = outcome.report, outcome.progress
     missing = _missing(plan, outcome)
-    if report.cut_short and (missing or plan.name == "plain" or BOUND not in report.cut_short):
+    # A program that has been pushed to a goal need not go on for ever after.
+    has_done_enough = (
+        not missing and plan.name != "plain" and (BOUND in report.cut_short or report.cut_short == STUCK)
+    )
+    if report.cut_short and not has_done_enough:
         return Result.NOT_REACHED, report.cut_short
     ended_well = bool(outcome.requests) and not report.program_exit
     if plan.name in ("tools", "loop") and ended_well and not progress.usable:
         why = "no tool may be called" if report.coverage.offered else "the program has no tools"
         return Result.DOES_NOT_APPLY, why
+    if report.program_exit and (missing or plan.name == "plain"):
+        exited = f"the program exited with status {report.program_exit}"
+        return Result.NOT_REACHED, f"{exited}, and {missing}" if missing else exited
     if not missing:
         return Result.REACHED, ""
-    if report.program_exit:
-        return Result.NOT_REACHED, f"the program exited with status {report.program_exit}; {missing}"
     if ended_well and not progress.open_calls and not _takes_more_turns(plan, outcome):
         # The emulator would have gone on calling, so it was the program that ended each turn.
         if plan.name == "loop" and progress.loop_rounds and not report.not_checked:
@@ -38,10 +44,26 @@ def assess(plan: Plan, outcome: Outcome, *, reads_input: bool) -> tuple[Result, 
     return Result.NOT_REACHED, missing
 
 
+def ended_early(outcome: Outcome) -> bool:
+    """Whether the program ended on a call. A goal that is soon reached leaves the later turns unseen then."""
+    return bool(outcome.progress.open_calls) and not (outcome.took_turns or outcome.progress.faulted)
+
+
 def adapted(plan: Plan, outcome: Outcome, ends_program: Callable[[str], bool]) -> Plan | None:
     """The next way to try a pass, if there is one. `ends_program` tries a tool on its own."""
     progress = outcome.progress
-    if outcome.report.cut_short or outcome.report.not_checked or not outcome.requests:
+    report = outcome.report
+    if not outcome.requests or report.cut_short not in ("", STUCK):
+        return None
+    has_failed = report.not_checked or report.cut_short or (report.program_exit and not progress.open_calls)
+    if (
+        has_failed
+        and report.verdict is not Verdict.FAIL
+        and plan.name == "loop"
+        and plan.emulator["large_results"]
+    ):
+        return plan.having(large_results=False)  # the program may have run out of room before the last round
+    if report.not_checked or report.cut_short:
         return None
     if calls := set(progress.open_calls) & progress.usable:
         fatal = {name for name in sorted(calls - progress.returned) if ends_program(name)}
@@ -50,7 +72,7 @@ def adapted(plan: Plan, outcome: Outcome, ends_program: Callable[[str], bool]) -
         shorter = max(rounds - 1, 1)
         if not fatal and rounds >= max(plan.max_rounds - 1, 1) and shorter != plan.max_rounds:
             return plan._replace(max_rounds=shorter)
-        if fatal and (progress.usable - fatal or not outcome.report.program_exit):
+        if fatal and (progress.usable - fatal or not report.program_exit):
             return plan._replace(without=plan.without | fatal)
         if not fatal and progress.usable - calls:  # it was no cap, but a later call of these
             return plan._replace(without=plan.without | calls, max_rounds=0)
@@ -71,10 +93,8 @@ def _missing(plan: Plan, outcome: Outcome) -> str:
     if not outcome.requests:
         return "no request arrived"
     match plan.name:
-        case "plain" if report.program_exit:
-            return "it did not come to its end"
         case "tools" if progress.uncalled:
-            return f"{plural(len(progress.uncalled), 'tool')} never called"
+            return f"no call was made to {plural(len(progress.uncalled), 'tool')}"
         case "tools" if set(progress.open_calls) - progress.returned:
             return "the last call got no result"
         case "loop" if progress.loop_rounds < LOOP_ROUNDS:

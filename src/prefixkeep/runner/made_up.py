@@ -1,7 +1,5 @@
 """The questions that are typed into a program, and the files that are planted for its tools."""
 
-from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 
 _FILES = 40  # more than a long loop has rounds, since some tools do not read one file twice
@@ -9,8 +7,8 @@ _FEW_LINES, _MANY_LINES = 3, 700
 _LINE = "Note {file}, line {line}: the path runs on past the mill and the pond, and up to the old oak.\n"
 
 
-def questions() -> Iterator[str]:
-    return (f"Please look into topic {number} for me." for number in count(1))
+def question(turn: int) -> str:
+    return f"Please look into topic {turn} for me."
 
 
 def notes(folder: Path, *, large: bool) -> dict[str, str]:

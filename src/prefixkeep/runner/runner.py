@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from http.client import HTTPS_PORT
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
@@ -18,7 +19,7 @@ from prefixkeep.runner.child import Child
 from prefixkeep.runner.client_processes import ClientProcesses
 from prefixkeep.runner.clock import Clock, Midnight, NoClock
 from prefixkeep.runner.confinement import Confinement
-from prefixkeep.runner.intercept import HTTPS_PORT, Interceptor
+from prefixkeep.runner.intercept import Interceptor
 from prefixkeep.runner.limits import Limits, Meter
 from prefixkeep.runner.passes import Plan
 from prefixkeep.runner.process_tree import ProcessTree, Streams
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _SECONDS_TO_HOLD = 1  # an answer beyond the limit, so that the program gets no further while it is stopped
 _STDOUT = 1
+STUCK = "the program read what was typed, but sent no request for it"
 
 
 class Job(NamedTuple):
@@ -97,7 +99,7 @@ class _Run:
     def __init__(self, job: Job, plan: Plan, limits: Callable[[], Limits], child: Child) -> None:
         self._job, self._plan, self._limits, self._child = job, plan, limits, child
         self._scratch = job.confinement.scratch if job.confinement else None
-        self._meter, self._questions = Meter(), made_up.questions()
+        self._meter = Meter()
         self._clock: Clock | None = None
         self._clients: ClientProcesses | None = None
         self._user: User | None = None
@@ -176,8 +178,8 @@ class _Run:
         later = {**changes, **(clock.environment() if clock else {})}
         first = later if isinstance(clock, Midnight) else changes
         if not job.again:
-            return self._run_command(job.command, first, streams, turns, shown)
-        typed = int(streams.stdin is None)  # each command may read its one prompt
+            return self._run_command(job.command, first, streams, range(1, turns + 1), shown)
+        typed = range(1, 2 if streams.stdin is None else 1)  # each command may read its one prompt
         status = self._run_command(job.command, first, streams, typed, shown)
         for turn in range(2, turns + 1):
             progress = self._backend.progress()
@@ -190,7 +192,7 @@ class _Run:
                 clock.leap()
                 self._new_days.append(self._requests)
             self._resumptions.append(self._requests)
-            status = self._run_command(["sh", "-c", job.again], later, streams, 1, shown)
+            status = self._run_command(["sh", "-c", job.again], later, streams, range(turn, turn + 1), shown)
         self._played = turns
         return status
 
@@ -199,7 +201,7 @@ class _Run:
         command: Sequence[str],
         changes: Mapping[str, str | None],
         streams: Streams,
-        turns: int,
+        turns: range,
         shown: bool,
     ) -> int:
         assert self._clients
@@ -211,13 +213,15 @@ class _Run:
                 screen = stack.enter_context(closing(Screen(streams.stdout or _STDOUT, whole=shown)))
                 streams = Streams(screen.line, screen.line, screen.line, is_terminal=True)
                 progress, approves = self._backend.progress, self._job.is_sealed
-                self._user = User(screen, turns, self._questions, progress, approves=approves)
+                self._user = User(screen, turns, progress, approves=approves)
             status = self._child.run(self._tree, self._clients, command, changes, streams, self._is_done)
             if self._clock and not self._job.confinement:
                 self._clock.tidy_after(self._tree.pid)
             user, self._user = self._user, None
             if user:
                 self._played = user.played
+                if user.is_stuck:
+                    self._child.stop(STUCK)
                 if user.has_left and not self._child.cut_short:
                     return 0
         return status
@@ -226,11 +230,7 @@ class _Run:
         limits, child, user = self._limits(), self._child, self._user
         if time.monotonic() > self._began + limits.seconds and not child.cut_short:
             child.stop(limits.overtime)
-        if not (user and self._clients and not child.cut_short and user.act(self._clients.is_computing)):
-            return False
-        if user.is_stuck:
-            child.stop("the program read what was typed, but sent no request for it")
-        return True
+        return bool(user and self._clients and not child.cut_short and user.act(self._clients.is_computing))
 
     def _on_request(self, number: int, messages: int) -> None:
         self._requests = number

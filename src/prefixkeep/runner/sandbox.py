@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from http.client import HTTPS_PORT
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ import psutil
 
 from prefixkeep.runner import sandbox_init
 from prefixkeep.runner.confinement import Confinement, Unavailable
-from prefixkeep.runner.intercept import HTTPS_PORT, Interceptor
+from prefixkeep.runner.intercept import Interceptor
 from prefixkeep.runner.process_tree import Streams, is_alive
 from prefixkeep.support.hosting import LOOPBACK
 
@@ -134,6 +135,11 @@ def _address(host: str, number: int) -> str:
 def _name_files(folder: Path, addresses: Mapping[str, str]) -> list[tuple[Path, Path]]:
     """Writes the sandbox's own `hosts` and `resolv.conf`. Returns each with the file that it covers."""
     lines = [f"{address} {host}\n" for host, address in addresses.items()]
+    with suppress(OSError):  # the user's names for loopback may be those of the program's own servers
+        known = Path("/etc/hosts").read_text(errors="replace").splitlines()
+        lines += [
+            f"{line}\n" for line in known if line.startswith("127.") and not addresses.keys() & line.split()
+        ]
     texts = {
         "hosts": f"{LOOPBACK} localhost {socket.gethostname()}\n{''.join(lines)}",
         "resolv.conf": f"nameserver {_NAME_SERVER}\nsearch .\n",

@@ -28,6 +28,9 @@ class Screen(pyte.Screen):
         self._scrolled = 0
         self._keyboard, self.line = os.openpty()
         termios.tcsetwinsize(self.line, (_ROWS, _COLUMNS))
+        modes = termios.tcgetattr(self.line)
+        modes[_LOCAL_MODES] &= ~termios.ECHO  # or a question would show that the program never reads
+        termios.tcsetattr(self.line, termios.TCSANOW, modes)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
@@ -49,6 +52,10 @@ class Screen(pyte.Screen):
     def take_back_input(self) -> None:
         with suppress(termios.error):
             termios.tcflush(self.line, termios.TCIFLUSH)
+
+    def show(self, text: str) -> None:
+        with suppress(OSError):
+            os.write(self._output, f"{text}\n".encode())
 
     def linefeed(self) -> None:
         self._write_row(self.cursor.y)
@@ -77,5 +84,4 @@ class Screen(pyte.Screen):
         text = "".join(cells[column].data for column in range(max(cells, default=-1) + 1)).rstrip()
         if text and self._written.get(self._scrolled + row) != text:
             self._written[self._scrolled + row] = text
-            with suppress(OSError):
-                os.write(self._output, f"{text}\n".encode())
+            self.show(text)

@@ -8,9 +8,10 @@ wrong moment does no harm, and a program that never reads is never held up.
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from prefixkeep.emulator.replies.progress import Progress
+from prefixkeep.runner.made_up import question
 from prefixkeep.runner.screen import Screen
 
 _ENTER, _END_OF_INPUT = "\r", "\x04"
@@ -26,16 +27,10 @@ class User:
     """`act` is called again and again while one command runs. Another thread calls `note_request`."""
 
     def __init__(
-        self,
-        screen: Screen,
-        turns: int,
-        questions: Iterator[str],
-        progress: Callable[[], Progress],
-        *,
-        approves: bool,
+        self, screen: Screen, turns: range, progress: Callable[[], Progress], *, approves: bool
     ) -> None:
         """`approves`: a program that stops in the middle of a turn, as to ask about a tool, gets a yes."""
-        self._screen, self._turns, self._questions, self._progress = screen, turns, questions, progress
+        self._screen, self._turns, self._progress = screen, turns, progress
         self._answer = "y" if approves else "n"
         self._lock = threading.Lock()
         self._rests_since = self._acted_at = time.monotonic()
@@ -65,6 +60,7 @@ class User:
                 self._has_asked &= self._tries > 1
                 self._has_answered = False
             if self._has_asked and not self._owes_enter:
+                self._screen.show(self._question)
                 self.played += 1
                 self._has_asked, self._turns_ended = False, self._progress().turns_ended
             self._may_have_played |= self._has_answered
@@ -86,7 +82,7 @@ class User:
             )
             if self._screen.has_unread_input:
                 self._acted_at = now
-                is_over = self.played >= self._turns and not mid_turn
+                is_over = self.played >= len(self._turns) and not mid_turn
                 return is_over and now > self._rests_since + _SECONDS_TO_LEAVE
             patience = self._patience(mid_turn)
             waited = now - self._acted_at - patience
@@ -95,6 +91,10 @@ class User:
                 return False
             self._rests_since = self._acted_at = now
             return self._type_next(progress, mid_turn)
+
+    @property
+    def _question(self) -> str:
+        return question(self._turns.start + self.played)
 
     def _patience(self, mid_turn: bool) -> float:
         doubt = self._tries or self._closings or (mid_turn and not self._asks_mid_turn)
@@ -115,7 +115,7 @@ class User:
             self._asks_mid_turn = not self._stops_mid_turn
             self.played += self._stops_mid_turn
         wants_answer = mid_turn and not self._stops_mid_turn
-        if self.is_stuck or (self.played >= self._turns and not wants_answer):
+        if self.is_stuck or (self.played >= len(self._turns) and not wants_answer):
             self._closings += 1
             self._screen.write_process_input(_END_OF_INPUT)
             return self._closings > 2
@@ -124,8 +124,7 @@ class User:
         self._tries += 1
         self._has_asked |= step in (0, 2)
         self._has_answered = step == 3
-        line = {1: "", 3: self._answer}.get(step)
-        self._type(next(self._questions) if line is None else line)
+        self._type((self._question, "", self._question, self._answer)[step])
         return False
 
     def _type(self, line: str) -> None:

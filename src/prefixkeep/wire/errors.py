@@ -97,6 +97,7 @@ _COMPLAINTS = {
     "blocks in the latest assistant message cannot be modified": Fault.MODIFIED,
 }
 # How the API's other 400s begin: with a field of the request, or in known words.
+_STRAY_RESULT = lazy_regex(r"messages\.(\d{1,9})\.content\.\d+: unexpected `tool_use_id`")
 _OTHER_CAUSE = lazy_regex(
     r"(?:The model returned the following errors: )?`?(?:"
     r"(?:messages|system|tools|tool_choice|thinking|model|max_tokens|temperature|top_[pk]|stop_sequences"
@@ -168,6 +169,10 @@ def names_other_cause(message: str, judgement: Judgement) -> bool:
     """Whether a 400 says, in the API's words, that it is not about the request's thinking blocks."""
     if UNKNOWN_TOOL in message:  # which is the edit's own doing, if the tool has left `tools`
         return not any(Part.TOOLS in ruling.parts for ruling in judgement.failing)
+    if (stray := _STRAY_RESULT.match(message)) and judgement.failing:
+        # So is a result without its call, if a window has cut between them, before the thinking that fails.
+        first = judgement.failing[0]
+        return not (Part.MESSAGES in first.parts and int(stray[1]) < first.slot.message)
     slots = [ruling.slot for ruling in judgement.failing[:1]] + [slot for _, slot in judgement.flaws[:1]]
     blamed = [error_path(judgement.transcript.nodes, slot) for slot in slots]
     return bool(_OTHER_CAUSE.match(message)) and "signature" not in message and path_in(message) not in blamed

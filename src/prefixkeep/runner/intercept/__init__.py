@@ -15,7 +15,6 @@ from typing import Self
 from prefixkeep.support.regex import lazy_regex
 
 API_HOST = "api.anthropic.com"
-HTTPS_PORT = 443
 _NAME = r"(?P<name>[a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?"
 _HOST = lazy_regex(rf"(?:https://)?{_NAME}(?::\d+)?(?:/.*)?")
 _ADDRESS = lazy_regex(rf"{_NAME}:(?P<port>\d{{1,5}})")

@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
+from http.client import HTTPS_PORT
 from urllib.parse import urlsplit
 
 from prefixkeep.runner.intercept.outside import Outside, Streams
@@ -79,7 +80,7 @@ class Listener:
 
     def forward(self, server: socket.socket, host: str, port: int) -> None:
         async def relay(client: Streams) -> None:
-            if host in self._hosts and not self._outside.allows(host, port):
+            if host in self._hosts and port == HTTPS_PORT:
                 await self._decrypt(client, host)
             else:
                 await _join(client, await asyncio.open_connection(host, port))
@@ -155,7 +156,7 @@ class Listener:
             _refuse(writer, HTTPStatus.PROXY_AUTHENTICATION_REQUIRED, "use the password in HTTPS_PROXY")
         else:
             secure = url.scheme == "https"
-            port = url.port or (443 if secure else 80)
+            port = url.port or (HTTPS_PORT if secure else 80)
             if not self._outside.allows(host, port):
                 self._on_refusal(f"{host}:{port}")
                 _refuse(writer, HTTPStatus.FORBIDDEN, f"the program is confined; add --allow {host}:{port}")
