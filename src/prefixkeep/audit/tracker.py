@@ -13,6 +13,8 @@ from prefixkeep.rules.prefix import Slot, Transcript
 from prefixkeep.support.text import shared_ends
 from prefixkeep.wire.exchange import Exchange, Kind
 
+_BATCH, _RESPONSE = Kind.BATCH, Basis.RESPONSE  # looking an enum's member up takes as long as a call
+
 
 class Tracker:
     def __init__(
@@ -62,7 +64,7 @@ class Tracker:
                 )
                 self.history.note_summary(signature, conversation)
                 return None
-            bound = self.bind(prefix := judgement.prefix, content, model, Basis.RESPONSE)
+            bound = self.bind(prefix := judgement.prefix, content, model, _RESPONSE)
         except Malformed:  # a reply that is no message binds nothing
             return None
         is_complete = bool(response.get("stop_reason", True))  # a stream that was cut has none
@@ -137,11 +139,12 @@ def _is_damaged(sent: str, issued: str) -> bool:
 
 def _was_let_through(exchange: Exchange) -> bool:
     """A 200 without drops shows that mismatches were let through. With no answer we assume enforcement."""
-    if exchange.status != 200 or exchange.request.behavior == "drop_block":
+    request = exchange.request
+    if exchange.status != 200 or (request.body.thinking and request.behavior == "drop_block"):
         return False
     if not (entries := exchange.transformations):
-        return exchange.kind is not Kind.BATCH
-    if exchange.kind is Kind.BATCH:  # an item is dropped from silently, so its 200 shows nothing
+        return exchange.kind is not _BATCH
+    if exchange.kind is _BATCH:  # an item is dropped from silently, so its 200 shows nothing
         return any(entry["type"] == "thinking_mismatch_allowed" for entry in entries)
     return not any(
         e["type"] == "thinking_dropped" and e["reason"] == "prefix_binding_mismatch" for e in entries

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from prefixkeep.history.body import NULL, Body, decode_body, decode_json
 from prefixkeep.history.shortcuts import KnownHeads, KnownMessages, decode_without_heads
-from prefixkeep.history.tree import Tree
+from prefixkeep.history.tree import Follower, Marker, Tree
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.content import (
     THINKING_TYPES,
@@ -25,15 +25,8 @@ from prefixkeep.rules.prefix import ROOT, Node, Summary, Transcript, resume
 
 T = TypeVar("T")
 
+_LONG = 32  # messages
 _KEEPS_MARKER = (*THINKING_TYPES, *TOOL_CHANGE_TYPES)
-
-
-class Marker(NamedTuple):
-    """A block's `cache_control`. Clients move these, so they belong to a request and not to its nodes."""
-
-    message: int
-    block: int
-    value: Any
 
 
 class Request(Struct):
@@ -59,8 +52,7 @@ class Request(Struct):
         return str(thread.get("previous_message_id")) if thread and thread.get("type") == "continue" else None
 
 
-_Sent = tuple[Raw | None, Node, tuple[Marker, ...]]  # a message's bytes, and what they were read as
-_NOTHING: _Sent = (None, ROOT, ())
+_NOTHING: Follower = (None, ROOT, ())
 
 
 class Parser:
@@ -69,9 +61,7 @@ class Parser:
         self.known_messages = KnownMessages(tree)
         self._systems = KnownHeads(tree, "system", read_system)
         self._tools = KnownHeads(tree, "tools", read_tools)
-        # What followed each node last time. Comparing bytes with it is far cheaper than decoding them.
-        self._followers: dict[Node, _Sent] = tree.table()
-        self._openings: dict[bytes, _Sent] = tree.table()  # the root has too many followers for that
+        self._openings: dict[bytes, Follower] = tree.table()  # the root has more followers than one
         self._messages: dict[bytes, Message] = tree.table()
         self._roots: dict[tuple[str, Summary], Node] = tree.table()
         self._latest: tuple[Request, Transcript] | None = None
@@ -89,18 +79,18 @@ class Parser:
     def parse(self, body: Body) -> Request:
         if body.messages is None:
             raise Malformed("messages", "Field required")
-        tree, followers = self.tree, self._followers
+        tree, followers = self.tree, self.tree.followers
         tree.make_room()
         weight = tree.weight
         system, tools = self._systems.read(body.system), self._tools.read(body.tools)
-        node = ROOT
+        node, is_long = ROOT, len(body.messages) > _LONG
         markers: tuple[Marker, ...] = ()
         for raw in body.messages:
             known, follower, own = followers.get(node, _NOTHING)
             if known is not raw:
                 if known != raw:
-                    _, follower, own = followers[node] = self._read(node, raw)
-                elif raw.copy() is raw:  # it is no view of this request, so the same object will come again
+                    _, follower, own = self._read(node, raw)
+                elif is_long and raw.copy() is raw:  # it is no view, so the same object will come again
                     followers[node] = (raw, follower, own)
             node = follower
             if own:
@@ -143,19 +133,24 @@ class Parser:
         request.weight += self.tree.weight - weight
         return node
 
-    def _read(self, parent: Node, raw: Raw) -> _Sent:
-        if parent is ROOT and (known := self._openings.get(opening := bytes(raw))):
+    def _read(self, parent: Node, raw: Raw) -> Follower:
+        tree, weight = self.tree, self.tree.weight
+        if parent is ROOT and (known := self._openings.get(bytes(raw))):
             return known
         message = decode_json(raw)
         markers = _take_markers(message, parent.index + 1)
         try:
-            node = self.tree.child(parent, message)
+            node = tree.child(parent, message)
         except Malformed as error:
             raise error.under(f"messages.{parent.index + 1}") from None
-        if parent is not ROOT:
-            return raw.copy(), node, markers
-        self.tree.weight += len(opening)
-        return self._openings.setdefault(opening, (Raw(opening), node, markers))
+        # A new message is expected back without its markers, so only one that kept them is noted as sent.
+        if markers and tree.weight > weight:
+            return raw, node, markers
+        follower = tree.followers[parent] = raw.copy(), node, markers
+        if parent is ROOT:
+            self._openings[bytes(raw)] = follower
+            tree.weight += len(raw)
+        return follower
 
 
 def _take_markers(message: Any, index: int) -> tuple[Marker, ...]:

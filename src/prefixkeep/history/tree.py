@@ -1,12 +1,13 @@
 """The messages of all requests, each stored once behind its parent."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
+from msgspec import Raw
 
-from prefixkeep.rules.canonical import JSON, encode
+from prefixkeep.rules.canonical import JSON, as_blocks, encode
 from prefixkeep.rules.content import read_message
 from prefixkeep.rules.prefix import ROOT, Node, extend
 
@@ -16,9 +17,20 @@ V = TypeVar("V")
 LIMIT_BYTES = 128 * 2**20
 _NODE_BYTES = 1000  # about what a node and its entries in tables cost, beyond its blocks
 _BLOCK_BYTES = 500
-_COPIES = 3  # a message is held as it was sent, as sorted JSON, and decoded
+_COPIES = 3  # a message is held as compact JSON, decoded, and often as it was sent
 
-_encode_in_order = msgspec.json.Encoder().encode
+_compact = msgspec.json.Encoder().encode
+
+
+class Marker(NamedTuple):
+    """A block's `cache_control`. Clients move these, so they belong to a request and not to its nodes."""
+
+    message: int
+    block: int
+    value: Any
+
+
+Follower = tuple[Raw | None, Node, tuple[Marker, ...]]  # a message's bytes, and what they are read as
 
 
 class Table(dict[K, V]):
@@ -39,12 +51,19 @@ class Tree:
         self.weight = 0  # in bytes; whoever fills a table with content adds to it
         self._tables: WeakValueDictionary[int, Table[Any, Any]] = WeakValueDictionary()
         self._nodes: dict[tuple[Node, bytes], Node] = {}
+        # What is expected behind each node. Comparing bytes with it is far cheaper than decoding them.
+        self.followers: dict[Node, Follower] = self.table()
 
     def child(self, parent: Node, message: JSON) -> Node:
         """Returns the node of a message behind `parent`. It raises `Malformed` for one that is no message."""
         text = _text_of(message)
-        known = self._nodes.get((parent, text)) if text else None
-        return known or self._add(extend(parent, read_message(message), text))
+        if text and (known := self._nodes.get((parent, text))):
+            return known
+        if (expected := self.followers.get(parent)) and _is_reordered(expected[1], message, text):
+            return expected[1]
+        node = self._add(extend(parent, read_message(message), text))
+        self.followers[parent] = Raw(text), node, ()
+        return node
 
     def graft(self, parent: Node, node: Node) -> Node:
         """Returns the node of the same message behind another parent."""
@@ -83,14 +102,25 @@ class Tree:
 
 
 def _text_of(message: JSON) -> bytes:
-    """Returns sorted JSON, and then the calls' inputs as sent, since the prompt cache minds their order."""
     try:
-        text = encode(message)
+        return _compact(message)
     except (TypeError, ValueError, RecursionError):  # a cassette can hold what JSON cannot
         return b""
-    if type(message) is dict and message.get("role") == "assistant":
-        content = message.get("content")
-        if type(content) is list:
-            inputs = [block["input"] for block in content if type(block) is dict and "input" in block]
-            return text + _encode_in_order(inputs) if inputs else text
-    return text
+
+
+def _is_reordered(node: Node, message: JSON, text: bytes) -> bool:
+    """Tells whether the message is the node's with its keys in another order, as SDKs send a reply back.
+
+    The order within a call's input must be the same, since the prompt cache minds it.
+    """
+    own = node.message.data
+    if not text or len(text) != len(node.text) or node.role != "assistant":
+        return False
+    try:
+        return encode(own) == encode(message) and _inputs(own) == _inputs(message)
+    except (TypeError, RecursionError):
+        return False
+
+
+def _inputs(message: JSON) -> bytes:
+    return _compact([block.get("input") for block in as_blocks(message["content"])])

@@ -15,7 +15,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from prefixkeep.history.body import Body, decode_json
-from prefixkeep.history.parse import Marker, Parser
+from prefixkeep.history.parse import Parser
+from prefixkeep.history.tree import Marker
 from prefixkeep.logs.storage import no_room
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import System, Tools

@@ -4,7 +4,7 @@ A `Binding` is digests alone, which is what signatures and stores hold. An `Orig
 while the content is in memory: it points at the block's place in the tree, and makes its binding on demand.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
@@ -177,30 +177,36 @@ def bind_reply(
     """
     origins: list[Origin] = []
     for start, end in _stretches(content):
-        if end and content[start].get("type") == "fallback":
-            model = find_model(_fallback_target(content[start]) or model.id)
-            blocks = echo(content[:end])
-        else:
-            blocks = echo(content[:end]) if start else content[:end]
+        blocks = content[:end]
+        if start or (blocks and blocks[0].get("type") == "fallback"):
+            blocks = echo(blocks)
+            if content[start].get("type") == "fallback":
+                model = find_model(_fallback_target(content[start]) or model.id)
         node = child(prefix.tail, {"role": "assistant", "content": blocks})
         chain = prefix.chain if node.restart is None else WalkedChain()
-        run: list[Origin] = []
-        for slot in node.slots:
-            name = identify(slot) if identify else (slot, prefix.system)
-            origin = Origin(
-                name, prefix, node, slot, model.id, prefix.account, model.checks, chain, basis, name
-            )
-            origin.reply, origin.was_voided = origins[0].name if origins else name, end < len(content)
-            origins.append(origin)
-            if run and slot.follows_thinking:
-                origin.run, origin.place = run[0].name, len(run)
-                run.append(origin)
-            else:
-                run = [origin]
-            chain = WalkedChain(name, chain.length + 1, True, chain.all_known)
-    for origin, before in pairwise(reversed(origins)):
-        if origin.place:
-            origin.run_length = before.run_length = max(origin.run_length, origin.place + 1)
+        is_voided = end < len(content)
+        for run in _runs(node.slots):
+            names: list[Name] = [identify(slot) if identify else (slot, prefix.system) for slot in run]
+            first = origins[0].name if origins else names[0]
+            for place, name in enumerate(names):
+                origin = Origin(
+                    name,
+                    prefix,
+                    node,
+                    run[place],
+                    model.id,
+                    prefix.account,
+                    model.checks,
+                    chain,
+                    basis,
+                    names[0],
+                    place,
+                    len(run),
+                    first,
+                    is_voided,
+                )
+                origins.append(origin)
+                chain = WalkedChain(name, chain.length + 1, True, chain.all_known)
     return BoundReply(node, origins)
 
 
@@ -288,18 +294,33 @@ def keeps_thinking(transcript: Transcript, summary: Summary, first_kept_role: st
     )
 
 
-def _stretches(content: list[JSON]) -> Iterator[tuple[int, int]]:
+def _stretches(content: list[JSON]) -> Iterable[tuple[int, int]]:
     """Cuts a reply at each fallback and compaction, which change what later thinking stands behind."""
-    start = 0
-    for index, block in enumerate(content):
-        kind = block.get("type")
-        compacts = (
-            kind == "compaction" and block.get("content") is not None and block.get("signature") is None
-        )
-        if index and (kind == "fallback" or compacts):
-            yield start, index
-            start = index
-    yield start, len(content)
+    for block in content:
+        if block.get("type") in ("fallback", "compaction"):
+            breaks = [index for index, each in enumerate(content) if index and _is_break(each)]
+            return pairwise([0, *breaks, len(content)])
+    return ((0, len(content)),)
+
+
+def _is_break(block: JSON) -> bool:
+    kind = block.get("type")
+    return kind == "fallback" or (
+        kind == "compaction" and block.get("content") is not None and block.get("signature") is None
+    )
+
+
+def _runs(slots: tuple[Slot, ...]) -> Sequence[Sequence[Slot]]:
+    """Groups the blocks that stand side by side."""
+    if len(slots) == 1:
+        return (slots,)
+    runs: list[list[Slot]] = []
+    for slot in slots:
+        if runs and slot.follows_thinking:
+            runs[-1].append(slot)
+        else:
+            runs.append([slot])
+    return runs
 
 
 def _fallback_target(marker: JSON) -> str:

@@ -207,8 +207,8 @@ class Transcript(Struct, eq=False):
 
     @property
     def summary_block(self) -> Block | None:
-        opening = self.first.message.blocks
-        return opening[0] if opening and opening[0].is_summary else None
+        opening = (self.tail.first or self.tail).message.blocks
+        return opening[0] if opening and opening[0].type == "compaction" and opening[0].is_summary else None
 
 
 def summary_id(signature: str) -> bytes:

@@ -24,6 +24,7 @@ from prefixkeep.wire.routes import (
     speaks_other_api,
 )
 
+_MESSAGE = Kind.MESSAGE  # looking an enum's member up takes as long as a call
 _MAX_OPEN_BATCH_BYTES = 128 * 2**20
 
 
@@ -134,7 +135,7 @@ class Interpreter:
     ) -> Exchange:
         status = status_of(call.status, call.response)
         response = as_response(call.response)
-        kind = route.kind if route else Kind.MESSAGE
+        kind = route.kind if route else _MESSAGE
         if response and "input_tokens" in response:
             kind = Kind.COUNT
         request = self._parser.parse(body)

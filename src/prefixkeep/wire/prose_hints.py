@@ -38,7 +38,7 @@ def ends_of(text: str) -> str:
 
 def asks_for_summary(text: str) -> bool:
     text = ends_of(text).lower()
-    return any(word in text for word in _KEY_WORDS) and bool(_ASKS_FOR_SUMMARY.search(text))
+    return any(map(text.__contains__, _KEY_WORDS)) and bool(_ASKS_FOR_SUMMARY.search(text))
 
 
 def mentions_summary(text: str) -> bool:

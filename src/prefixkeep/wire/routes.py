@@ -63,6 +63,7 @@ def find_route(url: str) -> Route | None:
     return None
 
 
+@lru_cache(maxsize=256)
 def platform_of(route: Route | None, model: str) -> Platform:
     """Bedrock Mantle and Foundry share a path, and a gateway's says nothing. Then the model's id decides."""
     platform = route.platform if route else Platform.API
@@ -77,10 +78,12 @@ def describes_batches(path: str) -> bool:
     return _BATCHES.search(path) is not None
 
 
+@lru_cache(maxsize=256)
 def batch_of_results(url: str) -> str | None:
     match = _BATCH_RESULTS.search(url.partition("?")[0])
     return match[1] if match else None
 
 
+@lru_cache(maxsize=256)
 def speaks_other_api(url: str) -> bool:
     return url.partition("?")[0].rstrip("/").endswith(_OTHER_APIS)
