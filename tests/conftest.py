@@ -1,6 +1,9 @@
+import compileall
+import gc
 import os
 import socket
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from prerequisites import has_confinement
@@ -24,6 +27,18 @@ os.environ |= {
 os.environ.pop("PREFIXKEEP_UNCONFINED", None)
 if not has_confinement():
     os.environ["PREFIXKEEP_UNCONFINED"] = "1"
+
+
+def pytest_configure(config):
+    # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package anew.
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=2)
+    # The SDKs and frameworks leave a million objects, and the collector would keep looking through them.
+    gc.set_threshold(20_000, 20, 100)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture

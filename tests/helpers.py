@@ -1,5 +1,6 @@
 import json
 import os
+import ssl
 import subprocess
 import sys
 import time
@@ -25,6 +26,7 @@ BY_REFERENCE = "mid-conversation-tool-changes-2026-07-01"
 COMPACT = "compact-2026-09-04"
 MISMATCH = "The block is bound to a different conversation"
 THINKING = ("thinking", "redacted_thinking")
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the usual certificates takes longer than most tests
 HTTP = urllib3.PoolManager(retries=False, timeout=60, maxsize=8)
 
 
@@ -56,7 +58,10 @@ def as_message(reply):
 
 
 def sdk(server, **options):
-    return anthropic.Anthropic(**{"base_url": server.url, "api_key": "test-key", "max_retries": 0} | options)
+    defaults = {"base_url": server.url, "api_key": "test-key", "max_retries": 0}
+    return anthropic.Anthropic(
+        **defaults | {"http_client": anthropic.DefaultHttpxClient(verify=_TLS)} | options
+    )
 
 
 def post(url, body, betas=(), key="test-key", path="/v1/messages"):

@@ -237,7 +237,7 @@ def test_two_replicas_share_a_ledger_and_outlive_it(emulate, proxy, redis_server
     chat.client = sdk(two)
     chat.turn("More.", system="Changed.")
     eventually(lambda: metric(two, "findings", rule="system-changed") == 1)
-    assert "there is no diff" in two.log.read_text()
+    eventually(lambda: "there is no diff" in two.log.read_text())  # the metric moves before the log does
     assert rules(audit(tmp_path / "a.jsonl", tmp_path / "b.jsonl")) == ["system-changed"]
     with redis.Redis.from_url(redis_server.url) as store:
         eventually(lambda: len(store.keys()) == 2)
@@ -253,6 +253,20 @@ def test_two_replicas_share_a_ledger_and_outlive_it(emulate, proxy, redis_server
 
 
 def test_a_ledger_that_hangs_delays_no_request(emulator, proxy):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        url = f"redis://127.0.0.1:{silent.getsockname()[1]}?socket_timeout=600"
+        chat = Chat(watched := proxy(emulator, "--ledger", url), timeout=30)
+        chat.turn("Go.")
+        with silent.accept()[0] as waiting:  # from here on the proxy is known to wait for its ledger
+            assert waiting.recv(1)
+            chat.turn("More.")
+            assert (len(chat.messages), metric(watched, "requests")) == (12, 0)
+            silent.close()
+    eventually(lambda: metric(watched, "requests") == 6)
+
+
+def test_requests_are_still_judged_while_the_ledger_hangs(emulator, proxy):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         watched = proxy(emulator, "--ledger", f"redis://127.0.0.1:{silent.getsockname()[1]}")
         Chat(watched).turn("Go.")
