@@ -131,6 +131,12 @@ def llmock():
     return [program, "serve", *_ADDRESS, "--log-level", "error"]
 
 
+def earlier_release():
+    """The last commit of 0.2.0, which ran the passes of `--explore` one after the other."""
+    source = f"git+{HERE.parent.resolve().as_uri()}@0302184"
+    return _python_peer("prefixkeep-0.2.0", source, "prefixkeep", "--version", [sys.executable])
+
+
 def mitmproxy():
     """Its version, and its command without the mode. On Python 3.11, pip takes version 11."""
     chosen = os.environ.get("MITMPROXY_PYTHON")

@@ -11,6 +11,7 @@ from statistics import median
 import library
 import processes
 import reporting
+import running
 from latency import proxy, repair
 from processes import EMULATOR, HERE, PREFIXKEEP, Unavailable, cpu_seconds, measure, server
 from table import MB, compared, heading, medians, row
@@ -142,6 +143,7 @@ PARTS = {
     **_by_name(emulator_large, emulator_small, audit_fleets, audit_long, audit_large),
     **library.PARTS,
     **_by_name(reporting.reports, reporting.fixture),
+    **_by_name(running.run_confined, running.run_explore),
     **_by_name(proxy, repair, start, scale_emulator, scale_audit),
 }
 
