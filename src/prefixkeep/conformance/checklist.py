@@ -89,7 +89,7 @@ def _junit(table: Table) -> str:
 
 
 def _sarif(table: Table) -> str:
-    """A check that showed nothing is a warning, so that an inconclusive table does not look clean."""
+    """Makes a warning of a check that showed nothing, so that an inconclusive table does not look clean."""
     levels = {Outcome.FAIL: "error", Outcome.UNKNOWN: "warning"}
     results = [
         {

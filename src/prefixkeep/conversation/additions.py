@@ -18,7 +18,7 @@ _IDENTIFIER = lazy_regex(r"[a-zA-Z0-9_-]+")
 
 
 def user_content(given: Any) -> Any:
-    """Text or blocks, copied, with the tool results first."""
+    """Returns a copy of the user's text or blocks, with the tool results first."""
     if given is None:
         return None
     content = _copied(given, "user")
@@ -29,7 +29,7 @@ def user_content(given: Any) -> Any:
 
 
 def for_request(state: State, content: Any, model: Model, effort: str | None) -> tuple[list[JSON], Pending]:
-    """The user's message and all that follows it, and which of the pending things those are."""
+    """Returns the messages that a request adds, and the pending things that they carry."""
     pending, messages = state.head.pending, state.messages
     _check_follows(messages, content)
     added = [] if content is None else [_user(content)]
@@ -61,14 +61,14 @@ def for_request(state: State, content: Any, model: Model, effort: str | None) ->
 
 
 def untrusted(content: Any, tool: str, arguments: Any) -> JSON:
-    """A call that no model made, and its result."""
+    """Wraps content that others wrote as a tool call and its result."""
     call = _call({"id": history.OWN_CALL + uuid4().hex, "name": tool, "input": detached(arguments)})
     result = {"type": "tool_result", "tool_use_id": call["id"], "content": user_content(content or "")}
     return {"call": call, "result": result}
 
 
 def foreign_turn(state: State, content: Any, reply: Any) -> list[JSON]:
-    """A turn that another provider's model answered. Claude cannot read that model's thinking."""
+    """Returns the messages of a turn that another provider's model answered, without its thinking."""
     messages = state.messages
     if history.runs_server_tool(messages):
         raise ConversationError("a server tool is still running, so only Claude can take this turn")

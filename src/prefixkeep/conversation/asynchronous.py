@@ -123,7 +123,7 @@ class AsyncConversation(BaseConversation):
             raise
 
     async def _off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
-        """For whatever may wait for the store. A cancellation is held back until the work has ended."""
+        """Runs work that may wait for the store in a thread. A cancellation waits until it has ended."""
         if not (self._store and _on_asyncio()):
             return work(*arguments)
         context = contextvars.copy_context()
@@ -140,7 +140,7 @@ class AsyncConversation(BaseConversation):
 
 
 def _on_asyncio() -> bool:
-    """The SDK also runs on Trio."""
+    """Tells whether asyncio is running, since the SDK also runs on Trio."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:

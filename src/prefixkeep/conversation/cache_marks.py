@@ -1,4 +1,4 @@
-"""`cache_control` markers are no part of the prefix, so a request can leave out those that are refused."""
+"""Keeps a request within the API's limit on cache markers, which are no part of the prefix."""
 
 from typing import Any
 

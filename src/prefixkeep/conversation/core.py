@@ -40,7 +40,7 @@ class BaseConversation:
         id: str | None = None,
         **params: Any,
     ) -> None:
-        """`params` go to every request, `max_tokens` among them."""
+        """Starts a conversation. `params` go to every request, `max_tokens` among them."""
         self._create(client, [], model, system, tools, store, id, params)
 
     @classmethod
@@ -64,7 +64,7 @@ class BaseConversation:
 
     @classmethod
     def resume(cls, client: Any, *, store: str, id: str, **params: Any) -> Self:
-        """`params` are laid over the stored ones. Headers and credentials are not stored: pass them again."""
+        """Loads a conversation, with `params` over the stored ones. Pass headers and credentials again."""
         opened = _open(store)
         state = opened.load(id)
         given, options = parameters.split(params)
@@ -79,31 +79,31 @@ class BaseConversation:
 
     @property
     def messages(self) -> list[JSON]:
-        """A copy of the history, as sent and received."""
+        """Returns a copy of the history, as sent and received."""
         copy: list[JSON] = detached(self._state.messages)
         return copy
 
     @property
     def drops(self) -> tuple[Drop, ...]:
-        """Each thinking block that the API dropped or that recovery removed, once for each reason."""
+        """Returns each thinking block that was dropped or removed, once for each reason."""
         return self._state.drops
 
     def instruct(self, text: str) -> None:
-        """An instruction with the authority of the system prompt, from the next request on."""
+        """Adds an instruction with the authority of the system prompt, from the next request on."""
         self._need_system_messages("instruct()")
         self._queue("instructions", _text(text))
 
     def remind(self, text: str) -> None:
-        """An instruction for the next reply alone."""
+        """Adds an instruction for the next reply alone."""
         self._need_system_messages("remind()")
         self._queue("reminders", _text(text))
 
     def update_context(self, text: str) -> None:
-        """Text for the next user message, with no more authority than the user has."""
+        """Adds text to the next user message, with no more authority than the user has."""
         self._queue("context", _text(text))
 
     def add_untrusted(self, content: Any, *, tool: str = "read_source", input: JSON | None = None) -> None:
-        """Text or blocks that others wrote. They follow the next user message, as the result of a call."""
+        """Adds content that others wrote. It follows the next user message, as the result of a call."""
         self._queue("untrusted", additions.untrusted(content, tool, {} if input is None else input))
 
     def discard_input(self) -> None:
@@ -112,7 +112,7 @@ class BaseConversation:
             self._remember(pending=replace(self._state.head.pending, context=(), untrusted=()))
 
     def add_turn(self, content: Any, reply: Any) -> None:
-        """A user message and the reply of another provider's model, as text and `tool_use` blocks."""
+        """Adds a user message and another provider's reply, which is text and `tool_use` blocks."""
         content = additions.user_content(content)
         with self._idle():
             added = additions.foreign_turn(self._state, content, reply)
@@ -135,13 +135,13 @@ class BaseConversation:
             self._queue("tool_changes", tool_changes.removing(self._state, name))
 
     def set_effort(self, level: str) -> None:
-        """By a message where the model takes one, which keeps the cache; otherwise by `output_config`."""
+        """Sets the effort by a message, which keeps the cache, or else by `output_config`."""
         if level not in EFFORTS:
             raise ConversationError(f"the effort should be one of {', '.join(EFFORTS)}")
         self._remember(effort=level)
 
     def switch_model(self, id: str) -> None:
-        """All thinking is still sent, so that it counts again after a switch back."""
+        """Changes the model. All thinking is still sent, so that it counts again after a switch back."""
         with self._idle():
             requests.check_switch(self._state, Target.of(_text(id), self._platform))
             self._remember(model=id)
@@ -156,7 +156,7 @@ class BaseConversation:
             self._commit(rewrites.shortened(self._state, cut), rewrite=True)
 
     def fork(self, id: str | None = None) -> Self:
-        """An independent copy, in the same store."""
+        """Returns an independent copy, in the same store."""
         copy = type(self).__new__(type(self))
         copy._attach(
             self._client, self._store, id or uuid4().hex, replace(self._state, revision=0), self._options
@@ -229,7 +229,7 @@ class BaseConversation:
         return self._target.model
 
     def _commit(self, state: State, *, rewrite: bool = False) -> None:
-        """The store first: if that fails, this object has not changed either."""
+        """Saves the state before it takes it on, so that a failure leaves this object unchanged."""
         state = replace(state, revision=self._state.revision + 1)
         if self._store:
             self._store.save(self.id, self._state, state, rewrite=rewrite)
@@ -333,7 +333,7 @@ class BaseConversation:
 
 
 def log_failure(compaction: Any) -> None:
-    """Nobody may be waiting for a background compaction's result."""
+    """Logs a background compaction's error, since nobody may be waiting for its result."""
     if not compaction.cancelled() and compaction.exception():
         log.warning("a background compaction failed: %s", compaction.exception())
 

@@ -1,4 +1,4 @@
-"""Questions about a history, and the few rewrites of one that leave no stale thinking behind."""
+"""Answers questions about a history, and takes thinking out of its messages."""
 
 from collections.abc import Iterable, Sequence
 
@@ -63,14 +63,14 @@ def open_calls(messages: Iterable[JSON], kinds: tuple[str, ...] = ("tool_use",))
 
 
 def running_calls(messages: Iterable[JSON]) -> list[str]:
-    """Those whose newest result says that another will follow."""
+    """Returns the ids of the calls whose newest result says that another will follow."""
     blocks = (block for message in messages for block in blocks_of(message))
     newest = {b.get("tool_use_id"): b.get("status") for b in blocks if b["type"] == "tool_result"}
     return [str(call) for call, status in newest.items() if status == "running"]
 
 
 def runs_server_tool(messages: Sequence[JSON]) -> bool:
-    """Whether the API is in the middle of a call of its own, such as code that has called a client's tool."""
+    """Tells whether the API is within a call of its own, such as code that has called a client's tool."""
     end = start_of_input(messages, len(messages))
     blocks = blocks_of(as_sent(messages[end - 1])) if end else []
     calls = [block for block in blocks if block["type"] == "tool_use"]
@@ -85,14 +85,14 @@ def is_reply(message: JSON) -> bool:
 
 
 def start_of_input(messages: Sequence[JSON], end: int) -> int:
-    """Where the messages begin that stand between `end` and the reply or summary before it."""
+    """Returns the index after the last reply or summary that stands before `end`."""
     while end and not (is_reply(messages[end - 1]) or (end == 1 and _is_only_summary(messages[0]))):
         end -= 1
     return end
 
 
 def start_of_turns(messages: Sequence[JSON], turns: int) -> int:
-    """Where the last `turns` begin. Input that has no reply counts as one."""
+    """Returns where the last `turns` begin. Input that has no reply counts as one."""
     cut = len(messages)
     for _ in range(min(turns, cut)):
         has_reply = cut > 0 and is_reply(messages[cut - 1]) and not is_summary(messages[cut - 1])
@@ -116,7 +116,7 @@ def last_spoken(messages: Sequence[JSON]) -> JSON:
 
 
 def is_paused(messages: Sequence[JSON]) -> bool:
-    """Whether the last reply stopped at a server tool or a threshold summary, and can simply go on."""
+    """Tells whether the last reply stopped at a server tool or a threshold summary, and can go on."""
     return any(
         block["type"].endswith(("_tool_use", "_tool_result"))
         or (block["type"] == "compaction" and not block.get("signature"))
@@ -125,13 +125,13 @@ def is_paused(messages: Sequence[JSON]) -> bool:
 
 
 def instructions(messages: Iterable[JSON]) -> list[str]:
-    """Those that still apply."""
+    """Returns the texts of the system messages that last beyond one turn."""
     lasting = [m for m in messages if m["role"] == "system" and m.get("clear_at") != "next_user_message"]
     return [block["text"] for message in lasting for block in blocks_of(message) if block["type"] == "text"]
 
 
 def without_repeats(texts: Sequence[str]) -> tuple[str, ...]:
-    """Each at its last place, since a later instruction overrides an earlier one."""
+    """Keeps each text at its last place, since a later instruction overrides an earlier one."""
     return tuple(dict.fromkeys(reversed(texts)))[::-1]
 
 
@@ -153,14 +153,14 @@ def offered_tools(state: State, changes: Iterable[JSON]) -> dict[str, JSON]:
 
 
 def withdrawn_tools(state: State, changes: Sequence[JSON]) -> list[str]:
-    """Declared tools that were removed. A deferred one is not on offer either, but a search could find it."""
+    """Returns the declared tools that were removed. Unlike deferred ones, a search cannot find them."""
     removed = {referenced_name(change["tool"]) for change in changes if change["type"] == "tool_removal"}
     offered = offered_tools(state, changes)
     return [name for name in declared_tools(state) if name in removed and name not in offered]
 
 
 def addition(state: State, tool: JSON, changes: Iterable[JSON]) -> JSON:
-    """By reference where that names this very definition."""
+    """Returns the block that adds a tool, by reference if its name stands for this very definition."""
     name = tool_name(tool)
     redefined = any(tool_name(c["tool"]["definition"]) == name for c in changes if "definition" in c["tool"])
     by_reference = declared_tools(state).get(name) == tool and not redefined
@@ -176,7 +176,7 @@ def without_thinking(entry: Entry, *also: str) -> Entry:
 
 
 def without_effort(entries: Iterable[Entry], *, keeps_thinking: bool) -> tuple[Entry, ...]:
-    """Less the effort messages and, unless it is to be kept, the thinking that is bound to them."""
+    """Removes the effort messages and, unless `keeps_thinking`, the thinking that is bound to them."""
     kept, edited = [], False
     for entry in entries:
         if entry.message.get("output_config"):
@@ -193,7 +193,7 @@ def is_summary(message: JSON) -> bool:
 
 
 def find_cut(messages: Sequence[JSON], keep_turns: int) -> int:
-    """How many messages to summarise so that the last replies stay, with whole tool rounds on both sides."""
+    """Returns how many messages to summarise so that the last replies stay and no tool round is split."""
     roles = [message["role"] for message in messages]
     replies = [i for i, role in enumerate(roles) if role == "assistant" and i and roles[i - 1] != "assistant"]
     replies = [i for i in replies if not _is_own_call(messages[i])]

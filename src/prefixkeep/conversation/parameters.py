@@ -1,4 +1,4 @@
-"""The request parameters that a user passes, checked, copied and merged."""
+"""Checks, copies and merges the request parameters that a user passes."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ class _Read(msgspec.Struct):
 
 
 def split(given: JSON) -> tuple[JSON, JSON]:
-    """The request's parameters, copied, and the SDK's options."""
+    """Returns a copy of the request's parameters, and apart from them the SDK's options."""
     given = {k: v for k, v in given.items() if v is not None and type(v).__name__ not in ("NotGiven", "Omit")}
     for name in (*given, *given.get("extra_body", ())):
         if name in _REFUSED:
@@ -58,7 +58,7 @@ def split(given: JSON) -> tuple[JSON, JSON]:
 
 
 def merged(standing: JSON, given: JSON) -> JSON:
-    """Betas, headers, extra fields and MCP servers add up. Anything else is replaced."""
+    """Lays `given` over `standing`. Betas, headers, extra fields and MCP servers add up."""
     result = standing | given
     for name in standing.keys() & given.keys():
         if name == "betas":

@@ -1,4 +1,4 @@
-"""From a conversation's state to the arguments of an SDK call."""
+"""Turns a conversation's state into the arguments of an SDK call."""
 
 import msgspec
 
@@ -69,7 +69,7 @@ def check_switch(state: State, target: Target) -> None:
 
 
 def _flatten(body: JSON, state: State) -> None:
-    """For a model that takes no system messages. It runs no check, so this one request may differ."""
+    """Folds system messages into `system` and `tools`, for a model that takes none and runs no check."""
     messages = body["messages"]
     last_spoken = max(index for index, message in enumerate(messages) if message["role"] != "system")
     reminders = [m for m in messages[last_spoken:] if m.get("clear_at") == "next_user_message"]

@@ -31,7 +31,7 @@ def own_summary(text: str) -> JSON:
 
 
 def shortened(state: State, cut: int) -> State:
-    """Only the first messages. The instructions and tool changes among the others are queued again."""
+    """Keeps the first `cut` messages, and queues the instructions and tool changes of the rest again."""
     removed = [message for message in state.messages[cut:] if message["role"] == "system"]
     again = Pending(tuple(history.instructions(removed)), tool_changes=tuple(changes_in(removed)))
     head = replace(state.head, pending=again.then(state.head.pending))
@@ -39,7 +39,7 @@ def shortened(state: State, cut: int) -> State:
 
 
 def without_thinking_from(state: State, first: JSON) -> State:
-    """Less this block, the run of thinking that it stands in, and all later thinking."""
+    """Removes the block `first`, the run of thinking that it stands in, and all later thinking."""
     index = next(i for i, message in enumerate(state.messages) if first in history.blocks_of(message))
     entry, later = state.entries[index], state.entries[index + 1 :]
     blocks = history.blocks_of(entry.message)
@@ -52,7 +52,7 @@ def without_thinking_from(state: State, first: JSON) -> State:
 
 
 def with_a_loaded_tool(state: State) -> State:
-    """The API refuses a list of deferred tools alone, so the first late one is then declared outright."""
+    """Stops deferring the first late tool if all tools are deferred, which the API refuses."""
     late = state.head.late_tools
     if not late or not all(map(is_deferred, (*state.setup.tools, *late))):
         return state
@@ -62,7 +62,7 @@ def with_a_loaded_tool(state: State) -> State:
 
 
 def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) -> State:
-    """`summary` in place of the first messages. What they had put in force is queued to be said again."""
+    """Puts `summary` in place of the first messages, and queues again what they had put in force."""
     tail = state.entries[cut:]
     if not keeps_thinking:
         # With its bound thinking gone, the tail is free to lose what refers to the summarised part too.
@@ -97,7 +97,7 @@ def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) ->
 
 
 def redacted(state: State, secret: str, replacement: str) -> tuple[State, int]:
-    """Also gives how often the secret was found."""
+    """Returns the state without the secret, and how often the secret was found."""
     found = 0
 
     def clean(value: Any, is_content: bool = False) -> Any:
@@ -143,7 +143,7 @@ def redacted(state: State, secret: str, replacement: str) -> tuple[State, int]:
 
 
 def _without_opaque(entry: Entry) -> Entry:
-    """Later thinking may repeat the secret where we cannot see it, and so may a threshold summary."""
+    """Removes thinking and a threshold summary's encrypted part, which may repeat the secret unseen."""
     entry = history.without_thinking(entry)
     for block in history.blocks_of(entry.message):
         if block["type"] == "compaction" and not block.get("signature"):

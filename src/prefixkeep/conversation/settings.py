@@ -24,7 +24,7 @@ class Target(NamedTuple):
 
 
 def standing_thinking(head: Head, model: Model) -> JSON:
-    """The conversation's `thinking`, or the nearest that this model takes. It comes back after a switch."""
+    """Returns the conversation's `thinking`, or the nearest setting that this model takes."""
     thinking: JSON = head.params.get("thinking") or {}
     kind = thinking.get("type")
     if kind in model.thinking or kind not in ("adaptive", "enabled", *THINKING_OFF) or not model.listed:
@@ -39,7 +39,7 @@ def standing_thinking(head: Head, model: Model) -> JSON:
 
 
 def takes_effort(state: State, target: Target, params: JSON | None = None) -> bool:
-    """Whether effort messages suit the conversation, and also one request with these `params`."""
+    """Tells whether effort messages suit the conversation, and also a request with these `params`."""
     model = target.model
     if not model.listed and not history.last_effort(state.messages):
         return False
@@ -49,7 +49,7 @@ def takes_effort(state: State, target: Target, params: JSON | None = None) -> bo
 
 
 def with_behavior(thinking: JSON, head: Head, model: Model) -> JSON:
-    """`thinking` with `prefix_mismatch_behavior`, where that can be sent."""
+    """Adds `prefix_mismatch_behavior` to `thinking`, where that can be sent."""
     # An unlisted name may be a deployment of an old model, which refuses adaptive thinking.
     is_on = thinking.get("type") not in THINKING_OFF if thinking else model.listed
     if not (is_on and model.checks and head.sends_behavior):

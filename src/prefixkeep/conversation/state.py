@@ -11,7 +11,7 @@ from prefixkeep.rules.canonical import JSON, Malformed
 
 
 class Setup(Struct, frozen=True):
-    """Frozen at creation."""
+    """The prompt and the tools, which are frozen at creation."""
 
     system: Any = None
     tools: list[JSON] = []
@@ -27,7 +27,7 @@ class Pending(Struct, frozen=True):
     untrusted: tuple[JSON, ...] = ()  # each a `call` and its `result`
 
     def after(self, sent: "Pending") -> "Pending":
-        """What has been added since `sent` was taken."""
+        """Returns what has been added since `sent` was taken."""
         return Pending(*(getattr(self, name)[len(getattr(sent, name)) :] for name in self.__struct_fields__))
 
     def then(self, later: "Pending") -> "Pending":
@@ -35,7 +35,7 @@ class Pending(Struct, frozen=True):
 
     @property
     def input(self) -> "Pending":
-        """The part that goes into user messages."""
+        """Returns the part that goes into user messages."""
         return Pending(context=self.context, untrusted=self.untrusted)
 
 
@@ -77,7 +77,7 @@ class State(Struct, frozen=True):
 
 
 def detached(value: Any) -> Any:
-    """A copy as plain JSON, which shares nothing with the caller's objects."""
+    """Returns a copy as plain JSON, which shares nothing with the caller's objects."""
     try:
         return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_as_json))
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:

@@ -29,7 +29,7 @@ class Conversation(BaseConversation):
 
     @contextmanager
     def stream(self, content: Any = None, **params: Any) -> Iterator["BetaMessageStream[Any]"]:
-        """Like `send`. The turn is kept if the stream is read to its end and the block raises nothing."""
+        """Streams a turn. It is kept if the stream is read to its end and the block raises nothing."""
         with self._turn(content, params) as turn, ExitStack() as stack:
             stream = _attempt(
                 turn, lambda **arguments: stack.enter_context(self._client.beta.messages.stream(**arguments))
@@ -63,7 +63,7 @@ class Conversation(BaseConversation):
         instructions: str | None = None,
         background: bool = False,
     ) -> bool | Future[bool]:
-        """Replaces all but the last `keep_turns` replies by a summary. False if there is no more."""
+        """Replaces all but the last `keep_turns` replies by a summary. Returns False if none is older."""
         compaction = self._plan_compaction(keep_turns, summarizer is not None, instructions)
         if not background:
             return self._compact(compaction, summarizer)

@@ -12,7 +12,7 @@ from prefixkeep.rules.tools import changes_in, family, same_tool, tool_removal
 
 
 def adding(state: State, tool: JSON, server: JSON | None, platform: Platform) -> tuple[JSON, Head]:
-    """The `tool_addition` block, and the head with whatever that block needs beside it."""
+    """Returns the `tool_addition` block, and the head with the tool or server that the block needs."""
     head, name = state.head, tool_name(tool)
     declared = history.declared_tools(state).get(name)
     _check(tool, history.offered_tools(state, _so_far(state)).get(name))
@@ -38,7 +38,7 @@ def removing(state: State, name: str) -> JSON:
 
 
 def _check(tool: JSON, replaced: JSON | None) -> None:
-    """Once queued, a definition that the API refuses would fail every later request."""
+    """Refuses a definition that the API would refuse, since it would fail every later request."""
     name = tool_name(tool)
     if family(tool) == "custom" and not isinstance(tool.get("input_schema"), dict):
         raise ConversationError(f"the tool {name!r} needs an `input_schema`")

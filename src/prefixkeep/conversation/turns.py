@@ -60,12 +60,12 @@ class Turn:
         self._added, self._taken = additions.for_request(self.state, content, self.model, effort)
 
     def arguments(self) -> JSON:
-        """For `client.beta.messages.create` or `.stream`."""
+        """Returns the arguments for `client.beta.messages.create` or `.stream`."""
         self._sent = requests.build(self.state, self._added, self._params, self._target, self._client_betas)
         return self._sent | self._options
 
     def recover(self, error: Exception) -> bool:
-        """Whether to send it again."""
+        """Adapts the turn to a 400 about thinking, and returns whether to send it again."""
         body = getattr(error, "body", None)
         if getattr(error, "status_code", None) != 400 or not isinstance(body, dict):
             return False
@@ -132,7 +132,7 @@ class Turn:
         return (*known, *new)
 
     def applied_to(self, present: State) -> State:
-        """The conversation may have more pending at present than when this began."""
+        """Adds this turn to the present state, which may have more pending than when the turn began."""
         assert self.reply is not None
         late_tools = self.state.head.late_tools
         head = replace(present.head, late_tools=late_tools + present.head.late_tools[len(late_tools) :])
@@ -147,7 +147,7 @@ class Turn:
         return replace(state, drops=self.with_drops(state.drops))
 
     def _declined(self, state: State) -> State:
-        """Input that stayed would have every later request declined too."""
+        """Removes the input of a declined turn, which would have every later request declined too."""
         log.warning(
             "the API declined this turn, so neither its input nor its reply is kept; "
             "if the cause lies in an earlier turn, rewind() removes it"
@@ -200,7 +200,7 @@ def _extended(state: State, entries: list[Entry], sent: Pending) -> State:
 
 
 def _thinking_in(messages: list[JSON], first: int = 0) -> dict[str, JSON]:
-    """Each thinking block, by its path."""
+    """Returns each thinking block by its path."""
     return {
         f"messages.{i}.content.{j}": block
         for i, message in enumerate(messages, first)
@@ -214,7 +214,7 @@ def _digest(block: JSON) -> str:
 
 
 def _named_block(messages: list[JSON], path: str) -> JSON | None:
-    """The thinking block at the path in a 400, which is not its place in `messages`."""
+    """Returns the thinking block that a 400 names. The API numbers messages in its own way."""
     tail = ROOT
     for message in messages:
         tail = extend(tail, read_message(message))
@@ -230,14 +230,14 @@ class Compaction(Struct):
     own_summary: object = None
 
     def messages(self) -> list[JSON]:
-        """For a summarizer."""
+        """Returns the messages for a summarizer, without their thinking."""
         copy: list[JSON] = detached(
             [history.as_sent(history.without_thinking(e).message) for e in self.turn.state.entries]
         )
         return copy
 
     def outcome(self) -> tuple[JSON, bool]:
-        """The message that stands for the summarised ones, and whether the kept thinking stays valid."""
+        """Returns the message that replaces the summarised ones, and whether kept thinking stays valid."""
         reply = self.turn.reply
         if reply is None:
             if not isinstance(self.own_summary, str) or not self.own_summary.strip():

@@ -69,10 +69,10 @@ class Forwarding:
             await self._return(response)
 
     async def settle(self) -> None:
-        """Whatever is left to do once the call has ended, however it did."""
+        """Does what is left to do once the call has ended, whether it succeeded or not."""
 
     async def gather(self, first: bytes) -> bytes:
-        """The whole body, unless it is too large for the API. Then the rest is still to come."""
+        """Reads the whole body, but stops early if it is too large for the API."""
         pieces, size = [first], len(first)
         while not self.whole_request.is_set() and size <= MAX_REQUEST_BYTES:
             pieces.append(await self._next_piece())
@@ -148,7 +148,7 @@ class Forwarding:
 
 
 def described(headers: Headers, body: bytes) -> Headers:
-    """With those that describe the body made right for this one."""
+    """Returns the headers with the length and the hash of this body."""
     describing = {
         "content-length": lambda: str(len(body)),
         "x-amz-content-sha256": lambda: sha256(body).hexdigest(),
@@ -157,7 +157,7 @@ def described(headers: Headers, body: bytes) -> Headers:
 
 
 def _with_results_at(base: str, batches: bytes) -> bytes:
-    """Clients fetch `results_url` as it stands, and would pass the proxy by."""
+    """Points each `results_url` at the proxy, since clients fetch that address as it stands."""
     opening = msgspec.json.encode(base)[:-1]
     return _RESULTS_URL.sub(lambda match: match[1] + opening + match[2], batches)
 

@@ -101,7 +101,7 @@ class Metrics:
         return Counter(f"prefixkeep_{name}", meaning, labels, registry=self._registry)
 
     def _label(self, model: str) -> str:
-        """Clients choose the name, so its characters and the number of series need a limit."""
+        """Returns a model's name as a label. Clients choose it, so its form and the series are limited."""
         if model not in self._models and _MODEL_NAME.fullmatch(model) and len(self._models) < _MAX_MODELS:
             self._add_model(model)
         return model if model in self._models else "other"

@@ -95,7 +95,7 @@ class Relay:
 
 
 def _own_url(scope: Scope) -> str:
-    """As the client knows it, which may be through a load balancer."""
+    """Returns the proxy's address as the client knows it, which may be that of a load balancer."""
     request = Request(scope)
     scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
     return f"{scheme}://{request.url.netloc}"

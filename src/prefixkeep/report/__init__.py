@@ -1,4 +1,10 @@
-"""Views of a report: text, JSON, JUnit, HTML and SARIF."""
+"""Shows a `Report` as text, JSON, JUnit, HTML or SARIF.
+
+Each format is a `*_view` module with a function `render`. A view decides nothing, since the verdict is the
+report's own. The views share their words: `describe` has those for one finding, and `wording` those for the
+whole. `redact` takes conversation text out of a report before a view sees it. The HTML page is one file, made
+of `page.html`, `page.css`, `page.js` and `grid.js`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

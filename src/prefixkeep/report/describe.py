@@ -68,7 +68,7 @@ def _lines(change: Excerpt) -> list[Line]:
 
 
 def remarks(finding: Finding, *, full: bool = False) -> list[Remark]:
-    """`full`: with times however close together they are, and with messages too long for a sentence."""
+    """Returns the lines below a finding's diff. `full` adds all times, and messages of any length."""
     shown = {change.path for change in finding.changes}
     elsewhere = [path for path in finding.other_paths if path not in shown] + finding.other_sources
     more = " and more" if len(elsewhere) > _NAMED_PLACES else ""
@@ -109,7 +109,7 @@ def _remedies(finding: Finding, full: bool) -> list[Remark]:
 
 
 def _safe(text: str) -> str:
-    """As `printable`, but with escapes that JSON has too."""
+    """Does what `printable` does, but with escapes that JSON has too."""
     return printable(_HIGH_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 
@@ -129,7 +129,7 @@ def _far_apart(first: str, last: str) -> bool:
 
 
 def time(stamp: str) -> str:
-    """To the second. A recording's time may be any text."""
+    """Formats a time to the second. A recording's time may be any text, which is returned as it is."""
     try:
         return datetime.fromisoformat(stamp).strftime("%Y-%m-%d %H:%M:%S %Z").strip()
     except ValueError:

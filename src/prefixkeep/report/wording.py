@@ -43,7 +43,7 @@ def summary(report: Report) -> str:
 
 
 def meaning(report: Report) -> str:
-    """The verdict in one plain sentence."""
+    """Returns the verdict in one plain sentence."""
     failing = [finding for finding in report.findings if report.fails_on(finding)]
     if any(finding.severity is Severity.ERROR for finding in failing):
         return (
@@ -118,7 +118,7 @@ def _entry(entry: Entry) -> str:
 
 
 def notes(report: Report, *, name_files: bool = True) -> list[tuple[str, str]]:
-    """Everything beside the findings that bears on how far the verdict can be trusted."""
+    """Returns what, beside the findings, bears on how far the verdict can be trusted."""
     totals = report.totals
     lines = [("unreadable", str(problem)) for problem in report.problems if name_files]
     lines += [("disagreement", disagreement(item)) for item in report.disagreements]
@@ -151,7 +151,7 @@ def notes(report: Report, *, name_files: bool = True) -> list[tuple[str, str]]:
 
 
 def window_notes(report: Report) -> list[tuple[str, str]]:
-    """The notes of a proxy's page, where most counts go back further than the verdict does."""
+    """Returns the notes of a proxy's page, where most counts go back further than the verdict does."""
     timeless = ("not cured", "not checked", "not recorded", "disagreement", "unknown model", "try")
     return [(name, text if name in timeless else f"{text} (since the start)") for name, text in notes(report)]
 
@@ -173,7 +173,7 @@ def why_inconclusive(source: Source) -> str:
 
 
 def _source_notes(report: Report) -> list[tuple[str, str]]:
-    """The files that do not speak for a pass, where there are several."""
+    """Names the files that were skipped or are inconclusive."""
     named: dict[tuple[str, str], list[str]] = {}
     verdicts = report.verdicts()
     for name, source in report.sources.items():
@@ -200,7 +200,7 @@ def _window_hint(report: Report) -> str:
 
 
 def hints(report: Report) -> list[str]:
-    """What to do about a result that is neither a pass nor a failure."""
+    """Returns advice for a result that is neither a pass nor a failure."""
     return _traffic_hints(report) + (coverage.hints(report) if report.exit_code in (3, 4) else [])
 
 

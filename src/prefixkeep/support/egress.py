@@ -8,7 +8,7 @@ from yarl import URL
 
 
 def proxy_for(url: str) -> URL | None:
-    """Raises `OSError` for a proxy that we cannot use, since going around it is not what was asked."""
+    """Returns the proxy for a URL. One that we cannot use raises `OSError`, and is never gone around."""
     target, named = URL(url), getproxies()
     scheme = target.scheme if named.get(target.scheme) else "all"
     address = named.get(scheme)
@@ -23,7 +23,7 @@ def proxy_for(url: str) -> URL | None:
 
 
 def _covers(entry: str, target: URL) -> bool:
-    """Whether an entry of `NO_PROXY` stands for `target`."""
+    """Tells whether an entry of `NO_PROXY` stands for `target`."""
     host = target.host or ""
     with suppress(ValueError):
         return ip_address(host) in ip_network(entry, strict=False)

@@ -42,7 +42,7 @@ class Memo(dict[K, V]):
         self._weight += weight
 
     def forget(self, key: K) -> None:
-        """For a value that no other holds a part of, since its weight is given back."""
+        """Removes an entry and gives its weight back, so no other value may hold a part of it."""
         self._old.pop(key, None)
         self.pop(key, None)
         self._weight -= self._young_weights.pop(key, 0)

@@ -15,5 +15,5 @@ class _Lazy:
 
 
 def lazy_regex(source: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
-    """Use its own methods: the functions of `re` do not take it."""
+    """Returns a pattern that compiles on first use. Call its methods, since `re`'s functions refuse it."""
     return cast(re.Pattern[AnyStr], _Lazy(source, flags))

@@ -88,11 +88,11 @@ class YamlStream:
 
     @property
     def ends_abruptly(self) -> bool:
-        """Once all is read: the file stops within a line, or where a value should follow."""
+        """Tells, once all is read, whether the file stops within a line or where a value should follow."""
         return self._last_byte not in b"\r\n" or self._awaits_value
 
     def parts(self, lists: Collection[str] = (), kept: Collection[str] = ()) -> Iterator[Part]:
-        """The top-level `lists` come an item at a time; "" stands for a document that is a list.
+        """Yields the top-level `lists` an item at a time. The name "" stands for a document that is a list.
 
         The items of those that the caller has `kept` go on counting towards the limit on memory.
         """
@@ -110,7 +110,7 @@ class YamlStream:
             raise YamlError("not valid YAML: it holds control characters, or is not UTF-8") from None
 
     def read(self, size: int = 2**14, /) -> bytes:
-        """The parser's source."""
+        """Gives the parser its next bytes."""
         if self._weight() - self._released > MAX_HELD_BYTES:
             raise YamlError(f"more than {MAX_HELD_BYTES >> 20} MB of YAML would have to be held at once")
         data = self._read(size)
@@ -223,7 +223,7 @@ class YamlStream:
         return mapping
 
     def _key(self, event: Any, depth: int) -> str:
-        """Keys are text, as in JSON."""
+        """Returns a key as text, as JSON has it."""
         key = self._value(event, depth)
         return str(event.value if isinstance(event, yaml.ScalarEvent) else key)
 

@@ -16,11 +16,11 @@ PASSED_ON = _available("SIGUSR1", "SIGUSR2")
 
 
 class Interrupted(BaseException):
-    """Its text is the signal's name."""
+    """A signal has stopped the work. Its text is the signal's name."""
 
 
 def handle(numbers: Iterable[signal.Signals], handler: Callable[[signal.Signals], None]) -> None:
-    """For the rest of the command, so that no moment is left in which a signal kills it."""
+    """Takes signals over for the rest of the command, so that there is no moment in which one kills it."""
     for number in numbers:
         under_nohup = number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN
         if not under_nohup:
@@ -33,7 +33,7 @@ def ignore_stopping() -> None:
 
 
 def interrupt(number: signal.Signals) -> NoReturn:
-    """A handler that abandons the work, and the worker processes that do it."""
+    """Handles a signal by abandoning the work and killing the worker processes."""
     from multiprocessing import active_children
 
     ignore_stopping()

@@ -29,7 +29,7 @@ def sentences(text: str) -> list[str]:
 
 
 def shared_ends(before: str, after: str) -> tuple[int, int]:
-    """How many characters the two have in common at the start, and then at the end."""
+    """Returns how many characters two texts share at the start, and then at the end."""
     start = _shared_start(before, after)
     return start, _shared_start(before[start:][::-1], after[start:][::-1])
 
@@ -50,7 +50,7 @@ def difference(before: str, after: str) -> tuple[str, str]:
 
 
 def printable(text: str) -> str:
-    """Users' text on one line, with nothing in it that a terminal would act on."""
+    """Returns users' text on one line, with nothing in it that a terminal would act on."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 

@@ -16,7 +16,7 @@ _lock = threading.Lock()
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
-    """Never behind other work. A thread is used again, since starting one takes as long as a short query."""
+    """Starts work at once. It reuses an idle thread, since starting one takes as long as a short query."""
     outcome: Future[T] = Future()
     with _lock:
         inbox = _idle.popitem()[0] if _idle else None
@@ -49,7 +49,7 @@ def _settle(outcome: Future[T], work: Callable[[], T]) -> None:
 
 
 def _start_afresh() -> None:
-    """A forked process has none of the threads."""
+    """Forgets the idle threads in a forked process, which has none of them."""
     global _lock
     _lock = threading.Lock()
     _idle.clear()

@@ -14,6 +14,6 @@ def tune_process() -> None:
 
 
 def tune_for_files() -> None:
-    """Nobody waits for an answer here, so collections may be rare and long."""
+    """Makes garbage collections rare and long, which suits work that no client waits for."""
     tune_process()
     gc.set_threshold(500_000, 10, 50)

@@ -13,7 +13,7 @@ _CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS)
 
 
 def same_file(one: str, other: str | int) -> bool:
-    """Through any link. Devices and pipes, which hold nothing to lose, are never the same."""
+    """Tells whether two names lead to one regular file, through any link."""
     try:
         first, second = os.stat(one), os.stat(other)
     except OSError:
@@ -22,7 +22,7 @@ def same_file(one: str, other: str | int) -> bool:
 
 
 def write_file(path: str, text: str, *, private: bool) -> None:
-    """`private`: only the owner may read it."""
+    """Writes text to a file, a device or a pipe. A `private` file can be read by its owner alone."""
     data = text.encode(errors="backslashreplace")
     is_stream = os.path.exists(path) and not os.path.isfile(path)
     if is_stream or _OPEN_DESCRIPTOR.match(os.path.abspath(path)) or same_file(path, 1):

@@ -1,4 +1,4 @@
-"""Does a gateway keep thinking intact? Each check returns its evidence, or raises it."""
+"""The checks of a gateway. Each returns its evidence if it passes, and otherwise raises it."""
 
 import time
 from collections.abc import Callable
@@ -40,7 +40,7 @@ def _arrival(trip: Trip, otherwise: type[Exception] = _Failed) -> Arrival:
 
 
 def _continued(trip: Trip) -> list[JSON]:
-    """The history with the reply as the API gave it, whatever the gateway made of that."""
+    """Returns the history with the reply as the API gave it, whatever the gateway made of that."""
     answer = _arrival(trip, _NotShown).answer
     if answer.error:
         raise _NotShown(f"the API refused what arrived: {clip(answer.error.message)}")

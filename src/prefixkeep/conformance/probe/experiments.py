@@ -77,7 +77,7 @@ class Trial(NamedTuple):
 
 
 def _refused(request: JSON, expected: str, names: tuple[str, ...] | None = None) -> Trial:
-    """A refusal costs nothing, and token counting may validate less."""
+    """Returns a trial that is really sent, since a refusal is free and token counting may validate less."""
     return Trial(request, expected, countable=False, betas=names)
 
 
@@ -101,7 +101,7 @@ class Experiments:
 
     @cached_property
     def _with_efforts(self) -> JSON:
-        """Messages 3 to 5 are an effort, a text and an effort."""
+        """Returns a request whose messages 3 to 5 are an effort, a text and an effort."""
         return self._behind(effort("medium"), _BRIEF, effort("high"))
 
     def _with_system_messages(self, *new: JSON) -> JSON:

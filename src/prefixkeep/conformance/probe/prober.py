@@ -1,4 +1,4 @@
-"""Asks a live endpoint how it behaves. It sends only signatures that the endpoint issued, unaltered."""
+"""Sends the probe's requests. Their signatures are those that the endpoint issued, unaltered."""
 
 from prefixkeep.conformance.checklist import Check, Outcome
 from prefixkeep.conformance.endpoint import Endpoint, EndpointError, Result
@@ -38,7 +38,7 @@ class Prober:
         count: bool = False,
         betas: tuple[str, ...] | None = None,
     ) -> Result:
-        """`betas` take the place of those that the request needs."""
+        """Sends the request with the betas that it needs, or with `betas` in their place."""
         thinking: JSON = {"type": "adaptive", "display": "summarized"}
         thinking |= {"block_binding": {"prefix_mismatch_behavior": behavior}} if behavior else {}
         body = {"model": self.model, "thinking": thinking, **request} | (
@@ -51,7 +51,7 @@ class Prober:
         return result
 
     def turn(self, request: JSON, behavior: str | None = None) -> JSON:
-        """The request with a reply that holds thinking appended."""
+        """Sends the request until a reply holds thinking, and returns it with that reply appended."""
         for attempt in range(TRIES):
             effort = {"output_config": {"effort": "max"}} if attempt else {}
             result = self.send(request | effort, behavior)
@@ -76,7 +76,7 @@ def asking(request: JSON, question: int) -> JSON:
 
 
 def find_case(prober: Prober, model: Model) -> Check:
-    """The documented test: change the system prompt behind a block, and leave the behaviour unset."""
+    """Runs the documented test: it changes the system prompt behind a block, with the behaviour unset."""
     try:
         history = prober.turn(asking({"messages": []}, 0))
     except NoThinking as why:

@@ -26,7 +26,7 @@ class Recorded(NamedTuple):
 
 
 def read_recorded(path: str, settings: Settings) -> list[Recorded]:
-    """The requests that send thinking back to a model that runs the check."""
+    """Returns a file's requests that send thinking back to a model that runs the check."""
     recorded: list[Recorded] = []
 
     def collect(exchange: Exchange, observation: Observation) -> None:
