@@ -75,9 +75,9 @@ class Engine:
         self.options, self.script = options, script
         self.responder = Responder(options)
         self.files = Files()
-        self.signer, self._outlines = Signer(), Outlines()
+        self.signer = Signer()
         self.history = History(ledger=self.signer)  # the service's auditor adds the replies
-        self.parser = self.history.parser
+        self.parser, self._outlines = self.history.parser, Outlines(self.history.tree)
         self._threads = threads.Threads()
         self._links = [{*map(account_label, keys)} for keys in options.linked_keys]
 

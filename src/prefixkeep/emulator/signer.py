@@ -34,7 +34,9 @@ class Signer(Ledger):
         self._verified: Memo[str, Binding] = Memo(_REMEMBERED)
 
     def sign(self, binding: Binding) -> str:
-        return _seal(_THINKING, binding)
+        signature = _seal(_THINKING, binding)
+        self._verified.put(signature, binding, 1 + len(signature) // 500)
+        return signature
 
     def sign_summary(self, summary: Summary, nonce: bytes) -> str:
         return _seal(_SUMMARY, (nonce, summary))

@@ -63,7 +63,8 @@ class Replies:
         self._traced: dict[
             Node, Trace[Reply] | None
         ] = {}  # what a search found, by the turn that it began at
-        self._unindexed: list[Reply] = []
+        self._lacking_ids: list[Origin] = []  # those that are not in `_by_id` yet
+        self._unindexed: list[Reply] = []  # those that are not in the indexes after that yet
         self._by_content: dict[object, list[Reply]] = {}  # wherever they stood, the latest first
         self._by_id: dict[bytes, Origin] = {}
         self._by_mark: dict[Mark, list[Reply]] = {}  # the best first
@@ -75,11 +76,12 @@ class Replies:
         own = self._by_conversation.pop(reply.conversation, None) or []
         own.append(reply)
         self._by_conversation[reply.conversation] = own
-        self._unindexed.append(reply)
+        self._lacking_ids += reply.origins
         for origin in reply.origins:
             self._by_origin[origin] = self._by_signature[origin.slot.signature] = reply
         if reply.is_complete:
             self._by_node[reply.node] = reply
+            self._unindexed.append(reply)
         if reply.thread_id:
             self._by_thread_id[reply.thread_id] = reply
 
@@ -100,7 +102,9 @@ class Replies:
 
     def origin(self, block: bytes) -> Origin | None:
         """Returns where the block with this id was made, while that is remembered."""
-        self._index()
+        for origin in self._lacking_ids:
+            self._by_id[origin.binding.id] = origin
+        self._lacking_ids.clear()
         return self._by_id.get(block)
 
     def of(self, origin: Origin) -> Reply | None:
@@ -235,10 +239,6 @@ class Replies:
             return
         waiting, self._unindexed = self._unindexed, []
         for reply in waiting:
-            for origin in reply.origins:
-                self._by_id[origin.binding.id] = origin
-            if not reply.is_complete:
-                continue
             content = turn_marks(reply.node)[0]
             self._by_content[content] = [reply, *self._by_content.get(content, ())[: _PER_MARK - 1]]
             for mark in marks(reply.node, at_most=Evidence.CALL_ID):

@@ -32,6 +32,7 @@ _TOOL_DEFAULTS: JSON = {
     "strict": False,
     "type": "custom",
 }
+_BARE_RESULT = frozenset({"type", "tool_use_id", "content"})
 _HOLDS_BLOCKS = ("tool_result", "mcp_tool_result", "content")
 
 encode = msgspec.json.Encoder(order="sorted").encode
@@ -71,6 +72,10 @@ def canonical_block(block: JSON) -> JSON | None:
     kind = block["type"]
     if kind == "text" and len(block) == 2 and isinstance(text := block.get("text"), str):  # most are so
         return {"type": kind, "text": text} if (text := text.strip()) else None
+    if kind == "tool_result" and block.keys() == _BARE_RESULT:  # and most of these are so
+        call, text = block["tool_use_id"], block["content"]
+        if isinstance(call, str) and isinstance(text, str) and (text := text.strip()):
+            return {"type": kind, "tool_use_id": call, "content": [{"type": "text", "text": text}]}
     if kind not in _KNOWN_BLOCKS and not kind.endswith(("tool_use", "tool_result")):
         return _members(block, {}, frozenset(), 0)
     result = _object(block, 0)

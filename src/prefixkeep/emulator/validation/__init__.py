@@ -1,1 +1,5 @@
-"""What the API refuses before it looks at thinking."""
+"""What the API refuses before it looks at thinking.
+
+`parameters` checks the request's own fields, and `messages` a single message. What depends on the messages
+before it is carried from node to node in an `outline`, so a request costs only its new messages.
+"""

@@ -1,13 +1,13 @@
 """What the emulator needs to know of a history beside its prefix, worked out once for each message."""
 
 from enum import StrEnum
-from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from prefixkeep.emulator.validation.cache_markers import markers_in
 from prefixkeep.emulator.validation.messages import check_message, refuse_empty, refuse_placement
+from prefixkeep.history.tree import Tree
 from prefixkeep.rules.appends import may_follow
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, THINKING_TYPES, TOOL_CHANGE_TYPES, Block
@@ -68,8 +68,8 @@ def block_tokens(block: Block) -> int:
 
 
 class Outlines:
-    def __init__(self) -> None:
-        self._known: WeakKeyDictionary[Node, Outline] = WeakKeyDictionary()
+    def __init__(self, tree: Tree) -> None:
+        self._known: dict[Node, Outline] = tree.table()
 
     def of(self, tail: Node) -> Outline:
         """Raises `ApiError` for a message that no request may hold."""
