@@ -30,7 +30,7 @@ def row_of(
     removed: list[bytes],
     kept: Collection[bytes],
 ) -> Row:
-    """`columns` numbers the conversation's blocks, and is None if no grid is wanted."""
+    """Makes a request's row. `columns` numbers the conversation's blocks, if a grid is wanted."""
     failing = judgement.failing
     return Row(
         source=exchange.source,

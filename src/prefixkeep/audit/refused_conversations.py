@@ -35,7 +35,7 @@ class RefusedConversations:
         return self._final + Counter(source for refusal in self.open for source in refusal.sources)
 
     def refused(self, nodes: list[Node], source: str, more: list[Node] | None = None) -> None:
-        """`more` are readable messages behind one that is not, whose history is therefore unknown."""
+        """Opens a refusal. `more` are messages behind an unreadable one, whose history is unknown."""
         turns = [node for node in nodes if node.role == "assistant"]
         own = {mark for node in turns + (more or []) for mark in marks(node, Evidence.CALL_ID)}
         own.update((Evidence.SAME_HISTORY, node.digest) for node in turns[-1:] or nodes[:1])

@@ -131,7 +131,7 @@ class Tally:
     def preview(
         self, exchange: Exchange, judgement: Judgement, causes: list[Cause], advises: bool
     ) -> list[tuple[Finding, bool]]:
-        """Advice is most of a finding's cost, so without `advises` it is given only if a finding is new."""
+        """Returns a request's findings. Advice is costly, so without `advises` only a new one gets it."""
         findings, _ = ConversationFindings().add(exchange, judgement, causes, advises)
         shown = [
             (each, not self._is_announced(each)) for each in findings if not self._settings.accepts(each)
@@ -154,7 +154,7 @@ class Tally:
         causes: list[Cause],
         on_found: Callable[[Blame, list[Finding]], None] | None = None,
     ) -> Blame:
-        """`on_found` gets the findings, and those that are new, before any is announced."""
+        """Turns causes into findings. `on_found` gets all and the new ones, before any is announced."""
         if not causes:
             return {}
         blame, opened = self._history(conversation).findings.add(exchange, judgement, causes)
@@ -166,7 +166,7 @@ class Tally:
         return blame
 
     def add_repair(self, outcome: Outcome, judged: int) -> None:
-        """The blocks that count as checked are those that went out, not the `judged` ones of the client."""
+        """Counts a repair. The checked blocks are those that went out, not the `judged` client's."""
         report = self._report
         report.repairs = report.repairs or Repairs()
         report.repairs.add(outcome)
@@ -181,7 +181,7 @@ class Tally:
         removed: list[bytes],
         kept: Collection[bytes] = (),
     ) -> None:
-        """`removed` are the blocks that the client left out of turns that it sent; `kept` were repaired."""
+        """Counts a request. The client left out the `removed` blocks, and the repair saved the `kept`."""
         report, totals, model = self._report, self._report.totals, judgement.recipient.model
         failing, walk = judgement.failing, judgement.walk
         totals.requests += 1

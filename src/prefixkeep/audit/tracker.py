@@ -138,7 +138,7 @@ def _is_damaged(sent: str, issued: str) -> bool:
 
 
 def _was_let_through(exchange: Exchange) -> bool:
-    """A 200 without drops shows that mismatches were let through. With no answer we assume enforcement."""
+    """Tells whether a 200 without drops showed leniency. With no answer, enforcement is assumed."""
     request = exchange.request
     if exchange.status != 200 or (request.body.thinking and request.behavior == "drop_block"):
         return False

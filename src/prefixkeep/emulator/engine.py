@@ -283,7 +283,7 @@ class Engine:
     def _fall_back(
         self, answer: Answer, accepted: Accepted, judgement: Judgement, prompt: Prompt, step: Step
     ) -> tuple[Judgement, list[JSON]]:
-        """The judgement for the model that serves the turn, and what comes before that model's output."""
+        """Returns the judgement for the model that serves the turn, and what precedes its output."""
         fallbacks = accepted.incoming.body.fallbacks
         if step.fallback is None:
             return judgement, []

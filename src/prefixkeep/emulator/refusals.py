@@ -72,7 +72,7 @@ def _about_content(edit: Edit, then: list[Node], now: list[Node]) -> str:
 
 
 def _missing_path(gone: tuple[Item, ...], then: list[Node]) -> str:
-    """A whole folded message by its number, and one of the messages folded into it by its first block."""
+    """Names a whole folded message by its number, and one folded into it by its first block."""
     first, places = then[gone[0].message], {(item.message, item.block) for item in gone}
 
     def is_gone(node: Node) -> bool:

@@ -95,7 +95,7 @@ class Service:
 
 
 def _as_delivered(incoming: Incoming, answer: Answer) -> JSON | None:
-    """What reached the client, in its own form."""
+    """Returns what reached the client, in its own form."""
     dialect = incoming.dialect
     if answer.step is None or answer.step.cut_after is None:
         return dialect.write_reply(answer.message, incoming.kind, incoming.sent)

@@ -177,7 +177,7 @@ class Guard(anthropic.Middleware):
 
 
 def _caller() -> str:
-    """The nearest frame of the user's own code, or failing that of the library that called the SDK."""
+    """Returns the nearest place in the user's own code, or else in the library that called the SDK."""
     frame: FrameType | None = sys._getframe()
     places = []
     while frame:

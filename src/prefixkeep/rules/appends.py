@@ -4,12 +4,12 @@ from prefixkeep.rules.canonical import JSON
 
 
 def instruction(content: str | list[JSON]) -> JSON:
-    """Text, tool changes or both. It holds until a later one says otherwise."""
+    """Builds a system message of text or tool changes, which holds until a later one revokes it."""
     return {"role": "system", "content": content}
 
 
 def reminder(text: str) -> JSON:
-    """Shown until the next user message. It has to stay in the history afterwards."""
+    """Builds a system message that is shown until the next user message, and stays in the history."""
     return {"role": "system", "clear_at": "next_user_message", "content": text}
 
 
@@ -18,5 +18,5 @@ def effort(level: str) -> JSON:
 
 
 def may_follow(role: str, last_block: str, *, text_only: bool = True) -> bool:
-    """Whether a system message with content may follow a message of this role that ends in this block."""
+    """Tells whether a system message with content may follow this role and this last block."""
     return role == "user" or (role == "assistant" and text_only and last_block.endswith("_tool_result"))

@@ -54,7 +54,7 @@ def digest(data: bytes) -> bytes:
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """User content, with `1.0` read as `1`."""
+    """Returns user content with `1.0` read as `1`."""
     if isinstance(value, str):
         return value
     _check_depth(depth)
@@ -68,7 +68,7 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def canonical_block(block: JSON) -> JSON | None:
-    """The block as it is compared, or None if the API ignores it."""
+    """Returns the block as it is compared, or None if the API ignores it."""
     kind = block["type"]
     if kind == "text" and len(block) == 2 and isinstance(text := block.get("text"), str):  # most are so
         return {"type": kind, "text": text} if (text := text.strip()) else None

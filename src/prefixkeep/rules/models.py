@@ -42,13 +42,13 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True):
     window: int = 1_000_000  # tokens of context
 
     def on(self, platform: Platform) -> "Model":
-        """The model as this platform serves it."""
+        """Returns the model as this platform serves it."""
         if self.id == "claude-mythos-5-1" and platform.is_bedrock:
             return replace(self, checks=False, always_enforces=False)
         return self
 
     def takes_message_effort(self, platform: Platform, thinking: object) -> bool:
-        """Whether we may send an effort message, given the request's `thinking.type`."""
+        """Tells whether we may send an effort message, given the request's `thinking.type`."""
         offered = not platform.is_bedrock or self.id in _EFFORT_ON_BEDROCK
         return self.message_effort and offered and thinking not in THINKING_OFF
 
@@ -59,7 +59,7 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True):
         return self.system_messages or self.id == "claude-sonnet-5"
 
     def accepts_untyped_thinking(self) -> bool:
-        """Whether `thinking` may hold `block_binding` and no `type`."""
+        """Tells whether `thinking` may hold `block_binding` and no `type`."""
         return self.id in ("claude-fable-5-1", "claude-opus-5-5")
 
 
@@ -155,7 +155,7 @@ class Models:
 
 
 def reads(reader: Model, producer: Model, platform: Platform) -> bool | None:
-    """Whether `reader` can read the thinking of `producer`; None where that is not published."""
+    """Tells whether `reader` can read the thinking of `producer`, or None if that is not published."""
     if reader.id == producer.id or producer.read_by_all:
         return True
     if producer.read_by is not None and reader.id in producer.read_by:

@@ -54,6 +54,6 @@ ACCEPTED = OFFERS | {Platform.BEDROCK: OFFERS[Platform.BEDROCK]._replace(on_dema
 
 
 def platform_of_client(name: str) -> Platform:
-    """By the name of an SDK client's class, which is also in its `User-Agent`."""
+    """Finds the platform by the name of an SDK client's class."""
     named = (platform for platform, offer in OFFERS.items() if offer.client and offer.client in name)
     return next(named, Platform.API)

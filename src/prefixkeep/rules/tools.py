@@ -46,17 +46,17 @@ def difference(old: Mapping[str, JSON], new: Mapping[str, JSON]) -> Difference:
 
 
 def family(tool: JSON) -> str:
-    """Its type, less the date of its version."""
+    """Returns the tool's type, less the date of its version."""
     return re.sub(r"_\d{8}$", "", str(tool.get("type") or "custom"))
 
 
 def same_tool(one: JSON, other: JSON) -> bool:
-    """The same definition, whether deferred or not."""
+    """Tells whether two definitions are the same, apart from being deferred."""
     return _compared(one | {"defer_loading": False}) == _compared(other | {"defer_loading": False})
 
 
 def changes_in(messages: Iterable[JSON]) -> Iterator[JSON]:
-    """The `tool_addition` and `tool_removal` blocks, with those that a summary carries over."""
+    """Yields the `tool_addition` and `tool_removal` blocks, with those that a summary carries."""
     for message in messages:
         for block in as_blocks(message.get("content", [])):
             if block["type"] in TOOL_CHANGE_TYPES:
@@ -66,7 +66,7 @@ def changes_in(messages: Iterable[JSON]) -> Iterator[JSON]:
 
 
 def changed_name(change: JSON) -> str:
-    """Empty if it names no tool. Recorded requests may have any shape."""
+    """Returns the name of the tool that a change is about, or nothing if it is malformed."""
     match change.get("tool"):
         case {"type": "tool_definition", "definition": definition}:
             with suppress(Malformed):
@@ -77,7 +77,7 @@ def changed_name(change: JSON) -> str:
 
 
 def tool_addition(name: str, definition: JSON | None = None) -> JSON:
-    """By reference, unless the definition is given."""
+    """Builds an addition that refers to the tool, or that defines it if a definition is given."""
     tool = _reference(name) if definition is None else {"type": "tool_definition", "definition": definition}
     return {"type": "tool_addition", "tool": tool}
 

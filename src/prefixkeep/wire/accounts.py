@@ -10,7 +10,7 @@ _SIGV4_KEY = lazy_regex(r"Credential=([^/]+)/")
 
 
 def account_of(url: str, headers: Sequence[tuple[str, str]]) -> str:
-    """On Google Cloud the project, whose tokens are renewed every hour. Elsewhere the credential."""
+    """Labels the account by its credential, or on Google Cloud by its project, since tokens expire."""
     if project := _PROJECT.search(url):
         return account_label(project[1])
     named = dict(headers)
@@ -20,12 +20,12 @@ def account_of(url: str, headers: Sequence[tuple[str, str]]) -> str:
 
 
 def second_credential(headers: Sequence[tuple[str, str]]) -> str:
-    """In front of a gateway, users may share a placeholder key and each send a token of their own."""
+    """Labels a token beside the key, since a gateway's users may all share a placeholder key."""
     named = dict(headers)
     has_key = named.get("x-api-key") or named.get("api-key")
     return account_of("", [("authorization", named.get("authorization", ""))]) if has_key else ""
 
 
 def account_label(secret: str) -> str:
-    """An opaque name for a credential, from which the credential cannot be had back."""
+    """Returns an opaque name for a credential, from which the credential cannot be had back."""
     return digest(b"prefixkeep account " + secret.encode(errors="replace"))[:6].hex() if secret else ""

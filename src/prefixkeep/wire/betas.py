@@ -25,7 +25,7 @@ def split_betas(values: Iterable[str]) -> frozenset[str]:
 
 
 def betas_for(body: JSON, platform: Platform) -> set[str]:
-    """The betas without which the API would refuse this request."""
+    """Returns the betas without which the API would refuse this request."""
     needed = set()
     tool_changes = INLINE_TOOLS if OFFERS[platform].inline_tools else TOOL_CHANGES
     by_block = {"tool_addition": tool_changes, "tool_removal": tool_changes, "mcp_tool_listing": MCP_LISTING}
@@ -36,7 +36,9 @@ def betas_for(body: JSON, platform: Platform) -> set[str]:
             if message.get(key)
         }
         content = message.get("content")
-        for block in content if isinstance(content, list) else ():
+        if not isinstance(content, list):
+            continue
+        for block in content:
             if block["type"] in by_block:
                 needed.add(by_block[block["type"]])
             elif block["type"] == "compaction" and block.get("signature"):
@@ -48,6 +50,6 @@ def betas_for(body: JSON, platform: Platform) -> set[str]:
 
 
 def has_beta_since(betas: frozenset[str], oldest: str) -> bool:
-    """Whether `betas` holds `oldest` or a later version of it."""
+    """Tells whether `betas` holds `oldest` or a later version of it."""
     family = oldest[: -len("0000-00-00")]
     return any(name.startswith(family) and name >= oldest for name in betas)

@@ -103,7 +103,7 @@ class Unread(Struct):
         return known_transformations(as_response(self.call.response))
 
     def body(self) -> Any:
-        """As plain JSON, or None if it is not even that."""
+        """Returns the request as plain JSON, or None if it is not even that."""
         request = self.call.request
         with suppress(Malformed):
             return decode_json(request if isinstance(request, bytes) else msgspec.json.encode(request))
@@ -111,7 +111,7 @@ class Unread(Struct):
 
 
 def as_response(response: Any) -> JSON | None:
-    """Google wraps an error in a list, and some gateways answer with bare text."""
+    """Returns a response as an object. Google wraps an error in a list, and gateways send bare text."""
     if isinstance(response, dict):
         return response
     return {"error": response} if response and isinstance(response, list | str) else None

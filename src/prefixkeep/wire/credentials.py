@@ -20,7 +20,7 @@ _CREDENTIAL = lazy_regex(
 
 
 def without_credentials(value: Any) -> Any:
-    """A copy of a body, or of some of its fields. Gateways nest their settings, so it looks at any depth."""
+    """Copies a body without its credentials, at any depth, since gateways nest their settings."""
     if isinstance(value, list):
         return [without_credentials(item) for item in value]
     if not isinstance(value, dict):

@@ -127,13 +127,13 @@ class ApiError(Exception):
 
 
 def error_message(response: JSON | None) -> str:
-    """The text of an error body, in the Claude API's shape or in Bedrock's."""
+    """Returns the text of an error body, in the Claude API's shape or in Bedrock's."""
     error = (response or {}).get("error", response)
     return str(error.get("message") or "") if isinstance(error, dict) else str(error or "")
 
 
 def status_of(status: int | None, response: object) -> int | None:
-    """An error in a stream, in a batch's results or in a log without statuses counts by its type."""
+    """Returns the status, taking it from the error's type where a stream, batch or log gives none."""
     if (status or 0) >= 400 or not isinstance(response, dict) or not response:
         return status
     error = response.get("error")
@@ -145,7 +145,7 @@ def status_of(status: int | None, response: object) -> int | None:
 
 
 def about_thinking(response: object) -> Complaint | None:
-    """What an error says about thinking, however deep a gateway has wrapped or quoted it."""
+    """Returns what an error says about thinking, however a gateway has wrapped or quoted it."""
     text = encode(response).decode()
     for phrase, kind in _COMPLAINTS.items():
         if phrase in text:
@@ -166,7 +166,7 @@ def _what_differs(text: str) -> str:
 
 
 def names_other_cause(message: str, judgement: Judgement) -> bool:
-    """Whether a 400 says, in the API's words, that it is not about the request's thinking blocks."""
+    """Tells whether a 400 says, in the API's words, that it is not about the request's thinking blocks."""
     if UNKNOWN_TOOL in message:  # which is the edit's own doing, if the tool has left `tools`
         return not any(Part.TOOLS in ruling.parts for ruling in judgement.failing)
     if (stray := _STRAY_RESULT.match(message)) and judgement.failing:
@@ -179,17 +179,17 @@ def names_other_cause(message: str, judgement: Judgement) -> bool:
 
 
 def path_in(message: str) -> str:
-    """The block that a 400 names."""
+    """Returns the block that a 400 names."""
     match = re.search(r"messages\.\d+\.content\.\d+(?=[:.])", message)
     return match[0] if match else "messages"
 
 
 def mismatch_path(judgement: Judgement) -> str | None:
-    """The path that a prefix 400 names, if any block fails."""
+    """Returns the path that a prefix 400 names, if any block fails."""
     failing = judgement.failing
     return error_path(judgement.transcript.nodes, failing[0].slot) if failing else None
 
 
 def error_path(nodes: list[Node], slot: Slot) -> str:
-    """The path in a 400, which counts after system messages and same-role neighbours are folded."""
+    """Returns the path as a 400 gives it, with system messages and same-role neighbours folded."""
     return folded_path(nodes[slot.message], slot.block.index)

@@ -20,7 +20,7 @@ def _bare_complaint(data: bytes) -> JSON | None:
 
 
 def read_response(data: bytes) -> Any:
-    """A response body in any of its forms: JSON, a stream, or JSON Lines. None if it is none of them."""
+    """Reads a response body that is JSON, a stream or JSON Lines, and returns None for any other."""
     if data.startswith(b"\0"):  # the high byte of a frame's length
         frames = list(read_frames(data))
         return CONVERSE.assemble(frames) or assemble(from_chunks(frames))

@@ -32,7 +32,7 @@ class Interpreter:
     """Numbers one source's exchanges, and holds batch items until their results appear."""
 
     def __init__(self, parser: Parser, source: str, *, live: bool = False, count: int = 0) -> None:
-        """`live`: results may take a day, so a batch item is given at once, and again with its result."""
+        """With `live`, a batch item is yielded at once and again with its result, which may take a day."""
         self._parser, self._source, self._live = parser, source, live
         self.count = count
         self._batches: dict[str, dict[str, Exchange]] = {}
@@ -86,7 +86,7 @@ class Interpreter:
         return call.request if isinstance(call.request, Body) else self._parser.decode(call.request)
 
     def _dialect_of(self, call: Call, route: Route | None) -> tuple[Body | None, Route | None]:
-        """The route as far as the body shows it, and a Messages body that was decoded to find that out."""
+        """Returns the route as the body shows it, and the body if it was decoded to find that out."""
         sent = call.request if isinstance(call.request, bytes) else b""
         if route:
             return None, route.carrying(sent)
@@ -194,7 +194,7 @@ class Interpreter:
 
 
 def _as_messages(call: Call, route: Route) -> tuple[Call, Paths]:
-    """The same call as the Messages API would have carried it."""
+    """Returns the same call as the Messages API would have carried it."""
     request, paths = call.request, SAME_PATHS
     if isinstance(request, Body) and route.dialect is CONVERSE:
         request = msgspec.json.encode(request)
@@ -215,7 +215,7 @@ def _lacks_body(call: Call, route: Route) -> bool:
 
 
 def _meant_for_claude(call: Call, route: Route | None) -> bool:
-    """For a body that we cannot read: uploads and other providers' calls are none of our business."""
+    """Tells whether an unreadable body was for Claude, and not an upload or another provider's call."""
     if isinstance(call.request, Body):
         return True
     if route:

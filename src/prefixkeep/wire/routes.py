@@ -31,7 +31,7 @@ class Route(Struct, frozen=True):
     dialect: Dialect = MESSAGES
 
     def carrying(self, sent: bytes) -> "Route":
-        """On Bedrock's CountTokens, only the body shows the dialect."""
+        """Returns the route for this body, since on Bedrock's CountTokens only that shows the dialect."""
         if self.dialect is BEDROCK and self.kind is Kind.COUNT and counts_converse(sent):
             return converse_route(Kind.COUNT, self.model)
         return self

@@ -70,7 +70,7 @@ _UNPRINTABLE = lazy_regex(rf"[^ -~\n{_ELIDED}]")
 
 
 def safe_error_text(text: str, keys: Collection[str] = ()) -> str:
-    """`keys` are the call's own credentials, which go even if they are made of known words."""
+    """Masks all words but known ones. `keys`, the call's own credentials, go even if they look known."""
 
     def kept(token: re.Match[str]) -> str:
         word, before = token[0], text[max(token.start() - 10, 0) : token.start()]
@@ -85,7 +85,7 @@ def safe_error_text(text: str, keys: Collection[str] = ()) -> str:
 
 
 def safe_error(body: Any, keys: Collection[str] = ()) -> Any:
-    """An error body of any shape. An unknown field stays only if it says something about thinking."""
+    """Masks an error body of any shape. An unknown field stays only if it is about thinking."""
     if isinstance(body, str):
         return safe_error_text(body, keys)
     if isinstance(body, list):
@@ -102,6 +102,6 @@ def safe_error(body: Any, keys: Collection[str] = ()) -> Any:
 
 
 def _is_known(word: str) -> bool:
-    """A word of the list, a path or a name made of such words, or the name of an error, model or beta."""
+    """Tells whether it is a listed word, a path made of such, or names an error, model or beta."""
     parts = _PARTS.split(_NUMBER_IN_NAME.sub("", word))
     return all(part.lower() in _WORDS for part in parts) or _PUBLIC_NAME.fullmatch(word) is not None

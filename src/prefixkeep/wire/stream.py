@@ -12,7 +12,7 @@ _TEXT_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "connector_t
 
 
 def to_events(message: JSON, opening: JSON) -> Iterator[JSON]:
-    """`opening` holds what `message_start` says differently, as it does before a fallback."""
+    """Streams a message. `opening` holds what `message_start` says differently before a fallback."""
     start = {key: value for key, value in message.items() if key != "context_management"}
     usage = {key: value for key, value in message["usage"].items() if key != "iterations"}
     start |= dict.fromkeys(_ON_MESSAGE_DELTA) | {"content": [], "usage": usage | {"output_tokens": 0}}
@@ -56,7 +56,7 @@ def halves(text: str) -> list[str]:
 
 
 def assemble(events: Iterable[Any]) -> JSON | None:
-    """The message that a stream adds up to, or its error. A cut stream gives its finished blocks."""
+    """Adds a stream up to its message or its error. A cut stream gives its finished blocks."""
     message: JSON | None = None
     block: JSON | None = None
     pieces: dict[str, list[str]] = {}

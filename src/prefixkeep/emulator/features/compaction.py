@@ -59,7 +59,7 @@ def check_replayed_block(judgement: Judgement) -> ApiError | None:
 
 
 def summary_block(incoming: Incoming, transcript: Transcript, available: dict[str, JSON], text: str) -> JSON:
-    """Not signed yet."""
+    """Builds the compaction block, without its signature."""
     block: JSON = {"type": "compaction", "content": text}
     if betas.INLINE_TOOLS in incoming.betas and (changes := net_changes(transcript.tools, available)):
         block["tool_changes"] = changes

@@ -126,7 +126,7 @@ def _unknown_tag(at: str, tag: str, expected: str) -> ApiError:
 def apply_edits(
     strategies: list[Strategy], transcript: Transcript, dropped: list[Slot], tokens: int, scale: float
 ) -> list[JSON]:
-    """The `applied_edits` of a request that has this many input tokens."""
+    """Returns the `applied_edits` of a request that has this many input tokens."""
     applied = []
     for strategy in strategies:
         if isinstance(strategy, ClearThinking):

@@ -13,7 +13,7 @@ _PAUSES = ("max_tokens", "server_timeout", "pause_turn")
 
 
 def check_request(incoming: Incoming, transcript: Transcript, outline: Outline, signer: Signer) -> bool:
-    """Whether the request continues a turn from its token."""
+    """Tells whether the request continues a turn from its token."""
     config = incoming.body.resumption
     if config is None:
         return False

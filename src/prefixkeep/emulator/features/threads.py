@@ -34,7 +34,7 @@ class Threads:
         self._by_reply: Memo[str, Thread] = Memo(_THREAD_BYTES)
 
     def find(self, incoming: Incoming, request: Request) -> Thread | None:
-        """The thread that the request continues, if it may."""
+        """Returns the thread that the request continues, if it may."""
         config = incoming.body.thread
         if config is None:
             return None

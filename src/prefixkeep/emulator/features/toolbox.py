@@ -17,7 +17,7 @@ _MAX_TOOL_BYTES = 4 * 2**20
 
 
 def available_tools(tools: Tools, outline: Outline) -> dict[str, JSON]:
-    """Not to be changed, since requests with the same tools share it."""
+    """Returns the tools on offer. Requests share the result, so it must not be changed."""
     return _after_changes(tools, outline.tool_changes) if outline.tool_changes else _as_declared(tools)
 
 
@@ -61,7 +61,7 @@ def _check_limits(tools: Tools, toolbox: Toolbox, changed: bool) -> None:
 
 
 def hidden_tools(tools: Tools, outline: Outline) -> list[str]:
-    """The deferred tools that a tool search could still find."""
+    """Returns the deferred tools that a tool search could still find."""
     if not tools.deferred:
         return []
     mentioned = {referenced_name(change["tool"]) for _, change in outline.tool_changes}
@@ -84,7 +84,7 @@ def _checked_definition(toolbox: Toolbox, definition: object, at: str) -> JSON:
 
 
 def net_changes(tools: Tools, available: dict[str, JSON]) -> list[JSON]:
-    """The changes that take the request's `tools` to `available`."""
+    """Returns the changes that take the request's `tools` to `available`."""
     added, removed, redefined = difference(Toolbox(tools.by_name).offered, available)
     changes = [tool_removal(name) for name in removed]
     for name in (name for name in available if name in added or name in redefined):
@@ -105,7 +105,7 @@ def _check_references(server: str, listed: list[JSON], outline: Outline) -> None
 def list_mcp_tools(
     incoming: Incoming, tools: Tools, available: dict[str, JSON], outline: Outline, scripted: McpLists
 ) -> tuple[dict[str, bytes], list[JSON]]:
-    """The digest of each unpinned toolset's list, and the blocks with which the reply pins them."""
+    """Returns a digest of each unpinned toolset's list, and the blocks by which the reply pins them."""
     if not (tools.unpinned or outline.tool_changes or outline.listings):
         return {}, []
     digests: dict[str, bytes] = {}

@@ -41,7 +41,7 @@ async def read_body(request: Request) -> bytes:
 
 
 def call_of(request: Request) -> Call:
-    """With as much of the body as has been read."""
+    """Returns the call, with as much of its body as has been read."""
     headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in request.scope["headers"]]
     return Call.sent(request.scope["path"], headers, request.scope.get(BODY, b""))
 

@@ -12,9 +12,11 @@ _MAY_HOLD_ONE = frozenset({"cache_control", "tool", "content"})
 
 
 def markers_in(content: object) -> int:
-    """In a list of blocks or of tools."""
+    """Counts the markers in a list of blocks or of tools."""
+    if not isinstance(content, list):
+        return 0
     count = 0
-    for item in content if isinstance(content, list) else ():
+    for item in content:
         if isinstance(item, dict) and not _MAY_HOLD_ONE.isdisjoint(item):
             count += _is_marked(item)
             if "tool" in item:

@@ -62,7 +62,9 @@ def check_message(message: Message, at: str) -> None:
         raise ApiError(f"{at}.output_config: {EXTRA_INPUT}")
     elif not content and message.role == "user":
         refuse_empty(at)
-    for index, block in enumerate(content if isinstance(content, list) else ()):
+    if not isinstance(content, list):
+        return
+    for index, block in enumerate(content):
         if block["type"] in TOOL_CHANGE_TYPES and message.role != "system":
             raise ApiError(
                 f"{at}.content: 'tool_addition'/'tool_removal' blocks are only permitted within "

@@ -129,7 +129,7 @@ def _is_plain_result(block: Block) -> bool:
 
 
 def check_final_block(outline: Outline) -> None:
-    """For an assistant turn that ends here."""
+    """Refuses an assistant turn that ends here in thinking."""
     if outline.last_block in THINKING_TYPES:
         raise ApiError(
             f"messages.{outline.spoke_at}: The final block in an assistant message cannot be "
@@ -192,15 +192,17 @@ def _note_sources(outline: Outline, block: Block, at: str) -> None:
         if isinstance(source, dict) and source.get("type") == "file":
             _use(outline, Feature.FILE, at)
             outline.files += (str(source.get("file_id")),)
-    if block.mentions and block.mentions.urls:
+    if block.mentions is None:
+        return
+    if block.mentions.urls:
         _use(outline, Feature.URL, at)
-    for name in block.mentions.references if block.mentions else ():  # what a tool search found
+    for name in block.mentions.references:  # what a tool search found
         found = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": name}}
         outline.tool_changes += ((at, found),)
 
 
 def _note_round(outline: Outline, node: Node) -> None:
-    """What the last assistant turn left running, and what the user's turn answers it with."""
+    """Notes what the last assistant turn left running, and what the user's turn answers it with."""
     blocks = node.message.blocks
     if node.message.role == "user":
         for block in blocks:

@@ -38,7 +38,7 @@ def aws_message(error: ApiError) -> str:
 
 
 def read_exception(name: str, payload: JSON) -> JSON | None:
-    """An exception in a stream, in the shape of the Claude API's errors. None for any other event."""
+    """Returns a stream's exception as a Claude API error, and None for any other event."""
     if not name.endswith("Exception"):
         return None
     status = {"validationException": 400, "throttlingException": 429}.get(name, 500)

@@ -44,7 +44,7 @@ def write_frame(name: str, payload: JSON, message_type: str = "event") -> bytes:
 
 
 def read_frames(data: bytes) -> Iterator[dict[str, Any]]:
-    """Each event or exception as `{name: payload}`, up to the first frame that is cut or damaged."""
+    """Yields each event or exception as `{name: payload}`, up to the first damaged frame."""
     start = 0
     with suppress(ValueError, IndexError, struct.error):
         while start < len(data):

@@ -91,7 +91,7 @@ BEDROCK = Bedrock()
 
 
 def with_listed(body: bytes, field: str, name: str, limit: int | None = None) -> bytes:
-    """The JSON object with `name` in its list `field`, unless that list is full."""
+    """Returns the JSON object with `name` in its list `field`, unless that list is full."""
     fields = decode_json(body, Fields)
     names = decode_json(bytes(fields.get(field, b"null")), list[str] | None) or []
     if name in names or len(names) == limit:
@@ -100,7 +100,7 @@ def with_listed(body: bytes, field: str, name: str, limit: int | None = None) ->
 
 
 def from_chunks(frames: Iterable[JSON]) -> Iterator[Any]:
-    """The Messages events in InvokeModel's frames."""
+    """Yields the Messages events in InvokeModel's frames."""
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         for frame in frames:
             [(name, payload)] = frame.items()

@@ -17,7 +17,7 @@ _EMULATOR_BLOB = b64encode(EMULATOR_MARK.encode()).decode()
 
 
 def read_list(items: Any, at: str, read: Callable[[str, Any], JSON]) -> tuple[list[JSON], list[int]]:
-    """The elements of `content`, `system` or `tools`, and the indexes of the cache points among them."""
+    """Returns the elements of `content`, `system` or `tools`, and where their cache points are."""
     if not isinstance(items, list):
         raise Malformed(at, "Field required" if items is None else "Input should be a valid list")
     elements, cache_points = [], []
@@ -36,7 +36,7 @@ def read_list(items: Any, at: str, read: Callable[[str, Any], JSON]) -> tuple[li
 
 
 def member(union: Any) -> tuple[str, Any]:
-    """The one key that is set. Some clients leave a `type` beside it, which Bedrock has no field for."""
+    """Returns the one key that is set, ignoring the `type` that some clients leave beside it."""
     members = [item for item in as_object(union).items() if item[1] is not None and item[0] != "type"]
     if len(members) > 1:
         members = [item for item in members if is_block(item[0])]
@@ -83,7 +83,7 @@ def _to_blob(data: str) -> str:
 
 
 def _from_blob(blob: Any) -> Any:
-    """Only the emulator's own is decoded. A real one stays as it is."""
+    """Decodes a blob only if it is the emulator's own. A real one stays as it is."""
     if isinstance(blob, str) and blob.startswith(_EMULATOR_BLOB):
         with suppress(ValueError):
             return b64decode(blob, validate=True).decode()
@@ -130,7 +130,7 @@ def _search_result(value: JSON) -> JSON:
 
 
 def _guarded(value: JSON) -> JSON:
-    """The wrapping speaks to a guardrail, and the model reads what is in it."""
+    """Unwraps content that is marked for a guardrail, since the model reads what is inside."""
     name, content = member(value)
     return read_block(name, as_object(content, name).get("text") if name == "text" else content)
 
@@ -155,7 +155,7 @@ _READERS: dict[str, Callable[[JSON], JSON]] = {
 
 
 def write_message(message: JSON) -> JSON:
-    """A Messages-style message in Converse's shape. Raises `Malformed` for a block that has none."""
+    """Returns a message in Converse's shape. It raises `Malformed` for a block that has none."""
     content = message["content"]
     blocks = [{"text": content}] if isinstance(content, str) else [write_block(block) for block in content]
     return {"role": message["role"], "content": blocks}

@@ -119,7 +119,7 @@ class _Outline(Struct):
 
 
 def looks_like_converse(body: Body) -> bool:
-    """For a request without its URL: it has a field of Converse's, or only blocks without `type`."""
+    """Tells whether a body has a field of Converse's, or only blocks without a `type`."""
     if body.inference_config is not None or body.additional_fields is not None or body.tool_config:
         return True
     try:

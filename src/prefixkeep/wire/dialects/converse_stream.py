@@ -44,7 +44,7 @@ def _deltas(block: JSON) -> list[JSON]:
 
 
 def assemble(events: Iterable[Any]) -> JSON | None:
-    """The reply that a stream adds up to, or its error. A cut stream gives its finished blocks."""
+    """Adds a stream up to its reply or its error. A cut stream gives its finished blocks."""
     reply: JSON | None = None
     content: list[JSON] = []
     begun: dict[str, _Block] = {}

@@ -26,7 +26,7 @@ class Dialect:
     request_id_header = "request-id"
 
     def is_other_vendor(self, model: str) -> bool:
-        """Whether the id alone shows that a call is not for Claude."""
+        """Tells whether the id alone shows that a call is not for Claude."""
         return False
 
     def read_request(self, sent: bytes, kind: Kind) -> tuple[bytes, Paths]:
@@ -40,11 +40,11 @@ class Dialect:
         return change(sent)
 
     def with_beta(self, sent: bytes, kind: Kind, model: str, beta: str) -> bytes:
-        """For a dialect with `betas_in_body`. Raises `Malformed` for a body that it cannot read."""
+        """Adds a beta to a body that carries its betas. It raises `Malformed` if it cannot read it."""
         return sent
 
     def carried(self, content: list[JSON]) -> list[JSON]:
-        """A reply's blocks as far as they reach the client, and so can come back."""
+        """Returns a reply's blocks as far as they reach the client, and so can come back."""
         return content
 
     def write_reply(self, message: JSON, kind: Kind, sent: bytes) -> JSON:
@@ -66,7 +66,7 @@ class Dialect:
         return Refusal(error.status, error.body(request_id), {})
 
     def path(self, model: str, kind: Kind, streams: bool) -> str | None:
-        """None where the platform decides it."""
+        """Returns the path to post to, or None where the platform decides it."""
         return None
 
 
