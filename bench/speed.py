@@ -12,6 +12,7 @@ import library
 import processes
 import reporting
 import running
+import recordings
 from latency import proxy, repair
 from processes import EMULATOR, HERE, PREFIXKEEP, Unavailable, cpu_seconds, measure, server
 from table import MB, compared, heading, medians, row
@@ -141,6 +142,7 @@ def _by_name(*parts):
 
 PARTS = {
     **_by_name(emulator_large, emulator_small, audit_fleets, audit_long, audit_large),
+    **recordings.PARTS,
     **library.PARTS,
     **_by_name(reporting.reports, reporting.fixture),
     **_by_name(running.run_confined, running.run_explore),

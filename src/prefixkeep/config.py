@@ -1,6 +1,5 @@
 """What a user can set: prefixkeep.toml or `[tool.prefixkeep]`, and a file of further models."""
 
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -137,6 +136,8 @@ def _read_models(path: Path) -> Models:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
     try:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:

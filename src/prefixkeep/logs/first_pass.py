@@ -40,6 +40,7 @@ from prefixkeep.rules.binding import Origin
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.prefix import Node
+from prefixkeep.support.tuning import free_later
 from prefixkeep.wire.call import Unchecked, Unread
 from prefixkeep.wire.errors import FINAL
 from prefixkeep.wire.exchange import Exchange
@@ -100,6 +101,7 @@ def only_pass(part: Part, settings: Settings, progress: Progress | None) -> Firs
         time = call.time or time
     else:
         if not strays:
+            free_later(auditor)
             return FirstPass(reading, {0: auditor.report()})
     if progress:
         progress(-reading.bytes_done)

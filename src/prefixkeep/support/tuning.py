@@ -17,3 +17,9 @@ def tune_for_files() -> None:
     """Makes garbage collections rare and long, which suits work that no client waits for."""
     tune_process()
     gc.set_threshold(500_000, 10, 50)
+
+
+def free_later(value: object) -> None:
+    """Leaves a large value to the collector, so that a process which is about to end need not free it."""
+    cycle = [value]
+    cycle.append(cycle)
