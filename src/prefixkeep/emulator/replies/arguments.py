@@ -85,7 +85,8 @@ class Arguments:
 
     def insists_on(self, name: str, schema: JSON) -> bool:
         role, default = role_of(self._tool, name, schema), schema.get("default")
-        if role in RUNNABLE or (role in (Role.FILE, Role.FOLDER) and self._safe.has_files):
+        reads_a_path = role in (Role.FILE, Role.FOLDER) and self._tool.only_reads
+        if role in RUNNABLE or (reads_a_path and self._safe.has_files):
             return True
         if not self._cautious:
             return False
