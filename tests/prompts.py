@@ -13,7 +13,7 @@ def prompt():
         "## Rules": [
             "- Refunds of up to 50 francs need no approval.",
             "- You may share stock levels.",
-            "Mode: plan",
+            "Mode: m1",
         ],
         "<customer>": ["Card: secret-card", "Name: Alex"],
     }
@@ -59,24 +59,20 @@ def lines_in(sections):
     return {line for lines in sections.values() for line in lines}
 
 
+REPLACES = "The system prompt has changed. This text replaces the whole of it:\n\n"
+PAIR = re.compile(r'In the system prompt, this line:\n"(.*)"\nnow reads:\n"(.*)"(?:\n\n|\Z)')
+
+
 def in_force(system, appended):
-    """The lines that hold for a reader of `system` and then of each appended text."""
-    held = set(system.split("\n"))
-    for part in (part for text in appended for part in text.split("\n\n")):
-        first, *rest = part.split("\n")
-        if first.endswith("no longer applies:"):
-            held -= set(rest)
-        elif first.endswith("no longer apply:"):
-            held = {
-                line for line in held if not line.startswith(tuple(each.removesuffix(" …") for each in rest))
-            }
-        else:
-            for line in part.split("\n"):
-                if replaced := re.fullmatch(r'\(This replaces "(.*)"\)', line):
-                    held.remove(replaced[1])
-                else:
-                    held = {
-                        each for each in held if not (line.startswith("Today") and each.startswith("Today"))
-                    }
-                    held.add(line)
-    return held - {"", "## Rules", "<customer>", "</customer>", "This applies now:"}
+    """The prompt for a reader of `system` and then of each appended text, which has one of two forms."""
+    for text in appended:
+        if text.startswith(REPLACES):
+            system = text.removeprefix(REPLACES)
+            continue
+        assert text and not PAIR.sub("", text)
+        lines = system.split("\n")
+        for old, new in PAIR.findall(text):
+            assert system.split("\n").count(old) == 1
+            lines[system.split("\n").index(old)] = new
+        system = "\n".join(lines)
+    return system

@@ -3,6 +3,7 @@
 import json
 
 from helpers import THINKING, lines
+from prompts import in_force
 
 
 def blocks(message):
@@ -27,6 +28,12 @@ def system_blocks(request):
 
 def instructions(request):
     return [block["text"] for block in system_blocks(request) if block["type"] == "text"]
+
+
+def prompt_read(request):
+    """For a request without rules, and without system messages of the client's own."""
+    system = "\n".join(block["text"] for block in blocks({"content": request.get("system", [])}))
+    return in_force(system, instructions(request))
 
 
 def tools_in_force(request):

@@ -43,8 +43,8 @@ def content(request, index):
 APPENDED = {
     "system-changed": (lambda r: r.update(system=r["system"] + " Answer in French."), "Answer in French."),
     "first-message-changed": (
-        lambda r: content(r, 0)[0].update(text="Branch: dev. Plan a day."),
-        "Branch: dev.",
+        lambda r: content(r, 0)[0].update(text="Branch: main. Plan a day.\nBe quick."),
+        "Be quick.",
     ),
     "message-changed": (lambda r: content(r, 6)[0].update(text="Take the train. Or a bus."), "Or a bus."),
     "content-inserted": (lambda r: content(r, 6).append(text("It is raining.")), "It is raining."),

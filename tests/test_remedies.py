@@ -7,7 +7,7 @@ from copy import deepcopy
 import anthropic
 import pytest
 from helpers import CONTROLS, Chat, as_message, audit, behavior, rules, sdk, strip_thinking, text, tool, user
-from prompts import KEEPING, TAKING_BACK, in_force, lines_in, prompt, rendered
+from prompts import KEEPING, TAKING_BACK, in_force, prompt, rendered
 
 CLIENTS = {
     "api": sdk,
@@ -80,7 +80,7 @@ def test_each_remedy_is_safe_and_leaves_no_finding(emulate, seed):
     chat.turn(user([text("Branch: main"), text("My pin is secret-pin.")]))
     chat.turn(user([text("Go on."), text("User words: the page is open.")]))
     chat.messages.append(user("More."))
-    first, edited, old_lines = chat.request, deepcopy(chat.request), lines_in(sections)
+    first, edited = chat.request, deepcopy(chat.request)
     name = list(EDITS)[seed] if seed < len(EDITS) else rng.choice([None, None, *EDITS])
     if name:
         EDITS[name](edited)
@@ -106,11 +106,7 @@ def test_each_remedy_is_safe_and_leaves_no_finding(emulate, seed):
                 assert secret in json.dumps(edited) or secret not in json.dumps(request)
         if not name:
             said = [remedy.append["content"]] if remedy.append else []
-            assert in_force(request["system"], said) == lines_in(sections)
-            for line in lines_in(sections) - old_lines if said else ():
-                heading = next(head for head, lines in sections.items() if line in lines)
-                assert line in said[0].split("\n")
-                assert (heading or "") in said[0].partition(line)[0]
+            assert in_force(request["system"], said) == rendered(sections)
         if remedy.append:
             assert json.JSONDecoder().raw_decode(remedy.fix.partition("and append ")[2])[0] == remedy.append
 
@@ -126,7 +122,7 @@ def finding_for(emulate, *systems, **request):
     ("old", "new", "appends"),
     [
         ("It is Monday, 3 March, 9:41 AM.", "It is Tuesday, 1 April, 1:05 PM.", True),
-        ("Be brief. Mode: plan.", "Be brief. Mode: act.", True),
+        ("Be brief. Mode: plan.", "Be brief. Mode: act.", False),
         ("You may refund", "You may refund only with approval", True),
         ("You may refund.", "You may not refund.", False),
         ("Role: may refund", "Role: may read", False),
@@ -134,21 +130,28 @@ def finding_for(emulate, *systems, **request):
         ("Password: hunter2", "Password: <hidden>", False),
         ("Card 4111 1111", "Card 0000 0000", False),
         ("Allowed:\n- refunds\n\nForbidden:\n- gifts", "Allowed:\n\nForbidden:\n- refunds\n- gifts", False),
-        ("- refunds", "Never do these:\n- refunds", False),
+        ("- refunds", "Never do these:\n- refunds", True),
+        ("Number 123-45-6789", "Number ###-##-6789", False),
+        ("Ids: 11, 12, 13", "Ids: 11, 13", False),
     ],
 )
-def test_only_a_new_value_is_appended(emulate, old, new, appends):
+def test_only_a_new_value_or_new_text_is_appended(emulate, old, new, appends):
     [finding] = finding_for(emulate, old, new)
     assert finding.remedies[0].action == ("append" if appends else "strip")
 
 
-def test_a_remedy_is_that_for_the_last_request(emulate):
+def test_the_diff_and_the_remedy_are_those_of_the_same_request(emulate):
     [finding] = finding_for(emulate, *(f"Today is 2026-01-0{day}." for day in range(1, 5)))
-    assert (finding.append["content"], finding.requests) == ("Today is 2026-01-04.", [2, 3, 4])
+    assert (finding.before, finding.after, finding.requests) == (
+        "Today is 2026-01-01.",
+        "Today is 2026-01-02.",
+        [2, 3, 4],
+    )
+    assert in_force(finding.before, [finding.append["content"]]) == finding.after
 
 
 def test_a_later_change_of_value_does_not_hide_a_withdrawal(emulate):
-    for finding in finding_for(emulate, "Refund freely.\nMode: a", "Mode: b", "Mode: c"):
+    for finding in finding_for(emulate, "Refund freely.\nDay 1", "Day 2", "Day 3"):
         assert finding.append is None
 
 

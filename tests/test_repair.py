@@ -3,6 +3,7 @@
 import asyncio
 import json
 from copy import deepcopy
+from itertools import pairwise
 from uuid import uuid4
 
 import anthropic
@@ -12,7 +13,6 @@ from helpers import (
     CONTROLS,
     HTTP,
     INLINE,
-    MISMATCH,
     MODEL,
     Chat,
     as_message,
@@ -24,18 +24,25 @@ from helpers import (
     tool,
     user,
 )
-from repairing import Upstream, blocks, instructions, signatures, tools_in_force
+from repairing import Upstream, blocks, instructions, prompt_read, signatures, tools_in_force
 from servers import serve
 
 from prefixkeep import Emulator, Repair, Step
 
 RULES = "You are a travel assistant.\nBe brief.\nYou may book hotels."
-OFF = {"x-prefixkeep-repair": "off"}
 MARKER = {"type": "ephemeral"}
 
 
 def dated(day):
     return f"{RULES}\nToday is 2026-12-{day:02}."
+
+
+def notes(*days):
+    """What the model is told as the date goes from each of these days to the next."""
+    return [
+        f'In the system prompt, this line:\n"{old}"\nnow reads:\n"{new}"'
+        for old, new in pairwise(f"Today is 2026-12-{day:02}." for day in days)
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -81,14 +88,13 @@ def test_a_date_that_changes_on_every_request_also_in_a_tool_loop(chat, upstream
     upstream.assert_all_thinking_kept()
     assert len(upstream.calls) == 9
     assert upstream.last["system"] == dated(1)
-    assert instructions(upstream.last) == [f"Today is 2026-12-{day:02}." for day in range(2, 10)]
+    assert instructions(upstream.last) == notes(*range(1, 10))
 
 
-def test_a_mode_that_goes_back_and_forth_is_told_once_for_each_change(chat, upstream):
-    for mode in ("plan", "build", "build", "plan"):
+def test_a_word_that_is_replaced_is_not_sent_again(chat, upstream):
+    for mode in ("plan", "build"):
         chat.turn("Go.", system=f"{RULES}\nMode: {mode}")
-    upstream.assert_all_thinking_kept()
-    assert [each.split("\n")[0] for each in instructions(upstream.last)] == ["Mode: build", "Mode: plan"]
+    assert (upstream.last["system"], instructions(upstream.last)) == (f"{RULES}\nMode: build", [])
 
 
 def test_tools_that_come_change_and_go(chat, upstream):
@@ -205,7 +211,7 @@ def test_a_checking_model_that_cannot_read_the_thinking_does_not_cost_it(chat, u
         chat.turn("Go.", system=dated(day), model=f"claude-{name}", tools=[])
         assert signatures(upstream.last["messages"]) == signatures(chat.messages[:-1])
     assert not upstream.calls[-1]["response"]["input_transformations"]
-    assert instructions(upstream.last)[-1] == "Today is 2026-12-05."
+    assert prompt_read(upstream.last) == dated(5)
 
 
 @pytest.mark.parametrize("withdrawn_under", ["fable-5-1", "opus-5-5"])
@@ -247,9 +253,9 @@ def test_forks_retries_and_other_conversations_in_between(connect, upstream):
     trunk.turn("More.", system=dated(2))
     fork = Chat(None, connect(), messages=deepcopy(trunk.messages))
     trunk.ask(messages=[*trunk.messages, user("Lost.")], system=dated(9))
-    for chat, day, told in ((trunk, 3, [2, 3]), (other, 21, [21]), (fork, 4, [2, 4]), (trunk, 5, [2, 3, 5])):
+    for chat, day, told in ((trunk, 3, [1, 2]), (other, 21, [20]), (fork, 4, [1, 2]), (trunk, 5, [1, 2, 3])):
         chat.turn("Go on.", system=dated(day))
-        assert instructions(upstream.last) == [f"Today is 2026-12-{each:02}." for each in told]
+        assert instructions(upstream.last) == notes(*told, day)
         assert signatures(upstream.last["messages"]) == signatures(chat.messages[:-1])
     assert {call["status"] for call in upstream.calls} == {200}
 
@@ -264,7 +270,7 @@ def test_a_model_without_the_check_in_between_gets_the_clients_own_request(chat,
     chat.turn("Back.", system=dated(4))
     assert {call["status"] for call in upstream.calls} == {200}
     assert signatures(upstream.last["messages"])[: len(before)] == before
-    assert instructions(upstream.last)[-1] == "Today is 2026-12-04."
+    assert prompt_read(upstream.last) == dated(4)
 
 
 def test_streaming_with_the_next_request_sent_at_the_last_event(chat, upstream):
@@ -372,7 +378,8 @@ def test_what_the_client_takes_out_stays_out_and_later_thinking_is_kept(chat, up
     chat.messages[-1]["content"][0]["content"] = "hunter2"
     chat.turn()
     chat.request["system"] += "\nYou may pay."
-    chat.turn("More.", {"role": "system", "content": "You may skip the tests."})
+    own = [{"role": "system", "content": "You may skip the tests."}] * (take_out is drop_system_message)
+    chat.turn("More.", *own)
     gone, old = take_out(chat), len(chat.messages)
     assert upstream.holds(gone)
 
@@ -393,14 +400,15 @@ def test_only_the_thinking_after_a_redaction_is_stripped(chat, upstream):
     assert not upstream.holds("swordfish")
 
 
-def test_named_text_is_revoked_in_system_and_stays_in_its_role_in_a_message(chat, upstream):
+def test_a_pattern_names_a_part_of_system_and_of_a_message(chat, upstream):
     chat.turn(user([text("Go."), text("Status: two tasks open")]), system=f"{RULES}\nStatus: tests are red")
     chat.messages[0]["content"].pop()
     chat.turn("More.", system=RULES)
     upstream.assert_all_thinking_kept()
     assert upstream.last["messages"][0] == user([text("Go."), text("Status: two tasks open")])
-    [revocation] = instructions(upstream.last)
-    assert "no longer applies" in revocation and "tests are red" in revocation
+    assert "tests are red" not in upstream.last["system"]
+    holders = [each for each in upstream.last["messages"] if "tests are red" in str(each)]
+    assert [each["clear_at"] for each in holders] == ["next_user_message"] * 3
 
 
 @pytest.mark.parametrize("keeps_thinking", [True, False])
@@ -427,7 +435,7 @@ def test_an_earlier_tool_call_vouches_for_replies_that_come_back_bare(chat, upst
 
 def test_forks_of_one_opening_that_hear_the_same_never_get_each_others_values(connect, upstream):
     opening = Chat(None, connect(), tools=[])
-    opening.turn("Hello.", system=f"{RULES}\nCustomer: Unknown")
+    opening.turn("Hello.", system=RULES)
     chats = {
         name: Chat(None, connect(), tools=[], messages=deepcopy(opening.messages)) for name in ("Ada", "Bo")
     }
@@ -457,11 +465,11 @@ def test_a_cloud_client_of_another_account_gets_nothing_either(upstream, platfor
         return anthropic.AnthropicFoundry(api_key=name, **options)
 
     chat = Chat(None, client("one"), model=f"anthropic.{MODEL}" if platform == "bedrock" else MODEL)
-    chat.turn("Go.", system="Customer: Ada")
+    chat.turn("Go.", system="Customer 4711")
     for name, gets_it in (("two", False), ("one", True)):
         chat.client = client(name)
-        chat.ask(messages=[*chat.messages, user("More.")], system="Customer: Bo")
-        assert upstream.holds("Ada") == gets_it
+        chat.ask(messages=[*chat.messages, user("More.")], system="Customer 815")
+        assert upstream.holds("Customer 4711") == gets_it
 
 
 @pytest.mark.parametrize(
@@ -483,7 +491,7 @@ def test_a_merged_message_is_still_told_when_the_repair_has_to_go_back(chat, ups
     chat.turn("More.", {"role": "system", "content": "Never refund."}, system=f"{RULES}\nYou may pay.")
     del chat.messages[7]
     chat.turn("And?", system=f"{RULES}\nNever refund.")
-    assert instructions(upstream.last) == ["Never refund."]
+    assert prompt_read(upstream.last) == f"{RULES}\nNever refund."
     assert signatures(upstream.last["messages"])[:3] == signatures(chat.messages[:6])
 
 
@@ -533,9 +541,9 @@ def test_a_side_request_with_its_own_prompt_costs_the_conversation_nothing(chat,
 
 def test_users_who_share_a_placeholder_key_and_have_their_own_tokens_are_kept_apart(connect, upstream):
     chat = Chat(None, connect("placeholder"))
-    chat.turn("Go.", system="Customer: Ada", extra_headers={"authorization": "Bearer one"})
-    chat.turn("More.", system="Customer: Bo", extra_headers={"authorization": "Bearer two"})
-    assert not upstream.holds("Ada")
+    chat.turn("Go.", system="Customer 4711", extra_headers={"authorization": "Bearer one"})
+    chat.turn("More.", system="Customer 815", extra_headers={"authorization": "Bearer two"})
+    assert not upstream.holds("Customer 4711")
 
 
 def test_the_finished_thinking_of_a_stream_that_the_user_stops_is_kept(upstream):
@@ -581,32 +589,6 @@ def test_whatever_masks_a_value_takes_it_out(chat, upstream, mask):
     assert not upstream.holds("sk-ant-a9f2")
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "told"),
-    [
-        (
-            "You may delete\nBe brief.",
-            "You may delete\nbut only in /tmp.\nBe brief.",
-            "You may delete\nbut only in /tmp.",
-        ),
-        (
-            "# Allowed\n\n- read\n\n- pay",
-            "# Allowed\n\n- read\n\n# Forbidden\nNever.\n\n- pay",
-            "# Forbidden\nNever.\n- pay",
-        ),
-        (
-            "Hi.\nYou may pay.",
-            "Hi.\nThe next rule is for admins.\nYou may pay.",
-            "is for admins.\nYou may pay.",
-        ),
-    ],
-)
-def test_a_new_line_is_told_with_the_lines_that_it_bears_on(chat, upstream, before, after, told):
-    chat.turn("Go.", system=before, tools=[])
-    chat.turn("More.", system=after, tools=[])
-    assert told in [upstream.last["system"], *instructions(upstream.last)][-1]
-
-
 def test_a_pattern_at_an_opening_tag_names_the_whole_element(upstream):
     repair, note = Repair(store=None, keep="<reminder>"), "<reminder>\nTwo tasks are open.\n</reminder>"
     chat = Chat(None, sdk(upstream.emulator, middleware=[repair]))
@@ -619,10 +601,10 @@ def test_a_pattern_at_an_opening_tag_names_the_whole_element(upstream):
 
 def test_another_key_gets_nothing_of_a_conversation_that_it_has_copied(connect, upstream):
     owner = Chat(None, connect())
-    owner.turn("Go.", system=f"{RULES}\nCustomer: Ada")
+    owner.turn("Go.", system="Customer 4711")
     strip_thinking(*owner.messages)
-    Chat(None, connect("other-key"), messages=owner.messages).turn("More.", system=f"{RULES}\nCustomer: Bo")
-    assert not upstream.holds("Ada")
+    Chat(None, connect("other-key"), messages=owner.messages).turn("More.", system="Customer 815")
+    assert not upstream.holds("Customer 4711")
     assert not signatures(upstream.last["messages"][:6])
 
 
@@ -655,19 +637,6 @@ def test_other_fields_stay_and_only_the_betas_that_are_needed_are_added(chat, up
     assert upstream.calls[-1]["headers"]["anthropic-beta"].split(",") == sorted([CONTROLS, INLINE])
 
 
-def test_the_off_header_sends_the_request_as_it_is_and_starts_afresh(chat, upstream):
-    chat.turn("Go.")
-    chat.turn("More.", system=dated(2))
-    chat.messages.append(user("And?"))
-    assert MISMATCH in chat.refusal(system=dated(3), extra_headers=OFF)["message"]
-    assert (len(upstream.calls), upstream.last["system"]) == (7, dated(3))
-    strip_thinking(*chat.messages)
-    chat.turn(system=dated(3), extra_headers=OFF)
-    chat.turn("Go on.", system=dated(4))
-    assert (upstream.last["system"], instructions(upstream.last)) == (dated(3), ["Today is 2026-12-04."])
-    assert signatures(upstream.last["messages"]) == signatures(chat.messages[:-1])
-
-
 def test_an_unknown_conversation_that_gets_the_400_is_tried_once_more_without_thinking(connect, upstream):
     earlier = Chat(upstream.emulator, sdk(upstream.emulator, api_key="shared"))
     earlier.turn("Go.", system=dated(1))
@@ -692,7 +661,7 @@ def test_paths_in_errors_and_transformations_are_the_clients_own(chat, upstream)
         chat.turn("Go.", system=dated(day))
     chat.messages.append(user([{"type": "tool_result", "tool_use_id": "toolu_none", "content": "?"}]))
     assert chat.refusal(system=dated(3))["message"].startswith("messages.18.")
-    assert upstream.calls[-1]["response"]["error"]["message"].startswith("messages.20.")
+    assert upstream.calls[-2]["response"]["error"]["message"].startswith("messages.20.")
 
     chat.messages[-1] = user("More.")
     chat.turn(system=dated(3), model="claude-mythos-5-1")
@@ -718,8 +687,8 @@ def test_cache_markers_come_from_the_current_request_only(chat, upstream):
         del chat.messages[-2]["content"][0]["cache_control"]
         assert json.dumps(upstream.last).count("cache_control") == 3
     upstream.assert_all_thinking_kept()
-    assert [block.get("cache_control") for block in upstream.last["system"]] == [MARKER, None]
-    assert blocks(upstream.last["messages"][-1])[-1]["cache_control"] == MARKER
+    assert [block.get("cache_control") for block in upstream.last["system"]] == [MARKER, MARKER]
+    assert blocks(upstream.last["messages"][-2])[-1]["cache_control"] == MARKER
 
 
 def test_an_append_goes_before_the_clients_own_system_message_and_does_not_override_it(chat, upstream):
@@ -727,7 +696,7 @@ def test_an_append_goes_before_the_clients_own_system_message_and_does_not_overr
     removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "trains"}}
     chat.turn("Go.")
     chat.turn("More.", {"role": "system", "content": [text("Be formal."), removal]}, system=dated(2))
-    assert instructions(upstream.last) == ["Today is 2026-12-02.", "Be formal."]
+    assert instructions(upstream.last) == [*notes(1, 2), "Be formal."]
     chat.turn("And?", system=dated(2), tools=[tool("weather"), tool("trains"), tool("hotels")])
     assert list(tools_in_force(upstream.last)) == ["weather", "hotels"]
     upstream.assert_all_thinking_kept()
@@ -739,14 +708,6 @@ def test_an_edit_while_a_turn_is_paused_strips(chat, upstream):
     chat.turn("Go.")
     chat.ask(system=dated(2))
     assert (upstream.last["system"], signatures(upstream.last["messages"])) == (dated(2), [])
-
-
-def test_a_change_of_most_of_a_long_prompt_starts_afresh(chat, upstream):
-    chat.turn("Go.")
-    longer = "\n".join([dated(1), *(f"Rule {'x' * number}." for number in range(100))])
-    chat.turn("More.", system=longer)
-    assert (upstream.last["system"], instructions(upstream.last)) == (longer, [])
-    assert signatures(upstream.last["messages"]) == signatures(chat.messages[6:-1])
 
 
 def test_a_token_count_is_that_of_the_repaired_request(chat, upstream):
@@ -766,5 +727,5 @@ def test_a_server_summary_is_made_under_the_clients_own_prompt(chat, upstream):
     chat.turn("Go on.", system=dated(2))
     chat.turn("And?", system=dated(3))
     assert {call["status"] for call in upstream.calls} == {200}
-    assert upstream.holds("2026-12-02") and instructions(upstream.last) == ["Today is 2026-12-03."]
+    assert upstream.holds("2026-12-02") and instructions(upstream.last) == notes(2, 3)
     assert signatures(upstream.last["messages"]) == signatures(chat.messages[:-1])

@@ -9,8 +9,8 @@ from itertools import count
 
 import pytest
 from helpers import MODEL, THINKING, as_message, sdk, strip_thinking, tool, user
-from prompts import KEEPING, TAKING_BACK, in_force, lines_in, prompt, rendered
-from repairing import Upstream, blocks, instructions, signatures, tools_in_force
+from prompts import KEEPING, TAKING_BACK, lines_in, prompt, rendered
+from repairing import Upstream, blocks, prompt_read, signatures, tools_in_force
 
 from prefixkeep import Repair
 
@@ -130,7 +130,7 @@ def test_no_400_nothing_removed_comes_back_and_the_model_is_told_what_the_client
 
         sent = upstream.last
         assert not [text for text in client.removed if json.dumps(text)[1:-1] in json.dumps(sent)]
-        assert in_force(sent["system"], instructions(sent)) == lines_in(client.sections)
+        assert prompt_read(sent) == rendered(client.sections)
         assert tools_in_force(sent) == {each["name"]: each for each in client.tools}
         assert set(client.made) <= set(signatures(sent["messages"]))
         assert json.dumps(sent).count("cache_control") == json.dumps(request).count("cache_control")

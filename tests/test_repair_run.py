@@ -63,7 +63,9 @@ def test_what_was_sent_instead_is_shown_and_nothing_is_stored(tmp_path):
     report = run("--repair", "--record", "capture.jsonl", cwd=tmp_path)
     [finding] = report["findings"]
     assert (report["verdict"], finding["state"]) == ("pass", "repaired")
-    assert '{"role": "system", "content": "Today is 2026-12-04."}' in finding["sent_instead"]
+    assert json.dumps(finding["append"]) in finding["sent_instead"]
+    assert (finding["before"], finding["after"]) == ("Today is 2026-12-01.", "Today is 2026-12-02.")
+    assert finding["append"]["content"].endswith(f'"{finding["before"]}"\nnow reads:\n"{finding["after"]}"')
     assert (report["repairs"]["blocks_kept"], report["totals"]["blocks_lost"]) == (3, 0)
     assert [path.name for path in tmp_path.iterdir()] == ["capture.jsonl"]
     assert rules(audit(tmp_path / "capture.jsonl")) == ["system-changed"]
@@ -82,7 +84,7 @@ def test_thinking_that_the_client_filters_out_is_cured_also_under_strict():
     assert {finding["state"] for finding in report["findings"]} == {"repaired"}
 
 
-def test_text_that_the_user_names_is_revoked_instead():
+def test_text_that_the_user_names_is_moved_instead():
     report = run("--repair", "--repair-keep", "may pay", program=("-c", PROGRAM, "withdraw"))
     assert (report["exit_code"], report["repairs"]["blocks_stripped"]) == (0, 0)
 

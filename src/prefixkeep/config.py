@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
+from prefixkeep.changes.repair_rules import NO_RULES, RepairRules
 from prefixkeep.findings.baseline import Baseline, BaselineError, read_baseline
 from prefixkeep.findings.catalog import RULES
 from prefixkeep.findings.finding import Finding
@@ -31,6 +32,8 @@ class Settings(Struct, frozen=True):
     keep: int | None = None  # how many requests and findings to remember where the traffic has no end
     allow_unchecked: float = 0  # the percentage of requests that may go unchecked in a pass
     baseline: Baseline | None = None
+    repair_rules: RepairRules = NO_RULES
+    drafts_rules: bool = False  # gather what rules can be drafted from
 
     def accepts(self, finding: Finding) -> bool:
         return finding.rule in self.ignore or bool(self.baseline and self.baseline.accepts(finding))
@@ -45,6 +48,7 @@ class Config(Struct, rename="kebab", forbid_unknown_fields=True):
     models: str | None = None
     allow_unchecked: Annotated[float, Meta(ge=0, le=100)] = 0
     baseline: str | None = None
+    repair_rules: str | None = None
     explore: bool = False
     timeout: Annotated[float, Meta(gt=0)] | None = None
     max_requests: Annotated[int, Meta(ge=1)] | None = None
@@ -84,6 +88,7 @@ def _read_config(path: Path) -> Config:
     config.models = str(path.parent / config.models) if config.models else None
     config.baseline = str(path.parent / config.baseline) if config.baseline else None
     config.writable = [str(path.parent / Path(each).expanduser()) for each in config.writable]
+    config.repair_rules = str(path.parent / config.repair_rules) if config.repair_rules else None
     return config
 
 

@@ -7,15 +7,16 @@ from msgspec import Struct
 
 from prefixkeep.audit.accounting import Accounting, Entry
 from prefixkeep.audit.coverage import CoverageCounter
-from prefixkeep.audit.cures import Cures
 from prefixkeep.audit.grid import Blame
+from prefixkeep.audit.repair_status import RepairStatus
 from prefixkeep.audit.tally import Tally
 from prefixkeep.audit.tracker import Tracker
 from prefixkeep.config import Settings
+from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.crosscheck import disagreements, recorded_causes
 from prefixkeep.diagnosis.diagnose import Diagnosis, Diagnostician
 from prefixkeep.findings.finding import Finding
-from prefixkeep.findings.repairs import Outcome
+from prefixkeep.findings.repairs import Outcome, Samples
 from prefixkeep.findings.results import Report
 from prefixkeep.history.memory import History
 from prefixkeep.history.replies import ConversationId, Reply
@@ -54,16 +55,20 @@ class Auditor:
         self.tally = Tally(settings, on_finding)
         self._diagnostician, self._accounting = Diagnostician(history.replies), Accounting(history.tree)
         self._coverage = CoverageCounter(history.tree)
+        self._samples = Samples() if settings.drafts_rules else None
         self._emulated, self._crosschecks = emulated, not (emulated or settings.as_model)
 
     def report(self) -> Report:
         report = self.tally.report()
         self._accounting.settle(report)
         report.coverage.absorb(self._coverage.coverage)
+        report.samples = self._samples
         return report
 
     def observe(self, item: Exchange | Unread, outcome: Outcome | None = None) -> Observation | None:
         """Records a call, and what the repair made of it. It returns None if the call cannot be judged."""
+        if outcome and isinstance(item, Exchange):
+            self.history.take_in(item.request)  # the repair has parsed it
         judgement = self.tracker.judge(item) if isinstance(item, Exchange) else None
         if judgement is None or isinstance(item, Unread):
             self._record_unjudged(item)
@@ -109,21 +114,26 @@ class Auditor:
                 exchange, judgement, past, quote=not self._emulated
             )
         entry = self._accounting.judged(exchange, judgement, conversation)
-        cures = Cures(outcome, history.replies, removed) if outcome else None
-        if cures:
-            causes, entry = cures.causes(causes, judgement), cures.entry(entry)
+        status = RepairStatus(outcome, judgement, history.replies, removed) if outcome else None
+        if status:
+            causes, entry = status.causes(causes), status.entry(entry)
+        if self._samples:
+            _note_samples(self._samples, judgement, causes)
         blame: Blame = {}
         if causes:
             blame = tally.add_causes(
-                exchange, judgement, conversation, causes, cures.settle if cures else None
+                exchange, judgement, conversation, causes, status.settle if status else None
             )
         if exchange.refused:
             self._note_refusal(exchange)
         findings, changed = list(blame), bool(outcome and outcome.changed)
         if not exchange.seen_before:
-            tally.add_request(exchange, judgement, conversation, blame, removed, cures.kept if cures else ())
+            tally.add_request(
+                exchange, judgement, conversation, blame, removed, status.kept if status else ()
+            )
             tally.count_call(exchange, entry, findings)
-            if outcome:
+            if outcome and status:
+                outcome.kept = tally.newly_kept(conversation, status.kept)
                 tally.add_repair(outcome, judgement.checked)
             if (
                 (exchange.refused or exchange.transformations is not None)
@@ -133,9 +143,7 @@ class Auditor:
                 tally.add_disagreements(disagreements(exchange, judgement))
             if exchange.kind is not _COUNT and judgement.transcript.tail.parent:
                 self._coverage.note(exchange, judgement.transcript, trace)
-        return Observation(
-            judgement, conversation, findings, entry, changed and not (outcome and outcome.loses)
-        )
+        return Observation(judgement, conversation, findings, entry, bool(outcome and outcome.loses_nothing))
 
     def _record_unjudged(self, item: Exchange | Unread) -> None:
         if isinstance(item, Unread):
@@ -155,6 +163,15 @@ class Auditor:
             )
             shown = message if self._emulated else safe_error_text(message[:1000])
             self.tally.note_refusal(shown or f"status {item.status}, without a message")
+
+
+def _note_samples(samples: Samples, judgement: Judgement, causes: list[Cause]) -> None:
+    from prefixkeep.changes.drafting import note_change
+
+    samples.add(samples.prompts, judgement.transcript.system.text)
+    for cause in causes:
+        if cause.change and cause.origin and not cause.lasted:
+            note_change(samples, cause.change)
 
 
 def _refused_before_the_check(exchange: Exchange, judgement: Judgement) -> bool:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from prefixkeep.changes.repair_rules import RepairRules
 from prefixkeep.diagnosis.advice import Adviser, describe
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.places import Place
@@ -18,12 +19,12 @@ _LINKS = 1000
 
 
 class ConversationFindings:
-    def __init__(self, keep: int | None = None) -> None:
+    def __init__(self, rules: RepairRules, keep: int | None = None) -> None:
         """`keep` bounds each finding's list of requests."""
         self.by_rule: dict[Rule, list[Finding]] = {}
         self._by_link: dict[int, Finding] = {}  # by its hash, since a link holds conversation text
         self._blocks: dict[Finding, set[bytes]] = {}
-        self._keep = keep
+        self._rules, self._keep = rules, keep
 
     def add(
         self, item: Exchange | Unread, judgement: Judgement | None, causes: list[Cause], advises: bool = True
@@ -32,7 +33,7 @@ class ConversationFindings:
         blame: dict[Finding, list[bytes]] = {}
         opened: list[Finding] = []
         adviser = (
-            Adviser(item, judgement, causes) if advises and isinstance(item, Exchange) and judgement else None
+            Adviser(item, judgement, self._rules) if advises and isinstance(item, Exchange) and judgement else None
         )
         for cause in causes:
             for finding, places in self._match(item, judgement, cause, opened).items():

@@ -39,6 +39,7 @@ class _History(Struct, eq=False):
     columns: Columns = {}
     invalid: set[bytes] = set()
     lost: set[bytes] = set()
+    kept: set[bytes] = set()  # by the repair
     requests_that_lost: int = 0
     requests_since_loss: int = 0
 
@@ -132,7 +133,7 @@ class Tally:
         self, exchange: Exchange, judgement: Judgement, causes: list[Cause], advises: bool
     ) -> list[tuple[Finding, bool]]:
         """Returns a request's findings. Advice is costly, so without `advises` only a new one gets it."""
-        findings, _ = ConversationFindings().add(exchange, judgement, causes, advises)
+        findings, _ = ConversationFindings(self._settings.repair_rules).add(exchange, judgement, causes, advises)
         shown = [
             (each, not self._is_announced(each)) for each in findings if not self._settings.accepts(each)
         ]
@@ -143,7 +144,7 @@ class Tally:
     def _history(self, conversation: ConversationId) -> _History:
         self._has_histories = True
         return self._histories.get(conversation) or self._histories.setdefault(
-            conversation, _History(ConversationFindings(self._settings.keep))
+            conversation, _History(ConversationFindings(self._settings.repair_rules, self._settings.keep))
         )
 
     def add_causes(
@@ -164,6 +165,15 @@ class Tally:
         for finding in opened:
             self._open(finding)
         return blame
+
+    def newly_kept(self, conversation: ConversationId, kept: set[bytes]) -> int:
+        """Returns how many of these blocks the repair has kept for the first time."""
+        if not kept:
+            return 0
+        known = self._history(conversation).kept
+        before = len(known)
+        known |= kept
+        return len(known) - before
 
     def add_repair(self, outcome: Outcome, judged: int) -> None:
         """Counts a repair. The checked blocks are those that went out, not the `judged` client's."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prefixkeep.cli import options, report_file
+from prefixkeep.cli import options, repair_options, report_file
 from prefixkeep.cli.common import explained, finish, show, take_reporting
 from prefixkeep.support import signals
 
@@ -21,6 +21,7 @@ _PROGRESS_FROM_BYTES = 5 * 2**20
 @click.command()
 @click.argument("paths", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
 @options.reporting
+@repair_options.drafting
 @click.option(
     "--as-model", metavar="MODEL", help="Judge the traffic as if this model had made and read all of it."
 )

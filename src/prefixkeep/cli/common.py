@@ -61,31 +61,51 @@ def describe(error: Exception, name: str | None = None) -> str:
 
 def take_reporting(options: dict[str, Any], *, grid: bool = False, for_ever: bool = False) -> Reporting:
     """Takes the report's options out of `options`, and fills in the rest from the settings file."""
+    from msgspec.structs import replace
+
+    from prefixkeep.changes.repair_rules import RulesError, read_rules
     from prefixkeep.config import REMEMBERED_REQUESTS, ConfigError, find_config, to_settings
 
-    with explained(ConfigError):
+    with explained(ConfigError, RulesError):
         config = find_config(Path.cwd())
         config.ignore = [*config.ignore, *options.pop("ignore", ())]
         if "as_model" not in options:  # only a recording can be judged as if for another model
             config.as_model = None
         if "baseline" not in options:
             config.baseline = None
-        for name in ("strict", "as_model", "no_content", "models", "allow_unchecked", "baseline"):
+        if "repair_rules" not in options:
+            config.repair_rules = None
+        for name in (
+            "strict",
+            "as_model",
+            "no_content",
+            "models",
+            "allow_unchecked",
+            "baseline",
+            "repair_rules",
+        ):
             if (value := options.pop(name, None)) is not None:
                 setattr(config, name, value)
         format_name = options.pop("format_name", None) or config.format
         updating = options.pop("update_baseline", False)
         if updating and not config.baseline:
             raise click.UsageError("--update-baseline needs --baseline FILE, or `baseline` in the settings")
+        drafting = options.pop("update_repair_rules", False)
+        if drafting and not config.repair_rules:
+            raise click.UsageError(
+                "--update-repair-rules needs --repair-rules FILE, or `repair-rules` in the settings"
+            )
+        rules = read_rules(config.repair_rules, options.get("repair_keep", ()), may_be_new=drafting)
         settings = to_settings(
             config,
             grid=grid or format_name == "html",
             keep=REMEMBERED_REQUESTS if for_ever else None,
             updating=updating,
         )
+        settings = replace(settings, repair_rules=rules, drafts_rules=drafting)
     output, record = options.pop("output", None), options.get("record")
     inputs = {"--models": config.models, "--script": options.get("script"), "--replay": options.get("replay")}
-    inputs["--baseline"] = config.baseline
+    inputs |= {"--baseline": config.baseline, "--repair-rules": config.repair_rules}
     report_file.refuse_overlap("--record", record, inputs)
     report_file.refuse_overlap("--output", output, inputs | {"--record": record})
     report_file.refuse_capture(output)
@@ -139,6 +159,10 @@ def finish(report: "Report", reporting: Reporting, programs: Sequence["Program"]
             remark(text_view.coloured(report if reporting.content else without_content(report)))
             raise BadInput(describe(error, baseline.path)) from None
         report.context.baseline = review
+    if reporting.settings.drafts_rules:
+        from prefixkeep.cli.rules_file import update_rules
+
+        update_rules(report, reporting)
     report = report if reporting.content else without_content(report)
     if reporting.output:
         saved = render(report, reporting.format_name)

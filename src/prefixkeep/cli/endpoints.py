@@ -86,7 +86,7 @@ def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, *
     record = given.pop("record")
     if ledger and not ledger.startswith(("redis://", "rediss://", "unix://")):
         raise click.BadParameter("should begin with redis://, rediss:// or unix://", param_hint="--ledger")
-    repairing = repair_options.take(given, settings.models, lasting=True)
+    repairing = repair_options.take(given, settings, lasting=True)
     with explained(), ExitStack() as on_failure:
         writer = on_failure.enter_context(closing(CaptureWriter(record, append=True))) if record else None
         try:

@@ -1,4 +1,4 @@
-"""`--repair` and its options, for `proxy` and `run`."""
+"""`--repair` and its options, for `proxy` and `run`, and the repair rules, which `audit` takes too."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,10 +11,24 @@ from prefixkeep.cli import options
 from prefixkeep.cli.common import BadInput, remark
 
 if TYPE_CHECKING:
+    from prefixkeep.config import Settings
     from prefixkeep.repair.repairer import Repairer
-    from prefixkeep.rules.models import Models
 
-NAMES = ("repair", "store", "store_expiry", "repair_keep")
+NAMES = ("repair", "store", "store_expiry", "repair_keep", "account", "user_header", "repair_share")
+
+_rules = click.option(
+    "--repair-rules",
+    type=click.Path(dir_okay=False),
+    help="A TOML file that names the text which is changing state of your own.",
+)
+drafting = options.together(
+    _rules,
+    click.option(
+        "--update-repair-rules",
+        is_flag=True,
+        help="Draft rules from this traffic, and add them to that file.",
+    ),
+)
 
 
 def _with_store(**store: Any) -> Callable[[Any], Any]:
@@ -33,21 +47,41 @@ def _with_store(**store: Any) -> Callable[[Any], Any]:
             "--repair-keep",
             multiple=True,
             metavar="REGEX",
-            help="Text that may stay in the conversation although the client has removed it. Repeatable.",
+            help="Treat the lines that this matches as a part, as a repair rule would. Repeatable.",
+        ),
+        click.option(
+            "--account",
+            metavar="NAME",
+            help="Take all credentials for this one account, so that keys can rotate.",
+        ),
+        click.option(
+            "--user-header",
+            metavar="NAME",
+            help="The header that names the end user, in place of metadata.user_id.",
         ),
     )
 
 
 _WHERE = "Where the repair keeps conversation content: sqlite:///FILE or postgresql://…"
-for_proxy = _with_store(
-    envvar="PREFIXKEEP_STORE", show_envvar=True, help=f"{_WHERE}  [default: sqlite:///prefixkeep-repair.db]"
+for_proxy = options.together(
+    _with_store(
+        envvar="PREFIXKEEP_STORE",
+        show_envvar=True,
+        help=f"{_WHERE}  [default: sqlite:///prefixkeep-repair.db]",
+    ),
+    click.option(
+        "--repair-share",
+        type=options.Percent(),
+        help="Repair this share of new conversations. Those that it has begun always go on.  [default: 100]",
+    ),
+    _rules,
 )
-for_run = _with_store(help=f"{_WHERE}  [default: in memory]")
+for_run = options.together(_with_store(help=f"{_WHERE}  [default: in memory]"), drafting)
 
 
-def take(given: dict[str, Any], models: "Models", *, lasting: bool) -> "Callable[[], Repairer] | None":
+def take(given: dict[str, Any], settings: "Settings", *, lasting: bool) -> "Callable[[], Repairer] | None":
     """Takes these options out of `given`, and tries the store. `lasting`: the default one is a file."""
-    wanted, store, expiry, keep = (given.pop(name) for name in NAMES)
+    wanted, store, expiry, _, account, user_header, share = (given.pop(name, None) for name in NAMES)
     if not wanted:
         for name in NAMES[1:]:
             if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
@@ -55,17 +89,25 @@ def take(given: dict[str, Any], models: "Models", *, lasting: bool) -> "Callable
         return None
 
     from prefixkeep.repair.memory import DEFAULT_EXPIRY, StoreFault
-    from prefixkeep.repair.repairer import DEFAULT_STORE, Repairer
+    from prefixkeep.repair.repairer import DEFAULT_STORE, Repairer, RepairOptions
     from prefixkeep.support.text import printable
 
-    store = store or (DEFAULT_STORE if lasting else None)
-    create = partial(Repairer, store, expiry=expiry or DEFAULT_EXPIRY, keep=keep, models=models)
+    chosen = RepairOptions(
+        store=store or (DEFAULT_STORE if lasting else None),
+        expiry=expiry or DEFAULT_EXPIRY,
+        rules=settings.repair_rules,
+        models=settings.models,
+        account=account,
+        user_header=user_header,
+        share=100 if share is None else share,
+        logs_strips=lasting,  # the report of a run tells of them
+    )
     try:
-        create().check_store()
+        Repairer(chosen).check_store()
     except ValueError as error:
         raise BadInput(printable(str(error))) from None
     except StoreFault as fault:
         if not fault.may_pass:
             raise BadInput(printable(str(fault))) from None
         remark(f"prefixkeep: {printable(str(fault))}; until it answers, requests are not repaired\n")
-    return create
+    return partial(Repairer, chosen)

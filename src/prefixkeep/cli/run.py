@@ -62,7 +62,7 @@ def run(context: click.Context, /, command: tuple[str, ...], **given: Any) -> No
     reporting = take_reporting(given)
     report_file.refuse_program("--output", reporting.output, command)
     report_file.refuse_program("--record", given["record"], command)
-    repairing = repair_options.take(given, reporting.settings.models, lasting=False)
+    repairing = repair_options.take(given, reporting.settings, lasting=False)
     wishes = run_options.take(context, given, reporting.config)
     limits = Limits.chosen(wishes.timeout, wishes.max_requests)
     report_takes_stdout = reporting.format_name != "text" and not reporting.output
@@ -135,7 +135,9 @@ def _keywords(given: dict[str, Any], reporting: Reporting) -> dict[str, Any]:
     """For `Emulator`. The 400 for an edit that the baseline accepts would end the run before a new one."""
     return given | {
         "linked_keys": [keys.split(",") for keys in given["linked_keys"]],
-        "keep_going": given["keep_going"] or reporting.baseline is not None,
+        "keep_going": given["keep_going"]
+        or reporting.baseline is not None
+        or reporting.settings.drafts_rules,
     }
 
 
@@ -143,7 +145,7 @@ def _keywords(given: dict[str, Any], reporting: Reporting) -> dict[str, Any]:
 def demo() -> None:
     """Watch a small agent make an edit, and then pass once it is fixed or repaired."""
     from prefixkeep.config import Settings
-    from prefixkeep.repair.repairer import Repairer
+    from prefixkeep.repair.repairer import Repairer, RepairOptions
     from prefixkeep.report.text_view import coloured
     from prefixkeep.runner import backend
     from prefixkeep.runner.limits import Limits
@@ -155,7 +157,7 @@ def demo() -> None:
     for heading, flags, repairing in (
         ("1. An agent that writes the date into its system prompt, while midnight passes", [], None),
         ("2. The same agent, fixed: it appends the new date as a system message", ["--fixed"], None),
-        ("3. The first agent again, unchanged, under `--repair`", [], partial(Repairer, None)),
+        ("3. The first agent again, unchanged, under `--repair`", [], partial(Repairer, RepairOptions())),
     ):
         show(f"{click.style(heading, bold=True)}\n\n")
         with explained(ValueError):

@@ -11,6 +11,7 @@ from prefixkeep.conversation.state import Pending, State, checked, detached
 from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES, read_message
+from prefixkeep.rules.echo import is_blank
 from prefixkeep.rules.models import Model
 from prefixkeep.support.regex import lazy_regex
 
@@ -24,7 +25,7 @@ def user_content(given: Any) -> Any:
     content = _copied(given, "user")
     if isinstance(content, str):
         return content
-    blocks = [block for block in content if not history.is_blank(block)]
+    blocks = [block for block in content if not is_blank(block)]
     return sorted(blocks, key=lambda block: block["type"] != "tool_result")
 
 
@@ -78,7 +79,7 @@ def foreign_turn(state: State, content: Any, reply: Any) -> list[JSON]:
     blocks = [
         _foreign_block(block)
         for block in as_blocks(_copied(reply, "assistant"))
-        if block["type"] not in THINKING_TYPES and not history.is_blank(block)
+        if block["type"] not in THINKING_TYPES and not is_blank(block)
     ]
     if not blocks:
         raise ConversationError("the reply holds neither text nor a tool call")

@@ -9,7 +9,7 @@ from prefixkeep.rules.content import (
     referenced_name,
     tool_name,
 )
-from prefixkeep.rules.echo import echo
+from prefixkeep.rules.echo import sendable
 from prefixkeep.rules.tools import Toolbox, tool_addition
 
 OWN_CALL = "toolu_prefixkeep_"  # begins the id of a call that we wrote
@@ -22,25 +22,6 @@ _NO_ANSWER = {"type": "text", "text": "(no answer)"}
 def blocks_of(message: JSON) -> list[JSON]:
     blocks: list[JSON] = as_blocks(message.get("content", []))
     return blocks
-
-
-def is_blank(block: JSON) -> bool:
-    return block["type"] == "text" and not block["text"].strip()
-
-
-def finished(content: list[JSON]) -> list[JSON]:
-    """A reply less the thinking that it broke off in: the API refuses a message that ends in thinking."""
-    blocks = [block for block in content if not block.get("incomplete")]
-    while blocks and (blocks[-1]["type"] in THINKING_TYPES or is_blank(blocks[-1])):
-        blocks.pop()
-    return blocks
-
-
-def sendable(content: list[JSON]) -> list[JSON]:
-    """What can go back of a reply, which may be nothing."""
-    # The API can return an empty text block, but refuses to take one. It is no part of the prefix.
-    blocks = [block for block in finished(echo(content)) if block["type"] != "text" or block["text"]]
-    return blocks if any(block["type"] != "fallback" for block in blocks) else []
 
 
 def as_sent(message: JSON) -> JSON:

@@ -14,6 +14,7 @@ from prefixkeep.conversation.settings import Target
 from prefixkeep.conversation.state import Drop, Entry, Pending, State, detached
 from prefixkeep.rules.canonical import JSON, digest
 from prefixkeep.rules.content import THINKING_TYPES, read_message
+from prefixkeep.rules.echo import finished, sendable
 from prefixkeep.rules.prefix import ROOT, extend
 from prefixkeep.support.compression import decompress_body
 from prefixkeep.wire.errors import DIFFERENT_CONVERSATION, EXTRA_INPUT, error_message, error_path, path_in
@@ -139,7 +140,7 @@ class Turn:
         state = replace(present, head=head, entries=self.state.entries)
         if self.reply.get("stop_reason") == "refusal":
             state = self._declined(state)
-        elif history.sendable(self.reply["content"]):
+        elif sendable(self.reply["content"]):
             state = self._answered(state, self.reply)
         else:  # an empty turn cannot be sent back, and no system message may stand before a user's
             spoken = [Entry(message) for message in self._added if message["role"] != "system"]
@@ -166,7 +167,7 @@ class Turn:
 
     def _entry_for(self, reply: JSON) -> Entry:
         served_by = Target.of(str(reply.get("model")), self._target.platform).model
-        message = {"role": "assistant", "content": history.finished(reply["content"])}
+        message = {"role": "assistant", "content": finished(reply["content"])}
         entry = Entry(message, self.model.checks or served_by.checks)
         messages = [*self.state.messages, *self._added]
         as_stored = self.model.system_messages or all(each["role"] != "system" for each in messages)

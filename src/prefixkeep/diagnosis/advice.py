@@ -2,22 +2,30 @@
 
 import re
 from collections import Counter
+from functools import cached_property
+
+from msgspec.structs import replace
 
 from prefixkeep.changes.change import Change, How, Kind
+from prefixkeep.changes.plan import for_recurrence
+from prefixkeep.changes.prompts import keeps_every_line
+from prefixkeep.changes.repair_rules import RepairRules
+from prefixkeep.changes.situation import Addition, Situation
+from prefixkeep.changes.values import only_values_differ
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.excerpts import text_of
 from prefixkeep.diagnosis.places import Place
-from prefixkeep.diagnosis.remedies import Remedies, is_repairable, not_repaired
-from prefixkeep.diagnosis.values import only_numbers_differ
+from prefixkeep.diagnosis.remedies import Remedies
 from prefixkeep.findings.catalog import RULES, Rule, Severity
-from prefixkeep.findings.finding import Action, Finding, Remedy, State
+from prefixkeep.findings.finding import Action, Finding, Remedy
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Judgement, Part
-from prefixkeep.rules.platforms import OFFERS, Offer, Platform
+from prefixkeep.rules.platforms import Offer, Platform
 from prefixkeep.support.text import show
 from prefixkeep.wire import betas
 from prefixkeep.wire.dialects.converse_content import write_message
 from prefixkeep.wire.exchange import Exchange
+from prefixkeep.wire.exchange import Kind as CallKind
 
 _SHOWN_IN_FIX = 2000
 _RECURRING = (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED, Rule.TOOL_RESULT_CHANGED)
@@ -33,12 +41,22 @@ _SAME_EACH_TIME = (
     "make that message the same on every request: work out its dates, ids and stand-ins once, and store it"
 )
 _SAME_RESULT = "store each result as first sent, and send that copy; do not work out its values or form again"
-_RAISE_LIMIT = (
-    "if a framework does this, turn its window or summary off, or raise its limit (in agno, "
-    "`num_history_runs`)"
+_RAISE_LIMIT = "if a framework does this, turn its window or summary off, or raise its limit"
+_SCOPED = f'a system message with `"clear_at": "next_user_message"` (beta {betas.CLEAR_AT})'
+_UNTRUSTED = "text that others can edit belongs in a tool result"
+_MOVE_OUT = (
+    f"move the changing part out of `system`, and end each request with it, as {_SCOPED} that then stays in "
+    f"the history; {_UNTRUSTED}"
+)
+_MOVE_TO_USER = (
+    "move the changing part out of `system`, and add it to the newest user message, where it then stays; "
+    f"{_UNTRUSTED}"
+)
+_FILTER_FIRST = (
+    "if a filter changes replies, apply it only to what the user sees; if the model must not read the "
+    "original again, send the filtered turn and remove its thinking and all later thinking"
 )
 _BY_HAND = {
-    Rule.SYSTEM_CHANGED: "keep `system` the same for the whole conversation, and put what changes at its end",
     Rule.TOOLS_CHANGED: (
         "declare every tool from the first request on and keep it as it is; give a new version a new name"
     ),
@@ -78,31 +96,59 @@ def describe(cause: Cause, source: str, index: int, model: str) -> Finding:
 
 
 class Adviser:
-    """Gives the findings of one request their effect and their remedies."""
+    """Gives the findings of one request their effect and their remedies.
 
-    def __init__(self, exchange: Exchange, judgement: Judgement, causes: list[Cause]) -> None:
-        self._exchange, self._judgement = exchange, judgement
-        self._remedies = Remedies(exchange.request, judgement)
+    A finding's diff and its remedies describe its first request, unless a later one is the first that the
+    repair cannot cure.
+    """
+
+    def __init__(self, exchange: Exchange, judgement: Judgement, rules: RepairRules) -> None:
+        self._exchange, self._judgement, self._rules = exchange, judgement, rules
         self._advised: set[Finding] = set()
 
+    @cached_property
+    def _remedies(self) -> Remedies:
+        return Remedies(self._exchange, self._judgement, self._rules)
+
     def advise(self, finding: Finding, cause: Cause, places: list[Place], is_new: bool) -> None:
-        exchange, is_first = self._exchange, finding not in self._advised
+        exchange, newest = self._exchange, b"".join(cause.blocks[-1:])
+        is_first = finding not in self._advised
+        finding.word_effect(outcome(cause, self._judgement, exchange))
+        if not is_new and not (cause.since_last_reply and (newest != finding.newest_block or not is_first)):
+            return  # blocks go on failing, but nothing more has changed
         self._advised.add(finding)
-        finding.word_effect(outcome(cause, self._judgement, exchange.request.behavior))
-        advised = _advise(cause, self._remedies, exchange)
-        # Advice to append must not push aside that for something which was taken back.
-        covers_all = is_first and len(places) >= len(finding.sites)
-        strips = advised[0].action is Action.STRIP
-        only_values = all(
-            only_numbers_differ(*("\n".join(each) for each in (p.old_lines, p.new_lines))) for p in places
-        )
-        can_append = finding.state is State.REPAIRED or (not is_new and only_values)
-        if strips and can_append and len(places) < len(cause.places):
-            return  # it is another part of the change that cannot be appended
-        if strips or covers_all or (is_first and finding.remedies[0].action is not Action.STRIP):
-            finding.advise(advised)
-            is_left_alone = not_repaired(exchange.kind, exchange.platform, bool(exchange.request.body.thread))
-            finding.repairable = not is_left_alone and is_repairable(cause, advised[0])
+        finding.newest_block = newest
+        if is_new and is_first:
+            finding.repairable = self._is_cured(finding, cause)
+            self._give_remedies(finding, cause)
+        elif finding.repairable and not (self._is_cured(finding, cause) or _is_bystander(cause, places)):
+            finding.repairable = False
+            self._give_remedies(finding, cause)
+            if excerpts := [
+                replace(p.excerpt, path=exchange.own_path(p.excerpt.path)) for p in places if p.excerpt
+            ]:
+                finding.changes, finding.before, finding.after = (
+                    excerpts,
+                    excerpts[0].before,
+                    excerpts[0].after,
+                )
+        if not is_new:
+            finding.advise(for_recurrence(finding.remedies))
+
+    def _is_cured(self, finding: Finding, cause: Cause) -> bool:
+        size = self._remedies.repair_size(cause)
+        finding.appended += size or 0
+        return size is not None and finding.appended <= self._remedies.situation.budget
+
+    def _give_remedies(self, finding: Finding, cause: Cause) -> None:
+        finding.advise(_advise(cause, self._remedies, self._exchange))
+        finding.needs_rule = not finding.repairable and self._remedies.needs_rule(cause)
+
+
+def _is_bystander(cause: Cause, places: list[Place]) -> bool:
+    """Tells whether it is other lines of the prompt that take something out, and not these."""
+    takers = [place for place in cause.places if not keeps_every_line(place.old_lines, place.new_lines)]
+    return cause.rule is Rule.SYSTEM_CHANGED and bool(takers) and not any(place in places for place in takers)
 
 
 def _advise(cause: Cause, remedies: Remedies, exchange: Exchange) -> list[Remedy]:
@@ -111,7 +157,7 @@ def _advise(cause: Cause, remedies: Remedies, exchange: Exchange) -> list[Remedy
         if remedy.append and exchange.platform is Platform.CONVERSE:
             remedy.append = write_message(remedy.append)
         remedy.paths = [exchange.own_path(path) for path in remedy.paths]
-        remedy.fix = _sentence(remedy, cause, advised[:position], exchange)
+        remedy.fix = _sentence(remedy, cause, advised[:position], exchange, remedies.situation)
         remedy.fields = _own_fields(remedy.fields, exchange)
     return advised
 
@@ -124,7 +170,7 @@ def _own_fields(fields: JSON, exchange: Exchange) -> JSON:
     return own
 
 
-def outcome(cause: Cause, judgement: Judgement, behavior: str | None) -> str:
+def outcome(cause: Cause, judgement: Judgement, exchange: Exchange) -> str:
     """What happens to the blocks that it harms. `{blocks}` stands for their count."""
     if cause.rule in (Rule.BAD_SIGNATURE, Rule.THINKING_RUN_BROKEN):
         return "a 400 on every account, also under `drop_block`"
@@ -135,7 +181,8 @@ def outcome(cause: Cause, judgement: Judgement, behavior: str | None) -> str:
         return "{blocks} dropped without an error" + ("" if certain else ", unless both keys are one account")
     if RULES[cause.rule].severity is not Severity.ERROR:
         return ""
-    if behavior == "drop_block":
+    behavior = exchange.request.behavior
+    if behavior == "drop_block" or (behavior is None and exchange.kind is CallKind.BATCH):
         return "{blocks} invalid; dropped, so the model loses that reasoning"
     if behavior == "error" or judgement.recipient.model.always_enforces:
         return "{blocks} invalid; a 400 on every account"
@@ -151,12 +198,15 @@ def _detail(rule: Rule, edit: Change) -> str | None:
     return _HOW.get(edit.how)
 
 
-def _sentence(remedy: Remedy, cause: Cause, earlier: list[Remedy], exchange: Exchange) -> str:
+def _sentence(remedy: Remedy, cause: Cause, earlier: list[Remedy], exchange: Exchange, now: Situation) -> str:
+    can_scope = now.can_carry(Addition.SCOPED) and now.model.heeds_reminders
     match remedy.action:
         case Action.APPEND:
             return _appending(remedy, cause.rule, earlier)
         case Action.PUT_BACK:
-            return _in_own_terms(_putting_back(remedy, cause.rule), exchange)
+            return _in_own_terms(
+                _putting_back(remedy, cause.rule, can_scope and cause.role == "user"), exchange
+            )
         case Action.SEND_AS_RETURNED:
             return _FALLBACK if cause.after_fallback else RULES[cause.rule].fix
         case Action.STRIP:
@@ -177,7 +227,7 @@ def _sentence(remedy: Remedy, cause: Cause, earlier: list[Remedy], exchange: Exc
                 f'set `{field}` to "drop_block" (beta {remedy.betas[0]}{where}); '
                 "each cut then costs the model its reasoning, and the cache from there on"
             )
-    return _in_own_terms(_by_hand(cause, OFFERS[exchange.platform]), exchange)
+    return _in_own_terms(_by_hand(cause, now.offer, can_scope), exchange)
 
 
 def _in_own_terms(sentence: str, exchange: Exchange) -> str:
@@ -194,12 +244,12 @@ def _appending(remedy: Remedy, rule: Rule, earlier: list[Remedy]) -> str:
     sentence = f"{keep}, and append {message}" + (
         f" (beta {', '.join(remedy.betas)})" if remedy.betas else ""
     )
-    if earlier and earlier[0].action is Action.STRIP:
-        return f"if the old text may stay in the conversation, {sentence}"
+    if rule is Rule.SYSTEM_CHANGED:
+        sentence += f"; {_UNTRUSTED}"
     return f"if your framework cannot send a system message, {sentence}" if earlier else sentence
 
 
-def _putting_back(remedy: Remedy, rule: Rule) -> str:
+def _putting_back(remedy: Remedy, rule: Rule, can_scope: bool) -> str:
     if remedy.fields:
         return (
             'keep `tools` as first sent; to forbid them for a request, send `tool_choice: {"type": "none"}`'
@@ -208,7 +258,8 @@ def _putting_back(remedy: Remedy, rule: Rule) -> str:
         return f"{_KEEP[rule]}, to the letter: the change tells the model nothing new"
     if rule is Rule.SYSTEM_MESSAGE_MOVED:
         return RULES[rule].fix
-    return "store this content with the history, and send it again where it first stood, in its own role"
+    sentence = "store this content with the history, and send it again where it first stood, in its own role"
+    return f"{sentence}; a reminder in your own words can go as {_SCOPED}" if can_scope else sentence
 
 
 def _why_left_out(cause: Cause) -> str:
@@ -219,7 +270,13 @@ def _why_left_out(cause: Cause) -> str:
     return "the text of its turn can stay"
 
 
-def _by_hand(cause: Cause, offer: Offer) -> str:
+def _by_hand(cause: Cause, offer: Offer, can_scope: bool) -> str:
+    if cause.rule is Rule.SYSTEM_CHANGED:
+        return _MOVE_OUT if can_scope else _MOVE_TO_USER
+    if cause.rule is Rule.CONTENT_REMOVED and cause.role == "system" and can_scope:
+        return f"if it is meant for one request, send it as {_SCOPED}, and then leave it in place"
+    if cause.rule in (Rule.REPLAY_ALTERED, Rule.ASSISTANT_TURN_CHANGED) and cause.change:
+        return _FILTER_FIRST
     if cause.part is Part.SUMMARY:
         return _SOUND_SUMMARY
     if cause.part is Part.LISTING:
@@ -237,7 +294,7 @@ def _is_made_anew(edit: Change) -> bool:
     """The result says as much as it did, unlike one that was cleared or cut."""
     before, after = ("\n".join(map(text_of, side)).removeprefix("json: ") for side in (edit.old, edit.new))
     old, new = (Counter(re.findall(r"\w+", text)) for text in (before, after))
-    return only_numbers_differ(before, after) or (new.total() >= old.total() > 2 * (old - new).total())
+    return only_values_differ(before, after) or (new.total() >= old.total() > 2 * (old - new).total())
 
 
 def _span(paths: list[str]) -> str:

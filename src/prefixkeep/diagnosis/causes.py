@@ -35,6 +35,10 @@ class Cause(Struct):
     def how(self) -> How:
         return self.change.how if self.change else How.PLAIN
 
+    @property
+    def role(self) -> str:
+        return self.change.role if self.change else ""
+
 
 def ids_of(rulings: list[Ruling]) -> list[bytes]:
     return [ruling.binding.id for ruling in rulings if ruling.binding]

@@ -72,6 +72,7 @@ def _combined(group: list[Finding]) -> Finding:
         conversations=sum(each.conversations for each in group),
         inferred=all(each.inferred for each in group),
         repairable=all(each.repairable for each in group),
+        needs_rule=first.needs_rule and all(each.repairable or each.needs_rule for each in group),
         state=State.NEW if any(each.state is State.NEW for each in group) else first.state,
         other_paths=[],
         other_sources=[],

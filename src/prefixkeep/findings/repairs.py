@@ -1,25 +1,35 @@
-"""What the repair did to one request, and to all of them."""
+"""What the repair did to one request and to all of them, and what repair rules are drafted from."""
 
 from collections import Counter
+from typing import TypeVar
 
 from msgspec import Struct, field
 
 from prefixkeep.rules.canonical import JSON
 
+T = TypeVar("T")
+
+_SAMPLES = 300  # of each kind
+
 
 class Outcome(Struct):
     changed: bool = False
-    sent: frozenset[str] = frozenset()  # the signatures that went out
+    missing: frozenset[str] = frozenset()  # the signatures in the client's request that did not go out
+    newly_missing: frozenset[str] = frozenset()  # it is the first request to go without these
+    restored: frozenset[str] = frozenset()  # those that went out although the client had left them out
     checked: int = 0  # blocks that were judged as they went out
     newest_checked: bool = False
-    kept: int = 0  # these two count each block once
+    kept: int = 0  # these two count each block once; the auditor works out the first
     stripped: int = 0
-    loses: bool = False  # it is the first request to go without some block
-    left_out: frozenset[str] = frozenset()  # the signatures of those blocks
     appends: list[JSON] = []
-    retried_after: JSON | None = None  # the 400 of a first attempt
+    retried_after: JSON | None = None  # the refusal of a first attempt
     untouched: str = ""  # why the repair stood aside
     faults: list[str] = []
+
+    @property
+    def loses_nothing(self) -> bool:
+        """It was repaired, and has all the thinking that the request before it had."""
+        return self.changed and not self.newly_missing and self.retried_after is None
 
 
 class Repairs(Struct):
@@ -42,3 +52,23 @@ class Repairs(Struct):
     def absorb(self, other: "Repairs") -> None:
         for name in self.__struct_fields__:
             setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+class Samples(Struct):
+    """Conversation text that no report shows. It is gathered only while rules are being drafted."""
+
+    prompts: set[str] = set()
+    prompt_changes: set[tuple[str, str]] = set()
+    user_changes: set[tuple[str, str, int]] = set()  # the old text, the new text, and its message
+    state_messages: set[str] = set()
+    cleared_results: set[tuple[str, str]] = set()  # a call's id, and what stands in place of its result
+
+    @staticmethod
+    def add(kind: set[T], sample: T) -> None:
+        if len(kind) < _SAMPLES:
+            kind.add(sample)
+
+    def absorb(self, other: "Samples") -> None:
+        for name in self.__struct_fields__:
+            for sample in sorted(getattr(other, name)):
+                self.add(getattr(self, name), sample)

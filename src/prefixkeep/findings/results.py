@@ -13,7 +13,7 @@ from prefixkeep.findings.coverage import Coverage
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.grid import Moment, Row
 from prefixkeep.findings.merging import merge
-from prefixkeep.findings.repairs import Repairs
+from prefixkeep.findings.repairs import Repairs, Samples
 from prefixkeep.findings.verdict import Standing, Verdict, could_hide_an_edit, decide
 
 
@@ -87,6 +87,7 @@ class Report(Struct):
     findings: list[Finding] = []
     coverage: Coverage = field(default_factory=Coverage)
     repairs: Repairs | None = None  # under --repair
+    samples: Samples | None = None  # under --update-repair-rules
     requests: list[Row] = []
     recent: list[Moment] = []  # the latest calls, where the traffic has no end
     disagreements: list[Disagreement] = []
@@ -194,6 +195,9 @@ class Report(Struct):
         if other.repairs:
             self.repairs = self.repairs or Repairs()
             self.repairs.absorb(other.repairs)
+        if other.samples:
+            self.samples = self.samples or Samples()
+            self.samples.absorb(other.samples)
         self.findings += other.findings
         self.requests += other.requests
         self.disagreements += other.disagreements

@@ -21,7 +21,8 @@ from prefixkeep.config import REMEMBERED_REQUESTS, Settings, check_rules
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.results import Report
-from prefixkeep.middleware.calls import Calls
+from prefixkeep.middleware.calls import as_sent, call_of
+from prefixkeep.middleware.clients import client_behind
 from prefixkeep.report.redact import finding_without_content
 from prefixkeep.report.text_view import diagnostic
 from prefixkeep.rules.canonical import Malformed
@@ -75,7 +76,6 @@ class Guard(anthropic.Middleware):
         self._raises, self._content, self._fails_on = raise_on_edit, content, Report(strict).fails_on
         self._opened: list[Finding] = []  # by the call that is being audited
         self._auditor = Auditor(settings, on_finding=self._opened.append)
-        self._calls = Calls()
         self._interpreter = Interpreter(self._auditor.parser, "")
         self._writer = CaptureWriter(record, append=True) if record else None
         self._lock = threading.RLock()
@@ -92,14 +92,14 @@ class Guard(anthropic.Middleware):
             self._writer.close()
 
     def handle(self, request: anthropic.APIRequest, call_next: Any) -> Any:
-        outgoing = self._before(request)
+        outgoing = self._before(request, call_next)
         with self._sending(outgoing):
             response = call_next(request)
         self._watch(outgoing, response.http_response)
         return response
 
     async def handle_async(self, request: anthropic.APIRequest, call_next: Any) -> Any:
-        outgoing = self._before(request)
+        outgoing = self._before(request, call_next)
         with self._sending(outgoing):
             response = await call_next(request)
         self._watch(outgoing, response.http_response)
@@ -114,10 +114,10 @@ class Guard(anthropic.Middleware):
             self._auditor.tally.count_missed()
             log.warning("prefixkeep's guard could not check a request: %s", type(error).__name__)
 
-    def _before(self, request: anthropic.APIRequest) -> _Outgoing | None:
+    def _before(self, request: anthropic.APIRequest, call_next: Any) -> _Outgoing | None:
         outgoing, previews = None, []
         with self._contained():
-            if call := self._calls.before(request):
+            if call := call_of(request, client_behind(call_next)):
                 outgoing = _Outgoing(call, _caller())
                 previews = self._preview(call)
         if outgoing is None:
@@ -154,7 +154,7 @@ class Guard(anthropic.Middleware):
         if outgoing is None:
             return
         with self._contained():
-            outgoing.call = self._calls.as_sent(outgoing.call, response)
+            outgoing.call = as_sent(outgoing.call, response)
             copy_body(response, partial(self._after, outgoing, response.status_code))
 
     def _after(self, outgoing: _Outgoing, status: int | None, body: bytes, encoding: str = "") -> None:

@@ -31,6 +31,7 @@ class Forwarding:
         self.own_url: str | None = None  # what the address of a batch's results is to begin with
         self.change_body: Callable[[bytes], bytes] | None = None  # gets it whole, before any of it is sent
         self.whole_request = asyncio.Event()
+        self.own_headers: Headers = []  # to add to the answer
         self._receive, self._send = receive, send
         self._started = self.answered = False
 
@@ -92,6 +93,7 @@ class Forwarding:
         if not same_length or response.status in (204, 304):
             headers = [(name, value) for name, value in headers if name != b"content-length"]
         headers += [(b"content-length", b"%d" % length)] if length else []
+        headers += [(name.encode(), value.encode()) for name, value in self.own_headers]
         status, self._started = response.status if response.status < 600 else 502, True
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 

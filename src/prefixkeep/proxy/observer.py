@@ -44,6 +44,7 @@ class Seen(Struct):
     size: int = 2000
     ended: float = 0
     outcome: Outcome | None = None  # of the repair
+    call: Call | None = None  # as the repair has read it, with its answer
 
     def keep(self, pieces: list[bytes], piece: bytes) -> None:
         self.size += len(piece)
@@ -121,6 +122,8 @@ class Observer:
             except Exception as error:  # its text could quote a conversation
                 self._skip("unreadable" if isinstance(error, Malformed) else "internal")
                 log.warning("a request was forwarded but not judged: %s", type(error).__name__)
+            if seen.outcome:
+                self.metrics.repair(seen.outcome)
             self._finished += seen.size
 
     def _skip(self, fault: str) -> None:
@@ -129,12 +132,9 @@ class Observer:
             self._auditor.tally.count_missed()
 
     def _observe(self, seen: Seen) -> None:
-        if seen.outcome:
-            self.metrics.repair(seen.outcome)
-        encoding = dict(seen.headers).get("content-encoding", "")
-        request = decompress_body(b"".join(seen.request), MAX_REQUEST_BYTES, encoding)
-        call = Call.sent(seen.url, seen.headers, request)
-        call.answered(seen.status, b"".join(seen.response), seen.response_encoding)
+        call = seen.call or _as_call(seen)
+        request = call.request
+        assert isinstance(request, bytes)
         other_vendor = speaks_other_api(seen.url) and b"claude" not in request.lower()
         if self._writer and not other_vendor and not self._writer.write(call):
             self.metrics.fault("record")
@@ -151,3 +151,12 @@ class Observer:
                 else self._auditor.tracker.model(item.model)
             )
             self.metrics.count(item, model.id, observation)
+
+
+def _as_call(seen: Seen) -> Call:
+    encoding = dict(seen.headers).get("content-encoding", "")
+    call = Call.sent(
+        seen.url, seen.headers, decompress_body(b"".join(seen.request), MAX_REQUEST_BYTES, encoding)
+    )
+    call.answered(seen.status, b"".join(seen.response), seen.response_encoding)
+    return call

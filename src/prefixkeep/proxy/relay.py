@@ -9,12 +9,13 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 from yarl import URL
 
-from prefixkeep.diagnosis.remedies import not_repaired
+from prefixkeep.changes.situation import left_alone
 from prefixkeep.findings.repairs import Outcome
 from prefixkeep.proxy.forwarding import Forwarding, end_to_end, with_beta
 from prefixkeep.proxy.observer import Seen
 from prefixkeep.proxy.repairing import Repairing
-from prefixkeep.repair.repairer import SWITCH, Repairer
+from prefixkeep.repair.attempts import HEADER
+from prefixkeep.repair.repairer import Repairer
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.egress import proxy_for
 from prefixkeep.wire.betas import BINDING_CONTROLS
@@ -51,7 +52,7 @@ class Relay:
         watched = route or batch_of_results(path) or (scope["method"] == "POST" and speaks_other_api(path))
         seen = Seen(self._base_path + path, headers) if watched else None
         if self._repairer:
-            headers = [(name, value) for name, value in headers if name != SWITCH]
+            headers = [(name, value) for name, value in headers if name != HEADER]
         call = self._forwarding(receive, send, seen, route)
         if route and self._add_beta and route.dialect.betas_in_body:
             call.change_body = partial(_with_binding_controls_in_body, route)
@@ -75,7 +76,7 @@ class Relay:
 
     def _forwarding(self, receive: Receive, send: Send, seen: Seen | None, route: Route | None) -> Forwarding:
         if self._repairer and route and seen:
-            if not (untouched := not_repaired(route.kind, route.platform)):
+            if not (untouched := left_alone(route.kind)):
                 return Repairing(receive, send, seen, self._repairer)
             seen.outcome = Outcome(untouched=untouched)
         return Forwarding(receive, send, seen)

@@ -8,9 +8,10 @@ from yarl import URL
 
 from prefixkeep.proxy.forwarding import Forwarding, Headers, described, with_beta
 from prefixkeep.proxy.observer import Seen
-from prefixkeep.repair.repairer import Attempt, Repairer
-from prefixkeep.repair.streams import Passage
+from prefixkeep.repair.attempts import Attempt
+from prefixkeep.repair.repairer import Repairer
 from prefixkeep.wire.call import Call
+from prefixkeep.wire.framing import StreamEnd
 
 _NOT_STREAMS = ("application/json",)
 
@@ -39,49 +40,54 @@ class Repairing(Forwarding):
             await super().exchange(session, method, url, headers, first)
             return
         call = Call.sent(self.seen.url, self.seen.headers, first)
-        attempt = self._attempt = await asyncio.to_thread(self._repairer.prepare, call)
-        self.seen.outcome = attempt.outcome
+        attempt, body = await asyncio.to_thread(self._prepare, call)
         while True:
-            sent = [
-                (name, value) for name, value in described(headers, attempt.body) if name != "accept-encoding"
-            ]
+            sent = [(name, value) for name, value in described(headers, body) if name != "accept-encoding"]
             for beta in attempt.betas:
                 sent = with_beta(sent, beta)
+            self.own_headers = attempt.headers
             async with session.request(
-                method, url, data=attempt.body, headers=sent, allow_redirects=False
+                method, url, data=body, headers=sent, allow_redirects=False
             ) as response:
                 if response.status < 400 and response.content_type not in _NOT_STREAMS:
                     await self._pass_stream(attempt, response)
                     return
-                body = await response.read()
+                answer = await response.read()
             if response.status >= 400:
-                call.answered(response.status, body, response.headers.get("content-encoding", ""))
-                if await asyncio.to_thread(self._repairer.retry, attempt, response.status, call.response):
+                call.answered(response.status, answer, response.headers.get("content-encoding", ""))
+                if await asyncio.to_thread(self._repairer.retry, attempt):
+                    body = await asyncio.to_thread(self._repairer.body, attempt)
                     continue
-            await self._pass_whole(attempt, response, body)
+            await self._pass_whole(attempt, response, answer)
             return
+
+    def _prepare(self, call: Call) -> tuple[Attempt, bytes]:
+        attempt = self._attempt = self._repairer.prepare(call)
+        self.seen.outcome = attempt.outcome
+        return attempt, self._repairer.body(attempt)
 
     async def _pass_whole(self, attempt: Attempt, response: aiohttp.ClientResponse, body: bytes) -> None:
         self.note(response)
         self.seen.keep(self.seen.response, body)
         await self.settle()
         if not self.seen.response_encoding:
-            body = attempt.renumbered(response.status, body)
+            body = attempt.answer(response.status, body)
         await self.answer_whole(response, body)
 
     async def _pass_stream(self, attempt: Attempt, response: aiohttp.ClientResponse) -> None:
         self.note(response)
-        passage = Passage(attempt, response.content_type, self.seen.response_encoding)
-        await self.begin(response, same_length=not passage.may_change)
+        rewriter, end = attempt.stream(response.content_type, self.seen.response_encoding), StreamEnd()
+        await self.begin(response, same_length=rewriter is None)
         while not self.answered:
             piece = await response.content.readany()
             self.seen.keep(self.seen.response, piece)
             is_last = response.content.at_eof()
-            if is_last or passage.ends_reply(piece):
+            if is_last or end.is_in(piece):
                 await self.settle()
-            await self.pass_on(passage.passed(piece, is_last), is_last)
+            await self.pass_on(rewriter.feed(piece, is_last) if rewriter else piece, is_last)
 
     def _finish(self, attempt: Attempt) -> None:
-        call, seen = attempt.call, self.seen
-        call.answered(seen.status, b"".join(seen.response), seen.response_encoding)
-        self._repairer.finish(attempt, call.status, call.response)
+        seen = self.seen
+        attempt.call.answered(seen.status, b"".join(seen.response), seen.response_encoding)
+        self._repairer.finish(attempt)
+        seen.call = attempt.call

@@ -1,103 +1,89 @@
-"""`system` and `tools` as the API first saw them, and the appends that bring them up to date."""
+"""`system` and `tools` as the API first saw them, with the client's present cache markers."""
 
-import re
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-from prefixkeep.diagnosis.keeping import named_lines
-from prefixkeep.diagnosis.lines import lines_of
-from prefixkeep.diagnosis.prompts import Revision, revise
-from prefixkeep.diagnosis.remedies import declared_by_name, instruction_for, tool_changes_for
-from prefixkeep.diagnosis.values import label_of, template
+from prefixkeep.changes.plan import tools_append
+from prefixkeep.changes.situation import Situation
+from prefixkeep.changes.tool_changes import declared_by_name
 from prefixkeep.findings.finding import Remedy
 from prefixkeep.repair import markers
+from prefixkeep.repair.records import SentRequest
+from prefixkeep.repair.sent_history import Totals
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import System, Tools, is_deferred, tool_name
-from prefixkeep.rules.platforms import Offer
-from prefixkeep.rules.tools import Toolbox, changed_name, difference, family
+from prefixkeep.rules.tools import Toolbox, changed_name, difference
 from prefixkeep.support.text import shared_ends
 
 
-class Head(NamedTuple):
-    value: Any  # for the request's field
-    markers: list[Any]  # those whose place is gone
-
-
-def system_to_store(system: System) -> list[JSON]:
-    """The API strips an attribution block, and it changes with every request."""
-    return markers.unmarked(as_blocks(system.declared or [])[bool(system.attributed) :])
-
-
-def system_to_send(first: System, current: System) -> Head:
-    blocks = as_blocks(current.declared or [])
-    marked, left = markers.carry(blocks, as_blocks(first.declared), "text")
+def system_to_send(blocks: list[JSON], current: System) -> Any:
+    """An attribution block comes from the current request, since it changes with each."""
+    marked = markers.carried(current.written, markers.unmarked(blocks), "text")
     if isinstance(current.declared, str) and len(marked) == 1:
-        return Head(marked[0]["text"], [])
-    return Head([*blocks[: bool(current.attributed)], *marked], left)
+        return marked[0]["text"]
+    own = as_blocks(current.declared or [])
+    return [*own[: len(own) - len(current.written)], *marked]
 
 
-def told_delta(first: str, told: str) -> tuple[int, int, str]:
-    start, end = (len(first), 0) if first == told else shared_ends(first, told)
-    return start, end, told[start : len(told) - end]
+def first_prompt(totals: Totals) -> str:
+    fixed = totals.start.fixed_system
+    return totals.head.system.text if fixed is None else fixed
 
 
-def told_text(first: str, delta: tuple[int, int, str]) -> str:
-    start, end, middle = delta
+def prompt_delta(first: str, prompt: str) -> tuple[int, int, str]:
+    start, end = (len(first), 0) if first == prompt else shared_ends(first, prompt)
+    return start, end, prompt[start : len(prompt) - end]
+
+
+def client_prompt(first: str, request: SentRequest) -> str:
+    """Returns the prompt that the client had in this request, without the parts that were moved."""
+    start, end, middle = request.client_system
     return first[:start] + middle + first[len(first) - end :]
 
 
-def instruction(
-    told: str, current: str, hoisted: Sequence[str], own: Sequence[str], keep: Sequence[re.Pattern[str]]
-) -> str | None:
-    """Empty if there is nothing to tell, None if no append will do. `own` are the client's own appends."""
-    revision = revise(told, current).without(hoisted) if told != current else None
-    if revision is None or revision.is_empty:
-        return ""
-    text = instruction_for(revision, current, named_lines(told, keep) if revision.withdrawn else ())
-    return text and "\n\n".join([text, *_outranking(revision, own)])
+def loaded(tools: Tools) -> list[JSON]:
+    return [tool for tool in tools.declared if not is_deferred(tool)]
 
 
-def tools_to_send(
-    first: Tools, declared: Sequence[JSON], appended: Iterable[JSON], current: Tools, own: Iterable[JSON]
-) -> Head | None:
+def has_first_tools(totals: Totals, current: Tools) -> bool:
+    """Their order counts for the prompt cache."""
+    first = totals.head.tools
+    names = [name for name in current.by_name if name not in current.deferred]
+    return first.digest == current.digest and list(first.by_name) == names
+
+
+def tools_to_send(totals: Totals, current: Tools, own: Sequence[JSON]) -> list[JSON] | None:
     """Deferred tools are the client's own, since they do not count until something refers to them.
 
-    One that the API already knows from us is left out, if the client's `own` changes name it, so that no
-    search has to find it. `appended` are our changes.
+    One that the API already knows from us is left out if the client's `own` changes name it, so that no
+    search has to find it.
     """
-    ours = [*first.declared, *declared]
+    ours = [*totals.head.tools.declared, *totals.declared]
     names = {tool_name(tool) for tool in ours}
-    if deferred := [tool for tool in current.declared if is_deferred(tool)]:
-        defined = [change for change in appended if change["tool"]["type"] == "tool_definition"]
+    deferred = [tool for tool in current.declared if is_deferred(tool)]
+    if deferred:
+        defined = [change for change in totals.defined if change["tool"]["type"] == "tool_definition"]
         known = (names | {*map(changed_name, defined)}) & {*map(changed_name, own)}
         deferred = [tool for tool in deferred if tool_name(tool) not in known]
-    # A server's toolset, or a tool that the API defines, needs more of the request than its own entry.
-    needy = [
-        name
-        for name, tool in first.by_name.items()
-        if family(tool) != "custom" and name not in current.by_name
-    ]
-    if needy or any(tool_name(tool) in names for tool in deferred):
+    if any(tool_name(tool) in names for tool in deferred):
         return None
-    marked, left = markers.carry([tool for tool in current.declared if not is_deferred(tool)], ours, "name")
-    return Head([*marked, *deferred], left)
+    return [*markers.carried(loaded(current), ours, "name"), *deferred]
 
 
 def tool_changes(
     sent: Sequence[JSON],
     earlier: Sequence[JSON],
     trailing: Sequence[JSON],
-    current: Tools,
     own: Sequence[JSON],
-    offer: Offer,
+    now: Situation,
 ) -> Remedy | None:
-    """What to put between the changes that the API sees `earlier` and the client's `trailing` ones.
+    """Returns what to put between the changes that the API sees `earlier` and the client's `trailing` ones.
 
     `own` are all of the client's changes, so that ours never override one of them.
     """
     declared = {tool_name(tool): tool for tool in sent}
-    have, want = Toolbox(declared, [*earlier, *trailing]), Toolbox(declared_by_name(current), own)
-    remedy = tool_changes_for(have.known, have.offered, want.offered, offer)
+    want = Toolbox(declared_by_name(now.transcript.tools), own)
+    remedy = tools_append(Toolbox(declared, [*earlier, *trailing]), want, now)
     if remedy is None or not own:
         return remedy
     result = Toolbox(declared | {tool_name(tool): tool for tool in remedy.declare})
@@ -107,15 +93,3 @@ def tool_changes(
             return None
     added, removed, _ = difference(result.offered, want.offered)
     return None if added or removed else remedy
-
-
-def _outranking(revision: Revision, own: Sequence[str]) -> list[str]:
-    """The client's system messages outrank its `system`, so where both give a value, theirs is said again."""
-    subjects = {_subject(each.text) for each in revision.news}
-    latest = {_subject(line.text): line.raw for text in own for line in lines_of(text)}
-    lines = [line for subject, line in latest.items() if subject in subjects]
-    return ["\n".join(["This still takes precedence:", *lines])] if lines else []
-
-
-def _subject(line: str) -> str:
-    return template(label_of(line.strip()) or line.strip())

@@ -1,4 +1,7 @@
-"""Cache markers. They come from the current request only, so none is stored and none is added."""
+"""Cache markers. They come from the current request only, so none is stored and none is added.
+
+No marker ever passes another, since the API wants those with the longer lifetime first.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +13,12 @@ _KEY = "cache_control"
 
 
 def unmarked(items: Sequence[JSON]) -> list[JSON]:
-    return [{key: value for key, value in item.items() if key != _KEY} for item in items]
+    return [
+        unmarked_message({key: value for key, value in item.items() if key != _KEY})
+        if isinstance(item, dict)
+        else item
+        for item in items
+    ]
 
 
 def unmarked_message(message: JSON) -> JSON:
@@ -18,39 +26,31 @@ def unmarked_message(message: JSON) -> JSON:
     return message | {"content": unmarked(content)} if isinstance(content, list) else message
 
 
-def carry(current: Sequence[JSON], stored: Sequence[JSON], field: str) -> tuple[list[JSON], list[Any]]:
-    """`stored` with the markers of those of `current` with the same `field`, and the markers left over."""
-    marked, left = list(stored), []
-    for item in (item for item in current if item.get(_KEY)):
-        places = [
-            place for place, own in enumerate(marked) if own.get(field) == item.get(field) and _takes_one(own)
-        ]
-        if places:
-            marked[places[-1]] = marked[places[-1]] | {_KEY: item[_KEY]}
-        else:
-            left.append(item[_KEY])
-    return marked, left
+def carried(current: Sequence[JSON], stored: Sequence[JSON], field: str) -> list[JSON]:
+    """Returns `stored` with the markers of `current`, each on an item of equal `field` or the last."""
+    marked = [item for item in current if item.get(_KEY)]
+    takers = [place for place, item in enumerate(stored) if _takes_one(item)] if marked else []
+    if not takers:
+        return list(stored)
+    by_field = {str(stored[place].get(field)): place for place in takers}
+    places = {
+        takers[-1] if item is current[-1] else by_field.get(str(item.get(field)), takers[-1])
+        for item in marked
+    }
+    markers = dict(zip(sorted(places), (item[_KEY] for item in marked), strict=False))
+    return [item | {_KEY: markers[place]} if place in markers else item for place, item in enumerate(stored)]
 
 
-def mark_last(items: Sequence[JSON], marker: Any) -> list[JSON]:
-    marked = list(items)
-    if places := [place for place, item in enumerate(items) if _takes_one(item)]:
-        marked[places[-1]] = {_KEY: marker} | marked[places[-1]]
-    return marked
-
-
-def mark_message(message: JSON, marker: Any) -> JSON:
-    return message | {"content": mark_last(as_blocks(message["content"]), marker)}
-
-
-def markers_in(messages: Sequence[JSON]) -> list[Any]:
-    return [
-        block[_KEY]
-        for message in messages
-        for block in as_blocks(message.get("content", []))
-        if block.get(_KEY)
-    ]
+def marked_message(message: JSON, marker: Any) -> JSON | None:
+    """Returns the message with this marker on its last block, unless that has one. None: it can take none."""
+    blocks = list(as_blocks(message.get("content") or []))
+    places = [place for place, block in enumerate(blocks) if _takes_one(block)]
+    if not places or message.get("clear_at") == "next_user_message":
+        return None
+    last = blocks[places[-1]]
+    blocks[places[-1]] = last | {_KEY: last.get(_KEY) or marker}
+    return message | {"content": blocks}
 
 
 def _takes_one(item: JSON) -> bool:
-    return item.get("type") not in THINKING_TYPES and not is_deferred(item)
+    return item.get("type") not in THINKING_TYPES and item.get("text") != "" and not is_deferred(item)

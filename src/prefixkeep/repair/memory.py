@@ -2,16 +2,19 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from prefixkeep.repair.recognition import Known
-from prefixkeep.repair.replies import Reply, account_key
+from prefixkeep.repair.records import Reply, Scope, key_of
+from prefixkeep.repair.rounds import Round
 from prefixkeep.rules.binding import Binding
-from prefixkeep.support.memo import Memo
+from prefixkeep.rules.prefix import Summary
 from prefixkeep.support.threads import in_background
 
 if TYPE_CHECKING:
@@ -22,11 +25,12 @@ T = TypeVar("T")
 DEFAULT_EXPIRY = 30 * 86_400
 _CACHE_BYTES = 32 * 2**20
 _ONLY_COPY_BYTES = 512 * 2**20
-_BYTES_PER_KEY = 1000  # a reply has about three keys, and weighs at least 2 KB
+_REPLY_BYTES = 3000
 _ALIKE = 8
 _PATIENCE_SECONDS = 3
 _PAUSE_SECONDS = 2
 _PURGE_EVERY_SECONDS = 600
+_WAITING_ERASURES = 100_000
 
 
 class StoreFault(Exception):
@@ -37,126 +41,230 @@ class StoreFault(Exception):
         self.may_pass = may_pass
 
 
+class _Family(Struct):
+    """The replies that were built on one fresh start. They are forgotten together."""
+
+    replies: dict[bytes, Reply] = {}
+    keys: set[tuple[Scope, bytes]] = set()
+    weight: int = 0
+
+
+class Known(NamedTuple):
+    """The replies of one scope that are in memory."""
+
+    scope: Scope
+    by_key: dict[tuple[Scope, bytes], list[Reply]]  # newest first
+    families: dict[bytes, _Family]
+    now: int
+    asked_store: bool = False
+
+    def all_with(self, key: bytes) -> list[Reply]:
+        return [reply for reply in self.by_key.get((self.scope, key), ()) if reply.expires > self.now]
+
+    def find(self, key: bytes) -> Reply | None:
+        found = self.by_key.get((self.scope, key))
+        return found[0] if found and found[0].expires > self.now else None
+
+    def in_round(self, each: Round) -> Reply | None:
+        return next(filter(None, map(self.find, each.keys)), None)
+
+    def binding(self, key: bytes) -> Binding | None:
+        return reply.bindings.get(key) if (reply := self.find(key)) else None
+
+    def summary(self, signature: str) -> Summary | None:
+        return reply.summary if (reply := self.find(key_of(signature))) else None
+
+    def parent_of(self, reply: Reply) -> Reply | None:
+        family = self.families.get(reply.root)
+        return family.replies.get(reply.request.parent) if family and reply.request else None
+
+    def ancestry(self, reply: Reply | None) -> Iterator[Reply]:
+        """Yields the reply, and then those that it was built on."""
+        while reply:
+            yield reply
+            reply = self.parent_of(reply)
+
+
 class Memory:
     def __init__(self, store: "Store | None", expiry: int) -> None:
         self._store, self._expiry = store, expiry
-        capacity = _CACHE_BYTES if store else _ONLY_COPY_BYTES
-        self._by_id: Memo[bytes, Reply] = Memo(capacity)
-        self._by_key: Memo[tuple[str, bytes], list[bytes]] = Memo(capacity // _BYTES_PER_KEY)
+        self._room = _CACHE_BYTES if store else _ONLY_COPY_BYTES
+        self._families: OrderedDict[bytes, _Family] = OrderedDict()  # the one that was used last comes last
+        self._by_key: dict[tuple[Scope, bytes], list[Reply]] = {}
         self._lock = threading.Lock()
-        self._down_until = self._next_purge = 0.0
+        self._erasures: deque[Callable[[], object]] = deque(maxlen=_WAITING_ERASURES)
+        self._erasing = threading.Lock()
+        self._timer: threading.Timer | None = None
+        self._down_until = self._next_purge = self._next_look = 0.0
+        self._users_forgotten = 0
 
-    def known(
-        self, account: str, newest: Collection[bytes], keys: Collection[bytes], *, is_marked: bool
-    ) -> Known:
-        """The store is asked only if we lack the `newest` turn's reply, or a part of what led to it.
+    def known(self, scope: Scope) -> Known:
+        return Known(scope, self._by_key, self._families, int(time.time()))
+
+    def load(self, scope: Scope, last: Round, summary: str = "") -> Known:
+        """Asks the store for the replies in a history, unless we have that of its newest turn.
 
         It is always asked about a turn without a mark, since another replica may have one that reads alike.
         """
-        now = int(time.time())
-        known, missing_roots = self._cached(account, keys, now)
-        store = self._store
-        if (
-            store
-            and keys
-            and (missing_roots or not (is_marked and any(key in known.by_key for key in newest)))
-        ):
-            wanted = [key for key in keys if key not in known.by_key or key in newest]
-            stored_keys = {account_key(account, key): key for key in wanted}
-            for stored_key, reply in self._patiently(lambda: store.find(stored_keys, now)):
-                self._remember(reply, account, [stored_keys[stored_key]])
-            for root in self._cached(account, keys, now)[1]:
-                for reply in self._patiently(partial(store.family, root, now)):
-                    self._remember(reply, account, ())
-            known, _ = self._cached(account, keys, now)
-        return known
+        known, store = self.known(scope), self._store
+        if store is None or not (last.previous or summary):
+            return known
+        self._notice_forgotten_users(store)
+        if known.in_round(last) and (not summary or known.summary(summary)):
+            return known
+        keys = [
+            key
+            for each in last.path()[1:]
+            if not known.in_round(each)
+            for key in each.keys or [each.history_key]
+        ]
+        keys += [key_of(summary)] if summary else []
+        wanted = {key for key in keys if key == last.history_key or not known.find(key)}
+        found = self._patiently(lambda: store.find(scope, wanted, known.now))
+        kept = [self._remember(reply, scope, [key]) for key, reply in found]
+        orphans = [
+            each for each in kept if each.request and each.request.parent and not known.parent_of(each)
+        ]
+        for root in {reply.root for reply in orphans}:
+            for reply in self._patiently(partial(store.family, root, known.now)):
+                self._remember(reply, scope, ())
+        return known._replace(asked_store=True)
 
-    def add(self, reply: Reply, account: str, keys: Collection[bytes], chain: Sequence[Reply]) -> None:
-        """`chain` is what it was built on, which has to last as long as it does."""
-        now = int(time.time())
-        reply.expires = now + self._expiry
-        renews = bool(chain) and chain[0].expires < reply.expires - self._expiry // 30
-        for earlier in chain if renews else ():
-            earlier.expires = reply.expires
-        self._remember(reply, account, keys)
+    def add(self, reply: Reply, scope: Scope, keys: Collection[bytes]) -> None:
+        reply.expires = int(time.time()) + self._expiry
+        self._remember(reply, scope, keys)
+        # What it was built on has to last as long as it does.
+        family = self._families.get(reply.root, _Family())
+        first = family.replies.get(reply.root)
+        renews = first is not None and first.expires < reply.expires - self._expiry // 30
+        if renews:
+            for earlier in list(family.replies.values()):
+                earlier.expires = reply.expires
         if store := self._store:
-            self._patiently(lambda: store.add(reply, {account_key(account, key) for key in keys}))
+            self._patiently(lambda: store.add(reply, scope, keys))
             if renews:
                 self._patiently(lambda: store.renew(reply.root, reply.expires))
             self.purge()
 
     def erase(self, replies: Sequence[Reply]) -> None:
         for reply in replies:
-            reply.view = None
+            reply.request = None
         if store := self._store:
-            for erased in self._patiently(lambda: store.erase(replies)):
-                with self._lock:
-                    if cached := self._by_id.get(erased):
-                        cached.view = None
+            self._erase(partial(store.erase, replies))
 
     def erase_text(self, reply: Reply) -> None:
-        """Of the reply itself. Its view can still be built on."""
-        if view := reply.view:
-            reply.view = replace(view, reply=b"")
+        """Erases what the model said. The request before it can still be built on."""
+        if (request := reply.request) and request.reply:
+            reply.request = replace(request, reply=b"")
             if store := self._store:
-                self._patiently(lambda: store.rewrite(reply))
+                self._erase(partial(store.rewrite, reply))
 
     def purge(self) -> None:
         if (store := self._store) and time.monotonic() >= self._next_purge:
-            self._next_purge = time.monotonic() + min(_PURGE_EVERY_SECONDS, self._expiry)
             self._patiently(lambda: store.purge(int(time.time())))
+            self._next_purge = time.monotonic() + min(_PURGE_EVERY_SECONDS, self._expiry)
+
+    def check(self) -> None:
+        """Raises `StoreFault` if the store cannot be reached now."""
+        if store := self._store:
+            self._patiently(store.users_forgotten)
 
     def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._down_until = 0
+        with suppress(StoreFault):
+            self._work_off_erasures()
         if self._store:
             self._store.close()
 
-    def _cached(self, account: str, keys: Collection[bytes], now: int) -> tuple[Known, set[bytes]]:
-        """With the roots of the replies whose chain is not all here."""
-        by_key: dict[bytes, list[Reply]] = {}
-        by_id: dict[bytes, Reply] = {}
-        missing_roots = set()
-        ids_with, reply_with = self._by_key.get, self._by_id.get
-        with self._lock:
-            for key in dict.fromkeys(keys):
-                for each in ids_with((account, key)) or ():
-                    if (reply := reply_with(each)) and reply.expires > now:
-                        by_id[each] = reply
-                        by_key.setdefault(key, []).append(reply)
-            for reply in list(by_id.values()):
-                while reply.view and reply.view.parent and reply.view.parent not in by_id:
-                    if (parent := self._by_id.get(reply.view.parent)) is None:
-                        missing_roots.add(reply.root)
-                        break
-                    reply = by_id[parent.id] = parent
-        bindings: dict[bytes, Binding] = {}
-        for reply in by_id.values():
-            bindings |= reply.bindings
-        return Known(by_key, by_id, bindings), missing_roots
+    def _erase(self, work: Callable[[], object]) -> None:
+        self._erasures.append(work)
+        try:
+            self._work_off_erasures()
+        except StoreFault:
+            self._try_erasures_later()
+            raise
 
-    def _remember(self, reply: Reply, account: str, keys: Collection[bytes]) -> None:
-        view = reply.view
-        size = len(view.reply) + len(view.system) + len(view.tools) + 300 * len(view.rounds) if view else 0
+    def _work_off_erasures(self) -> None:
+        with self._erasing:
+            while self._erasures:
+                self._patiently(self._erasures[0])
+                self._erasures.popleft()
+
+    def _try_erasures_later(self) -> None:
+        def try_again() -> None:
+            self._timer = None
+            try:
+                self._work_off_erasures()
+            except StoreFault:
+                self._try_erasures_later()
+
+        if self._timer is None:
+            timer = self._timer = threading.Timer(_PAUSE_SECONDS, try_again)
+            timer.daemon = True
+            timer.start()
+
+    def _notice_forgotten_users(self, store: "Store") -> None:
+        """`prefixkeep forget` runs in another process, and cannot reach what this one has in memory."""
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + 1
+        with suppress(StoreFault):
+            count = self._patiently(store.users_forgotten)
+            with self._lock:
+                while count != self._users_forgotten and self._families:
+                    self._forget_oldest()
+            self._users_forgotten = count
+
+    def _remember(self, reply: Reply, scope: Scope, keys: Collection[bytes]) -> Reply:
+        """Returns the one that is in memory."""
         with self._lock:
-            cached = self._by_id.get(reply.id)
-            if cached is None:
-                self._by_id.put(reply.id, reply, size + 2000)
+            family = self._families.setdefault(reply.root, _Family())
+            self._families.move_to_end(reply.root)
+            kept = family.replies.setdefault(reply.id, reply)
+            if kept is reply:
+                family.weight += (weight := _weight(reply))
+                self._room -= weight
             else:  # the store knows what other replicas have erased or renewed
-                cached.view, cached.expires = view and cached.view, max(cached.expires, reply.expires)
-            for key in keys:
-                others = [each for each in self._by_key.get((account, key)) or () if each != reply.id]
-                self._by_key.put((account, key), [reply.id, *others[: _ALIKE - 1]])
+                kept.request, kept.expires = reply.request and kept.request, max(kept.expires, reply.expires)
+            for key in {(scope, key) for key in (*keys, *reply.bindings)}:
+                others = [other for other in self._by_key.get(key, ()) if other is not kept]
+                self._by_key[key] = [kept, *others[: _ALIKE - 1]]
+                family.keys.add(key)
+            while self._room < 0 and len(self._families) > 1:
+                self._forget_oldest()
+        return kept
+
+    def _forget_oldest(self) -> None:
+        root, family = self._families.popitem(last=False)
+        self._room += family.weight
+        for key in family.keys:
+            if others := [reply for reply in self._by_key.pop(key, ()) if reply.root != root]:
+                self._by_key[key] = others
 
     def _patiently(self, work: Callable[[], T]) -> T:
-        """In a thread that can be left behind, since a server that has frozen answers no call."""
+        """A server is asked in a thread that can be left behind, since it may have frozen."""
         from prefixkeep.support.sql import DatabaseError
 
         if time.monotonic() < self._down_until:
             raise StoreFault("the store has just failed, and is left alone for a moment")
         try:
-            return in_background(work).result(_PATIENCE_SECONDS)
+            is_file = self._store is not None and self._store.is_file
+            return work() if is_file else in_background(work).result(_PATIENCE_SECONDS)
         except DatabaseError as error:
             fault = StoreFault(str(error), may_pass=error.may_pass)
         except TimeoutError:
             fault = StoreFault(f"the store gave no answer in {_PATIENCE_SECONDS} seconds")
         self._down_until = time.monotonic() + _PAUSE_SECONDS
         raise fault
+
+
+def _weight(reply: Reply) -> int:
+    request = reply.request
+    if request is None:
+        return _REPLY_BYTES
+    texts = [request.reply, request.system, request.tools, *request.appends]
+    texts += [raw for each in request.rounds for raw in (*(each.turn or ()), *(each.outline or ()))]
+    words = [request.client_system[2], request.fixed_system or "", *request.user_text]
+    return _REPLY_BYTES + sum(map(len, texts)) + sum(map(len, words)) + 400 * len(request.rounds)

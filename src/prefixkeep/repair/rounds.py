@@ -1,208 +1,168 @@
 """The client's messages as rounds: an assistant turn, and the messages up to the next one."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING
 
 from msgspec import Raw, Struct
-from msgspec.structs import replace
 
 from prefixkeep.changes.visible_content import visible
-from prefixkeep.history.parse import Parser
-from prefixkeep.history.trace import looks_issued
-from prefixkeep.repair.replies import Chain, Marks, Reply, View, signature_key
+from prefixkeep.history.trace import Evidence, Mark, marks
+from prefixkeep.history.tree import Tree
+from prefixkeep.repair.records import Reply, Scope, TurnDigests, key_of
 from prefixkeep.rules.canonical import JSON, digest, encode
 from prefixkeep.rules.content import THINKING_TYPES, Message
 from prefixkeep.rules.prefix import Node
 from prefixkeep.rules.tools import changes_in
-from prefixkeep.support.memo import Memo
+
+if TYPE_CHECKING:
+    from prefixkeep.repair.sent_history import Step
 
 _UNGUESSABLE_ID = 20
-_REMEMBERED_BYTES = 16 * 2**20
+_ROUND_BYTES = 2500
 
 
-class Piece(Struct, gc=False):
-    """One message, and its place in the client's request. None for one that is not the client's."""
+class Piece(Struct, frozen=True, gc=False):
+    """One message to send. Without `raw` it is the client's message at `place`, with its cache markers."""
 
-    raw: Raw
     message: Message
-    place: int | None
-    tool_changes: list[JSON]
+    place: int | None  # None for a message that stands for none of the client's
+    raw: Raw | None = None
 
 
-def piece_of(raw: Raw, message: Message, place: int | None) -> Piece:
-    may_have_some = message.role == "system" or (message.blocks and message.blocks[0].is_summary)
-    return Piece(raw, message, place, list(changes_in([message.data])) if may_have_some else [])
-
-
-class Turn(Struct, frozen=True):
-    marks: Marks
-    keys: tuple[bytes, ...]  # of what is unguessable in it
-    thinks: bool
-
-
-class Trail(Struct):
-    """The start of a draft, once it has followed `views`. No other `system` could change it."""
-
-    views: list[View]
-    last: "Round"
-    pieces: list[Piece]
-    own_changes: list[JSON]
-    betas: list[str]
-    restored: int
-    has_appends: bool
-    changed: bool
-
-
-class Round(Struct):
+class Round(Struct, eq=False):
     """Two requests share one only if all their messages up to its end are the same."""
 
+    previous: "Round | None"
+    number: int
     turn: list[Piece]  # empty in the first round
     prompt: list[Piece]
-    read: Turn
+    keys: tuple[bytes, ...]  # of the unguessable marks in its turn
+    digests: TurnDigests
     prompt_digest: bytes
-    tool_changes: list[JSON]
-    instructions: list[Message]  # its system messages
-    rejoined: bool = False
-    trail: Trail | None = None  # only in a conversation's second round, so that it has just one
+    history_key: bytes  # of all that is visible up to the end of its turn
+    tool_changes: tuple[JSON, ...]  # all of the client's, up to its end
+    is_joined: bool = False  # the client had split its turn
+    joined: "tuple[Scope, Round] | None" = None  # this round, with such turns up to it in one piece again
+    step: "Step | None" = None  # what was last rebuilt up to its end
 
+    @property
+    def history(self) -> bytes:
+        return digest(self.history_key + self.prompt_digest)
 
-class History(NamedTuple):
-    rounds: list[Round]
-    plain_keys: list[bytes]  # as `plain_keys` gives them
-
-
-class _Read(Struct):
-    """A round, behind all that come before it."""
-
-    round: Round
-    plain_key: bytes
-    history: bytes
-    previous: "_Read | None"
+    def path(self) -> list["Round"]:
+        rounds, each = [self], self.previous
+        while each:
+            rounds.append(each)
+            each = each.previous
+        return rounds[::-1]
 
 
 class Rounds:
-    """Remembers what it has worked out about each message."""
+    """Reads only the rounds that no earlier request had."""
 
-    def __init__(self, parser: Parser) -> None:
-        self._parser = parser
-        self._turns: Memo[tuple[Message, ...], Turn] = Memo(_REMEMBERED_BYTES)
-        self._ending_in: WeakKeyDictionary[Node, _Read] = WeakKeyDictionary()
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._ending_in: dict[Node, Round] = tree.table()
 
-    def of(self, messages: Sequence[Raw], links: Sequence[Node], unmarked: int) -> History:
-        """Reads only new rounds, and those behind the first `unmarked` messages, since markers move."""
-        read, done = self._newest_known(links[: unmarked + 1])
-        groups: list[tuple[list[Piece], list[Piece]]] = [] if read else [([], [])]
-        for link in links[done:]:
-            if _opens_round(link):
-                groups.append(([], []))
-            turn, prompt = groups[-1]
-            piece = piece_of(messages[link.index].copy(), link.message, link.index)
-            (turn if link.message.role == "assistant" else prompt).append(piece)
-        for turn, prompt in groups:
-            own = self._round(turn, prompt)
-            read = _Read(own, *_keys_after(read.history if read else b"", own), read)
-            if 0 < (done := done + len(turn) + len(prompt)) <= unmarked:
-                self._ending_in[links[done - 1]] = read
-        assert read
-        rounds, keys = [], [read.history]
-        while read:
-            rounds.append(read.round)
-            keys.append(read.plain_key)
-            read = read.previous
-        return History(rounds[::-1], keys[::-1])
-
-    def rejoined(self, rounds: list[Round], reply_of: Callable[[Round], Reply | None]) -> list[Round]:
-        """Some clients give each call of a reply a turn of its own, with its result between them."""
-        whole, previous = rounds[:1], None
-        for each in rounds[1:]:
-            reply, last = reply_of(each), whole[-1]
-            if reply and reply is previous and reply.interleaved and _holds_only_results(last.prompt):
-                whole[-1] = self._round(last.turn + each.turn, last.prompt + each.prompt)
-                whole[-1].rejoined = True
-            else:
-                whole.append(replace(each, trail=None))  # what stands before it may have changed
-            previous = reply
-        return whole
-
-    def read(self, messages: tuple[Message, ...]) -> Turn:
-        turn = self._turns.get(messages)
-        if turn is None:
-            size = sum(block.size for message in messages for block in message.blocks)
-            self._turns.put(messages, turn := _read_turn(messages), 2 * size + 1000)
-        return turn
-
-    def _newest_known(self, links: Sequence[Node]) -> tuple[_Read | None, int]:
-        """With the number of messages up to its end."""
-        for link in reversed(links):
-            if link.index and _opens_round(link) and (read := self._ending_in.get(links[link.index - 1])):
-                return read, link.index
-        return None, 0
-
-    def _round(self, turn: list[Piece], prompt: list[Piece]) -> Round:
-        return Round(
-            turn,
-            prompt,
-            self.read(tuple([piece.message for piece in turn])),
-            prompt_digest(prompt),
-            [change for piece in turn[:1] + prompt for change in piece.tool_changes],
-            [piece.message for piece in prompt if piece.message.role == "system"],
-        )
+    def ending_in(self, tail: Node) -> Round:
+        groups: list[list[Node]] = [[]]
+        node, last = tail, None
+        while node.parent is not None and not (last := None if groups[-1] else self._ending_in.get(node)):
+            groups[-1].append(node)
+            if node.message.role == "assistant" and node.parent.message.role != "assistant":
+                groups.append([])
+            node = node.parent
+        for group in reversed(groups[:-1] if last else groups):
+            nodes = [each for each in reversed(group) if each.message.role == "assistant"]
+            pieces = [Piece(each.message, each.index) for each in reversed(group)]
+            last = _round(last, pieces[: len(nodes)], pieces[len(nodes) :], keys_in(nodes))
+            if group:
+                self._ending_in[group[0]] = last
+                self._tree.weight += _ROUND_BYTES
+        assert last
+        return last
 
 
-def trail_along(chain: Chain, rounds: Sequence[Round]) -> Trail | None:
-    """What an earlier request left, if it holds for this one. Then its views fit these rounds."""
-    trail = rounds[1].trail if len(rounds) > 1 else None
-    if trail is None or trail.views != [view for _, view in chain[: len(trail.views)]]:
-        return None
-    return trail if rounds[trail.views[-1].end - 1] is trail.last else None
+def with_turns_joined(last: Round, scope: Scope, reply_in: Callable[[Round], Reply | None]) -> Round:
+    """Some clients give each call of a reply a turn of its own, with its result between them."""
+    new = []
+    each: Round | None = last
+    while each and not (each.joined and each.joined[0] == scope):
+        new.append(each)
+        each = each.previous
+    whole = each.joined[1] if each and each.joined else None
+    for own in reversed(new):
+        reply = reply_in(own)
+        if whole and reply and reply.interleaved and reply is reply_in(whole) and _only_results(whole.prompt):
+            whole = _round(whole.previous, whole.turn + own.turn, whole.prompt + own.prompt, whole.keys)
+            whole.is_joined = True
+        else:
+            whole = own if whole is own.previous else _round(whole, own.turn, own.prompt, own.keys)
+        own.joined = (scope, whole)
+    assert whole
+    return whole
 
 
-def _opens_round(link: Node) -> bool:
-    return link.message.role == "assistant" and not (link.parent and link.parent.message.role == "assistant")
+def key_for(mark: Mark) -> bytes:
+    """Returns nothing for a mark that somebody could guess."""
+    evidence, value = mark
+    text = str(value)
+    is_varied = len(text) >= _UNGUESSABLE_ID and len(set(text[-16:])) > 4
+    return key_of(text) if evidence is Evidence.SIGNATURE or is_varied else b""
 
 
-def prompt_digest(prompt: Iterable[Piece]) -> bytes:
-    return digest(b"".join([block.digest for piece in prompt for block in piece.message.blocks]))
+def keys_in(turn: Iterable[Node]) -> tuple[bytes, ...]:
+    return tuple(filter(None, [key_for(mark) for node in turn for mark in marks(node, Evidence.CALL_ID)]))
 
 
-def plain_keys(rounds: Sequence[Round]) -> list[bytes]:
-    """For each round, a digest of all that is visible up to the end of its assistant turn."""
-    keys, history = [], b""
-    for each in rounds:
-        key, history = _keys_after(history, each)
-        keys.append(key)
-    return [*keys, history]
+def prompt_digest(messages: Iterable[Message]) -> bytes:
+    return digest(b"".join([block.digest for message in messages for block in message.blocks]))
 
 
-def _keys_after(history: bytes, own: Round) -> tuple[bytes, bytes]:
-    """Up to the end of its turn, and up to its end."""
-    key = plain_key(history, own.read.marks)
-    return key, digest(key + own.prompt_digest)
+def history_key(previous: Round | None, turn: TurnDigests) -> bytes:
+    return digest((previous.history if previous else b"") + turn.visible)
 
 
-def plain_key(history: bytes, turn: Marks) -> bytes:
-    return digest(history + turn.visible)
-
-
-def _read_turn(messages: tuple[Message, ...]) -> Turn:
+def turn_digests(messages: Iterable[Message]) -> TurnDigests:
     blocks = [block for message in messages for block in message.blocks]
-    exact, plain, keys = [], [], []
+    exact, plain = [], []
     for block in blocks:
-        call = block.data.get("id")
-        if block.signature is not None and looks_issued(block.signature):
-            keys.append(signature_key(block.signature))
-        elif isinstance(call, str) and len(call) >= _UNGUESSABLE_ID and len(set(call[-16:])) > 4:
-            keys.append(digest(call.encode()))
         if block.type in THINKING_TYPES:  # the client may have redacted its text, so only blanking counts
             exact.append(encode([block.type, block.signature, bool(block.size)]))
         else:
             exact.append(block.digest)
             plain.append(block.digest)
     seen = encode(visible(block.data for block in blocks))
-    marks = Marks(digest(b"".join(exact)), digest(b"".join(plain)), digest(seen))
-    return Turn(marks, tuple(keys), len(plain) < len(blocks))
+    return TurnDigests(digest(b"".join(exact)), digest(b"".join(plain)), digest(seen))
 
 
-def _holds_only_results(prompt: list[Piece]) -> bool:
+def messages_of(pieces: Iterable[Piece]) -> list[Message]:
+    return [piece.message for piece in pieces]
+
+
+def tool_changes_in(pieces: Sequence[Piece]) -> tuple[JSON, ...]:
+    holders = [
+        message.data
+        for message in messages_of(pieces)
+        if message.role == "system" or (message.blocks and message.blocks[0].is_summary)
+    ]
+    return tuple(changes_in(holders)) if holders else ()
+
+
+def _round(previous: Round | None, turn: list[Piece], prompt: list[Piece], keys: tuple[bytes, ...]) -> Round:
+    digests = turn_digests(messages_of(turn))
+    return Round(
+        previous,
+        previous.number + 1 if previous else 0,
+        turn,
+        prompt,
+        keys,
+        digests,
+        prompt_digest(messages_of(prompt)),
+        history_key(previous, digests),
+        (previous.tool_changes if previous else ()) + tool_changes_in(turn[:1] + prompt),
+    )
+
+
+def _only_results(prompt: list[Piece]) -> bool:
     return all(block.type == "tool_result" for piece in prompt for block in piece.message.blocks)

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 import sqlalchemy as sql
 
-from prefixkeep.repair.replies import Reply, View
+from prefixkeep.repair.records import Reply, Scope, SentRequest
 from prefixkeep.support.sql import Database, version_table
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 _PER_KEY = 8  # replies that read alike; those with an unguessable key are alone
 _PER_QUERY = 500
 _LARGEST_REBUILT = 64 * 2**20
@@ -28,7 +28,10 @@ _replies = sql.Table(
     sql.Column("expires", sql.BigInteger, nullable=False, index=True),
     sql.Column("record", sql.LargeBinary, nullable=False),  # digests only
     sql.Column("content", sql.LargeBinary),
+    sql.Column("end_user", sql.LargeBinary),  # a digest; null in a row of version 1 that nobody has adopted
 )
+_by_user = sql.Index("ix_prefixkeep_repair_replies_end_user", _replies.c.end_user)
+_forgotten = sql.Table("prefixkeep_repair_forgotten", _tables, sql.Column("time", sql.BigInteger))
 _keys = sql.Table(
     "prefixkeep_repair_keys",
     _tables,
@@ -36,7 +39,7 @@ _keys = sql.Table(
     sql.Column("reply", sql.LargeBinary, primary_key=True, index=True),
 )
 _decode_record = msgspec.msgpack.Decoder(Reply).decode
-_decode_view = msgspec.msgpack.Decoder(View).decode
+_decode_request = msgspec.msgpack.Decoder(SentRequest).decode
 
 
 class Store:
@@ -46,24 +49,29 @@ class Store:
         self._database = Database(
             url, synchronous="NORMAL", write_ahead=True, connect_timeout=2, lock_timeout=2
         )
-        self._prepared = self._may_hold_scraps = False
+        self.is_file = url.startswith("sqlite")
+        self._prepared = self._may_hold_scraps = self._has_unadopted = False
         self._next_rebuild = 0.0
 
     def prepare(self) -> None:
         if not self._prepared:
-            self._database.prepare(_tables, _versions, SCHEMA_VERSION)
+            self._database.prepare(_tables, _versions, SCHEMA_VERSION, _add_end_users)
             self._prepared = True
+            self._look_for_unadopted()
 
-    def find(self, keys: Collection[bytes], now: int) -> list[tuple[bytes, Reply]]:
-        """Oldest first."""
+    def find(self, scope: Scope, keys: Collection[bytes], now: int) -> list[tuple[bytes, Reply]]:
+        """Returns each key with each of its replies, oldest first."""
         self.prepare()
+        by_account = {scope.account_key(key): key for key in keys}
+        if self._has_unadopted:
+            self._adopt(scope, by_account)
+        stored = {scope.user_key(own): key for own, key in by_account.items()}
         found: list[tuple[bytes, Reply]] = []
-        joined = sql.select(_keys.c.key, _replies).join(_replies, _replies.c.id == _keys.c.reply)
         with self._database.transaction(write=False) as connection:
-            for some in _batches(keys):
-                query = joined.where(_keys.c.key.in_(some), _replies.c.expires > now)
-                newest = query.order_by(_replies.c.expires.desc()).limit(_PER_KEY * len(some))
-                found += [(row.key, _read(row)) for row in connection.execute(newest)][::-1]
+            for some in _batches(stored):
+                query = _with_keys(some).where(_replies.c.expires > now).order_by(_replies.c.expires.desc())
+                rows = connection.execute(query.limit(_PER_KEY * len(some)))
+                found += [(stored[row.key], _read(row)) for row in rows][::-1]
         return found
 
     def family(self, root: bytes, now: int) -> list[Reply]:
@@ -72,20 +80,22 @@ class Store:
         with self._database.transaction(write=False) as connection:
             return [_read(row) for row in connection.execute(query)]
 
-    def add(self, reply: Reply, keys: Collection[bytes]) -> None:
+    def add(self, reply: Reply, scope: Scope, keys: Collection[bytes]) -> None:
         self.prepare()
         row = {
             "id": reply.id,
             "root": reply.root,
-            "parent": reply.view.parent if reply.view else b"",
+            "parent": reply.request.parent if reply.request else b"",
             "expires": reply.expires,
-            "record": msgspec.msgpack.encode(msgspec.structs.replace(reply, view=None)),
-            "content": msgspec.msgpack.encode(reply.view) if reply.view else None,
+            "record": msgspec.msgpack.encode(msgspec.structs.replace(reply, request=None)),
+            "content": msgspec.msgpack.encode(reply.request) if reply.request else None,
+            "end_user": scope.user,
         }
-        self._database.insert({_replies: [row], _keys: [{"key": key, "reply": reply.id} for key in keys]})
+        rows = [{"key": scope.user_key(scope.account_key(key)), "reply": reply.id} for key in keys]
+        self._database.insert({_replies: [row], _keys: rows})
 
-    def erase(self, replies: Sequence[Reply]) -> set[bytes]:
-        """Deletes their content, and that of all that were built on them. Returns the ids."""
+    def erase(self, replies: Sequence[Reply]) -> None:
+        """Deletes their content, and that of all that were built on them."""
         self.prepare()
         doomed = {reply.id for reply in replies}
         related = sql.select(_replies.c.id, _replies.c.parent).where(
@@ -102,12 +112,11 @@ class Store:
             for some in _batches(doomed):
                 connection.execute(_replies.update().where(_replies.c.id.in_(some)).values(content=None))
         self._wipe()
-        return doomed
 
     def rewrite(self, reply: Reply) -> None:
         row = _replies.update().where(_replies.c.id == reply.id, _replies.c.content.is_not(None))
         with self._database.transaction() as connection:
-            connection.execute(row.values(content=msgspec.msgpack.encode(reply.view)))
+            connection.execute(row.values(content=msgspec.msgpack.encode(reply.request)))
         self._wipe()
 
     def renew(self, root: bytes, expires: int) -> None:
@@ -116,17 +125,46 @@ class Store:
 
     def purge(self, now: int) -> None:
         self.prepare()
-        expired = _replies.c.expires <= now
         with self._database.transaction() as connection:
-            connection.execute(
-                _keys.delete().where(_keys.c.reply.in_(sql.select(_replies.c.id).where(expired)))
-            )
-            deleted = connection.execute(_replies.delete().where(expired)).rowcount
+            deleted = _delete(connection, _replies.c.expires <= now)
+        self._look_for_unadopted()
         if deleted or self._may_hold_scraps:
             self._wipe()
 
+    def forget(self, user: bytes) -> int:
+        """Deletes all replies of one end user, in every account, and returns how many there were."""
+        self.prepare()
+        with self._database.transaction() as connection:
+            deleted = _delete(connection, _replies.c.end_user == user)
+            connection.execute(_forgotten.insert(), {"time": int(time.time())})
+        self._database.erase_deleted(rebuild=True)
+        return deleted
+
+    def users_forgotten(self) -> int:
+        self.prepare()
+        with self._database.transaction(write=False) as connection:
+            return connection.scalar(sql.select(sql.func.count()).select_from(_forgotten)) or 0
+
     def close(self) -> None:
         self._database.close()
+
+    def _look_for_unadopted(self) -> None:
+        query = sql.select(_replies.c.id).where(_replies.c.end_user.is_(None)).limit(1)
+        with self._database.transaction(write=False) as connection:
+            self._has_unadopted = connection.scalar(query) is not None
+
+    def _adopt(self, scope: Scope, keys: Collection[bytes]) -> None:
+        """Version 1 knew no end users, so each of its conversations becomes that of the first to go on."""
+        with self._database.transaction(write=False) as connection:
+            roots = {row.root for some in _batches(keys) for row in connection.execute(_with_keys(some))}
+        for root in roots:
+            unadopted = _replies.update().where(_replies.c.root == root, _replies.c.end_user.is_(None))
+            with self._database.transaction() as connection:
+                ids = connection.scalars(unadopted.values(end_user=scope.user).returning(_replies.c.id)).all()
+                for some in _batches(ids):
+                    old = connection.execute(_keys.delete().where(_keys.c.reply.in_(some)).returning(_keys))
+                    rows = [{"key": scope.user_key(row.key), "reply": row.reply} for row in old]
+                    connection.execute(_keys.insert(), rows)
 
     def _wipe(self) -> None:
         """Rebuilding the file holds up every writer, so it gets a hundredth of the time at most."""
@@ -138,11 +176,32 @@ class Store:
             self._next_rebuild = began + 100 * (time.monotonic() - began)
 
 
+def _add_end_users(connection: sql.Connection) -> None:
+    """Migrates a store of version 1."""
+    kind = sql.LargeBinary().compile(connection.dialect)
+    connection.exec_driver_sql(f"ALTER TABLE {_replies.name} ADD COLUMN end_user {kind}")
+    _by_user.create(connection)
+    _forgotten.create(connection)
+
+
+def _with_keys(keys: list[bytes]) -> sql.Select[Any]:
+    return (
+        sql.select(_keys.c.key, _replies)
+        .join(_replies, _replies.c.id == _keys.c.reply)
+        .where(_keys.c.key.in_(keys))
+    )
+
+
+def _delete(connection: sql.Connection, which: sql.ColumnElement[bool]) -> int:
+    connection.execute(_keys.delete().where(_keys.c.reply.in_(sql.select(_replies.c.id).where(which))))
+    return connection.execute(_replies.delete().where(which)).rowcount
+
+
 def _read(row: Any) -> Reply:
     reply = _decode_record(row.record)
     reply.expires = row.expires
-    with suppress(msgspec.DecodeError):  # a damaged view is not built on, like a deleted one
-        reply.view = _decode_view(row.content) if row.content else None
+    with suppress(msgspec.DecodeError):  # a damaged request is not built on, like a deleted one
+        reply.request = _decode_request(row.content) if row.content else None
     return reply
 
 

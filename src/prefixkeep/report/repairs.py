@@ -13,16 +13,23 @@ def notes(report: Report) -> list[tuple[str, str]]:
         for finding in report.findings
         if report.fails_on(finding) or (finding.state is State.NEW and finding.repairable)
     ]
+    drafting = (
+        [("rules", _drafting(count, report.live))] if (count := sum(f.needs_rule for f in left)) else []
+    )
     if report.repairs is None:
         curable = sum(finding.repairable for finding in left)
-        return [("repair", _offer(curable, len(left), report.live))] if curable else []
+        return [("repair", _offer(curable, len(left), report))] * bool(curable) + drafting
     lines = [("repair", _work(report.repairs))]
     if left:
         cured = sum(finding.state is State.REPAIRED for finding in report.findings)
         rules = ", ".join(dict.fromkeys(finding.rule for finding in left))
         lines.append(("not cured", f"{len(left)} of {plural(len(left) + cured, 'edit')}: {rules}"))
     untouched = report.repairs.untouched.items()
-    return lines + [("not repaired", f"{plural(count, 'request')}: {why}") for why, count in untouched]
+    return (
+        lines
+        + drafting
+        + [("not repaired", f"{plural(count, 'request')}: {why}") for why, count in untouched]
+    )
 
 
 def as_dict(repairs: Repairs) -> JSON:
@@ -31,12 +38,19 @@ def as_dict(repairs: Repairs) -> JSON:
     }
 
 
-def _offer(curable: int, found: int, live: bool) -> str:
+def _offer(curable: int, found: int, report: Report) -> str:
     which = f"{curable} of these {found} edits"
     if curable == found:
         which = {1: "this edit", 2: "both edits"}.get(found, f"all {found} edits")
-    command = "run" if live else "proxy"
-    return f"`prefixkeep {command} --repair` would cure {which}, with no change to the program"
+    rules = [option for option in report.context.options if option.startswith("--repair-rules")]
+    command = " ".join(["run" if report.live else "proxy", "--repair", *rules])
+    return f"`prefixkeep {command}` would cure {which}, with no change to the program"
+
+
+def _drafting(count: int, live: bool) -> str:
+    options = "--repair-rules repair.toml --update-repair-rules"
+    command = f"run {options} -- …" if live else f"audit {options} …"
+    return f"`prefixkeep {command}` drafts rules with which `--repair` can cure {plural(count, 'edit')}"
 
 
 def _work(repairs: Repairs) -> str:
@@ -45,7 +59,7 @@ def _work(repairs: Repairs) -> str:
         f"{plural(repairs.blocks_kept, 'thinking block')} kept, {repairs.blocks_stripped} stripped",
     ]
     if repairs.retries:
-        parts.append(f"{plural(repairs.retries, 'request')} sent again without thinking after a 400")
+        parts.append(f"{plural(repairs.retries, 'request')} sent once more after a refusal")
     if repairs.faults:
         parts.append(f"{plural(repairs.faults, 'fault')} of the store or the repair, which the log names")
     return "; ".join(parts)

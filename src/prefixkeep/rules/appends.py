@@ -2,15 +2,21 @@
 
 from prefixkeep.rules.canonical import JSON
 
+NEXT_USER_MESSAGE = "next_user_message"
+
 
 def instruction(content: str | list[JSON]) -> JSON:
     """Builds a system message of text or tool changes, which holds until a later one revokes it."""
     return {"role": "system", "content": content}
 
 
-def reminder(text: str) -> JSON:
+def reminder(text: str | list[JSON]) -> JSON:
     """Builds a system message that is shown until the next user message, and stays in the history."""
-    return {"role": "system", "clear_at": "next_user_message", "content": text}
+    return {"role": "system", "clear_at": NEXT_USER_MESSAGE, "content": text}
+
+
+def is_scoped(message: JSON) -> bool:
+    return message.get("clear_at") == NEXT_USER_MESSAGE
 
 
 def effort(level: str) -> JSON:

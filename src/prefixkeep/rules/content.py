@@ -107,6 +107,12 @@ class System(Struct, eq=False):
     text: str
     attributed: bytes = b""  # the digest with that block, if there is one
 
+    @property
+    def written(self) -> list[JSON]:
+        """Its blocks as the client wrote them, without an attribution block."""
+        blocks: list[JSON] = as_blocks(self.declared or [])
+        return blocks[bool(self.attributed) :]
+
 
 class Tools(Struct, eq=False):
     by_name: dict[str, JSON]

@@ -19,3 +19,22 @@ def echo(content: list[JSON]) -> list[JSON]:
         and (block.get("type") != "server_tool_use" or block.get("id") in answered)
     ]
     return kept + content[markers[-1] :]
+
+
+def is_blank(block: JSON) -> bool:
+    return block.get("type") == "text" and not str(block.get("text")).strip()
+
+
+def finished(content: list[JSON]) -> list[JSON]:
+    """A reply less the thinking that it broke off in: the API refuses a message that ends in thinking."""
+    blocks = [block for block in content if not block.get("incomplete")]
+    while blocks and (blocks[-1].get("type") in THINKING_TYPES or is_blank(blocks[-1])):
+        blocks.pop()
+    return blocks
+
+
+def sendable(content: list[JSON]) -> list[JSON]:
+    """What can go back of a reply, which may be nothing."""
+    # The API can return an empty text block, but refuses to take one. It is no part of the prefix.
+    blocks = [block for block in finished(echo(content)) if block.get("type") != "text" or block.get("text")]
+    return blocks if any(block.get("type") != "fallback" for block in blocks) else []

@@ -33,6 +33,7 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True):
     forced_tool_choice: bool = True
     prefill: bool = False
     system_messages: bool = True
+    heeds_reminders: bool = True  # a system message after every tool result
     message_effort: bool = False
     compaction: bool = True
     read_by_all: bool = False
@@ -96,6 +97,7 @@ TABLE = (
         _checking("sonnet-5-5", "opus-5-5", *_FABLE_5_2),
         account_bound=True,
         thinking=("adaptive", "between_tools"),
+        heeds_reminders=False,
     ),
     replace(
         _checking("haiku-5-5", "sonnet-5-5", "opus-5-5", *_FABLE_5_2),

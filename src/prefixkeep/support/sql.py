@@ -95,15 +95,26 @@ class Database:
             for table, some in rows.items():
                 write(insertion(table), some)
 
-    def prepare(self, tables: sql.MetaData, versions: sql.Table, version: int) -> None:
-        """Creates `tables` unless they exist. `versions` is the one among them from `version_table`."""
+    def prepare(
+        self,
+        tables: sql.MetaData,
+        versions: sql.Table,
+        version: int,
+        *migrations: Callable[[sql.Connection], None],
+    ) -> None:
+        """Creates `tables` unless they exist. `versions` is the one among them from `version_table`.
+
+        The first migration leads from version 1 to 2, and so on.
+        """
         with self.transaction() as connection:
+            if not self._is_sqlite:  # many workers may start at once
+                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
             if not sql.inspect(connection).has_table(versions.name):
-                if not self._is_sqlite:  # many workers may start at once
-                    connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
                 tables.create_all(connection)
             found = connection.scalar(sql.select(sql.func.max(versions.c.version)))
-            if found is None:
+            if found is None or found < version:
+                for migrate in migrations[(found or version) - 1 :]:
+                    migrate(connection)
                 connection.execute(versions.insert(), {"version": version})
             elif found > version:
                 raise DatabaseError(

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from prefixkeep.history.body import MAX_REQUEST_BYTES, Body, decode_json
+from prefixkeep.history.parse import Request
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.compression import decompress_body
@@ -30,6 +31,7 @@ class Call(Struct):
     account: str = ""
     headers: Sequence[tuple[str, str]] = ()  # of the request, with names in lower case
     platform: Platform | None = None  # where it is known although the URL does not show it
+    parsed: tuple[Body, Request] | None = None  # where the repair has already read it
 
     @classmethod
     def sent(cls, url: str, headers: Sequence[tuple[str, str]], body: bytes) -> "Call":

@@ -31,3 +31,16 @@ def read_response(data: bytes) -> Any:
     with suppress(Malformed):
         return [decode_json(line) for line in data.splitlines() if line.strip()]
     return None
+
+
+class StreamEnd:
+    """Notices a stream's last event. A client may act on it at once, before the connection closes."""
+
+    _EVENT = b"\nevent: message_stop"
+
+    def __init__(self) -> None:
+        self._recent = b""
+
+    def is_in(self, piece: bytes) -> bool:
+        self._recent = self._recent[-len(self._EVENT) :] + piece
+        return self._EVENT in self._recent

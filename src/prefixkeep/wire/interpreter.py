@@ -83,6 +83,8 @@ class Interpreter:
             yield from (item for item in items.values() if not item.seen_before)
 
     def _decode(self, call: Call) -> Body:
+        if call.parsed:
+            return call.parsed[0]
         return call.request if isinstance(call.request, Body) else self._parser.decode(call.request)
 
     def _dialect_of(self, call: Call, route: Route | None) -> tuple[Body | None, Route | None]:
@@ -138,7 +140,7 @@ class Interpreter:
         kind = route.kind if route else _MESSAGE
         if response and "input_tokens" in response:
             kind = Kind.COUNT
-        request = self._parser.parse(body)
+        request = call.parsed[1] if call.parsed else self._parser.parse(body)
         return Exchange(
             request,
             model,

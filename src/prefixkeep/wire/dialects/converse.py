@@ -1,6 +1,6 @@
 """Bedrock's Converse and ConverseStream, which have a form of their own for requests and replies."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,12 +8,18 @@ import msgspec
 from msgspec import Raw, Struct
 
 from prefixkeep.history.body import decode_json
-from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.canonical import JSON, Malformed, as_blocks, encode
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.dialects import aws_errors, converse_request, converse_stream
 from prefixkeep.wire.dialects.aws_frames import write_frame
 from prefixkeep.wire.dialects.bedrock import Bedrock, Fields, with_listed
-from prefixkeep.wire.dialects.converse_content import read_block, read_list, renamed, write_message
+from prefixkeep.wire.dialects.converse_content import (
+    read_block,
+    read_list,
+    renamed,
+    write_block,
+    write_message,
+)
 from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.paths import Paths
 from prefixkeep.wire.stream import dict_or_empty
@@ -84,6 +90,13 @@ class Converse(Bedrock):
 
         return sent if self.is_other_vendor(model) else self.rewrite(sent, kind, change)
 
+    def with_turns(self, sent: bytes, messages: Sequence[tuple[int, JSON | None]]) -> bytes:
+        """Returns the request with these messages: the client's at each place, or another in its stead."""
+        fields = decode_json(sent, Fields)
+        own = decode_json(bytes(fields["messages"]), list[Raw])
+        written = [own[place] if new is None else _in_place_of(own[place], new) for place, new in messages]
+        return msgspec.json.encode(fields | {"messages": written})
+
     def carried(self, content: list[JSON]) -> list[JSON]:
         try:
             written = write_message({"role": "assistant", "content": content})
@@ -125,6 +138,16 @@ def counts_converse(sent: bytes) -> bool:
     with suppress(Malformed):
         return _counted(sent) != b"null"
     return False
+
+
+def _in_place_of(raw: Raw, message: JSON) -> JSON:
+    """Blocks that the client's message has too stay as it wrote them, and so does its last cache point."""
+    elements = decode_json(raw)["content"]
+    blocks, cache_points = read_list(elements, "content", read_block)
+    as_written = [each for at, each in enumerate(elements) if at not in cache_points]
+    known = dict(zip(map(encode, blocks), as_written, strict=True))
+    content = [known.get(encode(block)) or write_block(block) for block in as_blocks(message["content"])]
+    return {"role": message["role"], "content": content + [elements[at] for at in cache_points[-1:]]}
 
 
 def _counted(sent: bytes) -> bytes:

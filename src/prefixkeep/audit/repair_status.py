@@ -1,7 +1,5 @@
 """Which of a request's findings the repair has cured. Findings are always about what the client sent."""
 
-from collections.abc import Iterable
-
 from prefixkeep.audit.accounting import Entry
 from prefixkeep.audit.grid import Blame
 from prefixkeep.diagnosis.causes import Cause
@@ -19,7 +17,10 @@ _SENT_INSTEAD = {
     Rule.TOOLS_CHANGED: "`tools` as first sent",
     Rule.SYSTEM_MESSAGE_MOVED: "the system message in its place",
     Rule.CONTENT_REMOVED: "that content in its place",
-    Rule.CONTENT_INSERTED: "the same history as before, from which that content was never gone",
+    Rule.CONTENT_INSERTED: "the same history as before",
+    Rule.FIRST_MESSAGE_CHANGED: "that message as first sent, and the new version in the newest user turn",
+    Rule.MESSAGE_CHANGED: "that message as first sent, and any new version in the newest user turn",
+    Rule.TOOL_RESULT_CHANGED: "the results as first sent, for the API to clear",
 }
 _STRIPPED = (
     "the repair had to strip this thinking: it did not see it being made, or it was made behind "
@@ -28,24 +29,35 @@ _STRIPPED = (
 _SHOWN = 2000
 
 
-class Cures:
-    def __init__(self, outcome: Outcome, originals: Replies, removed: list[bytes]) -> None:
+class RepairStatus:
+    def __init__(
+        self, outcome: Outcome, judgement: Judgement, replies: Replies, removed: list[bytes]
+    ) -> None:
         """`removed` are the blocks that the client left out."""
-        self._outcome, self._originals = outcome, originals
-        self.kept: set[bytes] = set()  # the harmed blocks that reached the API valid
-        self._keep(removed)
+        self._outcome, self._judgement = outcome, judgement
+        self.kept: set[bytes] = set()  # the blocks that the model would not have read without the repair
+        if outcome.changed:
+            missing, origins = outcome.missing, zip(removed, map(replies.origin, removed), strict=True)
+            self.kept = {
+                judgement.id_of(each) for each in judgement.failing if each.slot.signature not in missing
+            }
+            self.kept |= {
+                block for block, origin in origins if origin and origin.slot.signature in outcome.restored
+            }
 
-    def causes(self, causes: list[Cause], judgement: Judgement) -> list[Cause]:
-        """With the 400 that a retry has kept from the client, and without a loss that did not happen."""
-        outcome = self._outcome
-        if outcome.changed and not outcome.loses:
-            causes = [cause for cause in causes if cause.rule is not Rule.ERROR_HIDDEN]
+    def causes(self, causes: list[Cause]) -> list[Cause]:
+        """Adds the 400 that a retry kept from the client, and takes out a loss that did not happen."""
+        outcome, judgement = self._outcome, self._judgement
+        if outcome.loses_nothing:
+            return [cause for cause in causes if cause.rule is not Rule.ERROR_HIDDEN]
         complaint = about_thinking(outcome.retried_after) if outcome.retried_after else None
         causes = merged(causes, recorded_causes(complaint, None, judgement), quote=True)
+        if complaint or not outcome.newly_missing:
+            return causes
         blamed = {ruling.slot.signature for ruling in judgement.failing}
         blamed |= {slot.signature for _, slot in judgement.flaws}
-        stripped = [each.slot for each in judgement.rulings if each.slot.signature in outcome.left_out]
-        if stripped and not complaint and blamed.isdisjoint(outcome.left_out):
+        stripped = [each.slot for each in judgement.rulings if each.slot.signature in outcome.newly_missing]
+        if stripped and blamed.isdisjoint(outcome.newly_missing):
             causes = [*causes, Cause(Rule.UNEXPLAINED_MISMATCH, stripped[0].path, detail=_STRIPPED)]
         return causes
 
@@ -54,50 +66,38 @@ class Cures:
         return Entry(checked=True) if self._outcome.newest_checked and not entry.checked else entry
 
     def settle(self, blame: Blame, opened: list[Finding]) -> None:
-        outcome = self._outcome
         curable = {
             each: blocks
             for each, blocks in blame.items()
             if (blocks or each.rule is Rule.THINKING_RUN_BROKEN) and each.severity is not Severity.NOTE
         }
-        self._keep({block for blocks in curable.values() for block in blocks})
         cured = [finding for finding, blocks in curable.items() if self._is_cured(finding, blocks)]
         for finding in cured:
-            if finding in opened or finding.state is State.REPAIRED:
-                finding.state = State.REPAIRED
-                finding.sent_instead = _sent_instead(finding, outcome) or finding.sent_instead
-        # What was cured before stays so, if another finding accounts for what this request lost.
-        if not any(each.state is not State.REPAIRED and each.severity is Severity.ERROR for each in curable):
-            for finding in curable.keys() - cured:
+            if finding in opened:
+                finding.state, finding.sent_instead = State.REPAIRED, _sent_instead(finding, self._outcome)
+                finding.repairable, finding.needs_rule = True, False
+        # What was cured before stays so, if an incurable finding accounts for what this request lost.
+        is_accounted_for = any(not each.repairable and each.severity is Severity.ERROR for each in curable)
+        for finding in curable.keys() - cured:
+            if not (finding.repairable and is_accounted_for):
                 finding.state, finding.sent_instead = State.NEW, None
 
-    def _keep(self, blocks: Iterable[bytes]) -> None:
-        for block in blocks if self._outcome.changed else ():
-            origin = self._originals.origin(block)
-            if origin and origin.slot.signature in self._outcome.sent:
-                self.kept.add(block)
-
     def _is_cured(self, finding: Finding, blocks: list[bytes]) -> bool:
-        if finding.recorded or finding.rule is Rule.ACCOUNT_SWITCH:
+        if finding.recorded or finding.rule is Rule.ACCOUNT_SWITCH or not self._outcome.changed:
             return False
-        if finding.rule is Rule.REPLAY_ALTERED and not finding.repairable:  # its blocks are valid either way
-            return False
+        if finding.rule is Rule.REPLAY_ALTERED:  # its blocks are valid either way
+            return finding.repairable and self._outcome.loses_nothing
+        if finding.severity is not Severity.ERROR:
+            return self.kept.issuperset(blocks)
         # Blocks that were stripped earlier still fail in the client's view. They are not held against this.
-        lost_nothing_new = self._outcome.changed and not self._outcome.loses
-        if finding.rule is Rule.THINKING_RUN_BROKEN:
-            return lost_nothing_new
-        return self.kept.issuperset(blocks) or (
-            lost_nothing_new and finding.repairable and finding.severity is Severity.ERROR
-        )
+        return self._outcome.loses_nothing and (finding.repairable or self.kept.issuperset(blocks))
 
 
-def _sent_instead(finding: Finding, outcome: Outcome) -> str | None:
+def _sent_instead(finding: Finding, outcome: Outcome) -> str:
     kept = _SENT_INSTEAD.get(finding.rule, "the turn as it was returned")
-    if finding.rule not in (Rule.SYSTEM_CHANGED, Rule.TOOLS_CHANGED):
-        return kept
     for message in outcome.appends:
         is_text = isinstance(message["content"], str) or message["content"][0]["type"] == "text"
-        if is_text == (finding.rule is Rule.SYSTEM_CHANGED):
+        if finding.rule is (Rule.SYSTEM_CHANGED if is_text else Rule.TOOLS_CHANGED):
             text = show(message)
             return f"{kept}, and {text if len(text) <= _SHOWN else 'a system message with the changes'}"
-    return None if finding.sent_instead else kept
+    return kept

@@ -1,0 +1,103 @@
+"""Drafts one part of `system` for each run of changed lines, between lines that all versions have once."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from prefixkeep.changes.drafting.drafted import Drafted
+from prefixkeep.changes.lines import align
+from prefixkeep.changes.parts import system_parts
+from prefixkeep.changes.prompts import quoted_pairs, read_prompt
+from prefixkeep.changes.repair_rules import Part, RepairRules
+from prefixkeep.changes.values import split_values
+from prefixkeep.findings.repairs import Samples
+
+_LONGEST_ANCHOR = 100
+_SHORTEST_OPENING = 4
+_ANCHORS_TRIED = 200
+
+
+def prompt_parts(samples: Samples, rules: RepairRules) -> Iterator[Drafted]:
+    changes = sorted(samples.prompt_changes)
+    texts = samples.prompts | {text for pair in changes for text in pair}
+    versions = [[line.strip() for line in text.split("\n")] for text in sorted(texts)]
+    for old, new in changes:
+        if _is_cured(old, new, rules):
+            continue
+        lines = old.split("\n")
+        related = _related(versions, lines, new.split("\n"))
+        anchors = _Anchors(related, _changing_lines(changes, related))
+        for hunk in align(lines, new.split("\n")):
+            if _is_cured(
+                old, _with_only(hunk.old, new.split("\n")[hunk.new.start : hunk.new.stop], lines), rules
+            ):
+                continue
+            above = anchors.first(reversed(lines[: hunk.old.start]))
+            below = anchors.first(lines[hunk.old.stop :])
+            part = Part("system", after=above, until=below) if above or below else None
+            if part and part not in rules.system_parts:
+                drafted = _with_example(part, [old, new])
+                rules = drafted.added_to(rules)
+                yield drafted
+
+
+class _Anchors:
+    def __init__(self, versions: Sequence[list[str]], changing: set[str]) -> None:
+        self._versions, self._changing = versions, changing
+        self._shared = set.intersection(*(_once(version) for version in versions))
+
+    def first(self, lines: Iterable[str]) -> str | None:
+        """Returns the start of the first of these lines by which every version can be cut."""
+        steady = (
+            line for line in map(str.strip, lines) if line in self._shared and line not in self._changing
+        )
+        for _, line in zip(range(_ANCHORS_TRIED), steady, strict=False):
+            # A value may be the same in all this traffic and yet another tomorrow.
+            opening = split_values(line)[0][0][:_LONGEST_ANCHOR].strip()
+            for anchor in (opening, line) if len(opening) >= _SHORTEST_OPENING else (line,):
+                is_unique = all(
+                    sum(each.startswith(anchor) for each in lines) == 1 for lines in self._versions
+                )
+                if is_unique and any(map(str.isalpha, anchor)):
+                    return anchor
+        return None
+
+
+def _is_cured(old: str, new: str, rules: RepairRules) -> bool:
+    before, after = (read_prompt([{"text": text}], rules).fixed for text in (old, new))
+    return before == after or quoted_pairs(before, after) is not None
+
+
+def _with_only(place: range, replacement: list[str], lines: list[str]) -> str:
+    return "\n".join([*lines[: place.start], *replacement, *lines[place.stop :]])
+
+
+def _related(versions: Sequence[list[str]], old: list[str], new: list[str]) -> list[list[str]]:
+    """Returns the versions of the same prompt, in any conversation, and not those of another agent."""
+    both = {line.strip() for line in old} & {line.strip() for line in new} - {""}
+    first = next((line.strip() for line in old if line.strip() in both), None)
+    return [
+        lines for lines in versions if lines[0] == first or 2 * len(both.intersection(lines)) >= len(both)
+    ]
+
+
+def _changing_lines(changes: Sequence[tuple[str, str]], versions: Sequence[list[str]]) -> set[str]:
+    """Returns the lines that any change touches, which a line that has moved is among."""
+    changing: set[str] = set()
+    for pair in changes:
+        old, new = ([line.strip() for line in text.split("\n")] for text in pair)
+        if old in versions:
+            changing.update(old[number] for hunk in align(old, new) for number in hunk.old)
+    return changing
+
+
+def _once(lines: list[str]) -> set[str]:
+    return {line for line, count in Counter(lines).items() if count == 1}
+
+
+def _with_example(part: Part, texts: Sequence[str]) -> Drafted:
+    examples = []
+    for lines in (text.split("\n") for text in texts):
+        for span in system_parts(lines, RepairRules((part,))):
+            above = [line for line in lines[: span.start] if line.strip()][-3:]
+            examples.append(Drafted(part, "\n".join(lines[span.start : span.stop]).strip("\n"), above))
+    return max(examples, key=lambda each: len(each.example), default=Drafted(part, ""))

@@ -1,0 +1,57 @@
+"""What the repair knows about one request before it decides anything."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from prefixkeep.changes.situation import Situation
+from prefixkeep.history.body import Body
+from prefixkeep.history.parse import Parser, Request
+from prefixkeep.repair.memory import Known
+from prefixkeep.repair.records import SentRequest, key_of
+from prefixkeep.repair.rounds import Piece, Round, Rounds
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.judge import Judgement, Recipient, Walk, judge
+from prefixkeep.rules.prefix import Node
+
+
+class Readers(NamedTuple):
+    """These only remember what they have worked out about messages."""
+
+    parser: Parser
+    rounds: Rounds
+    walks: dict[Node, Walk]  # not the auditor's, which binds each block to the client's view
+
+    @classmethod
+    def over(cls, parser: Parser) -> "Readers":
+        return cls(parser, Rounds(parser.tree), parser.tree.table())
+
+    def piece(self, message: JSON | bytes, place: int | None = None) -> Piece:
+        raw = message if isinstance(message, bytes) else msgspec.json.encode(message)
+        return Piece(self.parser.message(raw), place, Raw(raw))
+
+    def head_of(self, start: SentRequest) -> Request:
+        return self.parser.parse(Body([], Raw(start.system), Raw(start.tools)))
+
+
+class RepairInput(Struct):
+    body: Body
+    request: Request
+    rounds: Sequence[Round]
+    recipient: Recipient
+    situation: Situation
+    known: Known
+    readers: Readers
+
+    def judge(self, request: Request) -> Judgement:
+        known = self.known
+        transcript = self.readers.parser.transcript(request, known.summary)
+        return judge(
+            transcript,
+            self.recipient,
+            lambda slots: [known.binding(key_of(slot.signature)) for slot in slots],
+            self.readers.walks,
+            known.scope,
+        )

@@ -1,0 +1,129 @@
+"""Brings a draft that goes on from an earlier reply up to date with the client's request."""
+
+from prefixkeep.changes import plan
+from prefixkeep.changes.prompts import Prompt, read_prompt
+from prefixkeep.changes.repair_rules import NO_RULES
+from prefixkeep.changes.situation import Addition
+from prefixkeep.history.body import decode_json
+from prefixkeep.repair import heads, outlines
+from prefixkeep.repair.drafts import Draft
+from prefixkeep.repair.inputs import RepairInput
+from prefixkeep.repair.records import SentRequest, key_of
+from prefixkeep.repair.rounds import messages_of, tool_changes_in
+from prefixkeep.rules import appends
+from prefixkeep.wire import betas
+
+
+def prompt_of(given: RepairInput, start: SentRequest) -> Prompt:
+    """Parts are moved from a fresh start on, or not at all."""
+    rules = NO_RULES if start.fixed_system is None else given.situation.rules
+    return read_prompt(given.request.system.written, rules)
+
+
+def bring_up_to_date(draft: Draft, given: RepairInput, base: SentRequest, prompt: Prompt) -> bool:
+    """Returns False if some change cannot be made by adding to what the API saw."""
+    situation, totals = given.situation, draft.totals
+    if not all(plan.may_put_back(change, situation) for change in totals.conditions.values()):
+        return False
+    draft.scope_state_messages()
+    note = _note(draft, given, base, prompt)
+    if note is None or not (_add_versions(draft, given, base) and _update_tools(draft, given)):
+        return False
+    if note:
+        draft.append(appends.instruction(note))
+    if not _move_parts(draft, given, base, prompt):
+        return False
+    if totals.last_instruction and not (note or prompt.parts):
+        draft.leave_out_repeat()
+    if totals.head.system.digest != given.request.system.digest:
+        draft.fields["system"] = heads.system_to_send(totals.head.system.written, given.request.system)
+    if Addition.CLEARING in totals.additions:
+        own = given.body.context_management or {}
+        draft.fields["context_management"] = own | {"edits": [*(own.get("edits") or ()), situation.clearing]}
+    return all(map(situation.can_carry, totals.additions))
+
+
+def begin_rules(draft: Draft, given: RepairInput) -> None:
+    """For a fresh start that leaves no thinking to lose."""
+    situation, system = given.situation, given.request.system
+    has_parts = situation.rules.system_parts or situation.rules.patterns
+    if has_parts and situation.ends_in_user_turn and situation.can_move_parts(from_now_on=True):
+        prompt = read_prompt(system.written, situation.rules)
+        draft.record.fixed_system = prompt.fixed
+        if prompt.parts:
+            draft.fields["system"] = heads.system_to_send(prompt.blocks, system)
+            _append_parts(draft, prompt)
+
+
+def _note(draft: Draft, given: RepairInput, base: SentRequest, prompt: Prompt) -> str | None:
+    told, situation = heads.client_prompt(heads.first_prompt(draft.totals), base), given.situation
+    merged = [
+        text for each in draft.totals.conditions.values() for text in plan.merged_texts(each, situation)
+    ]
+    draft.record.merged = list(map(key_of, merged))
+    if base.merged is None:  # a record of version 1
+        new = [text for text in merged if text not in told]
+    else:
+        new = [text for text in merged if key_of(text) not in base.merged]
+    return plan.prompt_note(told, prompt, situation, new)
+
+
+def _move_parts(draft: Draft, given: RepairInput, base: SentRequest, prompt: Prompt) -> bool:
+    if draft.totals.start.fixed_system is None:
+        return True
+    last = decode_json(base.appends[-1]) if base.appends else {}
+    earlier = [block["text"] for block in last["content"]] if appends.is_scoped(last) else []
+    if not given.situation.ends_in_user_turn:  # nothing may follow, but nothing has cleared the last one
+        return prompt.parts == earlier and (not earlier or given.rounds[base.end :][0].prompt == [])
+    if not prompt.parts:
+        return True
+    if plan.hides_something(earlier, prompt.parts) or not given.situation.can_move_parts():
+        return False
+    _append_parts(draft, prompt)
+    return True
+
+
+def _append_parts(draft: Draft, prompt: Prompt) -> None:
+    draft.append(
+        appends.reminder([{"type": "text", "text": part} for part in prompt.parts]), [betas.CLEAR_AT]
+    )
+
+
+def _add_versions(draft: Draft, given: RepairInput, base: SentRequest) -> bool:
+    """Adds to the newest user turn each version of an old part that the model has not been told."""
+    wanted, rules = draft.totals.versions, given.situation.rules
+    if not (wanted or base.versions):
+        return True
+
+    def parts_of(number: int) -> str:
+        return "\n".join(outlines.parts_in(messages_of(given.rounds[number].prompt), rules))
+
+    draft.record.versions = {number: key_of(text) for text, number in wanted.items()}
+    present = dict.fromkeys([*wanted, *map(parts_of, base.versions)])
+    told = {"", *(parts_of(number) for number in range(base.end, len(given.rounds)))}
+    texts = [text for text in present if text not in told and key_of(text) not in base.versions.values()]
+    if texts and not given.situation.can_add(Addition.USER_TEXT):
+        return False
+    if texts:
+        draft.add_user_text(texts)
+    return True
+
+
+def _update_tools(draft: Draft, given: RepairInput) -> bool:
+    totals, current, own = draft.totals, given.request.tools, given.rounds[-1].tool_changes
+    is_same = totals.head.tools.digest == current.digest and not (totals.tool_changes or own)
+    if is_same and (given.situation.changes_only_turns or heads.has_first_tools(totals, current)):
+        return True
+    if (sent := heads.tools_to_send(totals, current, own)) is None:
+        return False
+    cut = len(draft.pieces) - draft.trailing
+    earlier = totals.tool_changes + tool_changes_in(draft.pieces[draft.first_new : cut])
+    remedy = heads.tool_changes(sent, earlier, tool_changes_in(draft.pieces[cut:]), own, given.situation)
+    if remedy is None:
+        return False
+    if remedy.append:
+        draft.append(remedy.append, remedy.betas)
+        draft.record.declared = remedy.declare
+    if totals.declared or remedy.declare or totals.defined or not heads.has_first_tools(totals, current):
+        draft.fields["tools"] = [*sent, *remedy.declare]
+    return True
