@@ -30,6 +30,7 @@ _SEARCHED_RECORDS = 50_000  # for a first call, before a file is taken for somet
 MAX_BLANK_LINES = 100_000
 
 _OPENS_ARRAY = lazy_regex(rb"\s*\[\s*(?:\{|$)")
+_OBJECT_LINE = lazy_regex(rb"\n(\{.*)")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -229,7 +230,7 @@ def _has_banner(beginning: bytes) -> bool:
     """Whether it is JSON Lines behind some other output of the program that wrote them."""
     if beginning.lstrip().startswith(b"{") or _OPENS_ARRAY.match(beginning):
         return False
-    return any(line.startswith(b"{") and _is_object(line) for line in beginning.split(b"\n"))
+    return any(map(_is_object, _OBJECT_LINE.findall(beginning)))
 
 
 def _is_object(line: bytes) -> bool:

@@ -21,7 +21,7 @@ from prefixkeep.captures.formats.base import objects_in
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Report
 from prefixkeep.history.memory import History
-from prefixkeep.history.replies import ConversationId
+from prefixkeep.history.replies import ConversationId, Replies
 from prefixkeep.history.trace import Evidence, looks_issued, trace
 from prefixkeep.logs.marks import (
     MAKES,
@@ -45,8 +45,8 @@ from prefixkeep.wire.call import Unchecked, Unread
 from prefixkeep.wire.errors import FINAL
 from prefixkeep.wire.exchange import Exchange
 
-_BUNDLE_CONVERSATIONS = 32
-_OPEN_BUNDLES = 256  # A conversation that goes on after this many newer bundles goes to the second pass.
+_BUNDLE_CONVERSATIONS = 8
+_OPEN_BUNDLES = 1000  # A conversation that goes on after this many newer bundles goes to the second pass.
 
 
 class Findable(Struct):
@@ -94,9 +94,12 @@ def first_pass(
 def only_pass(part: Part, settings: Settings, progress: Progress | None) -> FirstPass | None:
     """Judges the one file of an audit with no spill and no marks. It gives up where it would need either."""
     auditor, reading, time = Auditor(settings), Reading(), ""
+    replies = auditor.history.replies
     strays: list[str] = []
     for call in read_part(part, auditor.parser, reading, lambda item, _: strays.append(item), progress):
-        if not (isinstance(call, Exchange) and _judged_for_good(call, auditor, time)):
+        if not (
+            isinstance(call, Exchange) and _is_plain(call, replies, time) and _is_final(auditor.observe(call))
+        ):
             break
         time = call.time or time
     else:
@@ -108,33 +111,34 @@ def only_pass(part: Part, settings: Settings, progress: Progress | None) -> Firs
     return None
 
 
-def _judged_for_good(exchange: Exchange, auditor: Auditor, latest_time: str) -> Observation | None:
-    """Has the auditor observe an exchange, unless the second pass might judge it otherwise.
-
-    That may show only once it is observed. After None, the auditor's report is of no use.
-    """
+def _is_plain(exchange: Exchange, replies: Replies, latest_time: str) -> bool:
+    """Says whether an exchange is as a live one would be: in its turn, and with signatures of its own."""
     content = exchange.content
     if (
         exchange.request.body.thread
         or exchange.status in FINAL
         or (exchange.time or latest_time) < latest_time
     ):
-        return None
-    if content is None and is_unanswered(exchange):
-        return None
-    for block in content or ():
+        return False
+    if content is None:
+        return not is_unanswered(exchange)
+    for block in content:
         if block.get("type") in THINKING_TYPES:
             signature = signature_of(block)
-            if not looks_issued(signature) or auditor.history.replies.find((Evidence.SIGNATURE, signature)):
-                return None
-    observation = auditor.observe(exchange)
+            if not looks_issued(signature) or replies.find((Evidence.SIGNATURE, signature)):
+                return False
+    return True
+
+
+def _is_final(observation: Observation | None) -> bool:
+    """Says whether the second pass would judge it alike. If not, the auditor's report is of no use."""
     if observation is None or observation.judgement.transcript.summary_block:
-        return None
+        return False
     # A block without its origin is unknown, or was made so long ago that its content is forgotten.
     for ruling in (*observation.judgement.flagged, *observation.judgement.walk.rulings[-1:]):
         if not isinstance(ruling.record, Origin):
-            return None
-    return observation
+            return False
+    return True
 
 
 class _Pass:
@@ -142,14 +146,23 @@ class _Pass:
         self.result, self.history = FirstPass(Reading()), History()
         self._source, self._settings, self._spill = source, settings, spill
         self._bundles: deque[_Bundle] = deque()
+        self._unjudged = _Bundle(0, None)  # for the conversations that need the second pass from their start
         self._judged: WeakKeyDictionary[ConversationId, _Conversation] = WeakKeyDictionary()
         self._owners: dict[Node, _Conversation] = self.history.tree.table()  # of assistant messages
         self._unanswered_openings: set[int] = set()
 
     def add_exchange(self, exchange: Exchange) -> None:
-        conversation, owners = self._conversation_of(exchange.request.tail), self._owners
+        tail, owners = exchange.request.tail, self._owners
+        conversation = self._conversation_of(tail)
+        is_plain = _is_plain(exchange, self.history.replies, conversation.time if conversation else "")
+        if conversation is None:  # One that replays thinking has begun somewhere else.
+            conversation = self._new_conversation(
+                is_plain and not (tail.turn_thinking or tail.earlier_thinking)
+            )
         auditor = conversation.bundle.auditor
-        observation = _judged_for_good(exchange, auditor, conversation.time) if auditor else None
+        observation = auditor.observe(exchange) if auditor and is_plain else None
+        if not _is_final(observation):
+            observation = None
         conversation.time = exchange.time or conversation.time
         new = self._spill.add_exchange(conversation.number, exchange)
         replayed = [node for node in new if owners.get(node) is not conversation]
@@ -166,18 +179,19 @@ class _Pass:
         self._spill.flush_if_full()
 
     def add_unread(self, unread: Unread) -> None:
-        conversation = self._new_conversation()
+        is_malformed = unread.reason is Unchecked.MALFORMED
+        conversation = self._new_conversation(not is_malformed)
         self._spill.add_unread(conversation.number, unread)
-        if unread.reason is Unchecked.MALFORMED:
+        if is_malformed:
             conversation.marks.note_unread(unread)
-        if conversation.bundle.auditor and unread.reason is not Unchecked.MALFORMED:
+        if conversation.bundle.auditor:
             conversation.bundle.auditor.observe(unread)
         else:
             self._give_up(conversation.bundle)
         self._spill.flush_if_full()
 
     def add_result(self, batch_item: str, response: JSON) -> None:
-        conversation = self._new_conversation()
+        conversation = self._new_conversation(False)
         self._spill.add_result(conversation.number, BatchResult(batch_item, response))
         conversation.marks.note_name(batch_item, MAKES)
         conversation.marks.note_reply(objects_in(response.get("content")))
@@ -191,7 +205,7 @@ class _Pass:
         self.result.findable.pieces, self.result.checksum = self._spill.pieces, self._spill.checksum
         return self.result
 
-    def _conversation_of(self, tail: Node) -> _Conversation:
+    def _conversation_of(self, tail: Node) -> _Conversation | None:
         """It need not find all that belongs together, since the join does. A miss only costs time."""
         node = tail
         while node.parent is not None:
@@ -202,20 +216,24 @@ class _Pass:
             Evidence.SIGNATURE if tail.earlier_thinking else Evidence.SAME_HISTORY
         )  # That costs digests.
         found = trace(tail, self.history.replies.find, evidence)
-        return (found and self._judged.get(found.reply.conversation)) or self._new_conversation()
+        return self._judged.get(found.reply.conversation) if found else None
 
-    def _new_conversation(self) -> _Conversation:
-        findable, bundles = self.result.findable, self._bundles
-        if not bundles or bundles[-1].conversations >= _BUNDLE_CONVERSATIONS:
-            bundles.append(_Bundle(bundles[-1].number + 1 if bundles else 0, None))
-            if self._settings:
-                bundles[-1].auditor = Auditor(self._settings, self.history)
-            if len(bundles) > _OPEN_BUNDLES:
-                self._close_oldest_bundle()
-        bundle, number = bundles[-1], len(findable.bundle_of)
+    def _new_conversation(self, can_be_judged: bool) -> _Conversation:
+        findable = self.result.findable
+        bundle = self._open_bundle(self._settings) if can_be_judged and self._settings else self._unjudged
         bundle.conversations += 1
+        number = len(findable.bundle_of)
         findable.bundle_of.append(bundle.number)
         return _Conversation(number, bundle, ConversationMarks(findable.marks, number, self._source))
+
+    def _open_bundle(self, settings: Settings) -> _Bundle:
+        bundles = self._bundles
+        newest = bundles[-1] if bundles else self._unjudged
+        if newest.auditor is None or newest.conversations >= _BUNDLE_CONVERSATIONS:
+            bundles.append(_Bundle(newest.number + 1, Auditor(settings, self.history)))
+            if len(bundles) > _OPEN_BUNDLES:
+                self._close_oldest_bundle()
+        return bundles[-1]
 
     def _close_oldest_bundle(self) -> None:
         bundle = self._bundles.popleft()

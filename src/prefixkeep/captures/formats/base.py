@@ -1,6 +1,7 @@
 """What a format is: a reader of one file's records, which gives the calls that they show."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
@@ -72,13 +73,18 @@ class TextFormat(Format):
 
 def first(value: Any, paths: str) -> Any:
     """The first of some dotted paths that is present. "." is the value itself."""
-    for path in paths.split():
+    for path in _steps(paths):
         found = value
-        for key in filter(None, path.split(".")):
+        for key in path:
             found = found.get(key) if isinstance(found, dict) else None
         if found is not None:
             return found
     return None
+
+
+@lru_cache(maxsize=512)
+def _steps(paths: str) -> list[list[str]]:
+    return [list(filter(None, path.split("."))) for path in paths.split()]
 
 
 def text_at(value: Any, paths: str) -> str:

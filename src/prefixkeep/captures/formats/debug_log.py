@@ -163,7 +163,7 @@ def _unwrapped(line: bytes) -> bytes:
 def _texts_in(value: Any, depth: int = 0) -> Iterator[bytes]:
     if isinstance(value, str):
         yield value.encode(errors="replace")
-    elif isinstance(value, list):  # so the journal gives a line with colours
+    elif isinstance(value, list) and value and isinstance(value[0], int):  # So the journal gives colours.
         with suppress(TypeError, ValueError):
             yield bytes(value)
     elif isinstance(value, dict) and depth < _WRAPPED_LEVELS:

@@ -20,11 +20,14 @@ class Unusable(TextFormat):
 
 class MitmproxyFlows(Unusable):
     name = "a mitmproxy flow file"
-    sign = lazy_regex(rb"\A\d+:\d+:[a-z_]+[;,]")
+    sign = lazy_regex(rb"\d+:\d+:[a-z_]+[;,]")
     advice = "; export it as HAR, with `mitmdump -nr FILE --set hardump=traffic.har`"
+
+    def fits(self, record: Any) -> bool:
+        return bool(self.sign.match(record))
 
 
 class TypeScriptDebugLog(Unusable):
     name = "the TypeScript SDK's debug log"
-    sign = lazy_regex(rb"(?m)^\[log_[0-9a-f]{6}\] sending request")
+    sign = lazy_regex(rb"\[log_(?<![^\n]\[log_)[0-9a-f]{6}\] sending request")  # This is far faster than ^.
     advice = f", which abbreviates the bodies; {RECORD_INSTEAD}"
