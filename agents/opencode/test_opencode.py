@@ -7,8 +7,8 @@ SWITCHED_OFF = ("AUTOUPDATE", "DEFAULT_PLUGINS", "EXTERNAL_SKILLS", "LSP_DOWNLOA
 SETTINGS = {
     "share": "disabled",
     "permission": dict.fromkeys(
-        ("webfetch", "websearch", "glob", "grep"), "deny"
-    ),  # the last two fetch ripgrep
+        ("webfetch", "websearch", "glob", "grep", "skill"), "deny"
+    ),  # the last three fetch ripgrep
     "provider": {"anthropic": {"options": {"baseURL": "{env:ANTHROPIC_BASE_URL}/v1"}}},
 }
 VARIABLES = {f"OPENCODE_DISABLE_{name}": "true" for name in SWITCHED_OFF} | {

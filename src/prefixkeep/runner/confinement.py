@@ -11,7 +11,7 @@ import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -111,9 +111,17 @@ def _overlays(folder: Path) -> list[Path]:
 
 
 def _folders(names: Iterable[str | None]) -> list[Path]:
-    """Those that exist, without `/` and without any that lies in another."""
+    """Those that exist, without `/` and without any that another stands for."""
     found = {Path(name).resolve() for name in names if name and os.path.isdir(name)} - {Path("/")}
-    return sorted(path for path in found if not _within(path, found - {path}))
+    return sorted(path for path in found if not _is_covered(path, found))
+
+
+def _is_covered(path: Path, folders: Collection[Path]) -> bool:
+    """An ordinary user's overlay cannot write below a folder of another owner, unless it begins there."""
+    status = path.stat()
+    if path == path.parent or (status.st_uid, status.st_gid) != (os.getuid(), os.getgid()):
+        return False
+    return path.parent in folders or _is_covered(path.parent, folders)
 
 
 def _within(path: Path, folders: Iterable[Path]) -> bool:
