@@ -100,6 +100,7 @@ def model_row(model):
     readers = [name.removeprefix("claude-") for name in model.read_by or () if name != model.id]
     features = {
         "system messages": model.system_messages,
+        "a reminder after every tool result": model.system_messages and model.heeds_reminders,
         "effort messages": model.message_effort,
         "compaction": model.compaction,
         "forced tools": model.forced_tool_choice,

@@ -16,12 +16,12 @@ import pytest
 import yaml
 from helpers import MODEL, ROOT, audit, cli, command, user, write_lines
 
-from prefixkeep import Emulator
+from prefixkeep import Emulator, Repair
 from prefixkeep.cli import main
 from prefixkeep.findings.baseline import read_baseline
 from prefixkeep.findings.finding import Action
 
-MANUAL = sorted(ROOT.glob("docs/*.md"))
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
 
 
@@ -37,7 +37,7 @@ def test_the_generated_pages_are_current():
 
 def test_the_readme_lists_every_page():
     listed = (ROOT / "README.md").read_text().partition("## Manual")[2]
-    assert [page.name for page in MANUAL if f"(docs/{page.name})" not in listed] == []
+    assert [page.name for page in MANUAL if f"({page.relative_to(ROOT)})" not in listed] == []
 
 
 def test_the_architecture_has_the_groups_of_the_import_contract():
@@ -104,6 +104,10 @@ def each(*languages):
 def test_settings_and_models_examples_are_accepted(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     document = tomllib.loads(code)
+    if "version" in document:
+        Path("rules.toml").write_text(code)
+        Repair(store=None, rules="rules.toml")
+        return
     is_models = "aliases" in document or isinstance(document.get("models"), dict)
     name = "models.toml" if is_models else "pyproject.toml" if "tool" in document else "prefixkeep.toml"
     Path(name).write_text(code)

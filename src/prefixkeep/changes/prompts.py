@@ -12,6 +12,7 @@ from typing import NamedTuple
 from prefixkeep.changes.parts import system_parts
 from prefixkeep.changes.repair_rules import RepairRules
 from prefixkeep.changes.values import gains_placeholder, only_values_differ, template
+from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON
 
 MOVED = "(A part of this prompt belongs here. If it has text now, the newest system messages give it.)"
@@ -30,6 +31,10 @@ class Prompt(NamedTuple):
     @property
     def whole(self) -> str:
         return "\n".join([str(block.get("text", "")) for block in self.blocks])
+
+    @property
+    def scoped_message(self) -> JSON:
+        return appends.reminder([{"type": "text", "text": part} for part in self.parts])
 
 
 def read_prompt(blocks: list[JSON], rules: RepairRules) -> Prompt:

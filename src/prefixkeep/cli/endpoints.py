@@ -157,6 +157,9 @@ def check_gateway(
 @click.option("--model", default="claude-fable-5-1", show_default=True, help="The model to ask.")
 @click.option("--rules", is_flag=True, help="Try each rule that is only assumed or observed.")
 @click.option(
+    "--repair", is_flag=True, help="Ask whether the model reads a part that a repair rule has moved."
+)
+@click.option(
     "--replay",
     "capture",
     type=click.Path(exists=True, dir_okay=False),
@@ -165,21 +168,23 @@ def check_gateway(
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before sending.")
 @options.output
 @_STRICT_TABLE
-def probe(url: str | None, model: str, rules: bool, capture: str | None, yes: bool, **given: Any) -> None:
+def probe(
+    url: str | None, model: str, rules: bool, repair: bool, capture: str | None, yes: bool, **given: Any
+) -> None:
     """Ask a live endpoint how it behaves. This uses your key, and costs tokens."""
     from importlib.metadata import version
 
     from prefixkeep.conformance.checklist import Table
     from prefixkeep.conformance.endpoint import Endpoint, EndpointError
-    from prefixkeep.conformance.probe import experiments, replay
+    from prefixkeep.conformance.probe import experiments, moved_parts, replay
     from prefixkeep.conformance.probe.prober import MAX_TOKENS, QUESTIONS, TRIES, Prober, find_case
 
     if url is None:
         raise click.UsageError(
             "name the endpoint with --url or ANTHROPIC_BASE_URL, such as https://api.anthropic.com"
         )
-    if rules and capture:
-        raise click.UsageError("use --rules or --replay, not both")
+    if rules + repair + bool(capture) > 1:
+        raise click.UsageError("use only one of --rules, --repair and --replay")
     settings = take_reporting({"replay": capture, "output": given["output"]}).settings
     endpoint = Endpoint(url, _credentials(), timeout=600)
     with explained(EndpointError):
@@ -190,6 +195,8 @@ def probe(url: str | None, model: str, rules: bool, capture: str | None, yes: bo
                 f"{len(recorded)} requests from {capture}, with all their conversation text, to be counted "
                 "only"
             )
+        elif repair:
+            plan = f"{moved_parts.REQUESTS} requests for {model}, each asking for a made-up word of the day"
         elif rules:
             plan = (
                 f"{experiments.ANSWERED_REQUESTS} requests {each}, and about 40 to be counted or refused, "
@@ -203,6 +210,8 @@ def probe(url: str | None, model: str, rules: bool, capture: str | None, yes: bo
         prober = Prober(endpoint, model)
         if capture:
             checks = list(replay.replay(prober, recorded))
+        elif repair:
+            checks = list(moved_parts.try_moved_parts(prober))
         else:
             checks = (
                 list(experiments.try_rules(prober))

@@ -58,10 +58,13 @@ _ENTRIES = (
         Rule.SYSTEM_CHANGED,
         _ERROR,
         "the system prompt changed mid-conversation",
-        "Every thinking block is bound to the top-level `system` that it was made under. An added line or a "
-        "new value can be appended. A line that you withdraw or redact would then stay in the conversation, "
-        "so for that send the new `system`, and remove the earlier thinking once.",
-        'keep `system` as first sent, and append what is new as a `role: "system"` message',
+        "Every thinking block is bound to the top-level `system` that it was made under. For a new value, "
+        "append the old and the new line; for added text, append the whole new prompt, since a line can mean "
+        "the opposite without its heading. A line that you withdraw or redact would then stay in the "
+        "conversation, so for that send the new `system`, and remove the earlier thinking once. State that "
+        "keeps changing does not belong in `system`: end each request with it, as a system message with "
+        '`clear_at: "next_user_message"`. Text that others can edit belongs in a tool result.',
+        'keep `system` as first sent, and say what is new in a `role: "system"` message at the end',
         (
             "pydantic-ai: dynamic instructions or a dynamic system prompt",
             "LangChain: `dynamic_prompt`",

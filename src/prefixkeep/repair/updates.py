@@ -52,7 +52,7 @@ def begin_rules(draft: Draft, given: RepairInput) -> None:
         draft.record.fixed_system = prompt.fixed
         if prompt.parts:
             draft.fields["system"] = heads.system_to_send(prompt.blocks, system)
-            _append_parts(draft, prompt)
+            draft.append(prompt.scoped_message, [betas.CLEAR_AT])
 
 
 def _note(draft: Draft, given: RepairInput, base: SentRequest, prompt: Prompt) -> str | None:
@@ -79,14 +79,8 @@ def _move_parts(draft: Draft, given: RepairInput, base: SentRequest, prompt: Pro
         return True
     if plan.hides_something(earlier, prompt.parts) or not given.situation.can_move_parts():
         return False
-    _append_parts(draft, prompt)
+    draft.append(prompt.scoped_message, [betas.CLEAR_AT])
     return True
-
-
-def _append_parts(draft: Draft, prompt: Prompt) -> None:
-    draft.append(
-        appends.reminder([{"type": "text", "text": part} for part in prompt.parts]), [betas.CLEAR_AT]
-    )
 
 
 def _add_versions(draft: Draft, given: RepairInput, base: SentRequest) -> bool:
