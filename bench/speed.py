@@ -10,9 +10,9 @@ from statistics import median
 
 import library
 import processes
+import recordings
 import reporting
 import running
-import recordings
 from latency import proxy, repair
 from processes import EMULATOR, HERE, PREFIXKEEP, Unavailable, cpu_seconds, measure, server
 from table import MB, compared, heading, medians, row

@@ -33,7 +33,9 @@ class ConversationFindings:
         blame: dict[Finding, list[bytes]] = {}
         opened: list[Finding] = []
         adviser = (
-            Adviser(item, judgement, self._rules) if advises and isinstance(item, Exchange) and judgement else None
+            Adviser(item, judgement, self._rules)
+            if advises and isinstance(item, Exchange) and judgement
+            else None
         )
         for cause in causes:
             for finding, places in self._match(item, judgement, cause, opened).items():

@@ -133,7 +133,9 @@ class Tally:
         self, exchange: Exchange, judgement: Judgement, causes: list[Cause], advises: bool
     ) -> list[tuple[Finding, bool]]:
         """Returns a request's findings. Advice is costly, so without `advises` only a new one gets it."""
-        findings, _ = ConversationFindings(self._settings.repair_rules).add(exchange, judgement, causes, advises)
+        findings, _ = ConversationFindings(self._settings.repair_rules).add(
+            exchange, judgement, causes, advises
+        )
         shown = [
             (each, not self._is_announced(each)) for each in findings if not self._settings.accepts(each)
         ]

@@ -24,10 +24,14 @@ def try_moved_parts(prober: Prober) -> Iterator[Check]:
 
     call = {"type": "tool_use", "id": f"toolu_{secrets.token_hex(12)}", "name": _TOOL["name"], "input": {}}
     result = {"type": "tool_result", "tool_use_id": call["id"], "content": "It is noon."}
-    loop = [_user(f"Get the time. Then: {_ASK}"), "none", {"role": "assistant", "content": [call]}]
+    loop: list[JSON | str] = [
+        _user(f"Get the time. Then: {_ASK}"),
+        "none",
+        {"role": "assistant", "content": [call]},
+    ]
     yield _asked(prober, "after a tool result", second, True, [*loop, _user([result]), second])
 
-    earlier = [_user("Hello."), old, {"role": "assistant", "content": "Hello."}]
+    earlier: list[JSON | str] = [_user("Hello."), old, {"role": "assistant", "content": "Hello."}]
     question = "Has any message in this conversation given a word of the day? If so, repeat it exactly."
     cleared = _asked(prober, "once cleared", old, False, [*earlier, _user(question), "none"])
     if cleared.outcome is Outcome.PASS and read.outcome is not Outcome.PASS:
