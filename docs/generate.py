@@ -134,9 +134,9 @@ def evidence():
             "*Documented* means that Anthropic's documentation or SDK says so. *Observed* means that "
             "somebody has reported it from the live API. *Assumed* is our choice where no source decides. "
             "None has been checked against the real API by this project; "
-            "[`prefixkeep probe --rules`](production.md#probe-an-endpoint) lets you do that. Sources other "
-            "than the SDK and Anthropic's pages on preserved thinking and prefix checks are cited at second "
-            "hand."
+            "[`prefixkeep probe --rules`](../production.md#probe-an-endpoint) lets you do that. Sources "
+            "other than the SDK and Anthropic's pages on preserved thinking and prefix checks are cited at "
+            "second hand."
         ),
         wrapped(
             "Where a measurement contradicts the documentation, the emulator and the verdict follow the "
@@ -167,9 +167,9 @@ def evidence():
 
 
 def pages():
-    made = {"fixing-edits.md": fixing_edits(), "evidence.md": evidence()}
+    made = {"fixing-edits.md": fixing_edits(), "reference/evidence.md": evidence()}
     return {
-        Path(__file__).with_name(name): "\n\n".join([NOTICE, *parts]) + "\n" for name, parts in made.items()
+        Path(__file__).parent / name: "\n\n".join([NOTICE, *parts]) + "\n" for name, parts in made.items()
     }
 
 

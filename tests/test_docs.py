@@ -52,12 +52,12 @@ def test_the_reference_names_every_field_of_a_report():
     report = json.loads(result.stdout)
     finding = report["findings"][0]
     parts = [report, report["totals"], report["coverage"], report["repairs"], finding, finding["remedies"][0]]
-    page = (ROOT / "docs/reports.md").read_text()
+    page = (ROOT / "docs/reference/reports.md").read_text()
     assert [name for part in [*parts, Action] for name in part if f"`{name}`" not in page] == []
 
 
 def test_the_table_has_every_model_that_the_sdk_names():
-    page = (ROOT / "docs/evidence.md").read_text()
+    page = (ROOT / "docs/reference/evidence.md").read_text()
     for name in typing.get_args(typing.get_args(anthropic.types.Model)[0]):
         assert f"`{re.sub(r'-[0-9]{8}$', '', name)}`" in page
 

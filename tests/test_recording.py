@@ -343,7 +343,7 @@ def test_a_stored_error_means_what_it_meant(stored, status, message):
 
 
 def test_the_documented_line_is_a_capture(tmp_path):
-    [line] = re.findall(r'^{"version.*', (ROOT / "docs/captures.md").read_text(), re.M)
+    [line] = re.findall(r'^{"version.*', (ROOT / "docs/reference/captures.md").read_text(), re.M)
     (tmp_path / "a.jsonl").write_text(line)
     assert audit(tmp_path / "a.jsonl")["totals"]["requests"] == 1
 
