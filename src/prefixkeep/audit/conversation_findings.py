@@ -60,7 +60,7 @@ class ConversationFindings:
                 if len(seen) < _FINDINGS_PER_RULE:
                     model = judgement.recipient.model.id if judgement else ""
                     fresh = describe(cause, item.source, item.index, model)
-                    fresh.path = _own_path(item, cause.path)
+                    fresh.path, fresh.app = _own_path(item, cause.path), item.app or None
                     seen.append(fresh)
                     opened.append(fresh)
                 finding = seen[-1]

@@ -54,11 +54,12 @@ def conclude(report: Report, settings: Settings) -> None:
     """Leaves one finding a cause. It may be done again, when reports have been added up."""
     report.merge_findings()
     report.totals.findings_ignored = sum(each.rule in settings.ignore for each in report.findings)
-    edited = {(finding.source, finding.rule) for finding in report.findings}
+    edited = {(finding.source, finding.app, finding.rule) for finding in report.findings}
     report.findings = [
         finding
         for finding in report.findings
-        if finding.rule != Rule.VOLATILE_PREFIX or (finding.source, _SHOWN_BY[finding.path]) not in edited
+        if finding.rule != Rule.VOLATILE_PREFIX
+        or (finding.source, finding.app, _SHOWN_BY[finding.path]) not in edited
     ]
 
 
@@ -69,7 +70,7 @@ class Tally:
         self._recent: deque[Moment] = deque(maxlen=settings.keep)
         self._histories: WeakKeyDictionary[ConversationId, _History] = WeakKeyDictionary()
         self._has_histories = False  # asking a weak dictionary costs several calls
-        self._announced: Memo[tuple[str, ...], bool] = Memo(10_000)
+        self._announced: Memo[tuple[str | None, ...], bool] = Memo(10_000)
         self._losing: Memo[_History, _History] = Memo(settings.keep or float("inf"))
 
     def report(self) -> Report:
@@ -231,7 +232,7 @@ class Tally:
             self._on_finding(finding)
         if self._on_finding:
             for site in finding.sites:
-                self._announced.put((finding.rule, finding.state, site), True)
+                self._announced.put((finding.app, finding.rule, finding.state, site), True)
 
     def _settle_state(self, finding: Finding) -> None:
         """Asks the baseline again, since a finding's fingerprint changes when it reaches more places."""
@@ -239,7 +240,9 @@ class Tally:
             finding.state = State.ACCEPTED if self._settings.accepts(finding) else State.NEW
 
     def _is_announced(self, finding: Finding) -> bool:
-        return all(self._announced.get((finding.rule, finding.state, site)) for site in finding.sites)
+        return all(
+            self._announced.get((finding.app, finding.rule, finding.state, site)) for site in finding.sites
+        )
 
     def _count_loss(self, history: _History, failing: list[Ruling], removed: list[bytes]) -> None:
         if not (failing or removed or history.lost):

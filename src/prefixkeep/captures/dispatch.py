@@ -10,13 +10,14 @@ import msgspec
 from prefixkeep.captures import documents
 from prefixkeep.captures.documents import Record
 from prefixkeep.captures.formats.base import CannotJudge, Entry, Format, Surroundings, as_text
+from prefixkeep.captures.formats.own_logs import field_at
 from prefixkeep.captures.formats.pairs import Pairing, Placed, response_in
 from prefixkeep.captures.formats.table import RECORD_FORMATS, TEXT_FORMATS
 from prefixkeep.captures.signs import UNKNOWN_FORM, seems_to_hold_calls
 from prefixkeep.findings.results import Problem
 from prefixkeep.history.parse import Parser
 from prefixkeep.rules.canonical import Malformed
-from prefixkeep.wire.call import Call, Unchecked, Unread
+from prefixkeep.wire.call import Call, Unchecked, Unread, app_name
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
 from prefixkeep.wire.routes import batch_of_results, find_route, speaks_other_api
@@ -80,6 +81,13 @@ class Dispatcher:
         if call.response and not self._pairing.has_requests:  # nothing waits, so it need not queue
             return self._feed(call, line)
         return self._interpret(self._pairing.add(Placed(Entry(call), line, "", record, size)))
+
+    def name_app(self, call: Call, record: Any) -> None:
+        """Takes the app's name from where `--app-field` says, if the record has one there."""
+        path = self._surroundings.fields.app
+        if path is not None and (name := app_name(field_at(record, path))):
+            call.app = name
+            self._surroundings.on_field_found(path)
 
     def read(self, record: Record, size: int = 2**20) -> Iterator[Item]:
         """`size` is about what it takes to keep the record."""
@@ -151,6 +159,8 @@ class Dispatcher:
             return
         self.kind = self.kind or reading.if_empty
         self.recognised |= bool(entries) or not reading.if_empty
+        for each in entries:
+            self.name_app(each.call, record.value)
         entry = entries[0] if entries else None
         if documents.is_cut(record, entry) or record.foreign_tag:
             yield from self._read_damaged(record, entry)

@@ -11,7 +11,7 @@ from prefixkeep.captures.formats.pairs import ID_FIELDS
 from prefixkeep.captures.formats.recorders import CAPTURE_VERSION
 from prefixkeep.history.body import Body
 from prefixkeep.history.parse import Parser
-from prefixkeep.wire.call import Call
+from prefixkeep.wire.call import Call, app_name
 
 
 class _Line(Body, forbid_unknown_fields=True):
@@ -21,6 +21,7 @@ class _Line(Body, forbid_unknown_fields=True):
     path: str | None = None
     time: str | None = None
     account: str | None = None
+    app: Any = None
     version: int = CAPTURE_VERSION
     headers: Any = None
 
@@ -53,7 +54,10 @@ class QuickLines:
             return None
         if not line.path and (may_be_chat_body(body) or "choices" in (line.response or ())):
             return None
-        return Call(body, line.response, line.status, line.path or "", line.time, line.account or "")
+        call = Call(body, line.response, line.status, line.path or "", line.time, line.account or "")
+        if line.app is not None:
+            call.app = app_name(line.app)
+        return call
 
     def _is_whole_body(self, line: _Line) -> bool:
         return line.max_tokens is not None and (not self._added or are_annotations(self._additions(line)))

@@ -95,6 +95,7 @@ class _Reader:
         self.damage: list[Exception] = []  # what ended the decompression early
         self._source, self._cursor, self._quick = source, cursor, QuickLines(parser)
         self._has_fields = surroundings.fields.request is not None
+        self._names_apps = surroundings.fields.app is not None
         self._obstacle = ""
 
     def read(self, stream: BinaryIO) -> Iterator[Item]:
@@ -150,6 +151,8 @@ class _Reader:
                 raise _TooMuch(f"stopped at a line of more than {MAX_LINE_BYTES >> 20} MB")
             # A call counts also behind a file of another format, as after `cat *`.
             if not self._has_fields and b"{" in line[:64] and (call := self._quick.call(line)):
+                if self._names_apps:
+                    self.records.name_app(call, line.decode(errors="replace"))
                 yield from self.records.read_call(
                     call, number, line if self._quick.has_ids else b"", len(line)
                 )

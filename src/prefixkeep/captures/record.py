@@ -39,6 +39,7 @@ def record_of(call: Call) -> JSON:
         "path": _stored_path(call.url, has_body=bool(request)),
         "time": call.time,
         "account": call.account or None,
+        "app": call.app or None,
     }
     return {name: value for name, value in record.items() if value is not None}
 

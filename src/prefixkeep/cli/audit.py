@@ -38,12 +38,16 @@ _PROGRESS_FROM_BYTES = 5 * 2**20
     "--request-field", metavar="A.B", help="Where the records of your own log have the request body."
 )
 @click.option("--response-field", metavar="A.B", help="Where they have the response body.")
+@click.option(
+    "--app-field", metavar="A.B", callback=options.not_a_credential, help="Where a record names its app."
+)
 def audit(
     paths: tuple[str, ...],
     jobs: int,
     scheduler: str | None,
     request_field: str | None,
     response_field: str | None,
+    app_field: str | None,
     **given: Any,
 ) -> None:
     """Report the edits in recorded traffic: files, folders, URLs, or - for standard input."""
@@ -58,7 +62,7 @@ def audit(
         raise click.UsageError("--response-field needs --request-field")
     if scheduler is not None and jobs != 1:
         raise click.UsageError("--jobs does not go with --scheduler, whose workers do the work")
-    fields = Fields(request_field, response_field)
+    fields = Fields(request_field, response_field, app_field)
     reporting = take_reporting(given)
     inputs = find_inputs(paths)
     if reporting.output:

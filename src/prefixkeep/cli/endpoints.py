@@ -70,6 +70,12 @@ _STRICT_TABLE = click.option("--strict", is_flag=True, help="Fail on a check tha
     show_default=True,
     help="How far back the verdict on the report page looks.",
 )
+@click.option(
+    "--app-header",
+    metavar="NAME",
+    callback=options.not_a_credential,
+    help="The header that names a request's app.",
+)
 @repair_options.for_proxy
 @options.judging
 @options.allow_unchecked
@@ -91,7 +97,12 @@ def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, *
         writer = on_failure.enter_context(closing(CaptureWriter(record, append=True))) if record else None
         try:
             observer = Observer(
-                settings, writer, ledger, ledger_expiry, partial(log_finding, content=given["show_content"])
+                settings,
+                writer,
+                ledger,
+                ledger_expiry,
+                partial(log_finding, content=given["show_content"]),
+                given.pop("app_header"),
             )
         except ImportError:
             raise BadInput("--ledger needs the redis package; install prefixkeep's `redis` extra") from None

@@ -155,3 +155,12 @@ emulating = together(
         "--fetch-from", multiple=True, metavar="HOST", help="Fetch image and document URLs from this host."
     ),
 )
+
+
+def not_a_credential(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
+    """Refuses a header or a field that holds a secret, since its value would go into reports."""
+    from prefixkeep.wire.credentials import names_credential
+
+    if name and names_credential(name.rpartition(".")[2]):
+        raise click.BadParameter("names a credential, which would then be written to reports")
+    return name

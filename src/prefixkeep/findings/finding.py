@@ -74,6 +74,7 @@ class Finding(Struct, eq=False):
     other_paths: list[str] = []
     other_sources: list[str] = []
     model: str = ""
+    app: str | None = None  # the same cause in another app is another finding
     recorded: str | None = None  # what the API itself answered
     state: State = State.NEW
     fingerprint: str = ""  # the same for the same cause in any run

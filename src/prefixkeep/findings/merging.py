@@ -28,11 +28,12 @@ def add(whole: Finding, other: Finding) -> None:
 
 
 def merge(findings: list[Finding]) -> dict[Finding, Finding]:
-    """Returns what each becomes. Those of one source and cause become a new finding."""
+    """Returns what each becomes. Those of one source, app and cause become a new finding."""
     groups: dict[tuple[object, ...], list[Finding]] = {}
     for finding in findings:
         keys = [
-            (finding.source, finding.rule, finding.state is State.REPAIRED, site) for site in finding.sites
+            (finding.source, finding.app, finding.rule, finding.state is State.REPAIRED, site)
+            for site in finding.sites
         ]
         joined = list({id(group): group for key in keys if (group := groups.get(key))}.values())
         group = joined[0] if joined else []

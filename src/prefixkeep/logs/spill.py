@@ -86,7 +86,7 @@ class Spill:
         piece.heads[system] = piece.heads[tools] = None
         fields = msgspec.structs.astuple(request.body)[_OTHER_FIELDS]
         paths = b"" if exchange.paths is SAME_PATHS else pickle.dumps(exchange.paths)
-        answer = (exchange.model, exchange.response, exchange.status, str(exchange.kind))
+        answer = (exchange.model, exchange.response, exchange.status, str(exchange.kind), exchange.app)
         place = (str(exchange.platform), exchange.account, exchange.time, exchange.index, exchange.batch_item)
         sent = (number, system, tools, fields, request.restates_prefix, list(map(tuple, request.markers)))
         self._keep(piece, (_EXCHANGE, sent, answer, place, paths))
@@ -96,7 +96,7 @@ class Spill:
         call = unread.call
         request = call.request if unread.reason is Unchecked.MALFORMED else b""
         request = request if isinstance(request, bytes) else msgspec.json.encode(request)
-        facts = (unread.reason.name, unread.model, str(unread.kind), unread.index)
+        facts = (unread.reason.name, unread.model, str(unread.kind), unread.index, call.app)
         self._keep(
             self._piece(conversation), (_UNREAD, *facts, request, call.response, call.status, call.time)
         )
@@ -162,24 +162,24 @@ def load(
         if kind == _RESULT:
             yield BatchResult(*call)
         elif kind == _UNREAD:
-            reason, model, kind, index, request, response, status, time = call
+            reason, model, kind, index, app, request, response, status, time = call
             yield Unread(
                 Unchecked[reason],
-                Call(request, response, status, time=time),
+                Call(request, response, status, time=time, app=app),
                 model,
                 Kind(kind),
                 source,
                 before + index,
             )
         else:
-            sent, (model, response, status, kind), place, paths = call
+            sent, (model, response, status, kind, app), place, paths = call
             tail, system, tools, fields, restates, markers = sent
             request = parser.parse(Body([], head(system), head(tools), *fields))
             request.tail, request.restates_prefix = nodes[tail] if tail >= 0 else ROOT, restates
             request.markers, request.weight = tuple(starmap(Marker, markers)), len(piece) // len(calls)
             platform, account, time, index, batch_item = place
             exchange = Exchange(
-                request, model, response, status, Kind(kind), Platform(platform), account, time
+                request, model, response, status, Kind(kind), Platform(platform), account, time, app=app
             )
             exchange.source, exchange.index, exchange.batch_item = source, before + index, batch_item
             exchange.paths = pickle.loads(paths) if paths else SAME_PATHS

@@ -22,7 +22,7 @@ from prefixkeep.history.memory import History
 from prefixkeep.proxy.metrics import Metrics
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.support.compression import decompress_body
-from prefixkeep.wire.call import Call, Unchecked, now
+from prefixkeep.wire.call import Call, Unchecked, app_name, now
 from prefixkeep.wire.interpreter import Interpreter
 from prefixkeep.wire.routes import speaks_other_api
 
@@ -60,9 +60,11 @@ class Observer:
         ledger_url: str | None = None,
         ledger_expiry: int = 0,
         on_finding: Callable[[Finding], None] | None = None,
+        app_header: str | None = None,
     ) -> None:
         self.metrics = Metrics()
         self._writer, self._on_finding = writer, on_finding
+        self._app_header = (app_header or "").lower()
         ledger = Ledger()
         if ledger_url:
             from prefixkeep.history.redis import RedisLedger
@@ -133,6 +135,8 @@ class Observer:
 
     def _observe(self, seen: Seen) -> None:
         call = seen.call or _as_call(seen)
+        if self._app_header:
+            call.app = app_name(dict(seen.headers).get(self._app_header))
         request = call.request
         assert isinstance(request, bytes)
         other_vendor = speaks_other_api(seen.url) and b"claude" not in request.lower()

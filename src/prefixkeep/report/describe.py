@@ -40,7 +40,8 @@ def heading(finding: Finding) -> str:
 def place(finding: Finding) -> str:
     later = f" (and {len(finding.requests) - 1} later)" if len(finding.requests) > 1 else ""
     source = f"{finding.source}, " if finding.source else ""
-    return printable(f"{source}request {finding.requests[0]}{later}, {finding.path}")
+    app = f"app {finding.app}, " if finding.app else ""
+    return printable(f"{source}{app}request {finding.requests[0]}{later}, {finding.path}")
 
 
 def diff(finding: Finding) -> list[Hunk]:

@@ -19,6 +19,8 @@ from prefixkeep.wire.errors import Complaint, about_thinking, status_of
 from prefixkeep.wire.exchange import Kind, known_transformations
 from prefixkeep.wire.framing import read_response
 
+_MAX_APP_NAME = 100
+
 
 class Call(Struct):
     """An HTTP call as it was seen or recorded. Its URL may be missing or redacted."""
@@ -32,6 +34,7 @@ class Call(Struct):
     headers: Sequence[tuple[str, str]] = ()  # of the request, with names in lower case
     platform: Platform | None = None  # where it is known although the URL does not show it
     parsed: tuple[Body, Request] | None = None  # where the repair has already read it
+    app: str = ""  # the program that made it, where the user has said what names that
 
     @classmethod
     def sent(cls, url: str, headers: Sequence[tuple[str, str]], body: bytes) -> "Call":
@@ -44,6 +47,11 @@ class Call(Struct):
 
     def header_lines(self, name: str) -> list[str]:
         return [value for own, value in self.headers if own == name]
+
+
+def app_name(value: object) -> str:
+    """Returns a header's or a field's value as an app's name. Clients choose it, so its length is limited."""
+    return str(value).strip()[:_MAX_APP_NAME] if type(value) in (str, int) else ""
 
 
 def now() -> str:
@@ -95,6 +103,10 @@ class Unread(Struct):
     @property
     def time(self) -> str | None:
         return self.call.time
+
+    @property
+    def app(self) -> str:
+        return self.call.app
 
     @property
     def complaint(self) -> Complaint | None:

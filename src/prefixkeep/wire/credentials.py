@@ -28,8 +28,12 @@ def without_credentials(value: Any) -> Any:
     return {
         name: item if is_content(name) else without_credentials(item)
         for name, item in value.items()
-        if not _CREDENTIAL.search(re.sub("[^a-z]", "", name.lower()))
+        if not names_credential(name)
     }
+
+
+def names_credential(name: str) -> bool:
+    return bool(_CREDENTIAL.search(re.sub("[^a-z]", "", name.lower())))
 
 
 def is_content(field: str) -> bool:

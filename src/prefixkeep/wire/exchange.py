@@ -36,6 +36,7 @@ class Exchange(Struct):
     seen_before: bool = False  # a batch item that was counted when it was sent, now with its result
     paths: Paths = SAME_PATHS
     batch_item: str = ""  # the ids of its batch and of itself, where it is an item of one
+    app: str = ""
 
     # These follow from the response and the status. Set those two only through `answer`.
     content: list[JSON] | None = None  # the reply's blocks, if there was a reply and it was recorded

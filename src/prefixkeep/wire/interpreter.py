@@ -153,6 +153,7 @@ class Interpreter:
             source=self._source,
             index=self.next_index(),
             paths=paths,
+            app=call.app,
         )
 
     def _hold_batch(self, call: Call, batch: JSON) -> Iterator[Exchange]:
@@ -165,7 +166,7 @@ class Interpreter:
         held = self._batches.setdefault(str(batch_id or self.count), {})
         for item in items:
             body = self._parser.decode(encode(item.get("params")))
-            unanswered = Call(body, time=call.time, account=call.account)
+            unanswered = Call(body, time=call.time, account=call.account, app=call.app)
             exchange = self._exchange(unanswered, body, None, body.model or "")
             exchange.kind = Kind.BATCH
             exchange.batch_item = f"{batch_id} {item.get('custom_id')}" if batch_id else ""

@@ -20,10 +20,11 @@ class Entry(NamedTuple):
 
 
 class Fields(NamedTuple):
-    """Dotted paths to the bodies in a user's own log."""
+    """Dotted paths to the bodies in a user's own log, and to the app's name in any log."""
 
     request: str | None = None
     response: str | None = None
+    app: str | None = None
 
 
 class Surroundings(NamedTuple):

@@ -17,7 +17,7 @@ from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.accounts import account_label
-from prefixkeep.wire.call import Call, Unchecked
+from prefixkeep.wire.call import Call, Unchecked, app_name
 from prefixkeep.wire.dialects.converse import CONVERSE
 
 _LITELLM_CUT = lazy_regex(
@@ -43,6 +43,9 @@ class LiteLLM(Format):
     def read(self, record: Any, document: Any) -> list[Entry]:
         model = text_at(record, "model")
         call = Call(b"", time=_time_of(record.get("startTime")))
+        call.app = app_name(
+            first(record, "metadata.user_api_key_team_alias") or first(record, "metadata.user_api_key_alias")
+        )
         call.platform = _LITELLM_PLATFORMS.get(text_at(record, "custom_llm_provider"))
         if record.get("status") == "failure":
             code = str(first(record, "error_information.error_code"))

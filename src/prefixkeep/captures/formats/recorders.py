@@ -12,7 +12,7 @@ from prefixkeep.history.body import MAX_REQUEST_BYTES
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.support.compression import compression_of, decompress_body
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.wire.call import Call
+from prefixkeep.wire.call import Call, app_name
 from prefixkeep.wire.dialects.converse import CONVERSE
 from prefixkeep.wire.framing import read_response
 from prefixkeep.wire.routes import batch_of_results
@@ -171,6 +171,7 @@ def _read_entry(entry: Any, recorder: Recorder) -> Entry:
         url,
         time if isinstance(time, str) else None,
         str(first(entry, recorder.account) or ""),
+        app=app_name(first(entry, "app")),
     )
     raw = next((body for body in bodies if isinstance(body, bytes) and not body.isspace()), b"")
     return Entry(
