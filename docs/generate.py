@@ -16,21 +16,6 @@ CURED = {
     Rule.THINKING_LOST: "Cures it",
 }
 NOT_CURED = "Avoids the 400, but the thinking is lost"
-CHOICES = (
-    (
-        "A line is added to `system`, or a value in it is replaced, such as a date",
-        "Keep `system`, and append the new lines in a system message",
-    ),
-    ("A line of `system` is withdrawn, or a value redacted", "Send the new `system`, and strip once"),
-    ("A tool is added, removed or redefined", "Keep `tools`, and append `tool_addition` or `tool_removal`"),
-    ("A system message is merged into `system`", "Put it back in its place"),
-    ("A turn comes back rebuilt, or without its thinking", "Send it as it was returned"),
-    ("User content is sent with one request only, or moves", "Leave it where it was, in its own role"),
-    ("An old message changes by itself, as with a clock", "Make it the same each time, and append nothing"),
-    ("Your own window or summary", "Let the API write the summary"),
-    ("A secret is taken out of the history", "Send the new content, and strip once"),
-    ("A block is from another conversation or vendor", "Leave it out"),
-)
 
 
 def table(header, rows):
@@ -42,7 +27,7 @@ def wrapped(text):
     return fill(text, 120, break_on_hyphens=False, break_long_words=False)
 
 
-def fixing_edits():
+def rules():
     causes = [(cause, rule) for rule in RULES.values() for cause in rule.usual_causes]
     by_framework = [
         (
@@ -56,31 +41,13 @@ def fixing_edits():
         if cause.startswith(f"{name}: ")
     ]
     parts = [
-        "# Fixing edits",
-        wrapped(
-            "Three habits avoid every [edit](concepts.md#the-prefix). Send each assistant turn back exactly "
-            "as it came. Build `system` and `tools` once for a conversation. Put whatever is new in a "
-            "message at the end, and leave it there. [`Conversation`](library.md#conversation) does all "
-            "three. If the edit is in code that you cannot change, try [the repair](repair.md)."
-        ),
-        wrapped(
-            "A conversation that already holds an edit goes on if you send "
-            "[`drop_block`](concepts.md#drop_block) from then on, or strip its thinking. To *strip once* is "
-            "to remove the invalid thinking blocks from the history for good; later thinking is valid "
-            "again. Either way the model loses that reasoning, so fix the edit too."
-        ),
-        "## Which fix comes first",
-        wrapped(
-            "A finding lists its fixes best first, and only those that its model and platform take. The "
-            "first one keeps what your program meant: what it took out stays out, and text from a user or "
-            "a tool never moves into a system message. That is why some changes cannot be appended."
-        ),
-        table(["The change", "The first fix, where the API offers it"], CHOICES),
+        "# Rules",
+        "[Fixing edits](../fixing-edits.md) is the introduction. `prefixkeep explain RULE` prints an entry.",
         "## By framework",
         wrapped(
             "These features edit the prefix in pydantic-ai 2.85, LangChain 1.7, LiteLLM 1.115 and agno 3.1. "
             "Leave them off for models that run the check, or make what they produce constant within a "
-            "conversation. The last column says what [the repair](repair.md) does if you keep them."
+            "conversation. The last column says what [the repair](../repair.md) does if you keep them."
         ),
         table(["Framework", "Feature", "Rule", "The repair"], by_framework),
         "## By rule",
@@ -129,7 +96,7 @@ def evidence():
         "Takes",
     ]
     return [
-        "# Rules and their evidence",
+        "# Evidence",
         wrapped(
             "*Documented* means that Anthropic's documentation or SDK says so. *Observed* means that "
             "somebody has reported it from the live API. *Assumed* is our choice where no source decides. "
@@ -167,7 +134,7 @@ def evidence():
 
 
 def pages():
-    made = {"fixing-edits.md": fixing_edits(), "reference/evidence.md": evidence()}
+    made = {"reference/rules.md": rules(), "reference/evidence.md": evidence()}
     return {
         Path(__file__).parent / name: "\n\n".join([NOTICE, *parts]) + "\n" for name, parts in made.items()
     }

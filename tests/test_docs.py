@@ -35,9 +35,15 @@ def test_the_generated_pages_are_current():
         assert path.read_text() == text, "run `make docs`"
 
 
-def test_the_readme_lists_every_page():
-    listed = (ROOT / "README.md").read_text().partition("## Manual")[2]
-    assert [page.name for page in MANUAL if f"({page.relative_to(ROOT)})" not in listed] == []
+@pytest.mark.parametrize(
+    ("index", "folder"), [("README.md", "docs"), ("docs/reference/README.md", "docs/reference")]
+)
+def test_every_page_is_listed(index, folder):
+    index = ROOT / index
+    listed = {
+        index.parent / target for target in re.findall(r"^\| \[.*?\]\((.*?)\)", index.read_text(), re.M)
+    }
+    assert set((ROOT / folder).glob("*.md")) - listed - {index} == set()
 
 
 def test_the_architecture_has_the_groups_of_the_import_contract():
@@ -67,7 +73,8 @@ def test_python_examples(page, tmp_path):
     blocks = [code for own, code in examples("python") if own == page]
     (tmp_path / "example.py").write_text("\n".join(code for code in blocks if "def test_" not in code))
     result = command("run", "--", sys.executable, "example.py", cwd=tmp_path)
-    assert result.returncode in (0, 3), result.stdout + result.stderr
+    replays_nothing = page.name in ("emulator.md", "reports.md")  # these start an emulator of their own
+    assert result.returncode == (3 if replays_nothing else 0), result.stdout + result.stderr
     for code in (code for code in blocks if "def test_" in code):
         (tmp_path / "test_example.py").write_text(code)
         assert (
@@ -111,6 +118,7 @@ def test_settings_and_models_examples_are_accepted(code, tmp_path, monkeypatch):
     is_models = "aliases" in document or isinstance(document.get("models"), dict)
     name = "models.toml" if is_models else "pyproject.toml" if "tool" in document else "prefixkeep.toml"
     Path(name).write_text(code)
+    Path("repair.toml").write_text("version = 1")
     write_lines(tmp_path / "a.jsonl", [{"model": MODEL, "max_tokens": 9, "messages": [user("Go.")]}])
     options = ["--models", name] if is_models else ["--baseline", "new.json", "--update-baseline"]
     assert cli("audit", "a.jsonl", *options).exit_code == 3

@@ -224,7 +224,7 @@ def test_litellm_replies_of_several_blocks_raise_no_alarm(tmp_path):
         ({"messages": [user("redacted-by-litellm")]}, "redacted"),
         ({"messages": "[{'role': 'user'...truncated by litellm"}, "shortened"),
         ({"model_parameters": None}, "left out"),
-        ({"messages": [user("Hello.")]}, "only if it is a string"),
+        ({"messages": [user("Hello.")]}, "has no system prompt"),
     ],
 )
 def test_what_litellm_does_not_show_is_no_pass(changes, words, calls, tmp_path):

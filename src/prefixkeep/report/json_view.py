@@ -12,7 +12,7 @@ from prefixkeep.report import coverage, repairs, wording
 from prefixkeep.rules.canonical import JSON
 
 REPORT_VERSION = 1
-_INTERNAL = ("needles", "sites", "outcome")
+_INTERNAL = ("needles", "sites", "outcome", "appended", "newest_block")
 
 
 def as_dict(report: Report) -> JSON:

@@ -69,13 +69,14 @@ class Unchecked(StrEnum):
     ABRIDGED = "the log has shortened, redacted or left out a part of them"
     UNPAIRED = "their response cannot be matched to a request; log both in one record, or with one `id`"
     SYSTEM_NOT_LOGGED = (
-        "LiteLLM logs a system prompt only if it is a string; record with `prefixkeep proxy --record`"
+        "the log has no system prompt, and LiteLLM before 1.115 leaves out one that is a list of blocks; "
+        "record with `prefixkeep proxy --record`"
     )
     MAYBE_STRIPPED = (
         "they replay no thinking, and LiteLLM logs just its retry without thinking after a 400 for an edit"
     )
     TRANSCRIPT = (
-        "a Claude Code transcript shows the API's own drops and no more; "
+        "only the API's own drops are read from a Claude Code transcript; "
         "record the requests with `prefixkeep proxy --record`"
     )
     NO_BODY = "their body was not recorded"
