@@ -28,6 +28,8 @@ from judging import assistant, call, result, system, tool_addition, tool_removal
 EDITING, THRESHOLD = "context-management-2025-06-27", "compact-2026-01-12"
 PER_TURN = "per-turn-control-2026-07-01"
 MARKER = {"cache_control": {"type": "ephemeral"}}
+HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+LATE_HOUR = "cache_control.ttl: a ttl='1h' cache_control block must not come after a ttl='5m'"
 CLEAR_TOOLS, CLEAR_THINKING = {"type": "clear_tool_uses_20250919"}, {"type": "clear_thinking_20251015"}
 UNTYPED = {"block_binding": {"prefix_mismatch_behavior": "error"}}
 SUMMARY = {"type": "compaction", "content": "So far."}
@@ -180,10 +182,11 @@ PROGRAMMATIC = call(caller={"type": "code_execution_20260120", "tool_id": "srvto
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
 REFUSED = {
     "messages.1: system text blocks must contain non-whitespace text": {"messages": [GO, system(" \n")]},
-    "messages.3: role 'system' must follow a 'user' message": {
+    "messages.2: role 'system' must follow a 'user' message": {
         "messages": [GO, assistant("Hi."), system("A."), system("B."), GO]
     },
-    "messages.4: role 'system' must follow a 'user' message": {
+    "messages.0: use the top-level 'system' parameter": {"messages": [system("A."), system("B."), GO]},
+    "messages.2: role 'system' must follow a 'user' message or": {
         "messages": [GO, assistant("Hi."), system("A."), system("B."), system("C.")]
     },
     "messages.2: role 'system' must precede an 'assistant' message": {
@@ -233,6 +236,16 @@ REFUSED = {
         **answering([call(**MARKER)], result([text("Sunny.") | MARKER])),
         **MARKER,
     },
+    f"system.0.{LATE_HOUR}": {"tools": [tool("weather", **MARKER)], "system": [text("Plan.") | HOUR]},
+    f"messages.0.content.1.{LATE_HOUR}": {"messages": [user([text("Go.") | MARKER, text("On.") | HOUR])]},
+    f"messages.2.content.0.{LATE_HOUR}": answering([call()], result([text("Sunny.") | MARKER]) | HOUR),
+    LATE_HOUR: {"system": [text("Plan.") | MARKER], **HOUR},
+    **{
+        f"messages.1.content.{len(before)}.tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'": (
+            answering([*before, call() | {"id": name}], result() | {"tool_use_id": name})
+        )
+        for before, name in (([], "functions.weather:0"), ([text("Well.")], "call_1\n"))
+    },
     "only tool_result blocks are allowed": answering([PROGRAMMATIC], result(), text("Also this.")),
     "`srvtoolu_1` was found without a corresponding": answering([SEARCH, call()], result(), text("And.")),
     "cannot be defined in `messages`": defining({"type": "computer_20251124", "name": "computer"}),
@@ -253,6 +266,8 @@ def test_refused(emulator, message):
         answering([PROGRAMMATIC], result()),
         answering([call()], result(), text("Also this.")),
         {"messages": [user([text("Go.") | MARKER] * 4)], **MARKER},
+        {"tools": [tool("weather", **HOUR)], "system": [text("Plan.") | HOUR], "messages": [GO], **MARKER},
+        answering([call(**HOUR)], result([text("Sunny.") | MARKER])),
         answering([call(input=MARKER)], result(), *[text("Go.") | MARKER] * 4),
         {"messages": [GO], "betas": [EDITING], **edits(CLEAR_THINKING, CLEAR_TOOLS)},
         {
@@ -293,14 +308,12 @@ def test_the_tool_limits(emulate, request_of, most):
     assert send(most + 1).json()["error"]["details"]["error_code"] == "available_tools_limit_exceeded"
 
 
-def test_an_assistant_turn_cannot_end_in_thinking(emulator):
+def test_only_the_last_message_cannot_end_in_thinking(emulator):
     chat = talk(emulator, GO)
     thinking, answer = chat.messages[1]["content"]
-    for rest in ([user("More.")], []):
-        refusal = chat.refusal(messages=[GO, assistant(thinking), *rest])
-        assert (
-            refusal["message"] == "messages.1: The final block in an assistant message cannot be `thinking`."
-        )
+    refusal = chat.refusal(messages=[GO, assistant(thinking)])
+    assert refusal["message"] == "messages.1: The final block in an assistant message cannot be `thinking`."
+    assert chat.dropped(messages=[GO, assistant(thinking), user("More.")]) == []
     assert chat.dropped(messages=[GO, assistant(thinking), assistant(answer), user("More.")]) == []
 
 

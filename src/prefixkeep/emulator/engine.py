@@ -111,8 +111,7 @@ class Engine:
         parameters.check_history(incoming, model, outline, resumes)
         converse.check_request(incoming, accepted.transcript)
         if accepted.thread is None:  # the markers of a thread's earlier requests do not add up
-            automatic = incoming.body.cache_control is not None
-            cache_markers.check_count(accepted.request, outline.cache_markers, automatic)
+            cache_markers.check_all(accepted.request, outline.cache_markers, incoming.body.cache_control)
         self.files.check_exist(outline.files, incoming.account)
         accepted.tools = available_tools(tools, outline)
         scripted = self.script.mcp_servers

@@ -26,7 +26,7 @@ def is_blank(block: JSON) -> bool:
 
 
 def finished(content: list[JSON]) -> list[JSON]:
-    """A reply less the thinking that it broke off in: the API refuses a message that ends in thinking."""
+    """A reply less the thinking that it broke off in: the API may refuse a message that ends in it."""
     blocks = [block for block in content if not block.get("incomplete")]
     while blocks and (blocks[-1].get("type") in THINKING_TYPES or is_blank(blocks[-1])):
         blocks.pop()

@@ -181,7 +181,8 @@ FACTS = (
     Fact(
         "final-thinking",
         _OBSERVED,
-        "An assistant turn that ends in thinking is a 400.",
+        "An assistant turn that ends in thinking is a 400 as the last message. Before a user turn it got a "
+        "200, in one run.",
         _LOGS,
     ),
     Fact(
@@ -200,6 +201,13 @@ FACTS = (
         "five-markers",
         _OBSERVED,
         "More than four `cache_control` markers are a 400.",
+        _LOGS,
+    ),
+    Fact("marker-order", _OBSERVED, "A 1-hour cache marker behind a 5-minute one is a 400.", _LOGS),
+    Fact(
+        "call-id",
+        _OBSERVED,
+        "A tool call's id with other than letters, digits, `_` and `-` is a 400.",
         _LOGS,
     ),
     Fact(

@@ -75,8 +75,12 @@ class Unchecked(StrEnum):
     MAYBE_STRIPPED = (
         "they replay no thinking, and LiteLLM logs just its retry without thinking after a 400 for an edit"
     )
+    PI_WITHOUT_SYSTEM = (
+        "this pi session lacks their system prompt, which older releases of pi did not store; "
+        "record the requests with `prefixkeep proxy --record`"
+    )
     TRANSCRIPT = (
-        "only the API's own drops are read from a Claude Code transcript; "
+        "only the API's own drops are read from a Claude Code transcript or `stream-json` output; "
         "record the requests with `prefixkeep proxy --record`"
     )
     NO_BODY = "their body was not recorded"

@@ -49,7 +49,7 @@ _WORDS = frozenset(
         toolset top trailing trigger truncated try ttl turn type unable unauthenticated unauthorized
         unavailable under unexpected unique unknown unresolved unsupported up updates upstream url use used
         user using valid validation value values version vertex was were when which whitespace window with
-        within without x xhigh you your
+        within without x xhigh you your 1h 5m note order processed
         """,
     )
 )

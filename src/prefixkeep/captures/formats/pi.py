@@ -24,7 +24,8 @@ class Node(NamedTuple):
     is_rooted: bool  # no entry above it is missing
 
 
-def call_of(entry: JSON, parent: Node | None) -> Iterator[Entry]:
+def call_of(entry: JSON, parent: Node | None, has_system: bool) -> Iterator[Entry]:
+    """Yields the call that got this reply. `has_system` says whether the file has shown a system prompt."""
     reply = entry["message"]
     model = text_at(reply, "model")
     if "claude" not in model.lower() and reply.get("provider") != "anthropic":
@@ -32,6 +33,8 @@ def call_of(entry: JSON, parent: Node | None) -> Iterator[Entry]:
     call = Call(b"", *_answer(reply), time=text_at(entry, "timestamp") or None)
     if reply.get("api") != "anthropic-messages":
         yield unreadable(Unchecked.OTHER_API, model, call)
+    elif not has_system:
+        yield unreadable(Unchecked.PI_WITHOUT_SYSTEM, model, call)
     elif body := _request(_context(parent), reply):
         call.request = msgspec.json.encode(body)
         yield Entry(call)

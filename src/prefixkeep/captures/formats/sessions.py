@@ -28,6 +28,7 @@ class PiSession(Format):
     def __init__(self, surroundings: Surroundings) -> None:
         super().__init__(surroundings)
         self._nodes: dict[str, pi.Node] = {}
+        self._has_system = False
 
     def fits(self, record: Any) -> bool:
         if first(record, "type") == "session":
@@ -40,14 +41,18 @@ class PiSession(Format):
         parent = self._nodes.get(text_at(record, "parentId"))
         is_rooted = parent.is_rooted if parent else record.get("parentId", "") is None
         self._nodes[text_at(record, "id")] = pi.Node(record, parent, is_rooted)
+        self._has_system |= first(record, "message.role systemMessage.role") == "system"
         if record.get("type") == "message" and first(record, "message.role") == "assistant":
-            yield from pi.call_of(record, parent if is_rooted else None)
+            yield from pi.call_of(record, parent if is_rooted else None, self._has_system)
 
 
 class ClaudeCodeTranscript(Format):
-    """It lacks what Claude Code adds to a request as it sends it, so only the API's word counts."""
+    """A saved session, or what `--output-format stream-json` prints.
 
-    name = "Claude Code's transcripts"
+    Both lack what Claude Code adds to a request as it sends it, so only the API's word counts.
+    """
+
+    name = "Claude Code's transcripts and stream-json"
     lines_stand_alone = False
     takes_whole_file = True
 
@@ -57,20 +62,23 @@ class ClaudeCodeTranscript(Format):
         self._has_replies = False
 
     def fits(self, record: Any) -> bool:
-        return (
-            isinstance(record, dict)
-            and {"sessionId", "isSidechain"} <= record.keys()
-            and first(record, "message.parts") is None
-        )
+        if not isinstance(record, dict) or first(record, "message.parts") is not None:
+            return False
+        keys = record.keys()
+        return {"sessionId", "isSidechain"} <= keys or {"session_id", "parent_tool_use_id", "type"} <= keys
 
     def read(self, record: Any, document: Any) -> Iterator[Entry]:
         time, kind = text_at(record, "timestamp") or None, first(record, "type")
-        failed = first(record, "isApiErrorMessage") or first(record, "subtype") == "api_error"
+        failed = (
+            first(record, "isApiErrorMessage")
+            or first(record, "subtype") == "api_error"
+            or first(record, "message.model") == "<synthetic>"
+        )
         if failed and (complaint := about_thinking(record)):
-            refusal = {"error": {"message": f"{complaint.path}: {complaint.phrase}"}}
+            refusal = {"error": {"message": f"{complaint.path}: {complaint.phrase}. {complaint.differs}"}}
             yield from self._flush()
             yield unreadable(Unchecked.TRANSCRIPT, "", Call(b"", refusal, 400, time=time))
-        elif kind == "assistant" and not failed and first(record, "message.model") != "<synthetic>":
+        elif kind == "assistant" and not failed:
             reply_id = first(record, "message.id")
             if self._reply is None or self._reply.call.response["id"] != reply_id:
                 yield from self._flush()

@@ -7,7 +7,8 @@ from prefixkeep.captures.formats.gateways import BedrockLog, LiteLLM
 from prefixkeep.captures.formats.own_logs import OwnLog
 from prefixkeep.captures.formats.recorders import Recorded
 from prefixkeep.captures.formats.sessions import ClaudeCodeTranscript, PiSession
-from prefixkeep.captures.formats.unusable import MitmproxyFlows, TypeScriptDebugLog
+from prefixkeep.captures.formats.traces import Langfuse, OpenTelemetry
+from prefixkeep.captures.formats.unusable import LangfuseTable, MitmproxyFlows, TypeScriptDebugLog
 
 RECORD_FORMATS: tuple[type[Format], ...] = (
     OwnLog,
@@ -18,10 +19,12 @@ RECORD_FORMATS: tuple[type[Format], ...] = (
     ClaudeCodeTranscript,
     ChatLog,
     Recorded,
+    Langfuse,
+    OpenTelemetry,
     MessageStore,
     BuriedDebugLog,
 )
-TEXT_FORMATS: tuple[type[TextFormat], ...] = (MitmproxyFlows, SdkDebugLog, TypeScriptDebugLog)
+TEXT_FORMATS: tuple[type[TextFormat], ...] = (MitmproxyFlows, SdkDebugLog, TypeScriptDebugLog, LangfuseTable)
 
 _READ = (Recorded, LiteLLM, BedrockLog, SdkDebugLog, PiSession, ClaudeCodeTranscript)
 FORMATS = ", ".join(each.name for each in _READ)

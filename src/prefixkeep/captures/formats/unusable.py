@@ -4,6 +4,7 @@ import re
 from typing import Any, ClassVar
 
 from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Entry, TextFormat
+from prefixkeep.captures.formats.traces import LACKS_BODIES, Langfuse
 from prefixkeep.support.regex import lazy_regex
 
 
@@ -31,3 +32,12 @@ class TypeScriptDebugLog(Unusable):
     name = "the TypeScript SDK's debug log"
     sign = lazy_regex(rb"\[log_(?<![^\n]\[log_)[0-9a-f]{6}\] sending request")  # This is far faster than ^.
     advice = f", which abbreviates the bodies; {RECORD_INSTEAD}"
+
+
+class LangfuseTable(Unusable):
+    name = f"{Langfuse.name} in CSV"
+    advice = LACKS_BODIES
+
+    def fits(self, record: Any) -> bool:
+        columns = {name.strip(b'"\r') for name in record[:4096].partition(b"\n")[0].split(b",")}
+        return {b"traceId", b"input", b"output"} <= columns and b"claude" in record

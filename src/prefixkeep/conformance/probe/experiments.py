@@ -192,7 +192,9 @@ class Experiments:
 
     def final_thinking(self) -> Trial:
         thinking = _thinking_in(self._one["messages"][3]["content"])
-        return _refused(self._reply_of(thinking), "The final block in an assistant message cannot be")
+        request = self._reply_of(thinking)
+        del request["messages"][4:]
+        return _refused(request, "The final block in an assistant message cannot be")
 
     def marked_thinking(self) -> Trial:
         content = [block | _MARKER for block in self._one["messages"][3]["content"]]
@@ -206,6 +208,17 @@ class Experiments:
         system = [{"type": "text", "text": "Be brief."} | _MARKER] * 5
         return _refused(_OPENING | {"system": system}, "A maximum of 4 blocks with cache_control")
 
+    def marker_order(self) -> Trial:
+        text = {"type": "text", "text": "Be brief."}
+        system = [text | _MARKER, text | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}]
+        return _refused(_OPENING | {"system": system}, "must not come after a ttl='5m' cache_control block")
+
+    def call_id(self) -> Trial:
+        request = deepcopy(_OPENING)
+        call, result = (request["messages"][index]["content"][0] for index in (1, 2))
+        call["id"] = result["tool_use_id"] = "lookup.1"
+        return _refused(request, "tool_use.id: String should match pattern")
+
     def all_deferred(self) -> Trial:
         tools = [tool | {"defer_loading": True} for tool in _OPENING["tools"]]
         return _refused(_OPENING | {"tools": tools}, "At least one tool must have defer_loading=false")
@@ -214,7 +227,7 @@ class Experiments:
         return _refused(with_messages(_OPENING, instruction(" ")), "must contain non-whitespace text")
 
     def misplaced_run(self) -> Trial:
-        return _refused(self._inserted(4, _BRIEF, _BRIEF), "messages.5: role 'system' must")
+        return _refused(self._inserted(4, _BRIEF, _BRIEF), "messages.4: role 'system' must follow")
 
     def undeclared_tool(self) -> Trial:
         request = with_messages(_OPENING, instruction([tool_removal("absent")]))

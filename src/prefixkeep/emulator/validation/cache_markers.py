@@ -1,8 +1,10 @@
-"""Where `cache_control` may stand, and how often."""
+"""Where `cache_control` may stand, how often, and in which order."""
 
 from functools import lru_cache
+from itertools import pairwise
 
 from prefixkeep.history.parse import Request
+from prefixkeep.history.tree import Marker
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES, System, Tools
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
@@ -11,19 +13,15 @@ _MAX_MARKERS = 4
 _MAY_HOLD_ONE = frozenset({"cache_control", "tool", "content"})
 
 
-def markers_in(content: object) -> int:
-    """Counts the markers in a list of blocks or of tools."""
-    if not isinstance(content, list):
-        return 0
-    count = 0
-    for item in content:
+def markers_in(content: object, message: int = -1) -> tuple[Marker, ...]:
+    """Returns the markers in a list of blocks or of tools, in order. A nested one has its holder's place."""
+    markers = []
+    for index, item in enumerate(content if isinstance(content, list) else []):
         if isinstance(item, dict) and not _MAY_HOLD_ONE.isdisjoint(item):
-            count += _is_marked(item)
-            if "tool" in item:
-                count += _is_marked(_definition(item))
-            if "content" in item:
-                count += markers_in(item["content"])
-    return count
+            values = [inner.value for inner in markers_in(item.get("content"))]
+            values += [each["cache_control"] for each in (_definition(item), item) if _is_marked(each)]
+            markers += [Marker(message, index, value) for value in values]
+    return tuple(markers)
 
 
 def check_block(block: JSON, at: str) -> None:
@@ -45,24 +43,40 @@ def check_tool(tool: JSON) -> None:
         )
 
 
-def check_count(request: Request, in_nodes: int, automatic: bool) -> None:
-    """The request's own `cache_control` marks the last block, unless that has a marker already."""
-    count = in_nodes + len(request.markers) + _markers_in_head(request.system, request.tools)
-    if automatic:
-        taken_out = [marker[:2] for marker in request.markers]
-        last = request.tail.message.blocks[-1:]
-        count += not any(
-            _is_marked(block.data) or (request.tail.index, block.index) in taken_out for block in last
-        )
-    if count > _MAX_MARKERS:
+def check_all(request: Request, in_nodes: tuple[Marker, ...], automatic: object) -> None:
+    """Checks count and order. The request's own `cache_control` marks the last block, unless that has one."""
+    in_messages = sorted((*in_nodes, *request.markers), key=lambda marker: marker[:2])
+    markers = [
+        *_markers_in_head(request.system, request.tools),
+        *((f"messages.{message}.content.{block}.", value) for message, block, value in in_messages),
+    ]
+    taken_out = [marker[:2] for marker in request.markers]
+    if automatic is not None and not any(
+        _is_marked(block.data) or (request.tail.index, block.index) in taken_out
+        for block in request.tail.message.blocks[-1:]
+    ):
+        markers.append(("", automatic))
+    if len(markers) > _MAX_MARKERS:
         raise ApiError(
-            f"A maximum of {_MAX_MARKERS} blocks with cache_control may be provided. Found {count}."
+            f"A maximum of {_MAX_MARKERS} blocks with cache_control may be provided. Found {len(markers)}."
         )
+    for (_, earlier), (at, later) in pairwise(markers):
+        if _lasts_an_hour(later) and not _lasts_an_hour(earlier):
+            raise ApiError(
+                f"{at}cache_control.ttl: a ttl='1h' cache_control block must not come after a ttl='5m' "
+                "cache_control block. Note that blocks are processed in the following order: `tools`, "
+                "`system`, `messages`."
+            )
 
 
 @lru_cache(maxsize=8)
-def _markers_in_head(system: System, tools: Tools) -> int:
-    return markers_in(system.declared) + markers_in(tools.declared)
+def _markers_in_head(system: System, tools: Tools) -> list[tuple[str, object]]:
+    parts = {"tools": tools.declared, "system": system.declared}
+    return [(f"{name}.{each.block}.", each.value) for name in parts for each in markers_in(parts[name])]
+
+
+def _lasts_an_hour(value: object) -> bool:
+    return isinstance(value, dict) and value.get("ttl") == "1h"
 
 
 def _is_marked(item: JSON) -> bool:

@@ -6,11 +6,13 @@ from prefixkeep.emulator.validation import cache_markers
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES, TOOL_CHANGE_TYPES, Message, require
 from prefixkeep.rules.models import EFFORTS
+from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
 
 _ANYWHERE = "; the directive-only form (content: [] with output_config) is accepted at any position"
 _TURN_SCOPED = "(clear_at: 'next_user_message')"
 _COMPACTION_FIELDS = {"type", "content", "encrypted_content", "signature", "tool_changes", "cache_control"}
+_CALL_ID = lazy_regex("^[a-zA-Z0-9_-]+$")
 _STRINGS = {
     "thinking": ("thinking",),
     "tool_use": ("id", "name"),
@@ -33,7 +35,7 @@ _ONLY_FROM = {
 
 
 def refuse_placement(index: int, neighbour: str) -> NoReturn:
-    """Refuses a run of system messages, which ends at `index`, for what stands next to it."""
+    """Refuses a run of system messages for what stands next to it. `index` is the end on that side."""
     problems = {
         "nothing": "use the top-level 'system' parameter for the initial system prompt",
         "assistant": (
@@ -84,6 +86,8 @@ def _check_block(block: JSON, role: str, at: str) -> None:
         require(block, key, f"{at}.{kind}")
     for key in _OBJECTS.get(kind, ()):
         _expect(block, key, dict, f"{at}.{kind}")
+    if kind == "tool_use" and not _CALL_ID.fullmatch(block["id"]):
+        raise ApiError(f"{at}.tool_use.id: String should match pattern '{_CALL_ID.pattern}'")
     if "cache_control" in block or "tool" in block:
         cache_markers.check_block(block, at)
     if kind == "tool_result" and not isinstance(block.get("content") or "", str):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from prefixkeep.emulator.validation.cache_markers import markers_in
 from prefixkeep.emulator.validation.messages import check_message, refuse_empty, refuse_placement
-from prefixkeep.history.tree import Tree
+from prefixkeep.history.tree import Marker, Tree
 from prefixkeep.rules.appends import may_follow
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, THINKING_TYPES, TOOL_CHANGE_TYPES, Block
@@ -47,7 +47,7 @@ class Outline(Struct, gc=False):
     prompt: int = -1  # the last user message that holds no tool result
     instructed: bool = False  # a system message with content has come since `spoke_at`
     misplaced: bool = False  # and it may not stand there
-    cache_markers: int = 0
+    cache_markers: tuple[Marker, ...] = ()
     server_calls: dict[str, str] = {}  # the names of the last assistant turn's unanswered ones, by id
     programmatic: bool = False  # code made a call of the last assistant turn
     results: bool = False  # the user's turn since then holds a tool result
@@ -83,7 +83,7 @@ class Outlines:
         for node in reversed(new):
             outline = self._known[node] = _advance(outline, node)
         if outline.misplaced:
-            refuse_placement(tail.index, outline.spoke or "nothing")
+            refuse_placement(outline.spoke_at + 1, outline.spoke or "nothing")
         return outline
 
 
@@ -92,11 +92,8 @@ def _advance(before: Outline, node: Node) -> Outline:
     if node.parent and node.parent.role == "assistant" and not node.parent.message.data["content"]:
         refuse_empty(f"messages.{node.parent.index}")
     check_message(message, at)
-    if message.role != "assistant":
-        check_final_block(before)
     outline = replace(before)
-    if isinstance(content := message.data.get("content"), list):
-        outline.cache_markers += markers_in(content)
+    outline.cache_markers += markers_in(message.data.get("content"), node.index)
     for block in message.blocks:
         if block.index == node.restart:
             outline.tokens, outline.transient_tokens, outline.open_calls = 0, 0, ()
@@ -107,7 +104,7 @@ def _advance(before: Outline, node: Node) -> Outline:
         _note_system_message(outline, before, node)
         return outline
     if before.misplaced:
-        refuse_placement(node.index - 1, before.spoke or "nothing")
+        refuse_placement(before.spoke_at + 1, before.spoke or "nothing")
     if message.role == "user":
         if before.instructed:
             refuse_placement(node.index - 1, "user")
@@ -126,15 +123,6 @@ def _is_plain_result(block: Block) -> bool:
         and isinstance(block.data.get("content"), str)
         and "source" not in block.data
     )
-
-
-def check_final_block(outline: Outline) -> None:
-    """Refuses an assistant turn that ends here in thinking."""
-    if outline.last_block in THINKING_TYPES:
-        raise ApiError(
-            f"messages.{outline.spoke_at}: The final block in an assistant message cannot be "
-            f"`{outline.last_block}`."
-        )
 
 
 def _use(outline: Outline, feature: Feature, path: str) -> None:

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation import cache_markers
-from prefixkeep.emulator.validation.outline import Feature, Outline, check_final_block
+from prefixkeep.emulator.validation.outline import Feature, Outline
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.content import Tools, require
+from prefixkeep.rules.content import THINKING_TYPES, Tools, require
 from prefixkeep.rules.models import EFFORTS, THINKING_OFF, Model, Models
 from prefixkeep.rules.platforms import ACCEPTED, OFFERS, Offer, Platform
 from prefixkeep.wire import betas
@@ -188,7 +188,11 @@ def check_history(incoming: Incoming, model: Model, outline: Outline, resumes: b
         raise ApiError("messages: at least one message is required")
     if resumes:
         return
-    check_final_block(outline)
+    if outline.last_block in THINKING_TYPES:
+        raise ApiError(
+            f"messages.{outline.spoke_at}: The final block in an assistant message cannot be "
+            f"`{outline.last_block}`."
+        )
     _check_results(outline)
     answers = incoming.kind is not Kind.COUNT and incoming.body.compaction is None
     prefilled = outline.spoke == "assistant" and not outline.last_block.endswith(_MAY_END_A_REQUEST)
