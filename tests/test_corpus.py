@@ -77,7 +77,7 @@ def test_cases(path, case):
     if expected.get("no_system_append"):
         assert all(message["role"] != "system" for message in appends)
     if expected.get("append_keeps_lines"):
-        assert "\n" in appends[0]["content"]
+        assert all("\n" in message["content"] for message in appends)
     if pattern := expected.get("fix_matches"):
         assert re.search(pattern, findings[0]["fix"])
 

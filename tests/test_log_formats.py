@@ -550,7 +550,7 @@ def test_files_about_other_things_leave_a_folders_pass(calls, tmp_path):
     write_lines(tmp_path / "reply.json", [calls[0]["response"]])
     write_lines(tmp_path / "gpt.jsonl", [{"model": "gpt-5", "messages": CHAT}])
     assert outcome(tmp_path) == (0, [])
-    assert "OpenAI's chat format" in said(tmp_path / "gpt.jsonl")
+    assert "OpenAI's format" in said(tmp_path / "gpt.jsonl")
 
 
 FIELDS = ("--request-field", "llm.http.sent", "--response-field", "llm.got.0")

@@ -12,14 +12,23 @@ from prefixkeep.wire import errors
 THOUGHT = {"type": "thinking", "thinking": "", "signature": "c2lnbmF0dXJlIG9mIHRoZSBmaXJzdCByZXBseQ"}
 REPLY = {"type": "message", "role": "assistant", "model": MODEL, "content": [THOUGHT, text("Hi.")]}
 FIRST = {"model": MODEL, "max_tokens": 99, "system": "A", "messages": [user("One.")]}
-SECOND = FIRST | {"messages": [user("One."), {"role": "assistant", "content": REPLY["content"]}, user("Two.")]}
+SECOND = FIRST | {
+    "messages": [user("One."), {"role": "assistant", "content": REPLY["content"]}, user("Two.")]
+}
 CALLS = [(FIRST, REPLY), (SECOND | {"system": "B"}, REPLY | {"content": [text("Done.")]})]
 SAID = [{"role": "system", "content": "A"}, user("One.")]
 RECORD = "prefixkeep proxy --record"
 
 
 def generation(model=MODEL, **more):
-    return {"id": "o", "traceId": "t", "type": "GENERATION", "model": model, "input": SAID, "output": "Hi."} | more
+    return {
+        "id": "o",
+        "traceId": "t",
+        "type": "GENERATION",
+        "model": model,
+        "input": SAID,
+        "output": "Hi.",
+    } | more
 
 
 def span(model=MODEL, **more):
@@ -28,7 +37,9 @@ def span(model=MODEL, **more):
 
 
 def otlp(model=MODEL):
-    pairs = [{"key": key, "value": {"stringValue": value}} for key, value in span(model)["attributes"].items()]
+    pairs = [
+        {"key": key, "value": {"stringValue": value}} for key, value in span(model)["attributes"].items()
+    ]
     return {"resourceSpans": [{"scopeSpans": [{"spans": [{"traceId": "1", "attributes": pairs}]}]}]}
 
 
@@ -47,7 +58,9 @@ LOGS = {
     "Langfuse lines": lambda model: as_lines(generation(type="SPAN", model=None), generation(model)),
     "Langfuse array": lambda model: json.dumps([generation(model)], indent=2),
     "Langfuse page": lambda model: json.dumps({"data": [generation(model)], "meta": {"page": 1}}),
-    "Langfuse trace": lambda model: json.dumps({"id": "t", "input": None, "observations": [generation(model)]}),
+    "Langfuse trace": lambda model: json.dumps(
+        {"id": "t", "input": None, "observations": [generation(model)]}
+    ),
     "Langfuse table": table,
     "OpenTelemetry collector": lambda model: as_lines(otlp(model), otlp(model)),
     "OpenTelemetry console": lambda model: f"{json.dumps(span(model), indent=4)}\n" * 2,
@@ -83,7 +96,9 @@ def test_a_log_of_calls_to_claude_is_named_and_one_of_other_calls_is_passed_over
     "wrap",
     [
         lambda request, reply: generation(input=request, output=reply),
-        lambda request, reply: span(**{"input.value": json.dumps(request), "output.value": json.dumps(reply)}),
+        lambda request, reply: span(
+            **{"input.value": json.dumps(request), "output.value": json.dumps(reply)}
+        ),
     ],
 )
 def test_an_export_with_whole_bodies_names_the_options_that_read_it(tmp_path, wrap):

@@ -40,9 +40,11 @@ def test_the_text_form(emulate):
         "   | - You are a travel assistant. Today is 2020-12-30.\n"
         "   | + You are a travel assistant. Today is 2020-12-31.\n"
         "   = effect: 3 thinking blocks invalid; a 400, or reasoning about content that has changed\n"
-        '   = fix: keep `system` as first sent, and append {"role": "system", "content": "Today is '
-        '2020-12-31."}\n'
+        '   = fix: keep `system` as first sent, and append {"role": "system", "content": "In the system '
+        'prompt, this line:\\n\\"You are a travel assistant. Today is 2020-12-30.\\"\\nnow reads:'
     )
+    assert (output.count("   = fix: "), output.count("   = or: ")) == (1, 1)
+    assert "more fixes: `prefixkeep explain system-changed`" in output
     assert output.endswith("\nFAIL  1 error in 6 requests; 15 replayed blocks checked, 0 unverifiable\n")
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from prefixkeep.audit.refused_conversations import RefusedConversations
-from prefixkeep.findings.results import PassedOver, Report
+from prefixkeep.findings.results import PassedOver, Refused, Report
 from prefixkeep.history.replies import ConversationId
 from prefixkeep.history.tree import Tree
 from prefixkeep.rules.judge import Judgement
@@ -11,7 +11,7 @@ from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.call import Unchecked, Unread
-from prefixkeep.wire.errors import FINAL, INVALID
+from prefixkeep.wire.errors import FINAL, INVALID, Fault
 from prefixkeep.wire.exchange import Exchange, Kind
 
 _REMEMBERED = 100_000
@@ -26,7 +26,8 @@ _CHECKED, _NOTHING_TO_CHECK, _NO_CHECK = Entry(True), Entry(), Entry(gap=PassedO
 
 
 class Accounting:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, emulated: bool) -> None:
+        self._emulated = emulated
         self._refused = RefusedConversations(tree)
         self._strays: Memo[str, bool] = Memo(_REMEMBERED)  # replies in threads whose start was not seen
 
@@ -41,7 +42,9 @@ class Accounting:
         if not judgement.recipient.model.checks:
             return _NO_CHECK
         if exchange.refused and _is_invalid(exchange):  # it counts if the conversation ends in it
-            self._refused.refused(transcript.nodes, exchange.source)
+            is_edit = exchange.complaint is not None and exchange.complaint.fault is not Fault.SIGNATURE
+            request = Refused(exchange.source, exchange.index, is_edit and self._emulated)
+            self._refused.refused(transcript.nodes, request)
             return Entry(checked)
         if newest is None:
             return _NOTHING_TO_CHECK
@@ -54,7 +57,7 @@ class Accounting:
         if not model.checks:
             return _NO_CHECK
         if unread.reason is Unchecked.MALFORMED and _is_invalid(unread):
-            self._refused.refused_unread(unread.body(), unread.source)
+            self._refused.refused_unread(unread.body(), Refused(unread.source, unread.index))
             return Entry()
         return Entry(gap=unread.reason)
 
@@ -68,6 +71,7 @@ class Accounting:
         return Entry(gap=PassedOver.BEGAN_EARLIER if is_first and not is_invalid else Unchecked.THREAD)
 
     def settle(self, report: Report) -> None:
+        report.refused = self._refused.latest()
         for source, count in self._refused.counts().items():
             report.note_unchecked(source, Unchecked.REFUSED.value, count)
 

@@ -53,7 +53,8 @@ class Auditor:
         self.tracker = Tracker(settings.models, history, strict=settings.strict, as_model=settings.as_model)
         self.parser = history.parser
         self.tally = Tally(settings, on_finding)
-        self._diagnostician, self._accounting = Diagnostician(history.replies), Accounting(history.tree)
+        self._diagnostician = Diagnostician(history.replies)
+        self._accounting = Accounting(history.tree, emulated)
         self._coverage = CoverageCounter(history.tree)
         self._samples = Samples() if settings.drafts_rules else None
         self._emulated, self._crosschecks = emulated, not (emulated or settings.as_model)

@@ -8,7 +8,9 @@ from collections import Counter
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from prefixkeep.findings.results import Refused
 from prefixkeep.history.trace import Evidence, Mark, looks_issued, marks
 from prefixkeep.history.tree import Tree
 from prefixkeep.rules.canonical import Malformed
@@ -20,7 +22,7 @@ _FOLLOWED = 10_000  # beyond this many, a refusal is taken to be final
 
 class _Refusal(Struct, eq=False):
     marks: set[Mark] = set()
-    sources: list[str] = []  # one for each refused request
+    requests: list[Refused] = []
 
 
 class RefusedConversations:
@@ -28,30 +30,36 @@ class RefusedConversations:
         self.open: dict[_Refusal, None] = {}
         self._by_mark: dict[Mark, _Refusal] = {}
         self._final: Counter[str] = Counter()
+        self._last_final: list[Refused] = []
         self._looked_up: dict[Node, None] = tree.table()  # since the latest refusal
 
     def counts(self) -> Counter[str]:
         """Returns how many refused requests each source's conversations end in."""
-        return self._final + Counter(source for refusal in self.open for source in refusal.sources)
+        return self._final + Counter(each.source for refusal in self.open for each in refusal.requests)
 
-    def refused(self, nodes: list[Node], source: str, more: list[Node] | None = None) -> None:
+    def latest(self) -> list[Refused]:
+        """Returns the last request of each conversation that is known to end in a refusal."""
+        return list(map(replace, self._last_final + [refusal.requests[-1] for refusal in self.open]))
+
+    def refused(self, nodes: list[Node], request: Refused, more: list[Node] | None = None) -> None:
         """Opens a refusal. `more` are messages behind an unreadable one, whose history is unknown."""
         turns = [node for node in nodes if node.role == "assistant"]
         own = {mark for node in turns + (more or []) for mark in marks(node, Evidence.CALL_ID)}
         own.update((Evidence.SAME_HISTORY, node.digest) for node in turns[-1:] or nodes[:1])
         refusal = next((self._by_mark[mark] for mark in own if mark in self._by_mark), None)
         if refusal is None and (not own or len(self.open) >= _FOLLOWED):
-            self._final[source] += 1
+            self._final[request.source] += 1
+            self._last_final = [request]
             return
         refusal = refusal or _Refusal()
-        refusal.sources.append(source)
+        refusal.requests.append(request)
         self.open[refusal] = None
         self._looked_up.clear()
         for mark in own - self._by_mark.keys():
             refusal.marks.add(mark)
             self._by_mark[mark] = refusal
 
-    def refused_unread(self, body: Any, source: str) -> None:
+    def refused_unread(self, body: Any, request: Refused) -> None:
         messages = body.get("messages") if isinstance(body, dict) else None
         nodes: list[Node] = []
         node, whole = ROOT, None
@@ -61,7 +69,7 @@ class RefusedConversations:
             except Malformed:
                 whole = len(nodes) if whole is None else whole
         whole = len(nodes) if whole is None else whole
-        self.refused(nodes[:whole], source, nodes[whole:])
+        self.refused(nodes[:whole], request, nodes[whole:])
 
     def answered(self, tail: Node) -> None:
         node = tail

@@ -18,6 +18,7 @@ from prefixkeep.findings.grid import Columns, Moment
 from prefixkeep.findings.repairs import Outcome, Repairs
 from prefixkeep.findings.results import Disagreement, Loss, Report
 from prefixkeep.history.replies import ConversationId
+from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.judge import Judgement, Ruling
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.call import Unchecked, Unread, now
@@ -97,6 +98,8 @@ class Tally:
 
     def count_call(self, call: Exchange | Unread, entry: Entry, findings: list[Finding]) -> None:
         self._count(call.source, entry)
+        if (status := call.status) and status >= 400:
+            self._report.errors[status] += 1
         if self._settings.keep:
             unchecked = entry.gap.value if isinstance(entry.gap, Unchecked) else None
             self._recent.append(Moment(call.time, call.status, entry.checked, unchecked, findings))
@@ -201,6 +204,8 @@ class Tally:
         totals.blocks_replayed += walk.replayed
         totals.blocks_checked += walk.checked
         totals.blocks_inferred += walk.inferred
+        if not report.replies_think and exchange.content is not None:
+            report.replies_think = any(block.get("type") in THINKING_TYPES for block in exchange.content)
         for ruling in judgement.flagged:
             if ruling.doubt:
                 totals.blocks_unverifiable += 1

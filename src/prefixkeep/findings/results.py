@@ -16,6 +16,8 @@ from prefixkeep.findings.merging import merge
 from prefixkeep.findings.repairs import Repairs, Samples
 from prefixkeep.findings.verdict import Standing, Verdict, could_hide_an_edit, decide
 
+_NAMED_REFUSALS = 20
+
 
 class Disagreement(Struct):
     source: str
@@ -23,6 +25,14 @@ class Disagreement(Struct):
     api: list[str]
     ours: list[str]
     about: str
+
+
+class Refused(Struct):
+    """A request that was refused as invalid, in a conversation that did not go on."""
+
+    source: str
+    index: int
+    keep_going_helps: bool = False
 
 
 class Problem(Struct):
@@ -95,6 +105,9 @@ class Report(Struct):
     not_checked: Counter[str] = field(default_factory=Counter)  # requests that could hide an edit
     passed_over: Counter[str] = field(default_factory=Counter)  # requests that leave room for a pass
     refusals: Counter[str] = field(default_factory=Counter)
+    refused: list[Refused] = []  # the last request of some of those conversations
+    errors: Counter[int] = field(default_factory=Counter)  # calls, by their status of 400 or more
+    replies_think: bool | None = None  # whether any reply held thinking, if any reply was seen
     models_without_check: set[str] = set()
     unlisted_models: set[str] = set()
     problems: list[Problem] = []
@@ -205,6 +218,10 @@ class Report(Struct):
         self.unverifiable += other.unverifiable
         self.not_checked += other.not_checked
         self.refusals += other.refusals
+        self.refused += other.refused[: _NAMED_REFUSALS - len(self.refused)]
+        self.errors += other.errors
+        if other.replies_think is not None:
+            self.replies_think = self.replies_think or other.replies_think
         self.models_without_check |= other.models_without_check
         self.unlisted_models |= other.unlisted_models
         self.loss = self.loss.worse(other.loss)
@@ -237,4 +254,5 @@ class Report(Struct):
             key=lambda f: (severities.index(f.severity), f.source, f.requests[0], rules.index(f.rule))
         )
         self.requests.sort(key=lambda row: (row.source, row.index))
+        self.refused.sort(key=lambda item: (item.source, item.index))
         self.disagreements.sort(key=lambda item: (item.source, item.index))

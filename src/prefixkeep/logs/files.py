@@ -157,8 +157,10 @@ def _add(report: Report, own: Report, exchanges_before: int) -> None:
         row.index += exchanges_before
     for disagreement in own.disagreements:
         disagreement.index += exchanges_before
+    for refused in own.refused:
+        refused.index += exchanges_before
     for finding in own.findings:
-        finding.requests = [index + exchanges_before for index in finding.requests]
+        finding.requests = [index and index + exchanges_before for index in finding.requests]
     report.absorb(own)
 
 

@@ -169,7 +169,7 @@ def load(
                 model,
                 Kind(kind),
                 source,
-                before + index,
+                index and before + index,
             )
         else:
             sent, (model, response, status, kind, app), place, paths = call

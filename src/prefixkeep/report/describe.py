@@ -8,6 +8,7 @@ from prefixkeep.findings.finding import Action, Excerpt, Finding, Remedy, State
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.support.text import plural, printable, shared_ends, show
 
+SHOWN_FIXES = 2
 _NAMED_PLACES = 4
 _WORTH_DATING = timedelta(minutes=10)  # within one short run, the times say nothing
 _HIGH_CONTROLS = lazy_regex("[\x7f-\x9f]")
@@ -41,7 +42,12 @@ def place(finding: Finding) -> str:
     later = f" (and {len(finding.requests) - 1} later)" if len(finding.requests) > 1 else ""
     source = f"{finding.source}, " if finding.source else ""
     app = f"app {finding.app}, " if finding.app else ""
-    return printable(f"{source}{app}request {finding.requests[0]}{later}, {finding.path}")
+    return printable(f"{source}{app}{request('', finding.requests[0])}{later}, {finding.path}")
+
+
+def request(source: str, index: int) -> str:
+    name = f"request {index}" if index else "a call in another API's format"
+    return f"{source}, {name}" if source else name
 
 
 def diff(finding: Finding) -> list[Hunk]:
@@ -69,7 +75,7 @@ def _lines(change: Excerpt) -> list[Line]:
 
 
 def remarks(finding: Finding, *, full: bool = False) -> list[Remark]:
-    """Returns the lines below a finding's diff. `full` adds all times, and messages of any length."""
+    """Returns the lines below a finding's diff. `full` adds all times, all fixes and long messages."""
     shown = {change.path for change in finding.changes}
     elsewhere = [path for path in finding.other_paths if path not in shown] + finding.other_sources
     more = " and more" if len(elsewhere) > _NAMED_PLACES else ""
@@ -95,9 +101,8 @@ def remarks(finding: Finding, *, full: bool = False) -> list[Remark]:
 
 def _remedies(finding: Finding, full: bool) -> list[Remark]:
     found: list[Remark] = []
-    for number, remedy in enumerate(
-        finding.remedies or [Remedy(Action.BY_HAND, finding.fix, finding.append)]
-    ):
+    remedies = finding.remedies or [Remedy(Action.BY_HAND, finding.fix, finding.append)]
+    for number, remedy in enumerate(remedies if full else remedies[:SHOWN_FIXES]):
         name, code = "or" if number else "fix", show(remedy.append) if remedy.append else ""
         if code in remedy.fix:
             if all(each.text != remedy.fix for each in found):  # without content, two may read the same

@@ -9,6 +9,7 @@ from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import MAX_FAILING, Row
 from prefixkeep.findings.results import Report
 from prefixkeep.report import coverage, repairs, wording
+from prefixkeep.report.hints import hints
 from prefixkeep.rules.canonical import JSON
 
 REPORT_VERSION = 1
@@ -46,14 +47,15 @@ def as_dict(report: Report) -> JSON:
             "program_exit": report.program_exit,
             "options": context.options,
             "baseline": _baseline(context.baseline) if context.baseline else None,
-            "hints": wording.hints(report),
+            "hints": hints(report),
         }
     )
     return result
 
 
 def _finding(finding: Finding) -> JSON:
-    return {name: value for name, value in msgspec.structs.asdict(finding).items() if name not in _INTERNAL}
+    fields = msgspec.structs.asdict(finding) | {"requests": [index for index in finding.requests if index]}
+    return {name: value for name, value in fields.items() if name not in _INTERNAL}
 
 
 def _request(row: Row) -> JSON:

@@ -16,8 +16,11 @@ def render(report: Report) -> str:
 
 
 def coloured(report: Report) -> str:
-    parts = [_finding(finding) for finding in wording.new_first(report)]
-    if notes := wording.notes(report):
+    shown = [each for each in wording.new_first(report) if each.state is not State.ACCEPTED]
+    parts = list(map(_finding, shown))
+    if accepted := [_accepted(each) for each in report.findings if each.state is State.ACCEPTED]:
+        parts.append("\n".join(accepted))
+    if notes := _more_fixes(shown) + wording.notes(report):
         parts.append(_labelled(notes))
     colour = {0: "green", 1: "red"}.get(report.exit_code, "yellow")
     parts.append(f"{style(wording.label(report), fg=colour, bold=True)}  {wording.summary(report)}")
@@ -28,6 +31,17 @@ def coloured(report: Report) -> str:
 
 def diagnostic(finding: Finding) -> str:
     return unstyle(_finding(finding))
+
+
+def _accepted(finding: Finding) -> str:
+    rule = style(f"{finding.severity}[{finding.rule}]", bold=True)
+    return f"{rule}: {describe.heading(finding)}: {describe.place(finding)}"
+
+
+def _more_fixes(findings: list[Finding]) -> list[tuple[str, str]]:
+    rules = {finding.rule for finding in findings if len(finding.remedies) > describe.SHOWN_FIXES}
+    name = min(rules) if len(rules) == 1 else "RULE"
+    return [("more fixes", f"`prefixkeep explain {name}`")] if rules else []
 
 
 def _labelled(lines: list[tuple[str, str]]) -> str:

@@ -2,17 +2,15 @@
 
 from collections import Counter
 from http import HTTPStatus
-from math import ceil
 
 from prefixkeep.findings.baseline import Entry, Review
 from prefixkeep.findings.catalog import Severity
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Disagreement, Loss, Report, Source
 from prefixkeep.findings.verdict import Verdict
-from prefixkeep.report import coverage, repairs
-from prefixkeep.rules.judge import Doubt
+from prefixkeep.report import describe, repairs
+from prefixkeep.report.hints import hints
 from prefixkeep.support.text import plural
-from prefixkeep.wire.call import Unchecked
 
 _NAMED_FILES = 20
 _ONE_DROP = "+2.5, 3.9, 4.5 and 20.1% for one drop"
@@ -71,8 +69,8 @@ def new_first(report: Report) -> list[Finding]:
 
 def disagreement(item: Disagreement) -> str:
     api, ours = (", ".join(paths) or "no block" for paths in (item.api, item.ours))
-    source = f"{item.source}, " if item.source else ""
-    return f"{source}request {item.index}: for {item.about} the API names {api}; prefixkeep names {ours}"
+    request = describe.request(item.source, item.index)
+    return f"{request}: for {item.about} the API names {api}; prefixkeep names {ours}"
 
 
 def loss(report: Report) -> str | None:
@@ -188,68 +186,3 @@ def _source_notes(report: Report) -> list[tuple[str, str]]:
             (heading, f"{plural(len(names), 'file')}, {why}: {', '.join(names[:_NAMED_FILES])}{more}")
         )
     return lines
-
-
-def _window_hint(report: Report) -> str:
-    traffic = report.sources[""]
-    if not traffic.calls:
-        return "no call has come through in this window; point ANTHROPIC_BASE_URL at the proxy"
-    if traffic.unchecked:
-        return "some calls could hide an edit; to accept a share, start the proxy with `--allow-unchecked`"
-    return "no call in this window sent thinking back to a model that runs the check; wait for a second turn"
-
-
-def hints(report: Report) -> list[str]:
-    """Returns advice for a result that is neither a pass nor a failure."""
-    return _traffic_hints(report) + (coverage.hints(report) if report.exit_code in (3, 4) else [])
-
-
-def _traffic_hints(report: Report) -> list[str]:
-    totals = report.totals
-    if report.verdict is not Verdict.INCONCLUSIVE or report.problems:
-        return []
-    if report.cut_short:
-        return []
-    if report.context.window:
-        return [_window_hint(report)]
-    if Unchecked.REFUSED in report.not_checked:
-        if report.refusals or not report.live:
-            return ["a conversation ended in a refused request, so the rest was not seen; fix that first"]
-        return ["a conversation ended in the 400 for an edit; add --keep-going to see the rest"]
-    if not totals.requests:
-        if totals.requests_not_checked or report.refusals:
-            return ["no request could be judged; see why above"]
-        if report.live:
-            return [coverage.why_no_request(report)]
-        return ["no Claude Messages request was found; record some with `prefixkeep run --record FILE`"]
-    if "" in report.unlisted_models:
-        return ["these requests name no model; name it with --as-model, such as claude-fable-5-1"]
-    if any(source.checked for source in report.sources.values()):
-        if not report.not_checked:
-            return []
-        calls = sum(source.calls for source in report.sources.values())
-        share = ceil(1000 * sum(source.unchecked for source in report.sources.values()) / calls) / 10
-        return [
-            f"{share:g}% of the requests could hide an edit; to accept that, use --allow-unchecked {share:g}"
-        ]
-    advice = []
-    if report.models_without_check:
-        names = ", ".join(sorted(report.models_without_check))
-        upgrade = (
-            "ask for a model that does, such as"
-            if report.live
-            else "see what an upgrade breaks with --as-model"
-        )
-        advice.append(f"the check does not run on {names}; {upgrade} claude-fable-5-1")
-    if not totals.blocks_replayed:
-        advice.append(
-            "no thinking block was sent back; go on for a second turn, and send each reply's whole `content`"
-        )
-    elif Doubt.URL in report.unverifiable:
-        fetch = ", or have the emulator compare its bytes with --fetch-from" if report.live else ""
-        advice.append(f"keep the URL of an image or a document as first sent{fetch}")
-    elif totals.blocks_unverifiable:
-        advice.append("capture the conversation from its first request, with its responses")
-    return advice or [
-        "no replayed block was read by a model that runs the check; stay on one such model for two turns"
-    ]

@@ -15,6 +15,8 @@ def add_pass(report: Report, later: Report, label: str) -> None:
     later.findings = [finding for finding in later.findings if becomes[finding] is finding]
     for finding in later.findings:
         finding.source = label
+    for refused in later.refused:
+        refused.source = label
     taken = max((row.conversation for row in report.requests), default=0) + 1
     for row in later.requests:
         row.source, row.conversation = label, row.conversation + taken

@@ -99,7 +99,7 @@ class Unread(Struct):
     model: str = ""
     kind: Kind = Kind.MESSAGE
     source: str = ""
-    index: int = 0
+    index: int = 0  # 0 for a call in another API's format, since only Messages calls are numbered
 
     @property
     def status(self) -> int | None:

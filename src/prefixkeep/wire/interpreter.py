@@ -70,8 +70,8 @@ class Interpreter:
 
     def unread(self, reason: Unchecked, call: Call) -> Unread:
         route = find_route(call.url)
-        self.count += reason is not Unchecked.OTHER_API
-        unread = Unread(reason, call, "", route.kind if route else Kind.MESSAGE, self._source, self.count)
+        index = 0 if reason is Unchecked.OTHER_API else self.next_index()
+        unread = Unread(reason, call, "", route.kind if route else Kind.MESSAGE, self._source, index)
         named = [route.model if route else None]
         named += [part.get("model") for part in (unread.body(), call.response) if isinstance(part, dict)]
         unread.model = next((name for name in named if name and isinstance(name, str)), "")

@@ -17,6 +17,7 @@ from prefixkeep.captures.formats.base import (
 from prefixkeep.history.body import Body
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call, Unchecked
+from prefixkeep.wire.routes import speaks_other_api
 
 _BODY_FIELDS = frozenset(Body.__struct_encode_fields__)
 _CONVERSE_FIELDS = ("inferenceConfig", "additionalModelRequestFields", "toolConfig", "modelId")
@@ -85,18 +86,26 @@ def chat_entries(body: Any, call: Call) -> list[Entry]:
     return []
 
 
+def _is_responses_body(record: Any) -> bool:
+    items = objects_in(first(record, "input"))
+    has_own_field = first(record, "instructions max_output_tokens previous_response_id") is not None
+    return any("role" in item for item in items) or (has_own_field and first(record, "input") is not None)
+
+
 class ChatLog(Format):
-    name = "a log in OpenAI's chat format"
+    name = "a log in OpenAI's format"
     if_empty = f"{name}, with no call to Claude"
 
     def fits(self, record: Any) -> bool:
         if first(record, "request") and first(record, "path"):  # the path says which API it is
             return False
         body = first(record, "request params body .")
+        if not text_at(body, "model"):
+            return False
+        if not first(body, "messages"):
+            return _is_responses_body(body)
         answered_so = first(record, "response.choices choices") is not None
-        return bool(text_at(body, "model") and first(body, "messages")) and (
-            answered_so or is_chat_body(body)
-        )
+        return answered_so or speaks_other_api(text_at(record, "url")) or is_chat_body(body)
 
     def read(self, record: Any, document: Any) -> list[Entry]:
         body = first(record, "request params body .")

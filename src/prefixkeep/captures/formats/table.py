@@ -17,10 +17,10 @@ RECORD_FORMATS: tuple[type[Format], ...] = (
     BedrockLog,
     PiSession,
     ClaudeCodeTranscript,
-    ChatLog,
-    Recorded,
     Langfuse,
     OpenTelemetry,
+    ChatLog,
+    Recorded,
     MessageStore,
     BuriedDebugLog,
 )

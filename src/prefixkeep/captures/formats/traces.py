@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Entry, Format, as_text, first, objects_in
+from prefixkeep.captures.formats.base import (
+    RECORD_INSTEAD,
+    CannotJudge,
+    Entry,
+    Format,
+    as_text,
+    first,
+    objects_in,
+)
 from prefixkeep.captures.formats.own_logs import field_at
 
 LACKS_BODIES = f", which does not hold the requests as they were sent; {RECORD_INSTEAD}"
@@ -13,8 +21,9 @@ class _Export(Format):
     bodies: tuple[str, str]  # where a record has the request and the response, if it has them whole
 
     def fits(self, record: Any) -> bool:
-        is_unexplained = isinstance(record, dict) and self.surroundings.fields.request is None
-        return is_unexplained and any(map(self.is_entry, [record, *objects_in(record.get("data"))[:1]]))
+        if not isinstance(record, dict) or "request" in record or self.surroundings.fields.request:
+            return False
+        return any(map(self.is_entry, [record, *objects_in(record.get("data"))[:1]]))
 
     def is_entry(self, record: dict[str, Any]) -> bool:
         raise NotImplementedError
@@ -45,7 +54,10 @@ class OpenTelemetry(_Export):
     bodies = ("attributes.input.value", "attributes.output.value")
 
     def is_entry(self, record: dict[str, Any]) -> bool:
-        if first(record, "resourceSpans resource_spans resourceLogs") or {"traceID", "spans"} <= record.keys():
+        if (
+            first(record, "resourceSpans resource_spans resourceLogs")
+            or {"traceID", "spans"} <= record.keys()
+        ):
             return True
         is_span = first(record, "traceId trace_id context.trace_id spanContext.traceId") is not None
         attributes = as_text(record.get("attributes")) if is_span else b""

@@ -1,0 +1,104 @@
+"""What to try when a result is neither a pass nor a failure. A hint rests only on what the report holds."""
+
+from collections import Counter
+from math import ceil
+
+from prefixkeep.findings.catalog import Rule
+from prefixkeep.findings.results import Refused, Report
+from prefixkeep.findings.verdict import Verdict
+from prefixkeep.report import coverage, describe
+from prefixkeep.rules.judge import Doubt
+from prefixkeep.support.text import plural
+from prefixkeep.wire.call import Unchecked
+from prefixkeep.wire.errors import FINAL
+
+_EXAMPLE_MODEL = "claude-fable-5-1"
+_NOT_RECORDED = (Doubt.SIGNATURE, Doubt.EARLIER, Doubt.SUMMARY, Doubt.CHAIN, Doubt.AMBIGUOUS)
+
+
+def hints(report: Report) -> list[str]:
+    return _on_traffic(report) + (coverage.hints(report) if report.exit_code in (3, 4) else [])
+
+
+def _on_traffic(report: Report) -> list[str]:
+    if report.verdict is not Verdict.INCONCLUSIVE or report.problems or report.cut_short:
+        return []
+    sources, window = report.sources.values(), report.context.window
+    calls, unchecked = sum(each.calls for each in sources), sum(each.unchecked for each in sources)
+    is_checked = any(each.checked for each in sources)
+    share = ceil(1000 * unchecked / (calls or 1)) / 10
+    # The option helps only where something was checked.
+    accept = f"--allow-unchecked {share:g}" if is_checked and share > report.allow_unchecked else ""
+    if not calls:
+        return _on_silence(report)
+    if report.refused and report.not_checked[Unchecked.REFUSED.value]:
+        return [_on_refusal(report.refused[-1 if window else 0], accept)]
+    if is_checked:
+        return [f"{share:g}% of the requests could hide an edit; to accept that, use {accept}"] * bool(accept)
+    errors = Counter({each.status: each.count for each in window.errors}) if window else report.errors
+    if 2 * errors.total() >= calls:
+        return _on_errors(errors, calls)
+    # Where no request could be read, the line that says why also says what to do.
+    return _on_nothing_checked(report) if report.totals.requests else []
+
+
+def _on_silence(report: Report) -> list[str]:
+    if report.context.window:
+        return ["no call has come through in this window; point ANTHROPIC_BASE_URL at the proxy"]
+    if report.refusals:
+        return []
+    if report.live:
+        return [coverage.why_no_request(report)]
+    return ["no Claude Messages request was found; record some with `prefixkeep run --record FILE`"]
+
+
+def _on_refusal(refused: Refused, accept: str) -> str:
+    request = describe.request(refused.source, refused.index)
+    if refused.keep_going_helps:
+        return f"{request} got the 400 for an edit; add --keep-going to see the rest"
+    otherwise = f", or accept it with {accept}" if accept else ""
+    return f"{request} was refused, and its conversation ended there; fix that{otherwise}"
+
+
+def _on_errors(errors: Counter[int], calls: int) -> list[str]:
+    [(status, _)] = errors.most_common(1)
+    if status in FINAL:  # the line that quotes the refusal says more
+        return []
+    remedy = "check the API key" if status in (401, 403) else "check that the upstream is up and takes calls"
+    return [f"{errors.total()} of {plural(calls, 'call')} got an error, such as status {status}; {remedy}"]
+
+
+def _on_nothing_checked(report: Report) -> list[str]:
+    if "" in report.unlisted_models:
+        return [f"these requests name no model; name it with --as-model, such as {_EXAMPLE_MODEL}"]
+    advice = []
+    if report.models_without_check:
+        names = ", ".join(sorted(report.models_without_check))
+        upgrade = "ask for a model that does, such as"
+        if not (report.live or report.context.window):
+            upgrade = "see what an upgrade breaks with --as-model"
+        advice.append(f"the check does not run on {names}; {upgrade} {_EXAMPLE_MODEL}")
+    if any(finding.rule is Rule.THINKING_LOST for finding in report.findings):
+        advice.append("an edit shows only in thinking that is sent back; fix `thinking-lost` first")
+    elif report.context.window:
+        advice = advice or [
+            "no call in this window sent thinking back; it takes a conversation's second call"
+        ]
+    elif not report.totals.blocks_replayed:
+        advice.append(_on_no_thinking(report))
+    elif Doubt.URL in report.unverifiable:
+        fetch = ", or have the emulator compare its bytes with --fetch-from" if report.live else ""
+        advice.append(f"keep the URL of an image or a document as first sent{fetch}")
+    elif any(doubt in report.unverifiable for doubt in _NOT_RECORDED):
+        advice.append("capture the conversation from its first request, with its responses")
+    elif not (advice or report.unlisted_models):
+        advice.append("no replayed block went through the check; stay on one model that runs it")
+    return advice
+
+
+def _on_no_thinking(report: Report) -> str:
+    if report.replies_think is False:
+        return "no reply held a thinking block, so there was none to send back; turn thinking on"
+    if report.totals.requests <= max(len(report.coverage.passes), 1):
+        return "a first request has no thinking to send back; go on for a second turn"
+    return "no request sent a thinking block back; send each reply's whole `content` with the next request"
