@@ -4,8 +4,9 @@ from pathlib import Path
 from textwrap import fill
 
 from prefixkeep.findings.catalog import RULES, Rule
-from prefixkeep.rules.evidence import CONVERSE_FACTS, FACTS, MODEL_FACTS
+from prefixkeep.rules.evidence import CACHE_FACTS, CONVERSE_FACTS, FACTS, MODEL_FACTS
 from prefixkeep.rules.models import TABLE
+from prefixkeep.rules.prices import PRICES_AS_OF, PUBLISHED
 
 NOTICE = "<!-- Made by `make docs` from the tables in the code. Edit those, not this page. -->"
 FRAMEWORKS = ("pydantic-ai", "LangChain", "LiteLLM", "agno")
@@ -83,6 +84,15 @@ def model_row(model):
     ]
 
 
+def price_rows():
+    for model, (minimum, first) in PUBLISHED.items():
+        tiers = [(f"`{model}`", first)]
+        tiers += [(f"`{model}`, above {first.up_to:,} tokens", first.above)] if first.above else []
+        for name, each in tiers:
+            prices = (each.input, each.write_5m, each.write_1h, each.read)
+            yield name, f"{minimum:,}", *(f"{price:g}" for price in prices)
+
+
 def evidence():
     def facts(rows):
         return table(["Name", "Label", "Statement", "Source"], [(f"`{f.name}`", *f[1:]) for f in rows])
@@ -121,6 +131,15 @@ def evidence():
         facts(MODEL_FACTS),
         "## Bedrock Converse",
         facts(CONVERSE_FACTS),
+        "## The prompt cache",
+        wrapped("`probe --rules` does not try these."),
+        facts(CACHE_FACTS),
+        "### Minimums and prices",
+        wrapped(
+            f"These are Anthropic's list prices as of {PRICES_AS_OF}, in dollars for a million input tokens. "
+            "Nothing is published for the other models."
+        ),
+        table(["Model", "Minimum", "Input", "Write, 5 min", "Write, 1 h", "Read"], price_rows()),
         "## Signatures and ledger entries of the first release",
         wrapped(
             "The first release counted the attribution block and effort levels, and its records do not show "

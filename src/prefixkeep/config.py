@@ -132,10 +132,12 @@ def _read_models(path: Path) -> Models:
     document = _convert(_read_toml(path), _ModelsFile, path, "")
     added: list[Model] = []
     for name, fields in document.models.items():
-        like = Models(added).find(str(fields.pop("like", "")))
+        like = Models(added).find(str(fields.pop("like", name)))
         if not like.listed:
             raise ConfigError(f"{path}: models.{name}.like: should name a model that is in the table")
-        inherited = msgspec.structs.asdict(like) | {"id": name, "read_by": None}
+        # A model that is only like another does not have its readers or its prices.
+        own = {} if like.id == name else {"id": name, "read_by": None, "prices": None}
+        inherited = msgspec.to_builtins(like) | own
         added.append(_convert(inherited | fields, Model, path, f"models.{name}"))
     return Models(added, document.aliases)
 

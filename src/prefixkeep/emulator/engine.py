@@ -1,5 +1,6 @@
 """One request's way through the emulator: validate, judge, refuse or reply, sign. No HTTP here."""
 
+import time
 from functools import partial
 
 from msgspec import Struct, field
@@ -14,33 +15,42 @@ from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.responder import Responder
-from prefixkeep.emulator.replies.usage import head_tokens, input_tokens, input_transformations, usage
+from prefixkeep.emulator.replies.usage import (
+    cached_usage,
+    head_tokens,
+    input_tokens,
+    input_transformations,
+    usage,
+)
 from prefixkeep.emulator.script import Script, Step
 from prefixkeep.emulator.signer import Signer
 from prefixkeep.emulator.validation import cache_markers, converse, parameters
 from prefixkeep.emulator.validation.outline import (
-    BYTES_PER_TOKEN,
     Outline,
     Outlines,
     block_tokens,
     unanswered_calls,
 )
 from prefixkeep.history.body import decode_json
+from prefixkeep.history.cache import Cache, Layout, prompt_of
+from prefixkeep.history.cache_points import BYTES_PER_TOKEN
 from prefixkeep.history.memory import History
 from prefixkeep.history.parse import Request
 from prefixkeep.rules.binding import BoundReply, Fetched, bind_reply, bind_summary
 from prefixkeep.rules.canonical import JSON, Malformed
-from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.content import THINKING_TYPES, Block
 from prefixkeep.rules.judge import Judgement, Recipient, judge
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.rules.prefix import Transcript
+from prefixkeep.rules.prices import Usage
 from prefixkeep.wire import betas
 from prefixkeep.wire.accounts import account_label
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
 
 _DEFAULT_FALLBACK = "claude-opus-4-8"
+_ASSUMED_CACHE_MINIMUM = 512  # where none is published
 _UNSCRIPTED = Step()
 _FAULTS = {429: "Rate limited (scripted)", 529: "Overloaded"}
 
@@ -75,7 +85,7 @@ class Engine:
         self.options, self.script = options, script
         self.responder = Responder(options)
         self.files = Files()
-        self.signer = Signer()
+        self.signer, self._cache = Signer(), Cache()
         self.history = History(ledger=self.signer)  # the service's auditor adds the replies
         self.parser, self._outlines = self.history.parser, Outlines(self.history.tree)
         self._threads = threads.Threads()
@@ -202,12 +212,20 @@ class Engine:
             unavailable = step.status == 529 and accepted.incoming.body.compaction is not None
             raise scripted_error(step, "compaction_unavailable" if unavailable else None)
 
-    def _input_tokens(self, accepted: Accepted, judgement: Judgement) -> tuple[int, list[JSON]]:
+    def _input_tokens(self, accepted: Accepted, judgement: Judgement) -> tuple[int, list[JSON], set[Block]]:
         least = self.responder.padding.least_tokens(judgement.transcript, judgement.recipient.model)
         return input_tokens(judgement, accepted.outline, accepted.strategies, self.options.token_scale, least)
 
+    def _serve(self, accepted: Accepted, model: Model, tokens: int, omitted: set[Block]) -> Usage:
+        incoming, request = accepted.incoming, accepted.request
+        if not (request.markers or b"cache_control" in incoming.raw or incoming.body.thread):
+            return Usage(0, 0, tokens)
+        prompt = prompt_of(request, accepted.transcript, model, incoming.platform, incoming.betas)
+        minimum = model.cache_minimum or _ASSUMED_CACHE_MINIMUM
+        return self._cache.serve(Layout(prompt, omitted), tokens, minimum, time.time(), incoming.account)
+
     def _count(self, accepted: Accepted, judgement: Judgement) -> JSON:
-        tokens, edits = self._input_tokens(accepted, judgement)
+        tokens, edits, _ = self._input_tokens(accepted, judgement)
         if accepted.incoming.body.context_management is None:
             return {"input_tokens": tokens}
         original = tokens + sum(edit["cleared_input_tokens"] for edit in edits)
@@ -222,7 +240,7 @@ class Engine:
             block = compaction.summary_block(accepted.incoming, transcript, accepted.tools, text)
             summary = bind_summary(transcript, accepted.model, block)
             content = [block | {"signature": self.signer.sign_summary(summary, self.responder.unique())}]
-        tokens, _ = self._input_tokens(accepted, judgement)
+        tokens, _, _ = self._input_tokens(accepted, judgement)
         spent = usage(0, 0) | {
             "iterations": [usage(tokens, len(text) // BYTES_PER_TOKEN) | {"type": "compaction"}]
         }
@@ -234,7 +252,7 @@ class Engine:
     ) -> None:
         incoming, transcript = accepted.incoming, accepted.transcript
         serving, declined = self._fall_back(answer, accepted, judgement, prompt, step)
-        tokens, edits = self._input_tokens(accepted, serving)
+        tokens, edits, omitted = self._input_tokens(accepted, serving)
         content, iterations = [*accepted.pins, *declined], []
         # Inflated counts may stay above the trigger, and a summary alone is not summarised again.
         strategies = accepted.strategies if accepted.outline.last_block != "compaction" else []
@@ -256,7 +274,12 @@ class Engine:
         stop_reason = (
             "refusal" if refused else "compaction" if paused else "tool_use" if calls else "end_turn"
         )
-        spent = usage(tokens, sum(map(block_tokens, bound.node.message.blocks)))
+        served = (
+            Usage(0, 0, tokens)
+            if compact
+            else self._serve(accepted, serving.recipient.model, tokens, omitted)
+        )
+        spent = cached_usage(served, sum(map(block_tokens, bound.node.message.blocks)))
         if serving is not judgement:
             iterations += (
                 [usage(tokens, 0) | {"type": "message", "model": incoming.model}] if declined else []

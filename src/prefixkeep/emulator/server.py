@@ -18,6 +18,7 @@ from prefixkeep.emulator.script import Script, ScriptSource
 from prefixkeep.emulator.service import Service
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.results import Report
+from prefixkeep.rules.prices import read_usage
 from prefixkeep.support.hosting import LOOPBACK, Host
 
 _NEARLY_FULL = 0.9
@@ -34,8 +35,8 @@ class _Announcing(Service):
         if self.on_request:
             self.on_request(progress.requests, len(incoming.body.messages or ()))
         answer = await super().handle(incoming)
-        if answer.judgement and (usage := answer.message.get("usage")):
-            progress.filled |= usage["input_tokens"] >= _NEARLY_FULL * answer.judgement.recipient.model.window
+        if answer.judgement and (usage := read_usage(answer.message.get("usage"))):
+            progress.filled |= usage.total >= _NEARLY_FULL * answer.judgement.recipient.model.window
         return answer
 
 

@@ -39,6 +39,7 @@ class Body(Struct):
     top_p: float | None = None
     top_k: float | None = None
     resumption: Any = None
+    speed: Any = None
     anthropic_beta: list[str] | None = None
     anthropic_version: str | None = None
     # A recorded body may be decoded before it is known to be Bedrock Converse's.

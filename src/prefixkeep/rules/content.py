@@ -106,6 +106,7 @@ class System(Struct, eq=False):
     size: int
     text: str
     attributed: bytes = b""  # the digest with that block, if there is one
+    cache_point: Any = None  # kept here for `history/cache_points.py`
 
     @property
     def written(self) -> list[JSON]:
@@ -123,6 +124,7 @@ class Tools(Struct, eq=False):
     unpinned: frozenset[str]  # MCP toolsets whose list the API has to fetch
     whole: bytes  # a digest that covers the deferred ones too
     _digests: dict[frozenset[bytes], bytes] = {}
+    cache_point: Any = None
 
     def digest_with(self, references: frozenset[bytes]) -> bytes:
         if not references or not self.deferred:

@@ -494,6 +494,94 @@ MODEL_FACTS = (
     Fact("default-fallback", _ASSUMED, 'In the emulator `fallbacks: "default"` means Opus 4.8.', _NONE),
 )
 
+_CACHING = "Claude docs, the pages on prompt caching"
+_CANARY = "the README of cachecanary 0.4.0, measured on Bedrock"
+
+CACHE_FACTS = (
+    Fact(
+        "cache-key",
+        _DOCUMENTED,
+        "One key runs over `tools`, `system` and `messages`, for one model and workspace. The order of "
+        "tools counts, and so does that of the keys in a schema or in a call's input. Deferred tools and a "
+        "leading attribution block do not.",
+        _CACHING,
+    ),
+    Fact("cache-markers", _OBSERVED, "Markers are outside the key, so moving one keeps the hit.", _LOGS),
+    Fact(
+        "cache-spelling",
+        _ASSUMED,
+        "A string equals one text block, a null equals an absent field, and the order of a block's own keys "
+        "does not count. Whitespace at the edges of a text block does.",
+        _NONE,
+    ),
+    Fact(
+        "cache-entries",
+        _DOCUMENTED,
+        "An entry is written at each breakpoint whose prefix has the model's minimum length, and nowhere "
+        "else. A top-level `cache_control` marks the last block that can take a marker.",
+        _CACHING,
+    ),
+    Fact(
+        "cache-lookback",
+        _DOCUMENTED,
+        "A breakpoint tries 20 positions, itself being the first, and the longest entry is read. A run of "
+        "calls is one position, and so is a run of results.",
+        _CACHING,
+    ),
+    Fact("cache-lookback-bedrock", _OBSERVED, "Bedrock hits after 21 added blocks, not after 22.", _CANARY),
+    Fact(
+        "cache-lifetime",
+        _DOCUMENTED,
+        "An entry lives for five minutes or an hour from the start of the last request that used it. A "
+        "five-minute hit does not count if a later one-hour marker misses.",
+        _CACHING,
+    ),
+    Fact(
+        "cache-parameters",
+        _DOCUMENTED,
+        "Web search or fetch, `speed` and citations spoil the cache from `system` on. `tool_choice`, the "
+        "first or last image, the thinking's type or budget and the top-level effort spoil the messages. "
+        "A default that is written out spoils nothing.",
+        _CACHING,
+    ),
+    Fact(
+        "cache-thinking",
+        _OBSERVED,
+        "On Opus 5 and on Bedrock, a change of thinking or effort spoils the whole cache. On Bedrock, "
+        "`tool_choice` counts only as forced or not.",
+        f"{_LOGS}; {_CANARY}",
+    ),
+    Fact(
+        "cache-levels",
+        _ASSUMED,
+        "The output's format spoils the cache from `system` on. `context_management` and the set of betas "
+        "spoil the messages, but for the betas of appends and binding controls. "
+        "The default effort is `high`.",
+        "the docs say that these count, and not from where",
+    ),
+    Fact(
+        "cache-omitted",
+        _DOCUMENTED,
+        "A block that the API drops, strips or clears spoils the cache from its place on.",
+        _CACHING,
+    ),
+    Fact(
+        "cache-omitted-again",
+        _ASSUMED,
+        "While the same blocks are left out, the shorter prefix is cached again. A turn-scoped message is "
+        "never cached, and takes no position.",
+        _NONE,
+    ),
+    Fact(
+        "cache-appends",
+        _DOCUMENTED,
+        "An appended system message, tool change or effort message spoils nothing. The first inline tool "
+        "spoils everything once, if `tools` has no entry that is not deferred.",
+        _CACHING,
+    ),
+    Fact("cache-minimum", _ASSUMED, "Where no minimum is published, the emulator takes 512 tokens.", _NONE),
+)
+
 CONVERSE_FACTS = (
     Fact(
         "converse-fields",

@@ -6,11 +6,13 @@ method says so, and only the emulator goes by it.
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.rules.prices import PUBLISHED, Prices
 from prefixkeep.support.regex import lazy_regex
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -41,6 +43,8 @@ class Model(Struct, frozen=True, forbid_unknown_fields=True):
     listed: bool = True
     bills_earlier_thinking: bool = True  # that of turns before the present one
     window: int = 1_000_000  # tokens of context
+    cache_minimum: Annotated[int, Meta(ge=1)] | None = None  # these two are None where nothing is published
+    prices: Prices | None = None
 
     def on(self, platform: Platform) -> "Model":
         """Returns the model as this platform serves it."""
@@ -81,11 +85,16 @@ def _legacy(name: str) -> Model:
     return replace(_base(name, "enabled", "disabled"), prefill=True, compaction=False, window=200_000)
 
 
+def _priced(model: Model) -> Model:
+    minimum, prices = PUBLISHED.get(model.id, (None, None))
+    return replace(model, cache_minimum=minimum, prices=prices)
+
+
 _FABLE_5_2 = ("fable-5-2", "mythos-5-2")
 _FABLE_5_1_UP = ("fable-5-1", "mythos-5-1", *_FABLE_5_2)
 _FABLE_5_UP = tuple(f"claude-{name}" for name in ("fable-5", "mythos-5", *_FABLE_5_1_UP))
 
-TABLE = (
+_ROWS = (
     replace(_checking("opus-5-6"), always_enforces=True, account_bound=None, read_by=None),
     replace(_checking("sonnet-5-6"), always_enforces=True, account_bound=None, read_by=None),
     replace(_checking("fable-5-2", *_FABLE_5_2), always_enforces=True, account_bound=True),
@@ -122,6 +131,7 @@ TABLE = (
     _legacy("opus-4-5"),
     replace(_legacy("haiku-4-5"), bills_earlier_thinking=False),
 )
+TABLE = tuple(map(_priced, _ROWS))
 
 _DECORATED = lazy_regex(r"(claude-[a-z0-9.-]+?)(?:[-@]\d{8})?(?:-v\d+(?::\w+)*)?(?:-latest|@\w+|\[\w+\])?$")
 _BEFORE_4_6 = lazy_regex(r"claude-(?:instant|v?[123]\b|4-|(?:opus|sonnet|haiku)-4(?:-[0-5])?$)")
@@ -152,7 +162,7 @@ class Models:
         if known := self._by_id.get(model_id):
             return known
         if _BEFORE_4_6.match(model_id):
-            return replace(_legacy(""), id=model_id)
+            return _priced(replace(_legacy(""), id=model_id, bills_earlier_thinking=False))
         return replace(TABLE[0], id=model_id, listed=False)
 
 

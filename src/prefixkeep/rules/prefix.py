@@ -5,6 +5,8 @@ a thinking block in its place. Digests cost more than all the rest of the check,
 needs them, so they are worked out on first use.
 """
 
+from typing import Any
+
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -132,6 +134,7 @@ class Node(Struct, eq=False, weakref=True):
     earlier_thinking: "Node | None" = None  # the end of the latest earlier turn that has thinking
     first: "Node | None" = None  # the first message of the history, unless this is it
     instructs: bool = False  # a system message with text, or an effort message behind one
+    cache_point: Any = None  # kept here for `history/cache_points.py`
 
     @property
     def digest(self) -> bytes:

@@ -10,8 +10,9 @@ from prefixkeep.emulator.validation.outline import Feature, Outline, block_token
 from prefixkeep.emulator.validation.parameters import need_beta
 from prefixkeep.history.body import malformed
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import Block
 from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Slot, Transcript
+from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
 
@@ -124,45 +125,47 @@ def _unknown_tag(at: str, tag: str, expected: str) -> ApiError:
 
 
 def apply_edits(
-    strategies: list[Strategy], transcript: Transcript, dropped: list[Slot], tokens: int, scale: float
+    strategies: list[Strategy], transcript: Transcript, omitted: set[Block], tokens: int, scale: float
 ) -> list[JSON]:
-    """Returns the `applied_edits` of a request that has this many input tokens."""
+    """Returns a request's `applied_edits`, and adds the blocks that they clear to `omitted`."""
     applied = []
     for strategy in strategies:
         if isinstance(strategy, ClearThinking):
-            counter, costs = "cleared_thinking_turns", _thinking_costs(strategy, transcript, set(dropped))
+            counter, groups = "cleared_thinking_turns", _thinking_turns(strategy, transcript, omitted)
         elif isinstance(strategy, ClearToolUses):
-            counter, costs = "cleared_tool_uses", _tool_use_costs(strategy, transcript, tokens)
+            counter, groups = "cleared_tool_uses", _tool_uses(strategy, transcript, tokens)
         else:
             continue
-        cleared = round(sum(costs) * scale)
+        blocks = [block for group in groups for block in group]
+        cleared = round(sum(map(block_tokens, blocks)) * scale)
         least = strategy.clear_at_least if isinstance(strategy, ClearToolUses) else None
-        if costs and cleared >= (least.value if least else 0):
+        if groups and cleared >= (least.value if least else 0):
             kind = strategy.__struct_config__.tag
-            applied.append({"type": kind, counter: len(costs), "cleared_input_tokens": cleared})
+            applied.append({"type": kind, counter: len(groups), "cleared_input_tokens": cleared})
             tokens -= cleared
+            omitted.update(blocks)
     return applied
 
 
-def _thinking_costs(strategy: ClearThinking, transcript: Transcript, dropped: set[Slot]) -> list[int]:
-    by_turn: dict[int, int] = {}
+def _thinking_turns(
+    strategy: ClearThinking, transcript: Transcript, dropped: set[Block]
+) -> list[list[Block]]:
+    by_turn: dict[int, list[Block]] = {}
     for slot in transcript.slots:
-        if slot not in dropped:
-            by_turn[slot.turn] = by_turn.get(slot.turn, 0) + block_tokens(slot.block)
+        if slot.block not in dropped:
+            by_turn.setdefault(slot.turn, []).append(slot.block)
     return [] if strategy.turns is None else _all_but_last(list(by_turn.values()), strategy.turns)
 
 
-def _tool_use_costs(strategy: ClearToolUses, transcript: Transcript, tokens: int) -> list[int]:
+def _tool_uses(strategy: ClearToolUses, transcript: Transcript, tokens: int) -> list[list[Block]]:
     blocks = [block for node in transcript.nodes[transcript.start :] for block in node.message.blocks]
     calls = [block for block in blocks if block.type == "tool_use"]
     if (len(calls) if isinstance(strategy.trigger, _ToolUses) else tokens) <= strategy.trigger.value:
         return []
-    results = {
-        block.data["tool_use_id"]: block_tokens(block) for block in blocks if block.type == "tool_result"
-    }
+    results = {block.data["tool_use_id"]: [block] for block in blocks if block.type == "tool_result"}
     inputs = strategy.clear_tool_inputs or []
     return [
-        results.get(call.data["id"], 0) + block_tokens(call) * (inputs is True or call.data["name"] in inputs)
+        results.get(call.data["id"], []) + [call] * (inputs is True or call.data["name"] in inputs)
         for call in _all_but_last(calls, strategy.keep.value)
         if call.data["name"] not in (strategy.exclude_tools or [])
     ]

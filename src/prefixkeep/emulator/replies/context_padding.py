@@ -8,7 +8,7 @@
 
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies.prompt import Prompt
-from prefixkeep.emulator.validation.outline import BYTES_PER_TOKEN
+from prefixkeep.history.cache_points import BYTES_PER_TOKEN
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Transcript
 

@@ -7,16 +7,13 @@ from msgspec.structs import replace
 
 from prefixkeep.emulator.validation.cache_markers import markers_in
 from prefixkeep.emulator.validation.messages import check_message, refuse_empty, refuse_placement
+from prefixkeep.history.cache_points import BYTES_PER_TOKEN, MAX_IMAGE_TOKENS, THINKING_TOKENS
 from prefixkeep.history.tree import Marker, Tree
 from prefixkeep.rules.appends import may_follow
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, THINKING_TYPES, TOOL_CHANGE_TYPES, Block
 from prefixkeep.rules.prefix import Node
 from prefixkeep.wire.errors import ApiError
-
-BYTES_PER_TOKEN = 4
-_THINKING_TOKENS = 80  # the model reads what the signature holds, so the text does not count
-_MAX_MEDIA_TOKENS = 1600
 
 
 class Feature(StrEnum):
@@ -60,11 +57,11 @@ class Outline(Struct, gc=False):
 
 def block_tokens(block: Block) -> int:
     if block.type in THINKING_TYPES:
-        return _THINKING_TOKENS
+        return THINKING_TOKENS
     if block.type == "fallback":
         return 0
     tokens = block.size // BYTES_PER_TOKEN
-    return min(tokens, _MAX_MEDIA_TOKENS) if block.type == "image" else tokens
+    return min(tokens, MAX_IMAGE_TOKENS) if block.type == "image" else tokens
 
 
 class Outlines:

@@ -30,6 +30,12 @@ _VENDOR = lazy_regex(r"(?:^|/)(?:[a-z-]+\.)?[a-z][a-z0-9]*\.[a-z][^/]*$")  # as 
 _EXTRA = "additionalModelRequestFields"
 _ASKED, _MAX_ASKED = "additionalModelResponseFieldPaths", 10
 _ONLY_FOR_CLAUDE = {"anthropic_beta", "thinking"}
+_USAGE = {
+    "inputTokens": "input_tokens",
+    "outputTokens": "output_tokens",
+    "cacheReadInputTokens": "cache_read_input_tokens",
+    "cacheWriteInputTokens": "cache_creation_input_tokens",
+}
 _STOP_REASONS = {"refusal": "content_filtered", "pause_turn": "end_turn"}
 
 
@@ -107,11 +113,10 @@ class Converse(Bedrock):
     def write_reply(self, message: JSON, kind: Kind, sent: bytes) -> JSON:
         if kind is Kind.COUNT:
             return super().write_reply(message, kind, sent)
-        read, written = message["usage"]["input_tokens"], message["usage"]["output_tokens"]
         reply = {
             "output": {"message": write_message(message)},
             "stopReason": _STOP_REASONS.get(message["stop_reason"], message["stop_reason"]),
-            "usage": {"inputTokens": read, "outputTokens": written, "totalTokens": read + written},
+            "usage": _write_usage(message["usage"]),
             "metrics": {"latencyMs": 1},
         }
         asked: JSON = {}
@@ -145,9 +150,34 @@ def _in_place_of(raw: Raw, message: JSON) -> JSON:
     elements = decode_json(raw)["content"]
     blocks, cache_points = read_list(elements, "content", read_block)
     as_written = [each for at, each in enumerate(elements) if at not in cache_points]
-    known = dict(zip(map(encode, blocks), as_written, strict=True))
-    content = [known.get(encode(block)) or write_block(block) for block in as_blocks(message["content"])]
+    known = dict(zip(map(encode, map(_unmarked, blocks)), as_written, strict=True))
+    wanted = map(_unmarked, as_blocks(message["content"]))
+    content = [known.get(encode(block)) or write_block(block) for block in wanted]
     return {"role": message["role"], "content": content + [elements[at] for at in cache_points[-1:]]}
+
+
+def _unmarked(block: JSON) -> JSON:
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
+def _write_usage(usage: JSON) -> JSON:
+    counts = {own: usage[name] for own, name in _USAGE.items()}
+    counts["totalTokens"] = sum(counts.values())
+    split = usage.get("cache_creation") or {}
+    written = [(ttl, split.get(f"ephemeral_{ttl}_input_tokens")) for ttl in ("1h", "5m")]
+    details = [{"ttl": ttl, "inputTokens": tokens} for ttl, tokens in written if tokens]
+    return counts | ({"cacheDetails": details} if details else {})
+
+
+def _read_usage(own: JSON) -> JSON:
+    """Bedrock leaves the cache's counts out where they are 0."""
+    usage = renamed({"cacheReadInputTokens": 0, "cacheWriteInputTokens": 0} | own, **_USAGE)
+    if isinstance(details := usage.pop("cacheDetails", None), list):
+        usage["cache_creation"] = {
+            f"ephemeral_{each.get('ttl')}_input_tokens": each.get("inputTokens")
+            for each in map(dict_or_empty, details)
+        }
+    return usage
 
 
 def _counted(sent: bytes) -> bytes:
@@ -156,18 +186,11 @@ def _counted(sent: bytes) -> bytes:
 
 def _as_message(reply: JSON, content: Any) -> JSON:
     stop_reason = reply.get("stopReason")
-    usage = renamed(
-        dict_or_empty(reply.get("usage")),
-        inputTokens="input_tokens",
-        outputTokens="output_tokens",
-        cacheReadInputTokens="cache_read_input_tokens",
-        cacheWriteInputTokens="cache_creation_input_tokens",
-    )
     message = dict_or_empty(reply.get("additionalModelResponseFields")) | {
         "type": "message",
         "role": "assistant",
         "stop_reason": "refusal" if stop_reason == "content_filtered" else stop_reason,
-        "usage": usage,
+        "usage": _read_usage(dict_or_empty(reply.get("usage"))),
     }
     with suppress(Malformed):  # it then counts as a reply that was not recorded
         message["content"], _ = read_list(content, "content", read_block)

@@ -10,22 +10,26 @@ from typing import Any
 
 from prefixkeep.rules.binding import EMULATOR_MARK
 from prefixkeep.rules.canonical import JSON, Malformed
-from prefixkeep.rules.content import require
+from prefixkeep.rules.content import THINKING_TYPES, require
 
 CACHE_POINT = "cachePoint"
 _EMULATOR_BLOB = b64encode(EMULATOR_MARK.encode()).decode()
 
 
 def read_list(items: Any, at: str, read: Callable[[str, Any], JSON]) -> tuple[list[JSON], list[int]]:
-    """Returns the elements of `content`, `system` or `tools`, and where their cache points are."""
+    """Returns the elements of `content`, `system` or `tools`, and where their cache points were."""
     if not isinstance(items, list):
         raise Malformed(at, "Field required" if items is None else "Input should be a valid list")
-    elements, cache_points = [], []
+    elements: list[JSON] = []
+    cache_points = []
     for index, item in enumerate(items):
         try:
             name, value = member(item)
             if name == CACHE_POINT:
                 cache_points.append(index)
+                if elements and elements[-1].get("type") not in THINKING_TYPES:
+                    ttl = value.get("ttl") if isinstance(value, dict) else None
+                    elements[-1]["cache_control"] = {"type": "ephemeral"} | ({"ttl": ttl} if ttl else {})
             else:
                 elements.append(read(name, value))
         except Malformed as error:
