@@ -77,3 +77,27 @@ class Upstream:
             assert signatures(call["request"]["messages"]) == made
             made += signatures([call["response"]])
         assert made
+
+
+PLACEHOLDER = "(A part of this prompt belongs here. If it has text now, the newest system messages give it.)"
+IN_FULL = "\nThe part, in full:\n"
+
+
+def lines_read(request):
+    """The lines of the prompt that the model reads, with each moved part where its message says it stands."""
+    messages, lasting, parts = request["messages"], [], []
+    last_user = max(at for at, message in enumerate(messages) if message["role"] == "user")
+    for at, message in enumerate(messages):
+        texts = instructions({"messages": [message]})
+        if message.get("clear_at") != "next_user_message":
+            lasting += texts
+        elif at > last_user:
+            parts += texts
+    system = in_force("\n".join(block["text"] for block in blocks({"content": request["system"]})), lasting)
+    read = [line for line in system.split("\n") if line and line != PLACEHOLDER]
+    for part in parts:
+        place, _, body = part.partition(IN_FULL)
+        above = [line[1:-1] for line in place.partition("It stands before:")[0].split("\n") if line[0:1] == '"']
+        [at] = [at for at in range(len(read) + 1) if read[max(at - 3, 0) : at] == above]
+        read[at:at] = filter(None, body.split("\n"))
+    return read

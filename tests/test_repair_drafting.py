@@ -1,0 +1,218 @@
+"""Rules that are drafted from two users' traffic cure a third's, and `repairable` is what the repair does."""
+
+import json
+from copy import deepcopy
+
+import pytest
+from helpers import CLEAR_AT, EFFORT, Chat, as_message, audit, cli, sdk, strip_thinking, text, tool, user
+from repairing import Upstream, blocks, lines_read
+
+from prefixkeep import Repair
+
+USERS = {
+    "Ada": ["pack", "book", "pay", "rest", "swim", "dine"],
+    "Kim": ["read", "cook", "shop", "walk", "call", "plan"],
+    "Noor": ["sail", "hike", "draw", "sing", "bake", "knit"],
+}
+STATES = {
+    "task list": lambda words, n: "\n".join(
+        ["## Tasks", *(f"- [{'x' if at < n else ' '}] {word}" for at, word in enumerate(words[n // 2 : n + 2]))]
+    ),
+    "git status": lambda words, n: "\n".join(
+        [f"On branch {words[0]}", *([f" M {word}.py" for word in words[n % 3 : n]] or ["nothing to commit"])]
+    ),
+    "mode": lambda words, n: f"You are in {words[n // 2]} mode.",
+    "JSON": lambda words, n: json.dumps({"cart": words[n // 2 : n], "step": words[n], "open": True}, indent=2),
+    "German": lambda words, n: f"Der Kunde möchte jetzt {words[n]}.\nDavor wollte er {words[n - 1]}, heißt es.",
+    "warning": lambda words, n: f"Warning: the {words[n]} service is down." if n % 2 else "",
+}
+
+
+def converse(client, name, shape, steps=6, **request):
+    """`shape(request, words, step)` edits a copy of each request, as a framework does."""
+    chat = Chat(None, client, metadata={"user_id": name}, **request)
+    for step in range(steps):
+        if chat.messages and chat.messages[-1]["content"][-1]["type"] == "tool_use":
+            chat.answer_calls()
+        else:
+            chat.messages.append(user(f"I am {name}. Shall I {USERS[name][step % 6]}?"))
+        sent = deepcopy(chat.request)
+        shape(sent, USERS[name], step)
+        chat.messages.append(as_message(chat.ask(**sent)))
+    return sent
+
+
+@pytest.fixture
+def drafted(emulate, tmp_path):
+    def draft(shape, **options):
+        emulator, path = emulate(keep_going=True), tmp_path / "repair.toml"
+        for name in ("Ada", "Kim"):
+            converse(sdk(emulator), name, shape, **options)
+        before = cli("audit", emulator.record)
+        assert before.exit_code == 1 and before.stdout.count("--update-repair-rules") == 1
+        result = cli("audit", "--repair-rules", path, "--update-repair-rules", emulator.record)
+        assert "only for text that you wrote" in result.stderr
+        assert not [word for word in ("Ada", "Kim") if word in path.read_text()]
+        findings = audit("--repair-rules", path, emulator.record)["findings"]
+        assert all(each["repairable"] for each in findings if each["severity"] == "error")
+        return path
+
+    return draft
+
+
+def cured(emulator, rules, shape, **options):
+    upstream, repair = Upstream(emulator), Repair(store=None, rules=rules)
+    last = converse(sdk(emulator, middleware=[repair]), "Noor", shape, **options)
+    upstream.assert_all_thinking_kept()
+    assert repair.report().exit_code == 0
+    return last, upstream.last
+
+
+@pytest.mark.parametrize("place", ["start", "middle", "end"])
+@pytest.mark.parametrize("state", STATES)
+def test_a_part_of_system(emulator, drafted, state, place):
+    def shape(request, words, step):
+        parts = ["You are a clerk.", f"You serve {request['metadata']['user_id']}.", "## Rules\nBe brief."]
+        parts.insert({"start": 0, "middle": 2, "end": 3}[place], STATES[state](words, step))
+        request["system"] = "\n\n".join(filter(None, parts))
+
+    own, sent = cured(emulator, drafted(shape), shape)
+    assert lines_read(sent) == [line for line in own["system"].split("\n") if line]
+    assert "Be brief." in sent["system"] and "You are a clerk." in sent["system"]
+
+
+def newest_question(request):
+    return [each for each in request["messages"] if isinstance(each["content"], str)][-1]
+
+
+def reminder_block(request, words, step):
+    last = request["messages"][-1]
+    last["content"] = [*blocks(last), text(f"<reminder>Remember to {words[step]}.</reminder>")]
+
+
+def reminder_text(request, words, step):
+    newest_question(request)["content"] += "\n\nRemember: answer in one line, and cite your sources."
+
+
+def stamp(request, words, step):
+    message = newest_question(request)
+    message["content"] = f"[2026-12-{len(words[0]) + step:02} 09:{step:02}] {message['content']}"
+
+
+def date_in_first(request, words, step):
+    first = request["messages"][0]
+    first["content"] = f"Today is {['Monday', 'Friday'][step % 2]}, {step + 8} May 2026.\n{first['content']}"
+
+
+def state_message(request, words, step):
+    request["messages"].append({"role": "system", "content": f"Current state: {words[step]}"})
+
+
+def cleared_results(request, words, step):
+    results = [b for message in request["messages"] for b in blocks(message) if b["type"] == "tool_result"]
+    for result in results[:-1]:
+        result["content"] = "[Old tool result content cleared]"
+
+
+NEED_RULES = [reminder_block, reminder_text, stamp, date_in_first, state_message, cleared_results]
+
+
+@pytest.mark.parametrize("shape", NEED_RULES)
+def test_the_other_kinds_of_rule(emulator, drafted, shape):
+    cured(emulator, drafted(shape), shape)
+
+
+def test_an_update_keeps_the_operators_edits_and_adds_nothing_twice(drafted, tmp_path):
+    own = '# Ours.\nversion = 1\n\n[[part]]\nin = "system"  # checked\nfrom = "## Git"\n'
+    (tmp_path / "repair.toml").write_text(own)
+    updated = drafted(state_message).read_text()
+    assert updated.startswith(own) and "Current state:" in updated
+
+
+def test_a_prompt_that_changes_as_a_whole_gets_no_rule(emulate, tmp_path):
+    emulator = emulate(keep_going=True)
+    converse(sdk(emulator), "Ada", lambda request, words, step: request.update(system=f"You {words[step]}."))
+    result = cli("audit", "--repair-rules", tmp_path / "r.toml", "--update-repair-rules", emulator.record)
+    assert "no new rule" in result.stderr and "[[" not in (tmp_path / "r.toml").read_text()
+
+
+def clock(request, words, step):
+    request["system"] += f"\nIt is {step + 1} o'clock."
+
+
+def growing_prompt(request, words, step):
+    request["system"] += "".join(f"\nYou may {word}." for word in words[:step])
+
+
+def agent_switch(request, words, step):
+    if step > 2:
+        request |= {"system": "You are the billing agent.", "tools": [tool("get_bill")]}
+
+
+def one_step_note(request, words, step):
+    request["system"] += "\nYour last answer was too long." * (step == 2)
+
+
+def changing_tools(request, words, step):
+    request["tools"] = [tool("weather"), tool(f"get_{words[step]}")]
+
+
+def shorter_tool(request, words, step):
+    request["tools"][0]["description"] = "The weather tool."[: 17 - 5 * (step > 2)]
+
+
+def no_thinking(request, words, step):
+    strip_thinking(*request["messages"])
+
+
+def no_redacted_thinking(request, words, step):
+    for message in request["messages"][1::2]:
+        message["content"] = [block for block in message["content"] if block["type"] != "redacted_thinking"]
+
+
+def window(request, words, step):
+    del request["messages"][: 6 * (step > 3)]
+
+
+def moving_message(request, words, step):
+    request["messages"].append({"role": "system", "content": "Be kind."})
+
+
+def dropped_reminder(request, words, step):
+    request["messages"].append({"role": "system", "content": words[step], "clear_at": "next_user_message"})
+
+
+def redacted_question(request, words, step):
+    if step > 2:
+        request["messages"][0]["content"] = "[redacted]"
+
+
+SHAPES = [clock, growing_prompt, agent_switch, one_step_note, changing_tools, shorter_tool, no_thinking]
+SHAPES += [no_redacted_thinking, window, moving_message, dropped_reminder, redacted_question, *NEED_RULES]
+COMPACTING = {"context_management": {"edits": [{"type": "compact_20260112"}]}}
+RULES = """version = 1
+part = [
+  {in = "system", after = "You are a travel assistant."},
+  {in = "user", from = "<reminder>", through = "</reminder>"},
+  {in = "user", from = "Today is", until = "\\n"},
+]
+trailing_message = [{from = "Current state:"}]
+tool_results = {cleared = "[Old tool result content cleared]"}
+"""
+
+
+@pytest.mark.parametrize("setting", ["plain", "rules", "compaction", "sonnet"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_finding_is_repairable_exactly_when_the_repair_cures_it(emulate, tmp_path, shape, setting):
+    (rules := tmp_path / "repair.toml").write_text("version = 1" if setting == "plain" else RULES)
+    request = {"compaction": COMPACTING, "sonnet": {"model": "claude-sonnet-5-5"}}.get(setting, {})
+    request = request | {"betas": [CLEAR_AT, EFFORT, "compact-2026-01-12"]}
+    alone, behind = (emulate(keep_going=True, multi_block=shape is no_redacted_thinking) for _ in range(2))
+    converse(sdk(alone), "Ada", shape, **request)
+    repair = Repair(store=None, rules=rules)
+    converse(sdk(behind, middleware=[repair]), "Ada", shape, **request)
+
+    findings = audit("--repair-rules", rules, alone.record)["findings"]
+    promised = {(each["rule"], each["repairable"]) for each in findings if each["severity"] != "note"}
+    found = [each for each in repair.report().findings if each.severity != "note"]
+    assert promised == {(each.rule, each.state == "repaired") for each in found} != set()
