@@ -97,7 +97,9 @@ def lines_read(request):
     read = [line for line in system.split("\n") if line and line != PLACEHOLDER]
     for part in parts:
         place, _, body = part.partition(IN_FULL)
-        above = [line[1:-1] for line in place.partition("It stands before:")[0].split("\n") if line[0:1] == '"']
+        above = [
+            line[1:-1] for line in place.partition("It stands before:")[0].split("\n") if line[0:1] == '"'
+        ]
         [at] = [at for at in range(len(read) + 1) if read[max(at - 3, 0) : at] == above]
         read[at:at] = filter(None, body.split("\n"))
     return read

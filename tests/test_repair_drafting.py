@@ -16,14 +16,21 @@ USERS = {
 }
 STATES = {
     "task list": lambda words, n: "\n".join(
-        ["## Tasks", *(f"- [{'x' if at < n else ' '}] {word}" for at, word in enumerate(words[n // 2 : n + 2]))]
+        [
+            "## Tasks",
+            *(f"- [{'x' if at < n else ' '}] {word}" for at, word in enumerate(words[n // 2 : n + 2])),
+        ]
     ),
     "git status": lambda words, n: "\n".join(
         [f"On branch {words[0]}", *([f" M {word}.py" for word in words[n % 3 : n]] or ["nothing to commit"])]
     ),
     "mode": lambda words, n: f"You are in {words[n // 2]} mode.",
-    "JSON": lambda words, n: json.dumps({"cart": words[n // 2 : n], "step": words[n], "open": True}, indent=2),
-    "German": lambda words, n: f"Der Kunde möchte jetzt {words[n]}.\nDavor wollte er {words[n - 1]}, heißt es.",
+    "JSON": lambda words, n: json.dumps(
+        {"cart": words[n // 2 : n], "step": words[n], "open": True}, indent=2
+    ),
+    "German": lambda words, n: (
+        f"Der Kunde möchte jetzt {words[n]}.\nDavor wollte er {words[n - 1]}, heißt es."
+    ),
     "warning": lambda words, n: f"Warning: the {words[n]} service is down." if n % 2 else "",
 }
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 from agents.converse_client import Talk, said
-from helpers import HTTP, MODEL, Chat, INLINE, behavior, lines, sdk, serving, strip_thinking, tool, user
+from helpers import HTTP, INLINE, MODEL, Chat, behavior, lines, sdk, serving, strip_thinking, tool, user
 from repairing import Upstream, instructions, signatures
 from servers import serve
 from test_platforms import CLIENTS, PREFIXES
@@ -32,7 +32,9 @@ def refusing(cleanup, emulator):
             error = {"type": "error", "error": {"type": "invalid_request_error", "message": reason}}
             if refused:
                 return request.answer(status, json.dumps(error).encode(), JSON)
-            answer = HTTP.request("POST", emulator.url + request.path, body=body, headers=dict(request.headers))
+            answer = HTTP.request(
+                "POST", emulator.url + request.path, body=body, headers=dict(request.headers)
+            )
             return request.answer(answer.status, answer.data, JSON)
 
         server = serve(cleanup, relay)
@@ -65,14 +67,16 @@ def test_appends_stay_under_a_twentieth_of_the_window(emulator):
 
 
 def test_the_apis_reason_is_logged_and_the_same_append_is_not_tried_again(emulator, refusing, caplog):
-    api = refusing(lambda body: bool(instructions(body)), "messages.3.role: system is not supported here")
+    api = refusing(
+        lambda body: bool(instructions(body)), "messages.3.role: system messages are not supported"
+    )
     upstream, chat = Upstream(emulator), Chat(None, sdk(api, middleware=[Repair(store=None)]), tools=[])
     with caplog.at_level(logging.WARNING, "prefixkeep"):
         for day in range(1, 6):
             chat.turn("Go.", system=dated(day))
             assert upstream.last["system"] == dated(day)
     assert api.refusals == 1
-    assert "system is not supported here" in caplog.text
+    assert "system messages are not supported" in caplog.text
 
 
 def test_a_rewritten_conversation_goes_on_under_off_and_nothing_of_it_is_stored(emulator, tmp_path):
@@ -97,7 +101,9 @@ def test_under_off_the_clients_own_edit_gets_its_400(emulator):
 
 @pytest.fixture
 def proxy(emulator, tmp_path):
-    with serving("proxy", "--upstream", emulator.url, "--repair", "--store", f"sqlite:///{tmp_path}/r") as own:
+    with serving(
+        "proxy", "--upstream", emulator.url, "--repair", "--store", f"sqlite:///{tmp_path}/r"
+    ) as own:
         yield own
 
 

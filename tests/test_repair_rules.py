@@ -66,7 +66,9 @@ class Client:
 
     def edit(self, rng):
         lines = rng.choice(list(self.parts.values()))
-        form = rng.choice(["- [ ] {}", "  {}", '{{"note": "{}"}},', "| {} | |", "Übung {}", "记住 {}", "```{}"])
+        form = rng.choice(
+            ["- [ ] {}", "  {}", '{{"note": "{}"}},', "| {} | |", "Übung {}", "记住 {}", "```{}"]
+        )
         at = rng.randint(0, len(lines))
         new = [form.format(f"{self.name} {next(SERIAL)}")]
         lines[at : at + rng.choice([0, 0, 1, 9])] = rng.choice([new, new, ["", *new], []])
@@ -197,7 +199,7 @@ def test_a_new_version_of_a_part_of_the_first_message_goes_into_the_newest_user_
         chat.step()
         said = json.dumps([each for each in upstream.last["messages"] if each["role"] == "user"])
         assert said.rpartition("cwd: /")[2][0] == "aabbca"[step]
-    assert upstream.last["messages"][0]["content"][0]["text"] == "<env>cwd: /a</env>\nPlan a trip."
+    assert blocks(upstream.last["messages"][0])[0]["text"] == "<env>cwd: /a</env>\nPlan a trip."
     assert instructions(upstream.last) == []
     assert_cured(chat, upstream)
 
@@ -253,8 +255,16 @@ def test_a_trailing_state_message_is_sent_turn_scoped_and_stays(ruled, upstream)
     [
         lambda step: {"role": "system", "content": "Be kind."},
         lambda step: {"role": "system", "content": [], "output_config": {"effort": "low"}},
-        lambda step: {"role": "system", "content": [], "output_config": {"effort": ["low", "high"][step % 2]}},
-        lambda step: {"role": "system", "content": f"Step {'abcdef'[step]}.", "clear_at": "next_user_message"},
+        lambda step: {
+            "role": "system",
+            "content": [],
+            "output_config": {"effort": ["low", "high"][step % 2]},
+        },
+        lambda step: {
+            "role": "system",
+            "content": f"Step {'abcdef'[step]}.",
+            "clear_at": "next_user_message",
+        },
     ],
     ids=["text", "effort", "changing effort", "clear_at"],
 )

@@ -20,7 +20,9 @@ def by_header(name):
 
 
 @pytest.mark.parametrize("keeps_thinking", [True, False])
-@pytest.mark.parametrize(("named", "options"), [(by_metadata, {}), (by_header, {"user_header": "x-end-user"})])
+@pytest.mark.parametrize(
+    ("named", "options"), [(by_metadata, {}), (by_header, {"user_header": "x-end-user"})]
+)
 def test_a_second_user_of_a_shared_transcript_gets_nothing_of_the_first(
     emulator, named, options, keeps_thinking
 ):

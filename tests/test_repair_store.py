@@ -232,13 +232,49 @@ def test_options_that_can_never_work(options, message, tmp_path, monkeypatch):
     assert (tmp_path / "notes.txt").read_text() == "My notes.\n" * 100
 
 
-def test_a_store_of_version_1_opens_and_its_conversation_goes_on(emulator, replica, tmp_path):
+def test_an_erasure_that_meets_a_locked_file_is_done_later(emulator, replica, tmp_path):
+    store = f"sqlite:///{tmp_path}/r.db"
+    chat = Chat(None, replica(store), tools=[])
+    chat.turn("Go.", system="The code is hunter2.")
+    with closing(sqlite3.connect(tmp_path / "r.db", isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        chat.turn("More.", system="The code is [redacted].")
+        assert b"hunter2" in stored_bytes(store)
+    eventually(lambda: b"hunter2" not in stored_bytes(store))
+
+
+@pytest.fixture
+def store_of_version_1(store, tmp_path):
     with closing(sqlite3.connect(tmp_path / "repair.db")) as database:
         database.executescript((ROOT / "tests/formats/repair-1.sql").read_text())
+    if store.startswith("sqlite"):
+        return store
+    url, schema, tables = sqlalchemy.make_url(store), f"old_{uuid4().hex}", sqlalchemy.MetaData()
+    url = url.update_query_dict({"options": f"-csearch_path={schema}"})
+    source = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/repair.db", poolclass=sqlalchemy.NullPool)
+    target = sqlalchemy.create_engine(url.set(drivername="postgresql+psycopg"), poolclass=sqlalchemy.NullPool)
+    sqlalchemy.event.listen(
+        tables, "column_reflect", lambda _, __, column: column.update(type=column["type"].as_generic())
+    )
+    tables.reflect(source)
+    with source.connect() as old, target.begin() as new:
+        new.exec_driver_sql(f"CREATE SCHEMA {schema}")
+        tables.create_all(new)
+        for table in tables.sorted_tables:
+            new.execute(table.insert(), old.execute(table.select()).mappings().all())
+    return url.render_as_string(hide_password=False)
+
+
+@pytest.mark.parametrize("first", [{}, {"metadata": {"user_id": "first"}}])
+def test_a_conversation_of_version_1_goes_on_for_the_first_user_to_continue_it(
+    emulator, replica, store_of_version_1, first
+):
     request = json.loads((ROOT / "tests/formats/repair-1-request.json").read_text())
-    upstream, chat = Upstream(emulator), Chat(None, replica(f"sqlite:///{tmp_path}/repair.db"), **request)
-    chat.ask()
-    [call] = upstream.calls
-    assert (call["status"], call["request"]["system"]) == (200, dated(1))
-    assert len(instructions(upstream.last)) == 2
-    assert len(signatures(upstream.last["messages"])) == 6
+    upstream, chat = Upstream(emulator), Chat(None, replica(store_of_version_1), **request)
+    for _ in range(2):
+        chat.ask(**first)
+        assert (upstream.calls[-1]["status"], upstream.last["system"]) == (200, dated(1))
+        assert (len(instructions(upstream.last)), len(signatures(upstream.last["messages"]))) == (2, 6)
+        chat.client = replica(store_of_version_1)
+        chat.ask(metadata={"user_id": "second"})
+        assert (upstream.last["system"], instructions(upstream.last)) == (request["system"], [])

@@ -33,7 +33,7 @@ class ConversationFindings:
         blame: dict[Finding, list[bytes]] = {}
         opened: list[Finding] = []
         adviser = (
-            Adviser(item, judgement, self._rules)
+            Adviser(item, judgement, self._rules, causes)
             if advises and isinstance(item, Exchange) and judgement
             else None
         )

@@ -83,8 +83,10 @@ class RepairStatus:
                 finding.state, finding.sent_instead = State.NEW, None
 
     def _is_cured(self, finding: Finding, blocks: list[bytes]) -> bool:
-        if finding.recorded or finding.rule is Rule.ACCOUNT_SWITCH or not self._outcome.changed:
+        if finding.recorded or finding.rule is Rule.ACCOUNT_SWITCH:
             return False
+        if not self._outcome.changed:  # the client has come back to what an earlier repair sent
+            return finding.rule is Rule.THINKING_RESTORED and self._outcome.newest_checked
         if finding.rule is Rule.REPLAY_ALTERED:  # its blocks are valid either way
             return finding.repairable and self._outcome.loses_nothing
         if finding.severity is not Severity.ERROR:

@@ -102,8 +102,10 @@ class Adviser:
     repair cannot cure.
     """
 
-    def __init__(self, exchange: Exchange, judgement: Judgement, rules: RepairRules) -> None:
-        self._exchange, self._judgement, self._rules = exchange, judgement, rules
+    def __init__(
+        self, exchange: Exchange, judgement: Judgement, rules: RepairRules, causes: list[Cause]
+    ) -> None:
+        self._exchange, self._judgement, self._rules, self._causes = exchange, judgement, rules, causes
         self._advised: set[Finding] = set()
 
     @cached_property
@@ -119,7 +121,7 @@ class Adviser:
         self._advised.add(finding)
         finding.newest_block = newest
         if is_new and is_first:
-            finding.repairable = self._is_cured(finding, cause)
+            finding.repairable = self._is_cured(finding, cause) and not self._is_stripped_anyway(cause)
             self._give_remedies(finding, cause)
         elif finding.repairable and not (self._is_cured(finding, cause) or _is_bystander(cause, places)):
             finding.repairable = False
@@ -139,6 +141,16 @@ class Adviser:
         size = self._remedies.repair_size(cause)
         finding.appended += size or 0
         return size is not None and finding.appended <= self._remedies.situation.budget
+
+    def _is_stripped_anyway(self, cause: Cause) -> bool:
+        """Tells whether another edit of this request, which has no cure, costs the same thinking."""
+        return any(
+            other is not cause
+            and other.since_last_reply
+            and RULES[other.rule].severity is Severity.ERROR
+            and self._remedies.repair_size(other) is None
+            for other in self._causes
+        )
 
     def _give_remedies(self, finding: Finding, cause: Cause) -> None:
         finding.advise(_advise(cause, self._remedies, self._exchange))

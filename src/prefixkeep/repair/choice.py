@@ -49,7 +49,16 @@ def untouched(given: RepairInput) -> Choice:
 def afresh(given: RepairInput, *, with_rules: bool = False, strips_unknown: bool | None = None) -> Choice:
     """Returns the client's own request without its invalid thinking."""
     draft = Draft(given)
-    judgement = _made_sound(draft, draft.judge(), strips_unknown)
+    return _begun(given, draft, _made_sound(draft, draft.judge(), strips_unknown), with_rules)
+
+
+def without_thinking(given: RepairInput, *, with_rules: bool) -> Choice:
+    draft = Draft(given)
+    draft.strip([slot.path for slot in draft.judge().transcript.slots])
+    return _begun(given, draft, draft.judge(), with_rules)
+
+
+def _begun(given: RepairInput, draft: Draft, judgement: Judgement, with_rules: bool) -> Choice:
     if with_rules and given.situation.rules:
         draft.scope_state_messages()
         if all(ruling.record and not ruling.record.checked for ruling in judgement.rulings):
@@ -57,12 +66,6 @@ def afresh(given: RepairInput, *, with_rules: bool = False, strips_unknown: bool
         judgement = draft.judge()
     fixed = draft.record.fixed_system
     return Choice(draft, judgement, given.request.system.text if fixed is None else fixed)
-
-
-def without_thinking(given: RepairInput) -> Choice:
-    draft = Draft(given)
-    draft.strip([slot.path for slot in draft.judge().transcript.slots])
-    return Choice(draft, draft.judge(), given.request.system.text)
 
 
 def all_kept(given: RepairInput) -> list[Reply]:

@@ -250,7 +250,8 @@ def _second_choice(attempt: Attempt, given: RepairInput, response: Any) -> Choic
         second = choices.afresh(given, strips_unknown=False) if is_ours else None
         return second if second and second.draft.changed else None
     if is_mismatch or (complaint and draft):
-        return choices.without_thinking(given)
+        # Rules may begin only if it was the client's own request that failed, since this is the last try.
+        return choices.without_thinking(given, with_rules=attempt.learns and draft is None)
     if draft is None or not (attempt.choice and (attempt.choice.base or draft.totals.additions)):
         return None
     return choices.afresh(given, strips_unknown=True)

@@ -20,12 +20,12 @@ def prompt_parts(samples: Samples, rules: RepairRules) -> Iterator[Drafted]:
     changes = sorted(samples.prompt_changes)
     texts = samples.prompts | {text for pair in changes for text in pair}
     versions = [[line.strip() for line in text.split("\n")] for text in sorted(texts)]
+    changing = _changing_lines(changes)
     for old, new in changes:
         if _is_cured(old, new, rules):
             continue
         lines = old.split("\n")
-        related = _related(versions, lines, new.split("\n"))
-        anchors = _Anchors(related, _changing_lines(changes, related))
+        anchors = _Anchors(_related(versions, lines, changing), changing)
         for hunk in align(lines, new.split("\n")):
             if _is_cured(
                 old, _with_only(hunk.old, new.split("\n")[hunk.new.start : hunk.new.stop], lines), rules
@@ -71,22 +71,22 @@ def _with_only(place: range, replacement: list[str], lines: list[str]) -> str:
     return "\n".join([*lines[: place.start], *replacement, *lines[place.stop :]])
 
 
-def _related(versions: Sequence[list[str]], old: list[str], new: list[str]) -> list[list[str]]:
+def _related(versions: Sequence[list[str]], old: list[str], changing: set[str]) -> list[list[str]]:
     """Returns the versions of the same prompt, in any conversation, and not those of another agent."""
-    both = {line.strip() for line in old} & {line.strip() for line in new} - {""}
-    first = next((line.strip() for line in old if line.strip() in both), None)
+    steady = [line for line in map(str.strip, old) if line and line not in changing]
+    own = set(steady)
     return [
-        lines for lines in versions if lines[0] == first or 2 * len(both.intersection(lines)) >= len(both)
+        lines for lines in versions if lines[:1] == steady[:1] or 2 * len(own.intersection(lines)) >= len(own)
     ]
 
 
-def _changing_lines(changes: Sequence[tuple[str, str]], versions: Sequence[list[str]]) -> set[str]:
+def _changing_lines(changes: Sequence[tuple[str, str]]) -> set[str]:
     """Returns the lines that any change touches, which a line that has moved is among."""
     changing: set[str] = set()
     for pair in changes:
         old, new = ([line.strip() for line in text.split("\n")] for text in pair)
-        if old in versions:
-            changing.update(old[number] for hunk in align(old, new) for number in hunk.old)
+        for hunk in align(old, new):
+            changing.update(old[hunk.old.start : hunk.old.stop], new[hunk.new.start : hunk.new.stop])
     return changing
 
 
