@@ -4,6 +4,8 @@ import asyncio
 import gzip
 import json
 import logging
+import subprocess
+import sys
 
 import anthropic
 import httpx2
@@ -174,3 +176,19 @@ def test_what_the_client_took_out_reaches_no_log_unless_asked(emulate, caplog, p
         logging.getLogger("prefixkeep.application").exception("The request failed.")
     assert "error[" in caplog.text
     assert (SECRET in caplog.text) == ("content" in options)
+
+
+@pytest.mark.parametrize("name", ["Guard", "Repair"])
+@pytest.mark.parametrize(
+    ("sdk_source", "found"),
+    [
+        ("__version__ = '0.125.0'", "0.125.0 is installed"),
+        ("__version__ = '2.17.0'", "2.17.0 is installed"),
+        ("raise ModuleNotFoundError('No module named anthropic')", "No module named anthropic"),
+    ],
+)
+def test_an_sdk_that_is_too_old_or_missing_is_named_on_import(tmp_path, name, sdk_source, found):
+    (tmp_path / "anthropic.py").write_text(sdk_source)
+    program = [sys.executable, "-c", f"from prefixkeep import {name}"]
+    error = subprocess.run(program, cwd=tmp_path, capture_output=True, text=True).stderr.splitlines()[-1]
+    assert "need anthropic 2.18 or newer" in error and found in error
