@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from helpers import serving
 from prerequisites import has_confinement
 
 from prefixkeep import Emulator
@@ -70,3 +71,16 @@ def free_port():
             return probe.getsockname()[1]
 
     return find
+
+
+@pytest.fixture
+def proxy(cleanup, tmp_path, free_port):
+    def start(upstream, *options):
+        log = tmp_path / f"{free_port()}.log"
+        process = cleanup.enter_context(
+            serving("proxy", "--upstream", getattr(upstream, "url", upstream), *options, log=log)
+        )
+        process.log = log
+        return process
+
+    return start

@@ -28,44 +28,13 @@ from helpers import (
     post,
     rules,
     sdk,
-    serving,
     tool,
     user,
 )
-from prometheus_client.parser import text_string_to_metric_families
+from proxies import metric, own
 from servers import serve
 
 BODY = {"model": MODEL, "max_tokens": 9, "messages": [user("Go.")]}
-
-
-@pytest.fixture
-def proxy(cleanup, tmp_path, free_port):
-    def start(upstream, *options):
-        log = tmp_path / f"{free_port()}.log"
-        process = cleanup.enter_context(
-            serving("proxy", "--upstream", getattr(upstream, "url", upstream), *options, log=log)
-        )
-        process.log = log
-        return process
-
-    return start
-
-
-def own(proxy, route, **options):
-    return HTTP.request("GET", f"{proxy.url}/_prefixkeep/{route}", **options)
-
-
-def metric(proxy, name, **labels):
-    samples = [
-        s
-        for family in text_string_to_metric_families(own(proxy, "metrics").data.decode())
-        for s in family.samples
-    ]
-    return sum(
-        s.value
-        for s in samples
-        if s.name == f"prefixkeep_{name}_total" and labels.items() <= s.labels.items()
-    )
 
 
 @pytest.mark.parametrize("ending", ["jsonl", "jsonl.zst"])
@@ -243,7 +212,10 @@ def test_two_replicas_share_a_ledger_and_outlive_it(emulate, proxy, redis_server
         eventually(lambda: len(store.keys()) == 2)
         assert all(store.ttl(key) > 0 and b"PRIVATE" not in store.get(key) for key in store.scan_iter())
 
+    assert own(two, "ready").json() == {"ready": True, "ledger": "ok"}
     redis_server.kill()
+    eventually(lambda: metric(two, "backend_up", backend="ledger") == 0)
+    assert (own(two, "ready").status, own(two, "ready").json()["ledger"]) == (200, "unreachable")
     other = Chat(one, tools=[])
     other.turn("Go.")
     other.client = sdk(two)
@@ -258,7 +230,8 @@ def test_a_ledger_that_hangs_delays_no_request(emulator, proxy):
         url = f"redis://127.0.0.1:{silent.getsockname()[1]}?socket_timeout=600"
         chat = Chat(watched := proxy(emulator, "--ledger", url), timeout=30)
         chat.turn("Go.")
-        with silent.accept()[0] as waiting:  # from here on the proxy is known to wait for its ledger
+        # The first connection is the check for `ready`. From the second on, the observer is known to wait.
+        with silent.accept()[0], silent.accept()[0] as waiting:
             assert waiting.recv(1)
             chat.turn("More.")
             assert (len(chat.messages), metric(watched, "requests")) == (12, 0)

@@ -89,6 +89,10 @@ class Tally:
         report.sort()
         return report
 
+    @property
+    def blocks_lost(self) -> int:
+        return self._report.totals.blocks_lost
+
     def past(self, conversation: ConversationId) -> Past:
         history = self._histories.get(conversation) if self._has_histories else None
         return Past(history.findings.by_rule.keys(), history.invalid) if history else _NO_PAST

@@ -8,13 +8,14 @@ import click
 from prefixkeep.cli.audit import audit, explain
 from prefixkeep.cli.endpoints import check_gateway, probe, proxy
 from prefixkeep.cli.faults import Commands
+from prefixkeep.cli.forget import forget
 from prefixkeep.cli.run import demo, run, serve
 from prefixkeep.cli.skill import skill
 
 
 @click.group(
     cls=Commands,
-    commands=[run, demo, serve, audit, explain, proxy, check_gateway, probe, skill],
+    commands=[run, demo, serve, audit, explain, proxy, check_gateway, probe, forget, skill],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=(
         "Exit codes: 0 pass, 1 fail, 2 wrong usage, unreadable input or a fault of prefixkeep's own, "

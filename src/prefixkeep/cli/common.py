@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from prefixkeep.config import Config, Settings
     from prefixkeep.diagnosis.sources import Program
     from prefixkeep.findings.baseline import Baseline
-    from prefixkeep.findings.finding import Finding
     from prefixkeep.findings.results import Report
 
 
@@ -178,33 +177,28 @@ def finish(report: "Report", reporting: Reporting, programs: Sequence["Program"]
 
 def close_baseline(report: "Report", reporting: Reporting) -> None:
     """For a server that has stopped. It cannot know that it saw everything, so it removes no entry."""
+    from prefixkeep.cli import log
     from prefixkeep.cli.conclusion import review_baseline
     from prefixkeep.report.wording import baseline_notes
-    from prefixkeep.support.text import printable
 
     if reporting.baseline:
         with explained():
             review = review_baseline(
                 report, reporting.baseline, update=reporting.update_baseline, ended=False
             )
-        remark("".join(f"{name}: {printable(text)}\n" for name, text in baseline_notes(review)))
-
-
-def log_finding(finding: "Finding", *, content: bool = True) -> None:
-    from prefixkeep.report.redact import finding_without_content
-    from prefixkeep.report.text_view import diagnostic
-
-    remark(diagnostic(finding if content else finding_without_content(finding)) + "\n\n")
+        for name, text in baseline_notes(review):
+            log.write("info", f"{name}: {text}")
 
 
 def announce_and_wait(line: str) -> None:
     """Until SIGINT or SIGTERM. A second signal then ends the process at once."""
+    from prefixkeep.cli import log
     from prefixkeep.support.tuning import tune_process
 
     tune_process()
     stop = threading.Event()
     signals.handle((signal.SIGINT, signal.SIGTERM), lambda _: stop.set())
-    click.echo(line)
+    log.announce(line)
     while not stop.wait(0.2):  # a signal that reaches another thread is handled only when this one wakes
         pass
     for number in (signal.SIGINT, signal.SIGTERM):

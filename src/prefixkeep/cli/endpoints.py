@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from prefixkeep.cli import options, repair_options, report_file
+from prefixkeep.cli import log, options, repair_options, report_file
 from prefixkeep.cli.common import (
     BadInput,
     announce_and_wait,
     close_baseline,
     explained,
-    log_finding,
     remark,
     save_and_show,
     show,
@@ -24,9 +23,11 @@ from prefixkeep.cli.common import (
 if TYPE_CHECKING:
     from prefixkeep.conformance.checklist import Table
 
+_port = partial(click.option, cls=options.PortOption, type=options.PORT)
 _STRICT_TABLE = click.option("--strict", is_flag=True, help="Fail on a check that shows nothing, too.")
 
 
+@options.from_environment
 @click.command()
 @click.option(
     "--upstream",
@@ -34,19 +35,21 @@ _STRICT_TABLE = click.option("--strict", is_flag=True, help="Fail on a check tha
     type=options.Url(),
     help="Where to forward to, such as https://api.anthropic.com.",
 )
-@click.option("--port", type=options.PORT, default=8766, show_default=True, help="0 picks a free one.")
+@_port("--port", default=8766, show_default=True, help="0 picks a free one.")
+@_port("--admin-port", help="Serve /_prefixkeep/ on this port, and not on the clients'.")
 @options.host
 @click.option(
     "--add-beta", is_flag=True, help="Add the binding-controls beta, so that the API reports its own verdict."
 )
 @click.option("--show-content", is_flag=True, help="Show conversation text in the log and the report page.")
 @click.option(
-    "--ledger",
-    metavar="URL",
-    envvar="PREFIXKEEP_LEDGER",
-    show_envvar=True,
-    help="redis://… to share the ledger between replicas.",
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    show_default=True,
+    help="json writes one object a line.",
 )
+@click.option("--ledger", metavar="URL", help="redis://… to share the ledger between replicas.")
 @click.option(
     "--ledger-expiry",
     type=click.IntRange(1),
@@ -61,6 +64,14 @@ _STRICT_TABLE = click.option("--strict", is_flag=True, help="Fail on a check tha
     metavar="SECONDS",
     show_default=True,
     help="How long open streams may take after SIGTERM.",
+)
+@click.option(
+    "--drain-delay",
+    type=click.IntRange(0, 3600),
+    default=0,
+    metavar="SECONDS",
+    show_default=True,
+    help="How long to go on taking requests after SIGTERM, for a load balancer to notice.",
 )
 @click.option(
     "--window",
@@ -87,6 +98,8 @@ def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, *
     from prefixkeep.proxy.observer import Observer
     from prefixkeep.proxy.server import OWN_ROUTES, Proxy
 
+    click.get_current_context().with_resource(log.formatted(given.pop("log_format")))
+    delay = given.pop("drain_delay")
     reporting = take_reporting(given, grid=True, for_ever=True)
     settings = reporting.settings
     record = given.pop("record")
@@ -101,7 +114,7 @@ def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, *
                 writer,
                 ledger,
                 ledger_expiry,
-                partial(log_finding, content=given["show_content"]),
+                partial(log.finding, content=given["show_content"]),
                 given.pop("app_header"),
             )
         except ImportError:
@@ -113,9 +126,9 @@ def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, *
         on_failure.pop_all()
     sys.setswitchinterval(0.0005)  # how long the observer's thread may keep the relay's waiting
     announce_and_wait(
-        f"prefixkeep proxy: ANTHROPIC_BASE_URL={server.url} (report: {server.url}{OWN_ROUTES}report)"
+        f"prefixkeep proxy: ANTHROPIC_BASE_URL={server.url} (report: {server.admin_url}{OWN_ROUTES}report)"
     )
-    server.close(drain)
+    server.drain(drain, delay)
     close_baseline(observer.report(), reporting)
 
 

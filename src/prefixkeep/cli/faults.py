@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from prefixkeep.cli.common import BadInput, describe, remark
+from prefixkeep.cli import log
+from prefixkeep.cli.common import BadInput, describe
 from prefixkeep.support import signals
 
 
@@ -51,11 +52,9 @@ class _Remarks(logging.Handler):
     """Warnings and faults from the servers' threads, a line each."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from prefixkeep.support.text import printable
-
         error = record.exc_info and record.exc_info[1]
         cause = f": {_fault(error)}" if isinstance(error, Exception) else ""
-        remark(f"prefixkeep: {printable(record.getMessage().strip())}{cause}\n")
+        log.write(record.levelname.lower(), f"{record.getMessage().strip()}{cause}")
 
 
 @contextmanager

@@ -50,6 +50,29 @@ class Percent(click.types.FloatParamType):
         return number
 
 
+class Line(click.types.StringParamType):
+    """Text that may hold spaces, so an environment variable gives one value a line."""
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [line for line in rv.splitlines() if line]
+
+
+class PortOption(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        """Kubernetes sets PREFIXKEEP_PORT=tcp://… in every pod near a service that is named prefixkeep."""
+        value = super().resolve_envvar_value(ctx)
+        return None if value and value.startswith("tcp://") else value
+
+
+def from_environment(command: click.Command) -> click.Command:
+    """Lets PREFIXKEEP_ADD_BETA stand for `--add-beta`, and so on."""
+    for option in command.params:
+        assert isinstance(option, click.Option)
+        option.envvar = f"PREFIXKEEP{option.opts[0][1:].replace('-', '_').upper()}"
+        option.show_envvar = True
+    return command
+
+
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for option in reversed(options):

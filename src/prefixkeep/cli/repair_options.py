@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from prefixkeep.cli import options
-from prefixkeep.cli.common import BadInput, remark
+from prefixkeep.cli import log, options
+from prefixkeep.cli.common import BadInput
 
 if TYPE_CHECKING:
     from prefixkeep.config import Settings
@@ -31,12 +31,17 @@ drafting = options.together(
 )
 
 
-def _with_store(**store: Any) -> Callable[[Any], Any]:
+def _with_store(default: str) -> Callable[[Any], Any]:
     return options.together(
         click.option(
             "--repair", is_flag=True, help="Send edits on as appended messages, so that thinking stays valid."
         ),
-        click.option("--store", metavar="URL", **store),
+        click.option(
+            "--store",
+            metavar="URL",
+            help="Where the repair keeps conversation content: sqlite:///FILE or postgresql://…  "
+            f"[default: {default}]",
+        ),
         click.option(
             "--store-expiry",
             type=click.IntRange(1, 3650 * 86_400),
@@ -46,6 +51,7 @@ def _with_store(**store: Any) -> Callable[[Any], Any]:
         click.option(
             "--repair-keep",
             multiple=True,
+            type=options.Line(),
             metavar="REGEX",
             help="Treat the lines that this matches as a part, as a repair rule would. Repeatable.",
         ),
@@ -62,13 +68,8 @@ def _with_store(**store: Any) -> Callable[[Any], Any]:
     )
 
 
-_WHERE = "Where the repair keeps conversation content: sqlite:///FILE or postgresql://…"
 for_proxy = options.together(
-    _with_store(
-        envvar="PREFIXKEEP_STORE",
-        show_envvar=True,
-        help=f"{_WHERE}  [default: sqlite:///prefixkeep-repair.db]",
-    ),
+    _with_store("sqlite:///prefixkeep-repair.db"),
     click.option(
         "--repair-share",
         type=options.Percent(),
@@ -76,7 +77,7 @@ for_proxy = options.together(
     ),
     _rules,
 )
-for_run = options.together(_with_store(help=f"{_WHERE}  [default: in memory]"), drafting)
+for_run = options.together(_with_store("in memory"), drafting)
 
 
 def take(given: dict[str, Any], settings: "Settings", *, lasting: bool) -> "Callable[[], Repairer] | None":
@@ -84,8 +85,11 @@ def take(given: dict[str, Any], settings: "Settings", *, lasting: bool) -> "Call
     wanted, store, expiry, _, account, user_header, share = (given.pop(name, None) for name in NAMES)
     if not wanted:
         for name in NAMES[1:]:
-            if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            source = click.get_current_context().get_parameter_source(name)
+            if source is ParameterSource.COMMANDLINE:
                 raise click.UsageError(f"--{name.replace('_', '-')} needs --repair")
+            if source is ParameterSource.ENVIRONMENT:  # one variable has to be enough to turn it off
+                log.write("warning", f"PREFIXKEEP_{name.upper()} has no effect without --repair")
         return None
 
     from prefixkeep.repair.memory import DEFAULT_EXPIRY, StoreFault
@@ -109,5 +113,5 @@ def take(given: dict[str, Any], settings: "Settings", *, lasting: bool) -> "Call
     except StoreFault as fault:
         if not fault.may_pass:
             raise BadInput(printable(str(fault))) from None
-        remark(f"prefixkeep: {printable(str(fault))}; until it answers, requests are not repaired\n")
+        log.write("warning", f"{fault}; until it answers, requests are not repaired")
     return partial(Repairer, chosen)

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prefixkeep.cli import options, repair_options, report_file, run_options
+from prefixkeep.cli import log, options, repair_options, report_file, run_options
 from prefixkeep.cli.common import (
     Reporting,
     announce_and_wait,
     close_baseline,
     explained,
     finish,
-    log_finding,
     remark,
     show,
     take_reporting,
@@ -194,7 +193,7 @@ def serve(call: tuple[str, ...], skip: tuple[str, ...], **given: Any) -> None:
             cautious=True,
             call=[*reporting.config.call, *call],
             skip=[*reporting.config.skip, *skip],
-            on_finding=partial(log_finding, content=reporting.content),
+            on_finding=partial(log.finding, content=reporting.content),
             on_left_alone=_say_left_alone,
             **_keywords(given, reporting),
         )

@@ -40,6 +40,10 @@ class RedisLedger(Ledger):
         self._expiry, self._on_fault = expiry, on_fault
         self._down_until = 0.0
 
+    def check(self) -> None:
+        """Raises if Redis does not answer."""
+        self._redis.ping()
+
     def records(self, transcript: Transcript, source: str, slots: list[Slot]) -> list[Record | None]:
         known = list(super().records(transcript, source, slots))
         missing = {index: slot.signature for index, slot in enumerate(slots) if known[index] is None}

@@ -84,6 +84,9 @@ class Forwarding:
         if self.seen:
             self.seen.status = response.status
             self.seen.response_encoding = response.headers.get("content-encoding", "")
+            self.seen.request_id = response.headers.get("request-id") or response.headers.get(
+                "x-amzn-requestid"
+            )
 
     async def begin(
         self, response: aiohttp.ClientResponse, *, same_length: bool = True, length: int | None = None

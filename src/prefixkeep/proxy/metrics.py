@@ -1,8 +1,9 @@
 """The proxy's Prometheus metrics. No label holds anything of a conversation."""
 
 from collections import Counter as Tally
+from collections.abc import Callable
 
-from prometheus_client import CollectorRegistry, Counter, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
 
 from prefixkeep.audit.auditor import Observation
 from prefixkeep.findings.finding import Finding, State
@@ -15,7 +16,7 @@ from prefixkeep.wire.call import Unread
 from prefixkeep.wire.errors import Complaint, Fault
 from prefixkeep.wire.exchange import Exchange
 
-_MAX_MODELS = 50
+_MAX_MODELS = _MAX_APPS = 50
 _MODEL_NAME = lazy_regex(r"claude-[a-z0-9-]{1,56}")
 FAULTS = ("backlog", "too_large", "unreadable", "not_checked", "record", "ledger", "internal")
 
@@ -24,8 +25,11 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         self._models: set[str] = set()
+        self._apps = {""}
         self._requests = self._counter("requests", "Messages requests judged", "model")
         self._blocks = self._counter("blocks", "Replayed thinking blocks", "state", "model")
+        self._lost = self._counter("lost_blocks", "Distinct thinking blocks that were lost", "app", "model")
+        self._up = Gauge("prefixkeep_backend_up", "Whether it answers", ["backend"], registry=self._registry)
         self._findings = self._counter("findings", "Distinct findings", "rule", "model")
         self._affected = self._counter("affected_requests", "Requests that show a finding", "rule", "model")
         self._entries = self._counter(
@@ -52,6 +56,15 @@ class Metrics:
 
     def fault(self, kind: str) -> None:
         self._faults.labels(kind).inc()
+
+    def backend(self, name: str, is_up: Callable[[], bool]) -> None:
+        self._up.labels(name).set_function(is_up)
+
+    def lost(self, blocks: int, app: str, model: str) -> None:
+        """Is called for every request, so that an app's series exists before its first loss."""
+        if len(self._apps) <= _MAX_APPS:
+            self._apps.add(app)
+        self._lost.labels(app if app in self._apps else "other", self._label(model)).inc(blocks)
 
     def repair(self, outcome: Outcome) -> None:
         self._repaired.inc(outcome.changed)
@@ -110,4 +123,5 @@ class Metrics:
         # A series that first appears with the first edit would show no increase to alert on.
         self._models.add(model)
         self._blocks.labels(Validity.PREFIX.value, model)
+        self._lost.labels("", model)
         self._refusals.labels(model)

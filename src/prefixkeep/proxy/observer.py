@@ -41,6 +41,7 @@ class Seen(Struct):
     response: list[bytes] = []
     status: int | None = None
     response_encoding: str = ""
+    request_id: str | None = None  # the API's
     size: int = 2000
     ended: float = 0
     outcome: Outcome | None = None  # of the repair
@@ -59,10 +60,13 @@ class Observer:
         writer: CaptureWriter | None = None,
         ledger_url: str | None = None,
         ledger_expiry: int = 0,
-        on_finding: Callable[[Finding], None] | None = None,
+        on_finding: Callable[[Finding, str | None], None] | None = None,
         app_header: str | None = None,
     ) -> None:
+        """`on_finding` also gets the API's id of the request that showed it."""
         self.metrics = Metrics()
+        self.check_ledger: Callable[[], None] | None = None
+        self._request_id: str | None = None  # of the call that is being judged
         self._writer, self._on_finding = writer, on_finding
         self._app_header = (app_header or "").lower()
         ledger = Ledger()
@@ -70,6 +74,7 @@ class Observer:
             from prefixkeep.history.redis import RedisLedger
 
             ledger = RedisLedger(ledger_url, ledger_expiry, lambda: self.metrics.fault("ledger"))
+            self.check_ledger = ledger.check
         self._lag = _REPLICA_LAG_SECONDS if ledger_url else 0
         self._auditor = Auditor(settings, History(ledger=ledger), on_finding=self._found)
         self._interpreter = Interpreter(self._auditor.parser, "", live=True)
@@ -115,7 +120,7 @@ class Observer:
     def _found(self, finding: Finding) -> None:
         self.metrics.finding(finding)
         if self._on_finding:
-            self._on_finding(finding)
+            self._on_finding(finding, self._request_id)
 
     def _work(self) -> None:
         while seen := self._queue.get():
@@ -134,7 +139,7 @@ class Observer:
             self._auditor.tally.count_missed()
 
     def _observe(self, seen: Seen) -> None:
-        call = seen.call or _as_call(seen)
+        call, self._request_id = seen.call or _as_call(seen), seen.request_id
         if self._app_header:
             call.app = app_name(dict(seen.headers).get(self._app_header))
         request = call.request
@@ -147,12 +152,18 @@ class Observer:
         if self._lag and b'"assistant"' in request:
             time.sleep(max(seen.ended + self._lag - time.monotonic(), 0))
         for item in self._interpreter.feed(call):
+            lost_before = self._auditor.tally.blocks_lost
             with self._lock:
                 observation = self._auditor.observe(item, seen.outcome)
             model = (
                 observation.judgement.recipient.model
                 if observation
                 else self._auditor.tracker.model(item.model)
+            )
+            # The repair can strip blocks that are valid in the client's own view.
+            stripped = seen.outcome.stripped if seen.outcome else 0
+            self.metrics.lost(
+                max(self._auditor.tally.blocks_lost - lost_before, stripped), call.app, model.id
             )
             self.metrics.count(item, model.id, observation)
 

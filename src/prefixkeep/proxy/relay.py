@@ -17,7 +17,7 @@ from prefixkeep.proxy.repairing import Repairing
 from prefixkeep.repair.attempts import HEADER
 from prefixkeep.repair.repairer import Repairer
 from prefixkeep.rules.canonical import Malformed
-from prefixkeep.support.egress import proxy_for
+from prefixkeep.support.egress import keep_alive_socket, proxy_for
 from prefixkeep.wire.betas import BINDING_CONTROLS
 from prefixkeep.wire.routes import Route, batch_of_results, describes_batches, find_route, speaks_other_api
 
@@ -84,7 +84,7 @@ class Relay:
     def _connections(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
+                connector=aiohttp.TCPConnector(limit=0, socket_factory=keep_alive_socket),
                 proxy=self._egress,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),

@@ -78,6 +78,9 @@ class Known(NamedTuple):
         family = self.families.get(reply.root)
         return family.replies.get(reply.request.parent) if family and reply.request else None
 
+    def lacks_parent(self, reply: Reply) -> bool:
+        return bool(reply.request and reply.request.parent and not self.parent_of(reply))
+
     def ancestry(self, reply: Reply | None) -> Iterator[Reply]:
         """Yields the reply, and then those that it was built on."""
         while reply:
@@ -109,8 +112,14 @@ class Memory:
         known, store = self.known(scope), self._store
         if store is None or not (last.previous or summary):
             return known
-        self._notice_forgotten_users(store)
-        if known.in_round(last) and (not summary or known.summary(summary)):
+        if time.monotonic() >= self._next_look:
+            with suppress(StoreFault):
+                self.check()
+        with self._lock:
+            if (newest := known.in_round(last)) and newest.root in self._families:
+                self._families.move_to_end(newest.root)
+        # Its family may have left the memory while its own request was under way.
+        if newest and not known.lacks_parent(newest) and (not summary or known.summary(summary)):
             return known
         keys = [
             key
@@ -122,10 +131,7 @@ class Memory:
         wanted = {key for key in keys if key == last.history_key or not known.find(key)}
         found = self._patiently(lambda: store.find(scope, wanted, known.now))
         kept = [self._remember(reply, scope, [key]) for key, reply in found]
-        orphans = [
-            each for each in kept if each.request and each.request.parent and not known.parent_of(each)
-        ]
-        for root in {reply.root for reply in orphans}:
+        for root in {reply.root for reply in (newest, *kept) if reply and known.lacks_parent(reply)}:
             for reply in self._patiently(partial(store.family, root, known.now)):
                 self._remember(reply, scope, ())
         return known._replace(asked_store=True)
@@ -165,9 +171,17 @@ class Memory:
             self._next_purge = time.monotonic() + min(_PURGE_EVERY_SECONDS, self._expiry)
 
     def check(self) -> None:
-        """Raises `StoreFault` if the store cannot be reached now."""
-        if store := self._store:
-            self._patiently(store.users_forgotten)
+        """Drops what `prefixkeep forget` has erased. Raises `StoreFault` if the store does not answer."""
+        self._next_look = time.monotonic() + 1
+        store = self._store
+        if store and (count := self._patiently(store.users_forgotten)) != self._users_forgotten:
+            with self._lock:
+                roots = list(self._families)
+            gone = self._patiently(partial(store.gone, roots))
+            with self._lock:
+                for root in gone & self._families.keys():
+                    self._drop(root)
+            self._users_forgotten = count
 
     def close(self) -> None:
         if self._timer:
@@ -205,18 +219,6 @@ class Memory:
             timer.daemon = True
             timer.start()
 
-    def _notice_forgotten_users(self, store: "Store") -> None:
-        """`prefixkeep forget` runs in another process, and cannot reach what this one has in memory."""
-        if time.monotonic() < self._next_look:
-            return
-        self._next_look = time.monotonic() + 1
-        with suppress(StoreFault):
-            count = self._patiently(store.users_forgotten)
-            with self._lock:
-                while count != self._users_forgotten and self._families:
-                    self._forget_oldest()
-            self._users_forgotten = count
-
     def _remember(self, reply: Reply, scope: Scope, keys: Collection[bytes]) -> Reply:
         """Returns the one that is in memory."""
         with self._lock:
@@ -233,11 +235,11 @@ class Memory:
                 self._by_key[key] = [kept, *others[: _ALIKE - 1]]
                 family.keys.add(key)
             while self._room < 0 and len(self._families) > 1:
-                self._forget_oldest()
+                self._drop(next(iter(self._families)))
         return kept
 
-    def _forget_oldest(self) -> None:
-        root, family = self._families.popitem(last=False)
+    def _drop(self, root: bytes) -> None:
+        family = self._families.pop(root)
         self._room += family.weight
         for key in family.keys:
             if others := [reply for reply in self._by_key.pop(key, ()) if reply.root != root]:

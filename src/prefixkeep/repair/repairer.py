@@ -59,12 +59,13 @@ class Repairer:
         self._options, self._models = options, options.models or Models()
         self._memory = _open_memory(options.store, options.expiry)
         self._stripped: Memo[int, bool] = Memo(_COUNTED_BLOCKS)  # those that have been counted
+        self._passed_over: Memo[bytes, bool] = Memo(_COUNTED_BLOCKS)  # histories outside the share
         self._last_fault = ""
         self._readers = Readers.over(Parser())
         self._lock = threading.Lock()  # for the readers; never held while the store is asked
 
     def check_store(self) -> None:
-        """Raises `StoreFault` if it cannot be used now."""
+        """Deletes what has expired, and raises `StoreFault` if the store cannot be used now."""
         self._memory.purge()
         self._memory.check()
 
@@ -102,7 +103,7 @@ class Repairer:
                 attempt.refused += [] if errors.about_thinking(response) else sorted(tried)
             if not attempt.is_off:
                 attempt.obsolete_if_answered = choices.all_kept(given)
-                attempt.learns |= self._takes_new() and not attempt.outcome.untouched
+                attempt.learns |= self._options.share == 100 and not attempt.outcome.untouched
             second.obsolete = attempt.choice.obsolete if attempt.choice else []
             self._adopt(attempt, second)
             attempt.outcome.retried_after = response
@@ -175,7 +176,7 @@ class Repairer:
                 attempt.learns = not attempt.is_off and (newest is not None or self._options.share == 100)
             else:
                 choice = choices.choose(given)
-                attempt.learns = bool(newest or choice.base) or self._takes_new(len(given.rounds) == 1)
+                attempt.learns = bool(newest or choice.base) or self._takes_new(given)
                 choice = choice if attempt.learns else choices.untouched(given)
             self._adopt(attempt, choice)
 
@@ -209,9 +210,17 @@ class Repairer:
         # With each reply that the client has split in one piece again, those without a mark have other keys.
         return replace(given, known=self._memory.load(scope, whole), rounds=whole.path())
 
-    def _takes_new(self, may_begin: bool = True) -> bool:
-        share = self._options.share
-        return share >= 100 or (may_begin and random.uniform(0, 100) < share)
+    def _takes_new(self, given: RepairInput) -> bool:
+        """Draws once for a conversation. A draw on every request would in the end take all long ones."""
+        share, rounds = self._options.share, given.rounds
+        if share in (0, 100) or any(each.keys for each in rounds):
+            return share == 100
+        # Turns without a mark are made-up examples, unless we have seen the request that they answer.
+        is_new = not any(self._passed_over.get(each.history) for each in rounds[:-1])
+        if is_new and random.uniform(0, 100) < share:
+            return True
+        self._passed_over.put(rounds[-1].history, True)
+        return False
 
     def _adopt(self, attempt: Attempt, choice: Choice) -> None:
         attempt.choice, attempt.missing, outcome = choice, [], attempt.outcome

@@ -10,7 +10,7 @@ import msgspec
 import sqlalchemy as sql
 
 from prefixkeep.repair.records import Reply, Scope, SentRequest
-from prefixkeep.support.sql import Database, version_table
+from prefixkeep.support.sql import Database, DatabaseError, version_table
 
 SCHEMA_VERSION = 2
 _PER_KEY = 8  # replies that read alike; those with an unguessable key are alone
@@ -133,12 +133,32 @@ class Store:
 
     def forget(self, user: bytes) -> int:
         """Deletes all replies of one end user, in every account, and returns how many there were."""
+        self._database.require(_versions)  # a mistyped URL must not look like a store without this user
         self.prepare()
         with self._database.transaction() as connection:
             deleted = _delete(connection, _replies.c.end_user == user)
             connection.execute(_forgotten.insert(), {"time": int(time.time())})
-        self._database.erase_deleted(rebuild=True)
         return deleted
+
+    def erase_scraps(self) -> bool:
+        """Rebuilds a SQLite file of any size, and returns False if another process stands in the way."""
+        try:
+            return self._database.erase_deleted(rebuild=True)
+        except DatabaseError as error:
+            if error.may_pass:
+                return False
+            raise
+
+    def count_unadopted(self) -> int:
+        query = sql.select(sql.func.count()).where(_replies.c.end_user.is_(None))
+        with self._database.transaction(write=False) as connection:
+            return connection.scalar(query) or 0
+
+    def gone(self, ids: Collection[bytes]) -> set[bytes]:
+        """Returns those of these replies that it does not hold."""
+        queries = (sql.select(_replies.c.id).where(_replies.c.id.in_(some)) for some in _batches(ids))
+        with self._database.transaction(write=False) as connection:
+            return set(ids).difference(*(connection.scalars(query) for query in queries))
 
     def users_forgotten(self) -> int:
         self.prepare()

@@ -1,10 +1,25 @@
-"""The HTTP proxy that the environment names for a URL, by the same rules as Anthropic's SDK."""
+"""How we connect to an endpoint, as Anthropic's SDK does: by the environment's proxy, with keep-alive."""
 
+import socket
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
+from typing import Any
 from urllib.request import getproxies
 
 from yarl import URL
+
+# macOS calls the first of these TCP_KEEPALIVE.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
+
+
+def keep_alive_socket(address: tuple[Any, ...]) -> socket.socket:
+    """Makes a socket that a NAT or a firewall does not drop while the model thinks for minutes."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEP_ALIVE.items():
+        if hasattr(socket, name):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 def proxy_for(url: str) -> URL | None:

@@ -56,6 +56,15 @@ class Host:
         self._thread.start()
         started.result()
 
+    def wait_for_open_requests(self, seconds: float) -> None:
+        """Waits for those that are open now, and goes on taking new ones."""
+
+        async def wait() -> None:
+            if self._requests:
+                await asyncio.wait(self._requests, timeout=seconds)
+
+        asyncio.run_coroutine_threadsafe(wait(), self._loop).result()
+
     def stop(self, grace: float = 0) -> None:
         """Stops listening, and gives open responses `grace` seconds to finish."""
         if not self._grace.done():
@@ -88,7 +97,7 @@ class Host:
             started.set_exception(error)
 
     async def _serve(self, started: Future[None]) -> None:
-        server = uvicorn.Server(self._config)
+        self._loop, server = asyncio.get_running_loop(), uvicorn.Server(self._config)
         serving = asyncio.create_task(server.serve([self._socket]))
         while not server.started:
             if serving.done():

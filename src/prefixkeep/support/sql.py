@@ -121,6 +121,14 @@ class Database:
                     f"the store {self.place} has schema version {found}, which needs a newer prefixkeep"
                 )
 
+    def require(self, table: sql.Table) -> None:
+        """Raises `DatabaseError` unless the database exists and has this table. It creates nothing."""
+        if not self.is_file or os.path.exists(_file_path(self._address)):
+            with self.transaction(write=False) as connection:
+                if sql.inspect(connection).has_table(table.name):
+                    return
+        raise DatabaseError(f"there is no such store at {self.place}")
+
     def erase_deleted(self, *, rebuild: bool = False) -> bool:
         """Empties SQLite's write-ahead log, and returns False if a reader still needs its old pages.
 
@@ -225,6 +233,11 @@ def _located(address: sql.URL) -> sql.URL:
     return address.set(database=f"file:{quote(path)}").update_query_dict({"uri": "true"})
 
 
+def _file_path(address: sql.URL) -> str:
+    name = address.database or ""
+    return unquote(name.removeprefix("file:")) if name.startswith("file:") else name
+
+
 def _in_memory(address: sql.URL) -> bool:
     return address.get_backend_name() == "sqlite" and address.database == _MEMORY
 
@@ -251,8 +264,7 @@ def _memory_engine(address: sql.URL, process: int) -> sql.Engine:
 
 @lru_cache(maxsize=16)
 def _file_engine(address: sql.URL, tuning: _Tuning, process: int) -> sql.Engine:
-    name = address.database or ""
-    path = unquote(name.removeprefix("file:")) if name.startswith("file:") else name
+    path = _file_path(address)
     options = {"timeout": tuning.lock_timeout, "isolation_level": None, "check_same_thread": False}
     engine = sql.create_engine(address, hide_parameters=True, connect_args=options, max_overflow=-1)
     _file_engines.add(engine)
