@@ -111,7 +111,7 @@ def evidence():
             "*Documented* means that Anthropic's documentation or SDK says so. *Observed* means that "
             "somebody has reported it from the live API. *Assumed* is our choice where no source decides. "
             "None has been checked against the real API by this project; "
-            "[`prefixkeep probe --rules`](../production.md#probe-an-endpoint) lets you do that. Sources "
+            "[`prefixkeep probe --rules`](gateway.md#probe-an-endpoint) lets you do that. Sources "
             "other than the SDK and Anthropic's pages on preserved thinking and prefix checks are cited at "
             "second hand."
         ),

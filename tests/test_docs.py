@@ -96,6 +96,8 @@ def test_command_lines_parse(tmp_path, monkeypatch):
     (tmp_path / "capture.jsonl").touch()
     (tmp_path / "src").mkdir()
     text = "".join(code for _, code in examples("sh") + examples("yaml"))
+    for name, value in re.findall(r"^export (PREFIXKEEP_UPSTREAM)=(.*)", text, re.M):
+        monkeypatch.setenv(name, value)
     found = re.findall(r"^(?:  run: )?prefixkeep (.*)", text, re.M)
     assert len(found) > 10
     for name, *arguments in map(shlex.split, found):
