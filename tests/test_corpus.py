@@ -138,4 +138,5 @@ def test_failing_clients_behind_the_repair(path, expected, cleanup, tmp_path):
     assert rules(audit(write_lines(tmp_path / "sent.jsonl", sent))) == []
     report = repair.report()
     cured = expected["rule"] in CURED
+    assert all(each["repairable"] == cured for each in audit(path)["findings"] if each["severity"] == "error")
     assert (report.exit_code == 0, report.repairs.blocks_stripped == 0) == (cured, cured)

@@ -97,9 +97,9 @@ def test_letting_the_api_clear_results(emulate, emulator, chat):
 
 @pytest.mark.parametrize("start", [[], [user("Summary.")]], ids=["history-trimmed", "history-summarized"])
 def test_both_ways_to_shorten_a_history(emulate, emulator, chat, start):
-    fix = suggested(emulator, chat, lambda r: r.update(messages=start + r["messages"][6:])).fix
-    assert COMPACT in fix
-    assert "remove the thinking" in fix
+    finding = suggested(emulator, chat, lambda r: r.update(messages=start + r["messages"][6:]))
+    assert COMPACT in finding.fix
+    assert any("remove the thinking" in remedy.fix for remedy in finding.remedies)
     stripped = Chat(emulator, messages=start + deepcopy(chat.messages[6:]))
     strip_thinking(*stripped.messages)
     assert_passes(emulate, stripped, "More.")

@@ -107,7 +107,7 @@ def test_each_remedy_is_safe_and_leaves_no_finding(emulate, seed):
         if not name:
             said = [remedy.append["content"]] if remedy.append else []
             assert in_force(request["system"], said) == rendered(sections)
-        if remedy.append:
+        if remedy.append and rank == 0:
             assert json.JSONDecoder().raw_decode(remedy.fix.partition("and append ")[2])[0] == remedy.append
 
 

@@ -142,3 +142,29 @@ def test_run_finds_the_line_in_a_program_on_a_framework():
     report = json.loads(command("run", "--format", "json", "--", sys.executable, script, "dynamic").stdout)
     [place] = report["findings"][0]["likely_sources"]
     assert "Today is" in Path(place["file"]).read_text().splitlines()[place["line"] - 1]
+
+
+@pytest.mark.parametrize(
+    "slot",
+    [
+        lambda n: f"{n}",
+        lambda n: ["Likes tea.", "Prefers the night train."][n],
+        lambda n: ["", "Likes tea."][n],
+        lambda n: f"# Traveller\n- Name: Ann\n- City: {['Oslo', 'Rome'][n]}\n- Diet: none",
+        lambda n: json.dumps({"name": "Ann", "trips": n}),
+        lambda n: f"- [x] pack\n- [{' x'[n]}] book",
+    ],
+)
+@pytest.mark.parametrize(
+    "template",
+    ["<working_memory_data>\n{slot}\n</working_memory_data>", "What you know of the user so far:\n{slot}"],
+)
+def test_a_slot_on_a_line_of_its_own_in_a_dependencys_template(emulate, template, slot):
+    write({"env/pyvenv.cfg": "", "env/bin/python": b"\0", "agent.py": 'import memory\nP = "You plan trips."'})
+    write({f"{SITE}/memory/__init__.py": f'TEMPLATE = """{template}"""'})
+    chat = Chat(emulator := emulate(keep_going=True), tools=[])
+    for number in (0, 1):
+        chat.turn("Go.", system=f"You plan trips.\n\n{template.format(slot=slot(number))}")
+    [finding] = emulator.report().findings
+    locate([finding], [], [Program(["env/bin/python", "agent.py"])])
+    assert [place.file for place in finding.likely_sources] == [f"{SITE}/memory/__init__.py"]

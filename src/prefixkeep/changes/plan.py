@@ -14,13 +14,14 @@ from prefixkeep.changes.prompts import Prompt, keeps_every_line, note_for, read_
 from prefixkeep.changes.repair_rules import NO_RULES
 from prefixkeep.changes.situation import Addition, Situation
 from prefixkeep.changes.tool_changes import declared_by_name, tool_changes
-from prefixkeep.changes.values import gains_placeholder, only_values_differ
+from prefixkeep.changes.values import gains_placeholder, only_values_differ, template
 from prefixkeep.findings.finding import Action, Remedy
 from prefixkeep.rules import appends, tools
 from prefixkeep.rules.content import TOOL_CHANGE_TYPES, System, Tools
 from prefixkeep.support.text import show
 from prefixkeep.wire import betas
 
+_LONGEST_STAMP = 60
 _DROP_BLOCK = {"thinking": {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}}
 
 
@@ -105,10 +106,18 @@ def _note_since(then: System, situation: Situation, merged: Sequence[str]) -> st
 
 
 def _tools_remedy(then: Tools, situation: Situation) -> Remedy | None:
-    own = list(tools.changes_in(node.message.data for node in situation.transcript.nodes))
-    have, want = (tools.Toolbox(declared_by_name(each), own) for each in (then, situation.transcript.tools))
-    resolved = all(tools.changed_name(change) in have.known for change in own)
-    return tools_append(have, want, situation) if resolved else None
+    have, want = (_toolbox(each, situation) for each in (then, situation.transcript.tools))
+    return tools_append(have, want, situation) if _resolves(then, situation) else None
+
+
+def _toolbox(declared: Tools, situation: Situation) -> tools.Toolbox:
+    return tools.Toolbox(declared_by_name(declared), situation.tool_changes)
+
+
+def _resolves(declared: Tools, situation: Situation) -> bool:
+    """Tells whether each tool that the client's own tool changes name is known under this list."""
+    known = _toolbox(declared, situation).known
+    return all(tools.changed_name(change) in known for change in situation.tool_changes)
 
 
 def _may_stay(item: Item, situation: Situation) -> bool:
@@ -171,11 +180,12 @@ def remedies_for(change: Change, then: tuple[System, Tools], situation: Situatio
         return _for_prompt(then[0], situation) or withdrawn
     if change.kind is Kind.TOOLS:
         return _for_tools(then[1], situation) or withdrawn
-    if change.role == "assistant" and change.how is not How.TOOL_ROUNDS:
-        as_returned = Remedy(Action.SEND_AS_RETURNED, paths=[change.path.partition(".content")[0]])
+    if change.how in (How.OVERLAP, How.TOOL_ROUNDS):  # these come of how the program works, so they recur
+        return [by_hand, strip]
+    if change.role == "assistant" or change.kind is Kind.TURN_REBUILT:
         if change.kind in (Kind.REPLACED, Kind.REMOVED) and takes_words_out(change):
             return withdrawn
-        return [by_hand, strip] if change.how is How.OVERLAP else [as_returned, strip]
+        return [Remedy(Action.SEND_AS_RETURNED, paths=[change.path.partition(".content")[0]]), strip]
     if change.kind is Kind.MOVED or (
         change.old and all(appends.is_scoped(i.settings or {}) for i in change.old)
     ):
@@ -184,6 +194,8 @@ def remedies_for(change: Change, then: tuple[System, Tools], situation: Situatio
         return (
             withdrawn if hides_something([_text_of(change.old)], [_text_of(change.new)]) else [by_hand, strip]
         )
+    if _loses_only_a_stamp(change):  # a client that stamps its newest message does so every time
+        return [by_hand, strip]
     if change.kind is Kind.REMOVED or _takes_something_out(change):
         return withdrawn
     appended = _appended(change, situation)
@@ -232,6 +244,13 @@ def _takes_something_out(change: Change) -> bool:
     return bool(old) and not keeps_every_line(old.split("\n"), new.split("\n"))
 
 
+def _loses_only_a_stamp(change: Change) -> bool:
+    """Tells whether all that a message has lost is a few words at one end, with a time of day in them."""
+    old, new = (_text_of(side).strip() for side in (change.old, change.new))
+    gone = old.removeprefix(new) if old.startswith(new) else old.removesuffix(new)
+    return bool(new) and gone != old and len(gone) <= _LONGEST_STAMP and "\0:\0" in template(gone)
+
+
 def _for_prompt(then: System, situation: Situation) -> list[Remedy]:
     prompt = read_prompt(situation.transcript.system.written, NO_RULES)
     note, strip = note_for(then.text, prompt), Remedy(Action.STRIP)
@@ -253,16 +272,20 @@ def _for_tools(then: Tools, situation: Situation) -> list[Remedy]:
     put_back, strip = Remedy(Action.PUT_BACK, paths=["tools"]), Remedy(Action.STRIP)
     if not situation.transcript.tools.declared and situation.offer.tool_choice_none:
         put_back.fields = {"tool_choice": {"type": "none"}}
-        return [put_back, strip]
-    remedy = _tools_remedy(then, situation)
-    return [remedy if remedy.append else put_back, strip] if remedy else []
+        remedies = [put_back]
+    else:
+        remedy = _tools_remedy(then, situation)
+        remedies = [remedy if remedy.append else put_back] if remedy else []
+    if _resolves(situation.transcript.tools, situation) or not _resolves(then, situation):
+        return [*remedies, strip] if remedies else []
+    return remedies or [Remedy(Action.BY_HAND)]  # the new list gets a 400 even without thinking
 
 
 def _appended(change: Change, situation: Situation) -> Remedy | None:
     """Returns the append that says, in its own role, the text that has come into an old message."""
     roles, text = {item.role for item in (*change.old, *change.new)}, _text_of(change.new)
     is_plain = all(item.type == "text" and not appends.is_scoped(item.settings or {}) for item in change.new)
-    if not (is_plain and len(roles) == 1 and situation.ends_in_user_turn) or change.how is How.OVERLAP:
+    if not (is_plain and len(roles) == 1 and situation.ends_in_user_turn):
         return None
     if only_values_differ(_text_of(change.old), text):  # such a value is best worked out once
         return None
@@ -275,6 +298,9 @@ def _appended(change: Change, situation: Situation) -> Remedy | None:
 
 def takes_words_out(change: Change) -> bool:
     """Tells whether a reply has lost words or arguments, as it does to an output filter."""
+    match [item.content.get("input") for item in (*change.old, *change.new)]:
+        case [dict(then), dict(now)] if len(change.old) == 1 and now == now | then:
+            return False  # a call has at most gained arguments
     old, new = ("".join(_text_of(side).split()) for side in (change.old, change.new))
     return bool(old) and not new.startswith(old)
 

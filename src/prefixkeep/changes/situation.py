@@ -6,7 +6,7 @@ from functools import cached_property
 
 from prefixkeep.changes.repair_rules import RepairRules
 from prefixkeep.history.body import Body
-from prefixkeep.rules import appends
+from prefixkeep.rules import appends, tools
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import Message
 from prefixkeep.rules.judge import Recipient
@@ -99,6 +99,10 @@ class Situation:
     @cached_property
     def system_messages(self) -> list[Node]:
         return [node for node in self.transcript.nodes if node.role == "system"]
+
+    @cached_property
+    def tool_changes(self) -> list[JSON]:
+        return list(tools.changes_in(node.message.data for node in self.transcript.nodes))
 
     @cached_property
     def last_reply(self) -> int:

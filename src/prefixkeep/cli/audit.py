@@ -105,7 +105,7 @@ def explain(rule: str | None) -> None:
     from textwrap import fill
 
     from prefixkeep.config import ConfigError, check_rules
-    from prefixkeep.findings.catalog import RULES, Rule, Severity
+    from prefixkeep.findings.catalog import OTHER_FIXES, RULES, Rule, Severity
     from prefixkeep.report.wording import cost
 
     if rule is None:
@@ -115,7 +115,8 @@ def explain(rule: str | None) -> None:
         check_rules([rule])
     entry = RULES[rule]
     parts = [click.style(f"{entry.severity}[{entry.name}]: {entry.title}", bold=True)]
-    parts += [fill(text, 100, break_on_hyphens=False) for text in (entry.meaning, f"Fix: {entry.fix}.")]
+    texts = [entry.meaning, f"Fix: {entry.fix}.", *(f"Or: {fix}." for fix in OTHER_FIXES.get(rule, ()))]
+    parts += [fill(text, 100, break_on_hyphens=False) for text in texts]
     if entry.usual_causes:
         parts.append("\n  - ".join(["Usual causes:", *entry.usual_causes]))
     if entry.severity is Severity.ERROR or entry.name in (Rule.THINKING_LOST, Rule.ERROR_HIDDEN):

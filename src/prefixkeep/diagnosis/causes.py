@@ -25,7 +25,7 @@ class Cause(Struct):
     inferred: bool = False
     recorded: str | None = None  # what the API itself answered
     lasted: bool = False  # what is gone had stayed beyond its own turn
-    unsigned: bool = False  # the block never had a signature that we know of
+    not_claudes: list[str] = []  # the paths of blocks that Claude was not seen to make, if it is about one
     empty: bool = False  # the blocks that are lost had no text
     after_fallback: bool = False
     restorable: bool = False  # the turn as it was returned says just what the client's copy says

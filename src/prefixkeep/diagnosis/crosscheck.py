@@ -56,8 +56,8 @@ def merged(own: list[Cause], recorded: list[Cause], quote: bool) -> list[Cause]:
         explaining = _EXPLAINED_BY.get(theirs.rule, {theirs.rule})
         cause = next((cause for cause in causes if cause.rule in explaining), None)
         if cause is None and theirs.rule == Rule.THINKING_RUN_BROKEN:
-            cause = next((cause for cause in causes if cause.rule == Rule.REPLAY_ALTERED), None)
-            if cause:  # what the API has refused is no longer a mere warning
+            # What the API has refused is no longer a mere warning.
+            for cause in reversed([each for each in causes if each.rule == Rule.REPLAY_ALTERED]):
                 cause.rule, cause.blocks = Rule.ASSISTANT_TURN_CHANGED, cause.blocks or theirs.blocks
         if cause is None and theirs.rule == Rule.UNEXPLAINED_MISMATCH:  # blocks behind a broken run fail too
             broken = (cause for cause in causes if cause.rule == Rule.THINKING_RUN_BROKEN)

@@ -7,6 +7,7 @@ from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.clocks import Clocks
 from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
 from prefixkeep.diagnosis.failures import find_causes
+from prefixkeep.diagnosis.foreign import not_claudes
 from prefixkeep.diagnosis.message_causes import name_as_before
 from prefixkeep.diagnosis.replays import check_replays, follows_one_change
 from prefixkeep.diagnosis.switches import check_switches
@@ -62,6 +63,8 @@ class Diagnostician:
             causes += self._clocks.check(judgement.transcript, exchange.time)
         if recorded := recorded_causes(exchange.complaint, exchange.transformations, judgement):
             causes = merged(causes, recorded, quote)
+        if refused := next((cause for cause in causes if cause.rule is Rule.BAD_SIGNATURE), None):
+            refused.not_claudes = not_claudes(refused.path, judgement, self._replies)
         return Diagnosis(causes + self._hidden_errors(exchange, judgement), removed)
 
     def _is_uneventful(self, exchange: Exchange, judgement: Judgement) -> bool:

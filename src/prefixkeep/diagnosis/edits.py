@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from prefixkeep.changes.change import Change, How, Kind
 from prefixkeep.changes.diff import diff
 from prefixkeep.changes.items import Item, head_items, items_of
+from prefixkeep.changes.visible_content import visible
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.rules.binding import Origin
 from prefixkeep.rules.prefix import Node, Slot, Transcript
@@ -35,8 +36,26 @@ def find_edits(origin: Origin, transcript: Transcript, slot: Slot) -> list[Edit]
     later = items_of((node.message for node in nodes[slot.message + 1 :]), slot.message + 1)
     changes = diff(head_items(origin.system, {}) + old, head_items(transcript.system, {}) + new, later)
     elsewhere = (Kind.SYSTEM_LINES, Kind.THINKING_REMOVED)
-    edits = [Edit(_rule_of(change), change) for change in changes if change.kind not in elsewhere]
+    changes = [change for change in changes if change.kind not in elsewhere]
+    if changes and _says_the_same(origin.node, nodes[slot.message]):
+        changes = [_as_rebuilt(change, origin.node.index, slot.message) for change in changes]
+    edits = [Edit(_rule_of(change), change) for change in changes]
     return _with_new_summary(_without_id_echoes(edits), then)
+
+
+def _says_the_same(reply: Node, turn: Node) -> bool:
+    then, now = (visible(block.data for block in node.message.blocks) for node in (reply, turn))
+    return then == now
+
+
+def _as_rebuilt(change: Change, reply: int, turn: int) -> Change:
+    """The diff ends at the block, so it takes what has moved behind that, within its turn, to be gone."""
+    is_inside = all(item.message == reply for item in change.old) and all(
+        item.message == turn for item in change.new
+    )
+    if is_inside and change.kind not in (Kind.TURN_REBUILT, Kind.MOVED):
+        return replace(change, kind=Kind.TURN_REBUILT, how=How.REWRITTEN)
+    return change
 
 
 def items_up_to(nodes: Sequence[Node], slot: Slot) -> list[Item]:

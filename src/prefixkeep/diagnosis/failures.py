@@ -11,7 +11,6 @@ from prefixkeep.diagnosis.message_causes import message_causes
 from prefixkeep.diagnosis.places import Place
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies
-from prefixkeep.history.trace import shares_content
 from prefixkeep.rules.compat import same_system
 from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
 from prefixkeep.rules.prefix import Slot
@@ -62,10 +61,7 @@ def _flaws(judgement: Judgement, replies: Replies) -> list[Cause]:
     for flaw, slot in judgement.flaws:
         cause = Cause(Rule.THINKING_RUN_BROKEN, slot.path, [slot.id_under(judgement.transcript.system)])
         if flaw is Flaw.SIGNATURE:
-            node = judgement.transcript.nodes[slot.message]
-            known = replies.answering(node)
             cause.rule = Rule.BAD_SIGNATURE
-            cause.unsigned = not any(shares_content(reply.node.message, node.message) for reply in known)
         elif flaw is Flaw.RUN and not causes:
             cause.detail = dropped_redacted(_missing_beside(slot, judgement, replies))
         elif flaw is Flaw.TEXT:

@@ -1,4 +1,4 @@
-"""Blocks that were made in another conversation. They differ in every part, and are one cause."""
+"""Blocks that were made elsewhere: in another conversation, or by another vendor's model."""
 
 from itertools import groupby, takewhile
 
@@ -6,14 +6,33 @@ from prefixkeep.changes.items import Item
 from prefixkeep.diagnosis.edits import items_up_to
 from prefixkeep.history.replies import Replies
 from prefixkeep.history.trace import shares_content
-from prefixkeep.rules.binding import Origin
+from prefixkeep.rules.binding import Basis, Origin
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.judge import Judgement, Part, Ruling
 from prefixkeep.rules.prefix import Transcript
+from prefixkeep.wire.errors import error_path
 from prefixkeep.wire.prose_hints import asks_for_summary
 
 
+def not_claudes(path: str, judgement: Judgement, replies: Replies) -> list[str]:
+    """Returns the blocks that Claude was not seen to make, if the one that a 400 names is among them."""
+    nodes, models = judgement.transcript.nodes, judgement.recipient.models
+    slots = []
+    for ruling in judgement.rulings:
+        turn = nodes[ruling.slot.message]
+        alike = (
+            reply for reply in replies.answering(turn) if shares_content(reply.node.message, turn.message)
+        )
+        bindings = [ruling.binding, *(origin.binding for reply in alike for origin in reply.origins)]
+        makers = [each.model for each in bindings if each and each.basis is Basis.RESPONSE]
+        if not any("claude" in model or models.find(model).listed for model in makers):
+            slots.append(ruling.slot)
+    is_named = any(path in (slot.path, error_path(nodes, slot)) for slot in slots)
+    return [slot.path for slot in slots] if is_named else []
+
+
 def foreign_blocks(judgement: Judgement, replies: Replies) -> list[Ruling]:
+    """Returns the blocks of another conversation. They differ in every part, and are one cause."""
     known = [
         (ruling, origin)
         for ruling in judgement.failing

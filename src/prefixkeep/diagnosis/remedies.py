@@ -25,8 +25,8 @@ class Remedies:
     def of(self, cause: Cause) -> list[Remedy]:
         remedies = self._for(cause)
         for remedy in remedies:
-            if remedy.action is Action.STRIP:
-                remedy.paths = self._stale_paths
+            if remedy.action is Action.STRIP:  # where only the API sees the fault, no block is known to hold
+                remedy.paths = self._stale_paths or [slot.path for slot in self._judgement.transcript.slots]
         return remedies
 
     def repair_size(self, cause: Cause, situation: Situation | None = None) -> int | None:
@@ -60,12 +60,8 @@ class Remedies:
         return stale_paths(self._judgement)
 
     def _for(self, cause: Cause) -> list[Remedy]:
-        strip, by_hand, change, origin = (
-            Remedy(Action.STRIP),
-            Remedy(Action.BY_HAND),
-            cause.change,
-            cause.origin,
-        )
+        strip, by_hand = Remedy(Action.STRIP), Remedy(Action.BY_HAND)
+        change, origin = cause.change, cause.origin
         as_returned = Remedy(Action.SEND_AS_RETURNED, paths=[cause.path.partition(".content")[0]])
         match cause.rule:
             case Rule.HISTORY_TRIMMED | Rule.HISTORY_SUMMARIZED if cause.part is not Part.SUMMARY:
@@ -82,10 +78,12 @@ class Remedies:
                 return [Remedy(Action.LEAVE_OUT, paths=self._stale_paths)]
             case Rule.THINKING_RESTORED:
                 return [Remedy(Action.LEAVE_OUT, paths=self._restored_paths()), strip]
-            case Rule.BAD_SIGNATURE if cause.unsigned:
-                return [Remedy(Action.LEAVE_OUT, paths=self._stale_paths or [cause.path])]
+            case Rule.BAD_SIGNATURE if cause.not_claudes:
+                return [Remedy(Action.LEAVE_OUT, paths=cause.not_claudes)]
             case Rule.BAD_SIGNATURE if self._judgement.flaws:
                 return [as_returned, Remedy(Action.LEAVE_OUT, paths=self._stale_paths)]
+            case Rule.UNEXPLAINED_MISMATCH:
+                return [by_hand, strip]
         if not (change and origin):
             return [by_hand, *([strip] if cause.part else [])]
         # What a client takes out of the very next request was most likely meant for one request only.

@@ -20,6 +20,7 @@ from prefixkeep.support.text import shared_ends
 _SHORT_LINE = 160
 _LONGEST_LEAD = 300
 _MOST_HUNKS = 50
+_NEARBY = 6  # sentences, on each side
 # A full stop ends no sentence in "5 p.m. CET" or "31. Januar 2026", nor before a small letter or a digit.
 _SENTENCE = lazy_regex(
     r"[^\n](?:[^.!?\u3002\uff01\uff1f\n]++|[.!?](?! ++[^a-z\d])|(?<=\b[^\W\d])\.|"
@@ -57,6 +58,21 @@ class _Text:
             if _LETTER.search(sentence := self.sentences[at]) and sentence[0] not in siblings:
                 return sentence
         return ""
+
+    def around(self, stretch: range) -> list[str]:
+        """Returns the sentences near these in their paragraph, nearest first. A template may hold any."""
+        distances = {}
+        for edge, step in ((stretch.start, -1), (stretch.stop - 1, 1)):
+            for distance in range(1, _NEARBY + 1):
+                at = edge + step * distance
+                first, second = sorted((at, at - step))
+                if first < 0 or second >= len(self.sentences) or self._is_parted(first, second):
+                    break
+                distances[at] = distance
+        return [self.sentences[at] for at in sorted(distances, key=distances.__getitem__)]
+
+    def _is_parted(self, first: int, second: int) -> bool:
+        return self.text.count("\n", self._matches[first].end(), self._matches[second].start()) > 1
 
     def ranks(self, leads: set[str]) -> dict[int, int]:
         """Returns, for each sentence with one of these leads, how many before it have the same."""
@@ -227,4 +243,5 @@ def _place(
     shown = [old.passage(hunk.old), new.passage(hunk.new)]
     if span is None and max(len(side[0]) for side in lines) <= _SHORT_LINE:
         shown = [side[0].strip() for side in lines]
+    needles += needles_in(*(old.around(hunk.old) if hunk.old else new.around(hunk.new)))
     return Place(site, variant, excerpt_of("system", *shown), needles, members, links, True, *lines, span)

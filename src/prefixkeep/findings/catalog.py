@@ -48,10 +48,36 @@ class Entry(NamedTuple):
 
 _ERROR, _WARNING, _NOTE = Severity
 _AS_RETURNED = "store each reply's `content` and send it back as it came: every block, in order"
-_COMPACT = (
+COMPACT = (
     'let the API write the summary (`compaction: {"type": "summarize"}`, beta compact-2026-09-04) and send '
-    "its block in place of the old turns; or remove the thinking from the turns that you keep"
+    "its block in place of the old turns"
 )
+START_AFRESH = "replace the whole history with one summary, and keep no turn behind it"
+DROP_BLOCK = (
+    'set `{field}` to "drop_block" (beta thinking-binding-controls-2026-08-01{where}); '
+    "each cut then costs the model its reasoning, and the cache from there on"
+)
+RAISE_LIMIT = "if a framework does this, turn its window or summary off, or raise its limit"
+AS_USER_TEXT = "if your framework cannot send a system message, put that text in the newest user message"
+LET_THE_API_CLEAR = (
+    'let the API clear old results, with `context_management: {"edits": [{"type": '
+    '"clear_tool_uses_20250919"}]}` (beta context-management-2025-06-27)'
+)
+_COMPACT = f"{COMPACT}; or remove the thinking from the turns that you keep"
+_STRIP = "send the new content, and remove the thinking that it invalidates, once"
+_SHORTENING = (
+    START_AFRESH,
+    DROP_BLOCK.format(field="thinking.block_binding.prefix_mismatch_behavior", where=""),
+    RAISE_LIMIT,
+)
+# For the rules that have more fixes than a report shows.
+OTHER_FIXES: dict[str, tuple[str, ...]] = {
+    Rule.SYSTEM_CHANGED: (AS_USER_TEXT, _STRIP, "move the changing part out of `system`, as above"),
+    Rule.CONTENT_REMOVED: (_STRIP,),
+    Rule.SYSTEM_MESSAGE_MOVED: (AS_USER_TEXT, _STRIP),
+    Rule.HISTORY_TRIMMED: _SHORTENING,
+    Rule.HISTORY_SUMMARIZED: _SHORTENING,
+}
 
 _ENTRIES = (
     Entry(
@@ -102,9 +128,7 @@ _ENTRIES = (
         "an earlier tool result was changed",
         "Clearing or shortening a result that was already sent invalidates all later thinking. If you must "
         "take a secret out, remove all later thinking with it.",
-        "shorten a result before you first send it; to clear old ones, let the API do it with "
-        '`context_management: {"edits": [{"type": "clear_tool_uses_20250919"}]}` '
-        "(beta context-management-2025-06-27)",
+        f"shorten a result before you first send it, or {LET_THE_API_CLEAR}",
         ("LangChain: `ContextEditingMiddleware`",),
     ),
     Entry(

@@ -10,7 +10,7 @@ from prefixkeep.findings.fingerprint import fingerprint, joined_variant, known_p
 
 _MAX_OTHER_PLACES = 20
 _MAX_CHANGES = 20
-_MAX_NEEDLES = 8
+_MAX_NEEDLES = 60
 
 
 def add(whole: Finding, other: Finding) -> None:
