@@ -5,6 +5,7 @@ import os
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -82,12 +83,19 @@ def test_python_examples(page, tmp_path):
         )
 
 
-def test_console_examples_print_what_they_show():
+@pytest.mark.parametrize(
+    "page", sorted({page for page, _ in examples("console")}), ids=lambda page: page.name
+)
+def test_console_examples_print_what_they_show(page, tmp_path):
+    """A page's commands run in order, and `...` at the end of a line stands for any text."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for _, code in examples("console"):
-        line, _, shown = code.partition("\n")
-        printed = command(*shlex.split(line)[2:], cwd=ROOT, env=environment).stdout
-        assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), printed, re.S)
+    session = "".join(code for own, code in examples("console") if own == page)
+    for example in re.split(r"^\$ ", session, flags=re.M)[1:]:
+        line, _, shown = example.partition("\n")
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        printed = subprocess.run(line, shell=True, cwd=tmp_path, env=environment, text=True, **streams).stdout
+        assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), printed, re.S), printed
 
 
 def test_command_lines_parse(tmp_path, monkeypatch):
