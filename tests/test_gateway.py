@@ -72,6 +72,9 @@ def check(cleanup, free_port):
         port = free_port()
 
         def handle(request, data):
+            if request.path != "/v1/messages":
+                request.answer(404, b"")
+                return
             body, betas = json.loads(data), request.headers.get("anthropic-beta", "").split(",")
             on_request(body, betas)
             response = post(f"http://127.0.0.1:{port}", body, betas)
@@ -114,7 +117,8 @@ def test_our_own_proxy_passes(free_port):
     port = free_port()
     with serving("proxy", "--upstream", f"http://127.0.0.1:{port}") as proxy:
         result = cli("check-gateway", "--url", proxy.url, "--port", port)
-        assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "PASS  28 pass")
+        assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "PASS  28 pass, 2 skipped")
+        assert "skipped  /v1/responses " in result.stdout
         astray = cli("check-gateway", "--url", proxy.url, "--port", free_port())
         assert (astray.exit_code, "Point the gateway's upstream at --port" in astray.stderr) == (2, True)
 

@@ -151,6 +151,16 @@ def proxy(upstream: str, ledger: str | None, ledger_expiry: int, drain: float, *
     show_envvar=True,
     help="The gateway's own key, if it needs one.",
 )
+@click.option(
+    "--header",
+    "headers",
+    multiple=True,
+    type=options.Header(),
+    metavar="'NAME: VALUE'",
+    envvar="PREFIXKEEP_GATEWAY_HEADERS",
+    show_envvar=True,
+    help="Send this with every request. Repeatable.",
+)
 @options.output
 @_STRICT_TABLE
 def check_gateway(
@@ -167,9 +177,12 @@ def check_gateway(
     from prefixkeep.emulator.environment import DUMMY_KEY
 
     report_file.refuse_capture(given["output"])
-    key = api_key or DUMMY_KEY
-    endpoint = Endpoint(url, {"x-api-key": key, "authorization": f"Bearer {key}"}, timeout=60)
-    with explained(EndpointError), closing(Bench(endpoint, host, port, model, other_model)) as bench:
+    key, headers = api_key or DUMMY_KEY, dict(given.pop("headers"))
+    endpoint = Endpoint(url, {"x-api-key": key, "authorization": f"Bearer {key}", **headers}, timeout=60)
+    with (
+        explained(EndpointError),
+        closing(Bench(endpoint, host, port, model, other_model, bool(headers))) as bench,
+    ):
         checks = gateway_checks.check_gateway(bench)
     _finish(Table(f"Gateway at {endpoint.url}", checks), **given)
 

@@ -57,6 +57,19 @@ class Line(click.types.StringParamType):
         return [line for line in rv.splitlines() if line]
 
 
+class Header(Line):
+    """Its value is a credential, so no error quotes it."""
+
+    name = "header"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        name, _, text = (part.strip() for part in value.partition(":"))
+        is_name = name.isascii() and name.replace("-", "").replace("_", "").replace(".", "").isalnum()
+        if not (is_name and text and text.isprintable()):
+            self.fail("should be 'NAME: VALUE', in quotes and on one line", param, ctx)
+        return name.lower(), text
+
+
 class PortOption(click.Option):
     def resolve_envvar_value(self, ctx: click.Context) -> str | None:
         """Kubernetes sets PREFIXKEEP_PORT=tcp://… in every pod near a service that is named prefixkeep."""

@@ -1,18 +1,21 @@
-"""A small Messages client for the gateway test and the probe. It follows no redirect and never retries."""
+"""A small client for the gateway test and the probe. It follows no redirect and never retries."""
 
 import asyncio
 import io
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.support.egress import proxy_for
+from prefixkeep.support.egress import keep_alive_socket, proxy_for
+from prefixkeep.wire.dialects.messages import from_sse
 from prefixkeep.wire.errors import error_message
 from prefixkeep.wire.framing import read_response
+
+MESSAGES = "/v1/messages"
 
 
 class EndpointError(Exception):
@@ -22,6 +25,7 @@ class EndpointError(Exception):
 class Result(NamedTuple):
     status: int
     body: JSON
+    events: list[Any]  # of a stream
 
     @property
     def content(self) -> list[JSON]:
@@ -42,11 +46,13 @@ class Endpoint:
         self._credentials = credentials
         self._timeout = timeout
 
-    def post(self, body: JSON, betas: Iterable[str] = (), *, count: bool = False) -> Result:
+    def post(
+        self, body: JSON, betas: Iterable[str] = (), *, count: bool = False, path: str = MESSAGES
+    ) -> Result:
         headers = {"content-type": "application/json", "anthropic-version": "2023-06-01", **self._credentials}
         if names := ",".join(sorted(betas)):
             headers["anthropic-beta"] = names
-        url = f"{self.url}/v1/messages{'/count_tokens' if count else ''}"
+        url = f"{self.url}{path}{'/count_tokens' if count else ''}"
         try:
             proxy = proxy_for(self.url)
         except OSError as error:
@@ -60,14 +66,15 @@ class Endpoint:
                 if len(secret) > 7:
                     data = data.replace(secret.removeprefix("Bearer ").encode(), b"[key]")
         answer = read_response(data)
-        return Result(status, answer if isinstance(answer, dict) else {})
+        return Result(status, answer if isinstance(answer, dict) else {}, list(from_sse(data)))
 
     async def _exchange(
         self, url: str, body: bytes, headers: dict[str, str], proxy: URL | None
     ) -> tuple[int, bytes]:
         timeout = aiohttp.ClientTimeout(connect=self._timeout, sock_read=self._timeout)
+        connector = aiohttp.TCPConnector(socket_factory=keep_alive_socket)
         async with (
-            aiohttp.ClientSession(timeout=timeout, proxy=proxy) as session,
+            aiohttp.ClientSession(timeout=timeout, proxy=proxy, connector=connector) as session,
             session.post(url, data=io.BytesIO(body), headers=headers, allow_redirects=False) as response,
         ):
             return response.status, await response.read()

@@ -6,7 +6,8 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from prefixkeep.config import Settings
-from prefixkeep.conformance.endpoint import Endpoint, Result
+from prefixkeep.conformance.endpoint import MESSAGES, Endpoint, Result
+from prefixkeep.conformance.gateway.openai_routes import Format
 from prefixkeep.emulator.engine import Answer, Engine
 from prefixkeep.emulator.http.app import create_app
 from prefixkeep.emulator.incoming import Incoming
@@ -16,8 +17,12 @@ from prefixkeep.emulator.service import Service
 from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.hosting import Host
+from prefixkeep.support.text import clip
 from prefixkeep.wire.betas import BINDING_CONTROLS
 from prefixkeep.wire.exchange import Kind
+from prefixkeep.wire.safe_errors import safe_error_text
+
+_SYSTEM = "You are under test."
 
 
 class Arrival(NamedTuple):
@@ -32,6 +37,7 @@ class Trip(NamedTuple):
     sent: JSON
     result: Result
     arrivals: list[Arrival]
+    refusal: str  # the status and the error that the client got, fit to show
 
 
 class _Recording(Service):
@@ -48,7 +54,11 @@ class _Recording(Service):
 
 
 class Bench:
-    def __init__(self, endpoint: Endpoint, host: str, port: int, model: str, other_model: str) -> None:
+    def __init__(
+        self, endpoint: Endpoint, host: str, port: int, model: str, other_model: str, masks_errors: bool
+    ) -> None:
+        """`masks_errors` shows only the API's usual words, since an error may quote any part of a header."""
+        self._masks_errors = masks_errors
         self.model, self.other_model = model, other_model
         self.stream = False
         self._endpoint = endpoint
@@ -74,14 +84,24 @@ class Bench:
         body: JSON = {
             "model": self.model,
             "max_tokens": 2048,
-            "system": "You are under test.",
+            "system": _SYSTEM,
             "thinking": {"type": "adaptive", "display": "summarized"},
             "messages": messages,
             "stream": self.stream,
             **fields,
         }
+        return self._trip(MESSAGES, body, body["system"], reply, betas)
+
+    def send_as(self, form: Format, history: list[JSON], reply: list[JSON] | None = None) -> Trip:
+        body = {"model": self.model, "stream": self.stream, **form.request(_SYSTEM, history)}
+        return self._trip(form.path, body, _SYSTEM, reply, ())
+
+    def _trip(
+        self, path: str, body: JSON, system: str, reply: list[JSON] | None, betas: tuple[str, ...]
+    ) -> Trip:
         self._reply, self._service.arrivals = reply, []
-        result = self._endpoint.post(body, betas)
+        result = self._endpoint.post(body, betas, path=path)
         # A gateway may make requests of its own, for a guardrail or a title.
-        ours = [each for each in self._service.arrivals if body["system"] in str(each.body.get("system"))]
-        return Trip(body, result, ours or self._service.arrivals)
+        ours = [each for each in self._service.arrivals if system in str(each.body.get("system"))]
+        error = safe_error_text(result.error[:1000]) if self._masks_errors else result.error
+        return Trip(body, result, ours or self._service.arrivals, f"{result.status} {clip(error)}")

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from prefixkeep.conformance.checklist import Check, Outcome
-from prefixkeep.conformance.endpoint import EndpointError
+from prefixkeep.conformance.endpoint import MESSAGES, EndpointError
 from prefixkeep.conformance.gateway.bench import Arrival, Bench, Trip
+from prefixkeep.conformance.gateway.openai_routes import Chat, Format, Responses
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES, read_message, read_tools
 from prefixkeep.support.text import clip, show
@@ -20,6 +22,14 @@ _TOOLS = [
 _THOUGHT = {"type": "thinking", "thinking": "Some reasoning."}
 _TEXT = {"type": "text", "text": "An answer."}
 _CALL = {"type": "tool_use", "name": "lookup", "input": {}}
+_SIX_BLOCKS: list[JSON] = [
+    _THOUGHT,
+    _TEXT,
+    _TEXT | {"text": "More."},
+    _CALL,
+    _THOUGHT | {"thinking": "Again."},
+    _CALL,
+]
 _NEXT = {"role": "user", "content": "Go on."}
 
 
@@ -33,18 +43,25 @@ class _NotShown(Exception):
 
 def _arrival(trip: Trip, otherwise: type[Exception] = _Failed) -> Arrival:
     if not trip.arrivals:
-        raise otherwise(
-            f"the request did not arrive; the gateway answered {trip.result.status} {clip(trip.result.error)}"
-        )
+        raise otherwise(f"the request did not arrive; the gateway answered {trip.refusal}")
     return trip.arrivals[0]
+
+
+def _accepted(trip: Trip) -> JSON:
+    answer = _arrival(trip, _NotShown).answer
+    if answer.error:
+        raise _NotShown(f"the API refused what arrived: {clip(answer.error.message)}")
+    return answer.message
+
+
+def _how(sent: list[JSON], got: list[JSON]) -> str:
+    before, after = (", ".join(str(block.get("type")) for block in blocks) for blocks in (sent, got))
+    return f": [{before}] became [{after}]" if before != after else ""
 
 
 def _continued(trip: Trip) -> list[JSON]:
     """Returns the history with the reply as the API gave it, whatever the gateway made of that."""
-    answer = _arrival(trip, _NotShown).answer
-    if answer.error:
-        raise _NotShown(f"the API refused what arrived: {clip(answer.error.message)}")
-    content = answer.message["content"]
+    content = _accepted(trip)["content"]
     results = [
         {"type": "tool_result", "tool_use_id": b["id"], "content": "Found."}
         for b in content
@@ -79,9 +96,7 @@ def _both_ways(bench: Bench, reply: list[JSON], view: Callable[[list[JSON]], Any
         }
         for direction, (sent, got) in directions.items():
             if view(sent) != view(got):
-                before, after = ([block.get("type") for block in blocks] for blocks in (sent, got))
-                how = f": {before} became {after}" if before != after else ""
-                raise _Failed(f"{what} changed on the way to {direction}{how}")
+                raise _Failed(f"{what} changed on the way to {direction}{_how(sent, got)}")
         if _arrival(trip).answer.error:  # for another check's fault
             break
     return f"{what} unchanged both ways"
@@ -163,15 +178,7 @@ def signatures(bench: Bench) -> str:
 
 
 def block_order(bench: Bench) -> str:
-    reply: list[JSON] = [
-        _THOUGHT,
-        _TEXT,
-        _TEXT | {"text": "More."},
-        _CALL,
-        _THOUGHT | {"thinking": "Again."},
-        _CALL,
-    ]
-    return _both_ways(bench, reply, _digests, "a turn of six blocks")
+    return _both_ways(bench, _SIX_BLOCKS, _digests, "a turn of six blocks")
 
 
 def system_message(bench: Bench) -> str:
@@ -227,7 +234,7 @@ def error_visible(bench: Bench) -> str:
         how = f"sent the request {len(trip.arrivals)} times" if first.error else "set `drop_block` by itself"
         raise _Failed(f"the gateway {how}, and the client got a 200")
     if trip.result.status != 400 or DIFFERENT_CONVERSATION not in show(trip.result.body):
-        raise _Failed(f"the client got {trip.result.status} {clip(trip.result.error)}")
+        raise _Failed(f"the client got {trip.refusal}")
     return "the client got the 400 and its text"
 
 
@@ -258,24 +265,91 @@ CHECKS: dict[Callable[[Bench], str], str] = {
 }
 
 
+def round_trip(form: Format, reply: list[JSON], bench: Bench) -> str:
+    """Says whether the thinking in `reply` comes back to the API whole, in order and valid."""
+    history, made = bench.opening(), list[JSON]()
+    for number in range(3):  # some gateways keep only the last turn whole
+        trip = bench.send_as(form, history, reply)
+        arrival = _arrival(trip, _Failed if number else _NotShown)
+        arrived, judgement = _assistant_blocks(arrival), arrival.answer.judgement
+        if _thinking(arrived) != _thinking(made):
+            raise _Failed(f"the thinking did not come back whole{_how(made, arrived) or ': a block changed'}")
+        if judgement and (judgement.failing or (made and arrival.answer.error)):
+            raise _Failed(f"an append-only client's thinking came back invalid{_how(made, arrived)}")
+        made += _accepted(trip)["content"]
+        if number and not (judgement and judgement.checked):
+            raise _NotShown("no thinking block reached the check")
+        if trip.result.status != 200:
+            raise _Failed(f"the API answered, and the client got {trip.refusal}")
+        history = history + form.echo(trip.result.body, trip.result.events) + [_NEXT] * (_CALL not in reply)
+    return "the thinking came back whole and in order"
+
+
+def _thinking(blocks: list[JSON]) -> list[list[object]]:
+    return [
+        [block.get(field) or "" for field in ("type", "thinking", "signature", "data")]
+        for block in blocks
+        if block["type"] in THINKING_TYPES
+    ]
+
+
+_REPLIES: dict[str, tuple[list[JSON], str]] = {
+    "answer": ([_THOUGHT, _TEXT], "give the client each block with its signature, and take it back"),
+    "tool-call": ([_THOUGHT, _TEXT, _CALL], "send a call's thinking back to the API with that call"),
+    "empty-thinking": ([_THOUGHT | {"thinking": ""}, _CALL], CHECKS[empty_thinking]),
+    "redacted-thinking": ([{"type": "redacted_thinking"}, _CALL], CHECKS[redacted_thinking]),
+    "block-order": (_SIX_BLOCKS, "keep each block's place in the reply, and rebuild the turn in that order"),
+}
+_FORMATS: dict[str, Format] = {"chat": Chat(), "responses": Responses()}
+_NO_SUCH_ROUTE = (404, 405, 501)
+
+
 def check_gateway(bench: Bench) -> list[Check]:
-    """Raises `EndpointError` if the gateway does not carry even a plain request."""
-    try:
-        _continued(bench.send(bench.opening()))
-    except _NotShown as problem:
+    """Raises `EndpointError` if no route of the gateway carries even a plain request."""
+    routes = {MESSAGES: _obstacle(MESSAGES, bench.send(bench.opening()))}
+    for form in _FORMATS.values():
+        try:
+            routes[form.path] = _obstacle(form.path, bench.send_as(form, bench.opening()))
+        except EndpointError as why:
+            routes[form.path] = Check(form.path, Outcome.UNKNOWN, str(why))
+    obstacles = [each for each in routes.values() if each]
+    if len(obstacles) == len(routes):
+        first = next((each for each in obstacles if each.outcome is Outcome.UNKNOWN), obstacles[0])
         raise EndpointError(
-            f"{problem}. Point the gateway's upstream at --port, and check --model and its key."
-        ) from None
+            f"{first.name}: {first.evidence}. "
+            "Point the gateway's upstream at --port, and check --model, its key and any --header."
+        )
+    planned = [(MESSAGES, check.__name__.replace("_", "-"), check, fix) for check, fix in CHECKS.items()]
+    planned += [
+        (form.path, f"{route}-{name}", partial(round_trip, form, reply), fix)
+        for route, form in _FORMATS.items()
+        for name, (reply, fix) in _REPLIES.items()
+    ]
     results = []
-    for check, fix in CHECKS.items():
-        for bench.stream in (False, True):
-            name = f"{check.__name__.replace('_', '-')} ({'stream' if bench.stream else 'json'})"
-            try:
-                results.append(Check(name, Outcome.PASS, check(bench), fix))
-            except _NotShown as why:
-                results.append(Check(name, Outcome.UNKNOWN, str(why), fix))
-            except (_Failed, EndpointError) as why:
-                results.append(Check(name, Outcome.FAIL, str(why), fix))
-            except (Malformed, KeyError, TypeError) as why:
-                results.append(Check(name, Outcome.FAIL, f"what came through is malformed: {why}", fix))
-    return results
+    for path, name, check, fix in planned:
+        for bench.stream in () if routes[path] else (False, True):
+            outcome, evidence = _outcome(check, bench)
+            results.append(Check(f"{name} ({'stream' if bench.stream else 'json'})", outcome, evidence, fix))
+    return results + obstacles
+
+
+def _obstacle(path: str, trip: Trip) -> Check | None:
+    """Says why a route cannot be tested, if its plain request did not get through."""
+    if not trip.arrivals and trip.result.status in _NO_SUCH_ROUTE:
+        return Check(path, Outcome.SKIPPED, f"the gateway lacks this route; it answered {trip.result.status}")
+    try:
+        _accepted(trip)
+    except _NotShown as why:
+        return Check(path, Outcome.UNKNOWN, str(why))
+    return None
+
+
+def _outcome(check: Callable[[Bench], str], bench: Bench) -> tuple[Outcome, str]:
+    try:
+        return Outcome.PASS, check(bench)
+    except _NotShown as why:
+        return Outcome.UNKNOWN, str(why)
+    except (_Failed, EndpointError) as why:
+        return Outcome.FAIL, str(why)
+    except (Malformed, LookupError, TypeError, AttributeError) as why:
+        return Outcome.FAIL, f"what came through is malformed: {why}"
