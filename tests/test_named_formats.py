@@ -126,7 +126,7 @@ REFUSAL = f"API Error: 400 messages.1.content.0: {errors.PREFIX_MISMATCH} {error
     ("last", "code", "said"),
     [
         ({"input_transformations": []}, 3, "stream-json"),
-        ({"input_transformations": [DROP]}, 1, "thinking_dropped, prefix_binding_mismatch"),
+        ({"input_transformations": [DROP]}, 1, "1 thinking block invalid; dropped"),
         ({"model": "<synthetic>", "content": [text(REFUSAL)]}, 1, "The `tools` list differs"),
     ],
 )

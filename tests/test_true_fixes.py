@@ -201,3 +201,32 @@ def test_only_a_call_that_lost_something_is_taken_for_filtered(emulator, edit, f
     chat.answer_calls()
     chat.step()
     assert agreed_report(emulator)["findings"][0]["remedies"][0]["action"] == first
+
+
+def test_a_diff_that_is_not_the_first_requests_says_so(emulator):
+    chat = Chat(emulator, tools=[])
+    for mode in ("Refunds: 1", "Refunds: 2", "Refunds: none"):
+        chat.turn("Go.", system=f"Be brief.\n{mode}")
+    [finding] = errors(emulator)
+    assert (finding["requests"], finding["after"], finding["append"]) == ([2, 3], "Refunds: none", None)
+    assert "a later request" in finding["detail"]
+
+
+def test_a_lone_400_gets_the_fix_for_the_part_that_it_names(emulate, tmp_path):
+    chat = Chat(emulator := emulate(), tools=[])
+    chat.turn("Go.")
+    chat.refusal(system="Other.", messages=[*chat.messages, user("More.")])
+    [finding] = audit(write_lines(tmp_path / "a.jsonl", lines(emulator.record)[-1:]))["findings"]
+    assert finding["fix"].startswith("keep `system` as first sent")
+    assert finding["remedies"][1]["paths"] == ["messages.1.content.0"]
+
+
+def test_a_reminder_inside_the_newest_result_gets_clear_at(emulator):
+    def view(messages, _):
+        if (block := messages[-1]["content"][-1])["type"] == "tool_result":
+            block["content"] += "\n\n<reminder>Mind the format.</reminder>"
+        return messages
+
+    converse(Chat(emulator), view)
+    [finding] = errors(emulator)
+    assert "clear_at" in finding["fix"] and "shorten" not in finding["fix"]

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from prefixkeep.changes.repair_rules import RepairRules
-from prefixkeep.diagnosis.advice import Adviser, describe
+from prefixkeep.diagnosis.advice import Adviser, describe, outcome
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.places import Place
 from prefixkeep.findings import merging
@@ -41,6 +41,7 @@ class ConversationFindings:
             for finding, places in self._match(item, judgement, cause, opened).items():
                 self._update(finding, item, cause, places, finding in opened)
                 blame.setdefault(finding, []).extend(cause.blocks)
+                finding.word_effect(outcome(cause, judgement, item))
                 if adviser:
                     adviser.advise(finding, cause, places, finding in opened)
         return blame, opened

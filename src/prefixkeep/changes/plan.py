@@ -302,7 +302,7 @@ def takes_words_out(change: Change) -> bool:
         case [dict(then), dict(now)] if len(change.old) == 1 and now == now | then:
             return False  # a call has at most gained arguments
     old, new = ("".join(_text_of(side).split()) for side in (change.old, change.new))
-    return bool(old) and not new.startswith(old)
+    return old not in new
 
 
 def _text_of(items: Sequence[Item]) -> str:

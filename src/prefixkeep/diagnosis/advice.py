@@ -4,7 +4,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from prefixkeep.changes.change import Change, How, Kind
+from prefixkeep.changes.change import How, Kind
 from prefixkeep.changes.plan import for_recurrence
 from prefixkeep.changes.prompts import keeps_every_line
 from prefixkeep.changes.repair_rules import RepairRules
@@ -15,13 +15,14 @@ from prefixkeep.diagnosis.remedies import Remedies
 from prefixkeep.findings.catalog import RULES, Rule, Severity
 from prefixkeep.findings.finding import Action, Finding, Remedy
 from prefixkeep.rules.judge import Judgement
+from prefixkeep.wire.call import Unread
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.exchange import Kind as CallKind
 
 _HOW = {
     How.MERGED: "several assistant turns were merged into one, and what stood between them now follows it",
     How.SPLIT: "one assistant turn was split into several",
-    How.REWRITTEN: "the turn says the same, but its blocks are joined, cut or in another order",
+    How.REWRITTEN: "the turn says the same, but is spaced, cut into blocks or ordered differently",
     How.HOISTED: "it is now part of the top-level `system`",
     How.TOOL_ROUNDS: "tool calls and their results were taken out",
     How.OVERLAP: "two calls overlapped on one history, so a reply was made without what the other added",
@@ -31,14 +32,13 @@ _HOW = {
 def describe(cause: Cause, source: str, index: int, model: str) -> Finding:
     entry = RULES[cause.rule]
     finding = Finding(entry.name, entry.severity, source, [index], cause.path, title=entry.title, model=model)
-    finding.detail = cause.detail or (_detail(cause.rule, cause.change) if cause.change else None)
-    finding.inferred = cause.inferred
+    finding.detail, finding.inferred = _detail(cause), cause.inferred
     finding.advise([Remedy(Action.BY_HAND, entry.fix)])
     return finding
 
 
 class Adviser:
-    """Gives the findings of one request their effect and their remedies.
+    """Gives the findings of one request their remedies.
 
     A finding's diff and its remedies describe its first request, unless a later one is the first that the
     repair cannot cure.
@@ -55,9 +55,7 @@ class Adviser:
         return Remedies(self._exchange, self._judgement, self._rules)
 
     def advise(self, finding: Finding, cause: Cause, places: list[Place], is_new: bool) -> None:
-        exchange, newest = self._exchange, b"".join(cause.blocks[-1:])
-        is_first = finding not in self._advised
-        finding.word_effect(outcome(cause, self._judgement, exchange))
+        newest, is_first = b"".join(cause.blocks[-1:]), finding not in self._advised
         if not is_new and not (cause.since_last_reply and (newest != finding.newest_block or not is_first)):
             return  # blocks go on failing, but nothing more has changed
         self._advised.add(finding)
@@ -68,16 +66,19 @@ class Adviser:
         elif finding.repairable and not (self._is_cured(finding, cause) or _is_bystander(cause, places)):
             finding.repairable = False
             self._give_remedies(finding, cause)
-            if excerpts := [
-                replace(p.excerpt, path=exchange.own_path(p.excerpt.path)) for p in places if p.excerpt
-            ]:
-                finding.changes, finding.before, finding.after = (
-                    excerpts,
-                    excerpts[0].before,
-                    excerpts[0].after,
-                )
+            self._show_instead(finding, cause, places)
         if not is_new:
             finding.advise(for_recurrence(finding.remedies))
+
+    def _show_instead(self, finding: Finding, cause: Cause, places: list[Place]) -> None:
+        own_path = self._exchange.own_path
+        if shown := [
+            replace(each.excerpt, path=own_path(each.excerpt.path)) for each in places if each.excerpt
+        ]:
+            if shown != finding.changes and finding.requests[0] != self._exchange.index:
+                later = "this is the change of a later request, the first that cannot be appended"
+                finding.detail = "; ".join(filter(None, [_detail(cause), later]))
+            finding.changes, finding.before, finding.after = shown, shown[0].before, shown[0].after
 
     def _is_cured(self, finding: Finding, cause: Cause) -> bool:
         size = self._remedies.repair_size(cause)
@@ -105,29 +106,33 @@ def _is_bystander(cause: Cause, places: list[Place]) -> bool:
     return cause.rule is Rule.SYSTEM_CHANGED and bool(takers) and not any(place in places for place in takers)
 
 
-def outcome(cause: Cause, judgement: Judgement, exchange: Exchange) -> str:
-    """What happens to the blocks that it harms. `{blocks}` stands for their count."""
+def outcome(cause: Cause, judgement: Judgement | None, call: Exchange | Unread) -> str:
+    """Returns what happens to the blocks that it harms. `{blocks}` stands for their count."""
+    recipient = judgement.recipient if judgement else None
     if cause.rule in (Rule.BAD_SIGNATURE, Rule.THINKING_RUN_BROKEN):
         return "a 400 on every account, also under `drop_block`"
     if cause.rule is Rule.THINKING_LOST:
         return "{blocks} lost; no error, but the model has to work its reasoning out again"
     if cause.rule in (Rule.MODEL_SWITCH, Rule.ACCOUNT_SWITCH) and cause.blocks:
-        certain = cause.rule is Rule.MODEL_SWITCH or judgement.recipient.same_account or cause.recorded
+        certain = cause.rule is Rule.MODEL_SWITCH or cause.recorded or (recipient and recipient.same_account)
         return "{blocks} dropped without an error" + ("" if certain else ", unless both keys are one account")
     if RULES[cause.rule].severity is not Severity.ERROR:
         return ""
-    behavior = exchange.request.behavior
-    if behavior == "drop_block" or (behavior is None and exchange.kind is CallKind.BATCH):
+    behavior = call.request.behavior if isinstance(call, Exchange) else None
+    was_dropped = (cause.recorded or "").startswith("thinking_dropped")
+    if was_dropped or behavior == "drop_block" or (behavior is None and call.kind is CallKind.BATCH):
         return "{blocks} invalid; dropped, so the model loses that reasoning"
-    if behavior == "error" or judgement.recipient.model.always_enforces:
+    if behavior == "error" or (recipient and recipient.model.always_enforces):
         return "{blocks} invalid; a 400 on every account"
     return "{blocks} invalid; a 400, or reasoning about content that has changed"
 
 
-def _detail(rule: Rule, edit: Change) -> str | None:
+def _detail(cause: Cause) -> str | None:
+    if cause.detail or (edit := cause.change) is None:
+        return cause.detail
     if edit.how is How.REORDERED or (edit.kind is Kind.MOVED and not edit.how):
         return f"moved from {edit.old[0].path} to {edit.new[0].path}"
-    if rule in (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED) and edit.old:
+    if cause.rule in (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED) and edit.old:
         first, last = edit.old[0].message, edit.old[-1].message
         return f"{last - first + 1} earlier messages are gone" if last > first else None
     return _HOW.get(edit.how)

@@ -30,7 +30,7 @@ def chain_causes(judgement: Judgement, rulings: list[Ruling], replies: Replies) 
 
 
 def _gap(judgement: Judgement, rulings: list[Ruling], replies: Replies) -> Cause:
-    """It lies where the block is missing, which is before the block that fails."""
+    """Returns a cause at the place where the block is missing, which is before the block that fails."""
     failing, nodes = rulings[0], judgement.transcript.nodes
     missing = replies.origin(failing.binding.chain.last) if failing.binding else None
     turns = [node for node in nodes[: failing.slot.message + 1] if node.role == "assistant"]

@@ -32,7 +32,7 @@ _EXPLAINED_BY: dict[Rule, set[Rule]] = {
 def recorded_causes(
     complaint: Complaint | None, transformations: list[JSON] | None, judgement: Judgement | None
 ) -> list[Cause]:
-    """One for the refusal, or one for each reason for which blocks were dropped or let through."""
+    """Returns a cause for the refusal, or one for each reason that the API gives about blocks."""
     if not (complaint or transformations):
         return []
     paths: dict[tuple[Rule, str], list[str]] = {}
@@ -50,7 +50,7 @@ def recorded_causes(
 
 
 def merged(own: list[Cause], recorded: list[Cause], quote: bool) -> list[Cause]:
-    """Our causes, and those of the response that none of ours accounts for."""
+    """Returns our causes, and those of the response that none of ours accounts for."""
     causes = list(own)
     for theirs in recorded:
         explaining = _EXPLAINED_BY.get(theirs.rule, {theirs.rule})
@@ -99,7 +99,7 @@ def _on_refusal(exchange: Exchange, judgement: Judgement) -> list[Disagreement]:
 
 
 def _fell_back(exchange: Exchange) -> bool:
-    """Then the entries are those of another model than the one that we judged for."""
+    """Tells whether the entries are those of another model than the one that we judged for."""
     return (
         exchange.request.body.fallbacks is not None
         and (exchange.response or {}).get("model") != exchange.model

@@ -7,6 +7,7 @@ from prefixkeep.changes.change import Change, How, Kind
 from prefixkeep.changes.situation import Addition, Situation
 from prefixkeep.changes.values import only_values_differ
 from prefixkeep.diagnosis.causes import Cause
+from prefixkeep.diagnosis.edits import vanished_part
 from prefixkeep.diagnosis.excerpts import text_of
 from prefixkeep.findings import catalog
 from prefixkeep.findings.catalog import RULES, Rule
@@ -170,6 +171,11 @@ def _by_hand(cause: Cause, situation: Situation, can_scope: bool) -> str:
         clearing = f"; to save tokens, {catalog.LET_THE_API_CLEAR}" if offer.context_editing else ""
         return f"keep old tool calls and their results in the history{clearing}"
     match cause.rule:
+        case Rule.UNEXPLAINED_MISMATCH if parts := _said_to_differ(cause.recorded or ""):
+            return (
+                f"keep {parts} as first sent, in your program and in any gateway; to see the edit, record "
+                "the conversation from its first request, as close to the API as you can"
+            )
         case Rule.SYSTEM_CHANGED:
             place = "add it to the newest user message, where it then stays"
             if can_scope:
@@ -182,6 +188,9 @@ def _by_hand(cause: Cause, situation: Situation, can_scope: bool) -> str:
                 "if a filter changes replies, apply it only to what the user sees; if the model must not "
                 "read the original again, send the filtered turn and remove the thinking from it on"
             )
+        case Rule.TOOL_RESULT_CHANGED if change and _lost_a_note(change):
+            reminder = f"; a reminder in your own words can go as {_SCOPED}" if can_scope else ""
+            return f"store each result as first sent, with what you added to it{reminder}"
         case Rule.TOOL_RESULT_CHANGED if change and _is_made_anew(change):
             return "store each result as first sent, and send that copy; do not work it out again"
         case Rule.TOOL_RESULT_CHANGED if not offer.context_editing:
@@ -189,6 +198,17 @@ def _by_hand(cause: Cause, situation: Situation, can_scope: bool) -> str:
         case Rule.MEDIA_CHANGED if not offer.remote_media:
             return "resize an image or a document before you first send it, and keep its bytes"
     return _BY_HAND.get(cause.rule, RULES[cause.rule].fix)
+
+
+def _said_to_differ(recorded: str) -> str:
+    """Returns the parts that a 400 names. `recorded` holds only sentences that we know."""
+    return " and ".join(f"`{part}`" for part in ("system", "tools", "messages") if f"`{part}" in recorded)
+
+
+def _lost_a_note(change: Change) -> bool:
+    """Tells whether a result has lost only a tagged passage at one end, which the client had added."""
+    gone = vanished_part(text_of(change.old[0]), text_of(change.new[0])) or ""
+    return gone.startswith("<") and gone.endswith(">")
 
 
 def _is_made_anew(change: Change) -> bool:

@@ -16,7 +16,7 @@ from prefixkeep.wire.exchange import Exchange
 
 
 class Remedies:
-    """For the causes of one request."""
+    """Finds the remedies for the causes of one request."""
 
     def __init__(self, exchange: Exchange, judgement: Judgement, rules: RepairRules) -> None:
         self._exchange, self._judgement, self._rules = exchange, judgement, rules
@@ -93,7 +93,7 @@ class Remedies:
         return plan.remedies_for(change, (origin.system, origin.tools), self.situation)
 
     def _showing_thinking(self, cause: Cause) -> list[Remedy]:
-        """Some frameworks drop only the blocks whose text is empty."""
+        """Returns the remedy for a framework that drops only the blocks whose text is empty."""
         thinking = self.situation.body.thinking or {"type": "adaptive"}
         if thinking.get("display") not in (None, "omitted") or not cause.empty:
             return []

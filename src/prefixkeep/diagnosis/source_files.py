@@ -33,7 +33,7 @@ class Program(NamedTuple):
 
 
 def read(path: Path, limit: int = _MAX_FILE_BYTES) -> bytes:
-    """Empty for anything but a plain file of a size to search. A pipe would never end."""
+    """Returns nothing for anything but a plain file of a size to search. A pipe would never end."""
     with suppress(OSError, ValueError):
         if path.is_file() and path.stat().st_size <= limit:
             return path.read_bytes()
@@ -41,7 +41,7 @@ def read(path: Path, limit: int = _MAX_FILE_BYTES) -> bytes:
 
 
 def files_in(root: Path) -> Iterator[Path]:
-    """Without hidden folders, and without the packages that are installed below it."""
+    """Yields the files below a folder, except those in hidden folders and in installed packages."""
     if os.path.isfile(root):
         yield root
     for folder, folders, names in os.walk(root):
@@ -53,13 +53,13 @@ def files_in(root: Path) -> Iterator[Path]:
 
 
 def scripts_of(programs: Iterable[Program]) -> list[Path]:
-    """The text files that the command lines name."""
+    """Returns the text files that the command lines name."""
     named = [path for program in programs for path in (_launcher(program), *_named_files(program)) if path]
     return [path for path in dict.fromkeys(named) if _is_text(path)]
 
 
 def binaries_of(programs: Iterable[Program]) -> list[Path]:
-    """Without interpreters, whose own messages could match by chance."""
+    """Returns the executables that are no interpreters, whose own messages could match by chance."""
     paths = [Path(program.executable) if program.executable else _launcher(program) for program in programs]
     own = [path for path in dict.fromkeys(paths) if path and not _INTERPRETER.fullmatch(path.name)]
     return [path for path in own if not _is_text(path)]
@@ -71,7 +71,7 @@ def _named_files(program: Program) -> list[Path]:
 
 
 def _command_path(program: Program) -> str | None:
-    """With its links left alone, since a virtual environment's interpreter is one."""
+    """Returns the command with its links left alone, since a virtual environment's interpreter is one."""
     name = program.arguments[0] if program.arguments else ""
     return shutil.which(os.path.join(program.folder, name) if os.sep in name else name)
 
@@ -119,7 +119,7 @@ class Dependencies:
                 self._add_node(found.decode(), path.parent)
 
     def take(self) -> list[Path]:
-        """The packages that have come to light since the last call."""
+        """Returns the packages that have come to light since the last call."""
         packages, self._next = self._next, []
         return packages
 
@@ -142,7 +142,7 @@ class Dependencies:
             self._add(found)
 
     def _add_owner(self, path: Path) -> None:
-        """The installed package that this file belongs to."""
+        """Adds the installed package that this file belongs to."""
         for inner in (path, *path.parents):
             outer = inner.parent
             if outer.name in ("site-packages", "dist-packages"):
@@ -167,7 +167,7 @@ def _declared(manifest: bytes) -> list[str]:
 
 
 def _added_by(site: Path) -> Iterator[Path]:
-    """The folders that editable installs and layered environments put on the path."""
+    """Yields the folders that editable installs and layered environments put on the path."""
     for listing in site.glob("*.pth"):
         for line in os.fsdecode(read(listing)).splitlines():
             if line.startswith("import"):
@@ -180,7 +180,7 @@ def _added_by(site: Path) -> Iterator[Path]:
 
 
 def _python_path(program: Program) -> list[Path]:
-    """Where this program's interpreter looks for packages, if it is Python."""
+    """Returns where this program's interpreter looks for packages, if it is Python."""
     command = _command_path(program) or ""
     shebang = re.match(rb"#![ \t]*(?:\S*/env +)?(\S+)", _head(Path(command)))
     interpreter = Path(shutil.which(os.fsdecode(shebang[1])) or "" if shebang else command).absolute()

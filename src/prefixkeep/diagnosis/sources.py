@@ -65,7 +65,10 @@ def locate(findings: Iterable[Finding], folders: Sequence[str], programs: Sequen
 
 
 def _by_change(finding: Finding, needles: list[str]) -> list[list[str]]:
-    """Each changed place may be written somewhere else. A needle from around a change goes with the first."""
+    """Groups the needles, since each changed place may be written somewhere else.
+
+    A needle from around a change goes with the first.
+    """
     texts = [f"{change.before or ''}\n{change.after or ''}" for change in finding.changes]
     groups: dict[int, list[str]] = {}
     for needle in needles:
@@ -75,7 +78,7 @@ def _by_change(finding: Finding, needles: list[str]) -> list[list[str]]:
 
 
 def program_file(programs: Sequence[Program]) -> str:
-    """The first file of the project that a command line names."""
+    """Returns the first file of the project that a command line names."""
     names = (_shown(path) for path in scripts_of(programs) if not _is_installed(path))
     return next((name for name in names if not os.path.isabs(name)), "")
 
@@ -158,7 +161,7 @@ class _Search:
 
 
 def _scan_binary(path: Path, hits: _Hits, needles: list[str], deadline: float) -> None:
-    """A bundled executable holds its scripts and strings as they were written."""
+    """Searches a bundled executable, which holds its scripts and strings as they were written."""
     with (
         suppress(OSError, ValueError),
         path.open("rb") as file,
@@ -182,7 +185,7 @@ def _starts(data: bytes | mmap.mmap, text: bytes) -> Iterator[int]:
 
 
 def _lines_with(data: bytes, text: bytes, *, comments: bool, samples: bool) -> Iterator[int]:
-    """`samples`: also where a date is already filled in, which in a package is an example of its output."""
+    """Yields the lines that hold the text. Only with `samples` does one count that has a date filled in."""
     for start in islice(_starts(data, text), 100):
         end = start + len(text)
         inside_word = data[max(start - 1, 0) : start + 1].isalpha() and data[start - 2 : start - 1] != b"\\"
@@ -202,12 +205,12 @@ def _usable(needles: list[str]) -> list[str]:
 
 
 def _letters(text: str) -> int:
-    """By their bytes, since a few characters of Chinese say as much as a dozen of English."""
+    """Counts letters by their bytes, since a few of Chinese say as much as a dozen of English."""
     return len("".join(filter(str.isalpha, text)).encode())
 
 
 def _spellings(needle: str) -> list[bytes]:
-    """As it is, and as string literals escape it."""
+    """Returns the needle as it is, and as string literals escape it."""
     escaped = (json.dumps(needle, ensure_ascii=ascii_only)[1:-1] for ascii_only in (False, True))
     forms = (needle, needle.replace("'", "\\'"), needle.replace("`", "\\`"), *escaped)
     return [form.encode(errors="replace") for form in dict.fromkeys(forms)]

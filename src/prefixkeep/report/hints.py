@@ -85,7 +85,8 @@ def _on_nothing_checked(report: Report) -> list[str]:
             "no call in this window sent thinking back; it takes a conversation's second call"
         ]
     elif not report.totals.blocks_replayed:
-        advice.append(_on_no_thinking(report))
+        if not (advice and report.live and report.replies_think is False):  # a newer model thinks unasked
+            advice.append(_on_no_thinking(report))
     elif Doubt.URL in report.unverifiable:
         fetch = ", or have the emulator compare its bytes with --fetch-from" if report.live else ""
         advice.append(f"keep the URL of an image or a document as first sent{fetch}")
