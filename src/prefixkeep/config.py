@@ -31,6 +31,7 @@ class Settings(Struct, frozen=True):
     grid: bool = False  # note each block's state in each request, for the HTML report
     keep: int | None = None  # how many requests and findings to remember where the traffic has no end
     allow_unchecked: float = 0  # the percentage of requests that may go unchecked in a pass
+    check_cache: bool = False
     baseline: Baseline | None = None
     repair_rules: RepairRules = NO_RULES
     drafts_rules: bool = False  # gather what rules can be drafted from
@@ -47,6 +48,7 @@ class Config(Struct, rename="kebab", forbid_unknown_fields=True):
     format: Literal["text", "json", "junit", "html", "sarif"] = "text"
     models: str | None = None
     allow_unchecked: Annotated[float, Meta(ge=0, le=100)] = 0
+    check_cache: bool = False
     baseline: str | None = None
     repair_rules: str | None = None
     explore: bool = False
@@ -115,6 +117,7 @@ def to_settings(
         grid=grid,
         keep=keep,
         allow_unchecked=config.allow_unchecked,
+        check_cache=config.check_cache,
         baseline=baseline,
     )
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from prefixkeep.audit.costs import Bill
 from prefixkeep.audit.refused_conversations import RefusedConversations
 from prefixkeep.findings.results import PassedOver, Refused, Report
 from prefixkeep.history.replies import ConversationId
@@ -74,6 +75,18 @@ class Accounting:
         report.refused = self._refused.latest()
         for source, count in self._refused.counts().items():
             report.note_unchecked(source, Unchecked.REFUSED.value, count)
+
+
+def with_cache_checked(entry: Entry, bill: Bill) -> Entry:
+    """Under `--check-cache` a request counts as checked by its comparison with the one before it."""
+    if isinstance(entry.gap, Unchecked) or entry.gap is PassedOver.BEGAN_EARLIER:
+        return entry
+    if bill.compared:
+        return Entry(True, entry.gap)
+    node = bill.prompt.tail.parent  # the last message may be a prefill
+    while node is not None and node.role != "assistant":
+        node = node.parent
+    return Entry(gap=Unchecked.CACHE) if node else entry
 
 
 def _digests(transcript: Transcript) -> tuple[bytes, ...]:

@@ -5,7 +5,8 @@ from http import HTTPStatus
 
 from msgspec import Struct
 
-from prefixkeep.audit.accounting import Accounting, Entry
+from prefixkeep.audit.accounting import Accounting, Entry, with_cache_checked
+from prefixkeep.audit.costs import Bill, open_bill, settle
 from prefixkeep.audit.coverage import CoverageCounter
 from prefixkeep.audit.grid import Blame
 from prefixkeep.audit.repair_status import RepairStatus
@@ -27,7 +28,7 @@ from prefixkeep.wire.errors import FINAL, INVALID, error_message, names_other_ca
 from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.safe_errors import safe_error_text
 
-_COUNT = Kind.COUNT  # looking an enum's member up takes as long as a call
+_COUNT, _MESSAGE = Kind.COUNT, Kind.MESSAGE  # looking an enum's member up takes as long as a call
 
 
 class Observation(Struct):
@@ -36,6 +37,7 @@ class Observation(Struct):
     findings: list[Finding]
     entry: Entry
     repaired: bool = False  # none of its edits has cost a block
+    bill: Bill | None = None  # of a message that was answered
     reply: Reply | None = None
 
 
@@ -57,6 +59,7 @@ class Auditor:
         self._accounting = Accounting(history.tree, emulated)
         self._coverage = CoverageCounter(history.tree)
         self._samples = Samples() if settings.drafts_rules else None
+        self._checks_cache, self._is_supposed = settings.check_cache, bool(settings.as_model)
         self._emulated, self._crosschecks = emulated, not (emulated or settings.as_model)
 
     def report(self) -> Report:
@@ -77,7 +80,9 @@ class Auditor:
                 self.tally.add_repair(outcome, outcome.checked)
             return None
         observation = self._record(item, judgement, outcome)
-        observation.reply = self.tracker.learn(item, judgement, observation.conversation)
+        observation.reply = reply = self.tracker.learn(item, judgement, observation.conversation)
+        if reply and observation.bill:
+            reply.prompt = observation.bill.prompt
         return observation
 
     def adopt(
@@ -86,7 +91,8 @@ class Auditor:
         """Records an exchange that the emulator has judged and answered."""
         observation = self._record(exchange, judgement)
         if bound:
-            self.tracker.adopt(exchange, judgement.prefix, bound, observation.conversation, is_whole)
+            reply = self.tracker.adopt(exchange, judgement.prefix, bound, observation.conversation, is_whole)
+            reply.prompt = observation.bill.prompt if observation.bill else None
 
     def preview(self, exchange: Exchange, advises: bool) -> list[tuple[Finding, bool]]:
         """Returns the findings on an unsent request, and whether each is new. It records none."""
@@ -127,15 +133,22 @@ class Auditor:
             )
         if exchange.refused:
             self._note_refusal(exchange)
+        bill = None
+        if exchange.kind is _MESSAGE and not exchange.refused:
+            bill = open_bill(exchange, judgement.transcript, judgement.recipient.model)
+            bill.estimated |= self._emulated or self._is_supposed
+            settle(bill, trace, history.replies, outcome)
+            tally.add_bill(exchange, judgement, conversation, bill, causes, blame)
+            entry = with_cache_checked(entry, bill) if self._checks_cache else entry
         findings, changed = list(blame), bool(outcome and outcome.changed)
         if not exchange.seen_before:
             tally.add_request(
-                exchange, judgement, conversation, blame, removed, status.kept if status else ()
+                exchange, judgement, conversation, blame, removed, status.kept if status else (), bill
             )
             tally.count_call(exchange, entry, findings)
             if outcome and status:
                 outcome.kept = tally.newly_kept(conversation, status.kept)
-                tally.add_repair(outcome, judgement.checked)
+                tally.add_repair(outcome, judgement.checked, bill.saved if bill else None)
             if (
                 (exchange.refused or exchange.transformations is not None)
                 and self._crosschecks
@@ -144,7 +157,9 @@ class Auditor:
                 tally.add_disagreements(disagreements(exchange, judgement))
             if exchange.kind is not _COUNT and judgement.transcript.tail.parent:
                 self._coverage.note(exchange, judgement.transcript, trace)
-        return Observation(judgement, conversation, findings, entry, bool(outcome and outcome.loses_nothing))
+        return Observation(
+            judgement, conversation, findings, entry, bool(outcome and outcome.loses_nothing), bill
+        )
 
     def _record_unjudged(self, item: Exchange | Unread) -> None:
         if isinstance(item, Unread):

@@ -1,15 +1,19 @@
 """The findings of one conversation. A cause that later requests repeat stays one finding."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from prefixkeep.changes.repair_rules import RepairRules
 from prefixkeep.diagnosis.advice import Adviser, describe, outcome
+from prefixkeep.diagnosis.cache_causes import Miss
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.places import Place
 from prefixkeep.findings import merging
-from prefixkeep.findings.catalog import RULES, Rule
+from prefixkeep.findings.catalog import RULES, Rule, Severity
 from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Finding
 from prefixkeep.findings.fingerprint import joined_variant, members, short_digest
+from prefixkeep.history.cache_points import Level
 from prefixkeep.rules.judge import Judgement, Part
 from prefixkeep.wire.call import Unread
 from prefixkeep.wire.exchange import Exchange
@@ -45,6 +49,19 @@ class ConversationFindings:
                 if adviser:
                     adviser.advise(finding, cause, places, finding in opened)
         return blame, opened
+
+    def edit_behind(self, miss: Miss, causes: list[Cause], blame: Collection[Finding]) -> Finding | None:
+        """Returns the finding of the edit that made a request miss the cache, if it has one."""
+        if miss.edit is None:
+            return None
+        near = [cause for cause in causes if _level(cause.rule) is miss.edit]
+        near.sort(key=lambda cause: (not cause.since_last_reply, abs(_message(cause.path) - miss.message)))
+        if near and (own := [each for each in blame if each.rule is near[0].rule]):
+            return min(own, key=lambda each: abs(_message(each.path) - miss.message))
+        # After a 400, a client may send its edit again without the thinking that showed it.
+        edits = [found[-1] for rule, found in self.by_rule.items() if _level(rule) is not None]
+        alike = [each for each in edits if _level(each.rule) is miss.edit]
+        return max(alike or edits * miss.of_thinking, key=lambda each: each.requests[-1], default=None)
 
     def _match(
         self, item: Exchange | Unread, judgement: Judgement | None, cause: Cause, opened: list[Finding]
@@ -106,6 +123,18 @@ class ConversationFindings:
         harmed = self._blocks.setdefault(finding, set())
         harmed.update(cause.blocks)
         finding.blocks = len(harmed)
+
+
+def _level(rule: Rule) -> Level | None:
+    """Returns the part of a prompt that an edit of this kind changes."""
+    if RULES[rule].severity is Severity.NOTE or rule in (Rule.ERROR_HIDDEN, Rule.ACCOUNT_SWITCH):
+        return None
+    return {Rule.TOOLS_CHANGED: Level.TOOLS, Rule.SYSTEM_CHANGED: Level.SYSTEM}.get(rule, Level.MESSAGES)
+
+
+def _message(path: str) -> int:
+    index = path.partition(".")[2].partition(".")[0]
+    return int(index) if index.isdecimal() else -1
 
 
 def _site(place: Place) -> str:

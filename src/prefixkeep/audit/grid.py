@@ -44,6 +44,7 @@ def row_of(
         findings=list(blame),
         cells=[] if columns is None else _cells(exchange, judgement, columns, blame, removed, kept),
         columns=columns,
+        app=exchange.app,
     )
 
 

@@ -2,18 +2,21 @@
 
 from collections import deque
 from collections.abc import Callable, Collection
+from math import inf
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
 from prefixkeep.audit.accounting import Entry
 from prefixkeep.audit.conversation_findings import ConversationFindings
+from prefixkeep.audit.costs import Bill
 from prefixkeep.audit.grid import Blame, row_of
 from prefixkeep.config import Settings
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.diagnose import Past
 from prefixkeep.findings.catalog import Rule
-from prefixkeep.findings.finding import Finding, State
+from prefixkeep.findings.costs import App, Cost, total
+from prefixkeep.findings.finding import Action, Finding, Remedy, State
 from prefixkeep.findings.grid import Columns, Moment
 from prefixkeep.findings.repairs import Outcome, Repairs
 from prefixkeep.findings.results import Disagreement, Loss, Report
@@ -67,16 +70,16 @@ def conclude(report: Report, settings: Settings) -> None:
 class Tally:
     def __init__(self, settings: Settings, on_finding: Callable[[Finding], None] | None = None) -> None:
         self._settings, self._on_finding = settings, on_finding
-        self._report = Report(settings.strict, settings.allow_unchecked)
+        self._report = Report(settings.strict, settings.allow_unchecked, settings.check_cache)
         self._recent: deque[Moment] = deque(maxlen=settings.keep)
         self._histories: WeakKeyDictionary[ConversationId, _History] = WeakKeyDictionary()
         self._has_histories = False  # asking a weak dictionary costs several calls
         self._announced: Memo[tuple[str | None, ...], bool] = Memo(10_000)
-        self._losing: Memo[_History, _History] = Memo(settings.keep or float("inf"))
+        self._losing: Memo[_History, _History] = Memo(settings.keep or inf)
 
     def report(self) -> Report:
         """Returns a snapshot, which later requests do not add to."""
-        report = Report(self._report.strict, self._report.allow_unchecked)
+        report = Report(self._report.strict, self._report.allow_unchecked, self._report.check_cache)
         report.absorb(self._report)
         report.recent = list(self._recent)
         for finding in report.findings:
@@ -176,6 +179,45 @@ class Tally:
             self._open(finding)
         return blame
 
+    def add_bill(
+        self,
+        exchange: Exchange,
+        judgement: Judgement,
+        conversation: ConversationId,
+        bill: Bill,
+        causes: list[Cause],
+        blame: Blame,
+    ) -> None:
+        """Counts a request's input, and charges what it wasted. A finding about the cache joins `blame`."""
+        use, usage = self._report.cache, bill.usage
+        if usage is None:
+            use.without_usage += 1
+        else:
+            use.read += usage.read
+            use.written += usage.written
+            use.uncached += usage.uncached
+            use.estimated += bill.estimated
+            use.priced += bill.prompt.model.prices is not None
+            if blame and bill.compared and bill.prompt.usage:
+                for finding in blame:
+                    finding.cost = finding.cost or Cost(estimated=bill.estimated)
+        for miss, cost in bill.wastes:
+            findings = self._history(conversation).findings
+            edit = findings.edit_behind(miss, causes, blame)
+            if edit is None and bill.was_spared(cost):
+                continue
+            if edit is None:
+                own, opened = findings.add(exchange, judgement, [miss.cause], advises=False)
+                [edit] = own
+                blame |= own
+                self._report.note_read(exchange.source).findings.add(edit)
+                if opened:
+                    edit.advise([Remedy(Action.BY_HAND, miss.fix)])
+                    self._open(edit)
+            edit.cost = total([edit.cost, cost])
+            if cost and usage and edit.state is not State.REPAIRED:
+                bill.wasted_tokens += cost.tokens
+
     def newly_kept(self, conversation: ConversationId, kept: set[bytes]) -> int:
         """Returns how many of these blocks the repair has kept for the first time."""
         if not kept:
@@ -185,11 +227,11 @@ class Tally:
         known |= kept
         return len(known) - before
 
-    def add_repair(self, outcome: Outcome, judged: int) -> None:
+    def add_repair(self, outcome: Outcome, judged: int, saved: int | None = None) -> None:
         """Counts a repair. The checked blocks are those that went out, not the `judged` client's."""
         report = self._report
         report.repairs = report.repairs or Repairs()
-        report.repairs.add(outcome)
+        report.repairs.add(outcome, saved)
         report.totals.blocks_checked += outcome.checked - judged if outcome.newest_checked else 0
 
     def add_request(
@@ -200,10 +242,11 @@ class Tally:
         blame: Blame,
         removed: list[bytes],
         kept: Collection[bytes] = (),
+        bill: Bill | None = None,
     ) -> None:
         """Counts a request. The client left out the `removed` blocks, and the repair saved the `kept`."""
         report, totals, model = self._report, self._report.totals, judgement.recipient.model
-        failing, walk = judgement.failing, judgement.walk
+        failing, walk, lost = judgement.failing, judgement.walk, totals.blocks_lost
         totals.requests += 1
         totals.blocks_replayed += walk.replayed
         totals.blocks_checked += walk.checked
@@ -225,8 +268,13 @@ class Tally:
             )
         columns = self._history(conversation).columns if self._settings.grid else None
         report.requests.append(
-            row_of(exchange, judgement, conversation.number, columns, blame, removed, kept)
+            row := row_of(exchange, judgement, conversation.number, columns, blame, removed, kept)
         )
+        if columns is not None and bill:
+            row.usage, row.wasted_tokens = bill.usage, bill.wasted_tokens
+        if exchange.app and (exchange.app in report.apps or len(report.apps) < (self._settings.keep or inf)):
+            priced = bool(bill and bill.usage and model.prices)
+            report.apps.setdefault(exchange.app, App()).absorb(App(1, totals.blocks_lost - lost, priced))
         if self._settings.keep and len(report.requests) > self._settings.keep:
             del report.requests[0]
 

@@ -80,10 +80,10 @@ class Tracker:
         bound: BoundReply,
         conversation: ConversationId,
         is_complete: bool,
-    ) -> None:
+    ) -> Reply:
         """Remembers the exchange's reply, which the emulator has bound."""
         self.history.tree.keep(bound.node)
-        self.remember(exchange.source, prefix, bound, conversation, is_complete, _thread_id(exchange))
+        return self.remember(exchange.source, prefix, bound, conversation, is_complete, _thread_id(exchange))
 
     def remember(
         self,

@@ -76,6 +76,7 @@ def take_reporting(options: dict[str, Any], *, grid: bool = False, for_ever: boo
             config.repair_rules = None
         for name in (
             "strict",
+            "check_cache",
             "as_model",
             "no_content",
             "models",

@@ -55,7 +55,16 @@ def review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: 
 
 def options_in_force(config: "Config") -> list[str]:
     """As they would be typed, whether they were or come from the settings."""
-    names = ("strict", "as_model", "ignore", "allow_unchecked", "baseline", "models", "repair_rules")
+    names = (
+        "strict",
+        "check_cache",
+        "as_model",
+        "ignore",
+        "allow_unchecked",
+        "baseline",
+        "models",
+        "repair_rules",
+    )
     values = {name: getattr(config, name) for name in names}
     command = click.get_current_context()
     for name in _SHAPING_THE_TRAFFIC:

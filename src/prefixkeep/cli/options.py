@@ -111,6 +111,11 @@ judging = together(
         "--strict/--no-strict", default=None, help="Fail on warnings, and count assumed-harmless differences."
     ),
     click.option(
+        "--check-cache/--no-check-cache",
+        default=None,
+        help="Fail on what breaks the prompt cache or leaves it unused, on any model.",
+    ),
+    click.option(
         "--ignore", multiple=True, metavar="RULE", help="Accept the findings of this rule. Repeatable."
     ),
     click.option(

@@ -35,6 +35,11 @@ class Rule(StrEnum):
     ACCOUNT_SWITCH = "account-switch"
     MODEL_SWITCH = "model-switch"
     VOLATILE_PREFIX = "volatile-prefix"
+    CACHE_BROKEN = "cache-broken"
+    CACHE_UNUSED = "cache-unused"
+
+
+CACHE_RULES = (Rule.CACHE_BROKEN, Rule.CACHE_UNUSED)
 
 
 class Entry(NamedTuple):
@@ -312,6 +317,28 @@ _ENTRIES = (
         "the prefix holds today's date or a time",
         "If this text is rendered anew for each request, it becomes an edit when the clock moves on.",
         "render it once per conversation and store it, or state the time in the newest message",
+    ),
+    Entry(
+        Rule.CACHE_BROKEN,
+        _NOTE,
+        "a change restarts the prompt cache",
+        "No thinking is invalid, but everything from this place on is paid for again. The cache minds more "
+        "than the thinking check does, and it does so on every model. `--check-cache` makes this fail a run.",
+        "send the same tools, `system`, parameters and earlier messages each time, in the same order",
+        (
+            "tools that are collected from a set, or from servers that answer in any order",
+            "a clock in `system`, on a model without the check",
+            "`tool_choice` or the effort is changed for one request",
+        ),
+    ),
+    Entry(
+        Rule.CACHE_UNUSED,
+        _NOTE,
+        "a long conversation is not read from the prompt cache",
+        "Nothing is cached without a marker, and a marker finds only an entry within 20 blocks before it. "
+        "`--check-cache` makes this fail a run.",
+        'put `cache_control: {"type": "ephemeral"}` on the last block of each request, or at its top level; '
+        "on Converse, end the last message with a `cachePoint`",
     ),
 )
 

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from prefixkeep.findings.catalog import Rule, Severity
+from prefixkeep.findings.costs import Cost
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.text import plural
 
@@ -68,6 +69,7 @@ class Finding(Struct, eq=False):
     detail: str | None = None
     effect: str = ""
     blocks: int = 0
+    cost: Cost | None = None  # None where it is unknown
     inferred: bool = False
     append: JSON | None = None
     betas: list[str] = []

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from prefixkeep.findings.finding import Finding
+from prefixkeep.rules.prices import Usage
 
 MAX_FAILING = 100  # paths a request; all of them would grow with the square of a conversation's length
 
@@ -56,6 +57,9 @@ class Row(Struct):
     findings: list[Finding]
     cells: list[Run]
     columns: Columns | None  # shared by the rows of a conversation
+    app: str = ""
+    usage: Usage | None = None  # these two are for the plot
+    wasted_tokens: int = 0
 
 
 class Moment(Struct):

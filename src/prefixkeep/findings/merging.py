@@ -5,6 +5,7 @@ Two findings of a rule are of one cause if they share a site. `add` then makes t
 
 from msgspec.structs import replace
 
+from prefixkeep.findings.costs import total
 from prefixkeep.findings.finding import UNSEEN_SITE, Finding, State
 from prefixkeep.findings.fingerprint import fingerprint, joined_variant, known_parts, parts_of
 
@@ -70,6 +71,7 @@ def _combined(group: list[Finding]) -> Finding:
         first,
         requests=list(first.requests),
         blocks=sum(each.blocks for each in group),
+        cost=total(each.cost for each in group),
         conversations=sum(each.conversations for each in group),
         inferred=all(each.inferred for each in group),
         repairable=all(each.repairable for each in group),

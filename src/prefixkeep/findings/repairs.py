@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec import Struct, field
 
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.prefix import Transcript
 
 T = TypeVar("T")
 
@@ -25,6 +26,7 @@ class Outcome(Struct):
     retried_after: JSON | None = None  # the refusal of a first attempt
     untouched: str = ""  # why the repair stood aside
     faults: list[str] = []
+    sent: Transcript | None = None  # what went out, if that was not the client's request
 
     @property
     def loses_nothing(self) -> bool:
@@ -38,9 +40,18 @@ class Repairs(Struct):
     blocks_stripped: int = 0
     retries: int = 0
     faults: int = 0
+    saved_nanodollars: int = 0  # net of what it added
+    requests_priced: int = 0  # of those that it changed
     untouched: Counter[str] = field(default_factory=Counter)
 
-    def add(self, outcome: Outcome) -> None:
+    @property
+    def saved_usd(self) -> float | None:
+        """It is an estimate, and None if no changed request has a known price."""
+        return self.saved_nanodollars / 1e9 if self.requests_priced or not self.requests_repaired else None
+
+    def add(self, outcome: Outcome, saved: int | None) -> None:
+        self.saved_nanodollars += saved or 0
+        self.requests_priced += saved is not None
         self.requests_repaired += outcome.changed
         self.blocks_kept += outcome.kept
         self.blocks_stripped += outcome.stripped

@@ -7,8 +7,9 @@ from enum import StrEnum
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from prefixkeep.findings.catalog import RULES, Severity
+from prefixkeep.findings.catalog import CACHE_RULES, RULES, Severity
 from prefixkeep.findings.context import Context
+from prefixkeep.findings.costs import App, CacheUse, Cost
 from prefixkeep.findings.coverage import Coverage
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.grid import Moment, Row
@@ -89,13 +90,20 @@ class Source(Struct):
     skipped: str | None = None  # why a file that is no capture was not read
 
 
+def _dearest_first(cost: Cost) -> tuple[int, int]:
+    return -cost.nanodollars, -cost.tokens
+
+
 class Report(Struct):
     strict: bool = False
     allow_unchecked: float = 0
+    check_cache: bool = False
     totals: Totals = field(default_factory=Totals)
     sources: dict[str, Source] = {}
     findings: list[Finding] = []
     coverage: Coverage = field(default_factory=Coverage)
+    cache: CacheUse = field(default_factory=CacheUse)
+    apps: dict[str, App] = {}
     repairs: Repairs | None = None  # under --repair
     samples: Samples | None = None  # under --update-repair-rules
     requests: list[Row] = []
@@ -120,6 +128,7 @@ class Report(Struct):
 
     def fails_on(self, finding: Finding) -> bool:
         severe = finding.severity is Severity.ERROR or (self.strict and finding.severity is Severity.WARNING)
+        severe |= self.check_cache and finding.rule in CACHE_RULES
         return severe and finding.state is State.NEW
 
     @property
@@ -205,6 +214,9 @@ class Report(Struct):
         self.cut_short = self.cut_short or other.cut_short
         self.passed_over += other.passed_over
         self.coverage.absorb(other.coverage)
+        self.cache.absorb(other.cache)
+        for name, app in other.apps.items():
+            self.apps.setdefault(name, App()).absorb(app)
         if other.repairs:
             self.repairs = self.repairs or Repairs()
             self.repairs.absorb(other.repairs)
@@ -250,9 +262,8 @@ class Report(Struct):
         severities, rules = list(Severity), list(RULES)
         for finding in self.findings:
             finding.requests = sorted(set(finding.requests))
-        self.findings.sort(
-            key=lambda f: (severities.index(f.severity), f.source, f.requests[0], rules.index(f.rule))
-        )
+        self.findings.sort(key=lambda f: (f.source, f.requests[0], rules.index(f.rule)))
+        self.findings.sort(key=lambda f: (severities.index(f.severity), *_dearest_first(f.cost or Cost())))
         self.requests.sort(key=lambda row: (row.source, row.index))
         self.refused.sort(key=lambda item: (item.source, item.index))
         self.disagreements.sort(key=lambda item: (item.source, item.index))

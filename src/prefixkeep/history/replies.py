@@ -4,6 +4,7 @@ from itertools import count
 
 from msgspec import Struct
 
+from prefixkeep.history.cache import Prompt
 from prefixkeep.history.ledger import Ledger
 from prefixkeep.history.trace import Evidence, Mark, Trace, marks, traces, turn_marks
 from prefixkeep.history.tree import Tree
@@ -12,7 +13,7 @@ from prefixkeep.rules.content import System, Tools
 from prefixkeep.rules.judge import Judgement, Ruling
 from prefixkeep.rules.prefix import Node, Transcript
 
-REPLY_BYTES = 1500  # about what a reply and its entries cost, beyond its node
+REPLY_BYTES = 1800  # about what a reply and its entries cost, beyond its node
 _SIGNATURE = Evidence.SIGNATURE  # looking an enum's member up takes as long as a call
 _PER_MARK = 8  # a common opening has been answered any number of times
 
@@ -32,6 +33,7 @@ class Reply(Struct, eq=False, gc=False):
     conversation: ConversationId
     is_complete: bool = True  # false for a stream that was cut, and for a block that was only seen replayed
     thread_id: str = ""  # the id by which a request can continue it
+    prompt: Prompt | None = None  # its request, as the prompt cache saw it
 
     @property
     def ids(self) -> list[bytes]:

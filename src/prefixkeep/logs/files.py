@@ -61,7 +61,7 @@ def audit_files(
         else:
             executor = Pool(stack, settings, jobs)
         files = _read(executor, inputs, fields, progress)
-        report = Report(settings.strict, settings.allow_unchecked)
+        report = Report(settings.strict, settings.allow_unchecked, settings.check_cache)
         for file in files:
             _account_for(file, report, settings)
         _judge(executor, files, report)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from prefixkeep.audit.auditor import Observation
+from prefixkeep.audit.costs import open_bill
 from prefixkeep.audit.tracker import Tracker
 from prefixkeep.findings.results import PassedOver
 from prefixkeep.logs.ambiguous import Ambiguities, Opening
@@ -104,7 +105,9 @@ class Inference:
         content = _with_signatures(lead.exchange.content, turn) or as_blocks(turn.message.data["content"])
         with suppress(Malformed):  # the recorded reply is damaged, so its blocks stay unknown
             bound = tracker.bind(lead.prefix, content, lead.model, Basis.EARLIER_REQUEST)
-            tracker.remember(exchange.source, lead.prefix, bound, lead.conversation, True)
+            reply = tracker.remember(exchange.source, lead.prefix, bound, lead.conversation, True)
+            asked = Transcript(lead.prefix.system, lead.prefix.tools, lead.prefix.tail)
+            reply.prompt = open_bill(lead.exchange, asked, lead.model).prompt
             for rival in lead.rivals:
                 otherwise = tracker.bind(rival.prefix, content, rival.model, Basis.EARLIER_REQUEST)
                 for own, other in zip(bound.origins, otherwise.origins, strict=True):

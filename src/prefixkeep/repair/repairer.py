@@ -235,6 +235,7 @@ class Repairer:
     def _count(self, attempt: Attempt, choice: Choice) -> None:
         outcome, draft, newest = attempt.outcome, choice.draft, choice.judgement.newest_checkable
         outcome.changed, outcome.appends = draft.changed, draft.appends
+        outcome.sent = choice.judgement.transcript if draft.changed else None
         outcome.checked = choice.judgement.checked
         outcome.newest_checked = newest is not None and newest.validity is Validity.VALID
         outcome.newly_missing = frozenset(draft.stripped)

@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from prefixkeep.findings.finding import Action, Excerpt, Finding, Remedy, State
+from prefixkeep.report import costs
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.support.text import plural, printable, shared_ends, show
 
@@ -88,6 +89,7 @@ def remarks(finding: Finding, *, full: bool = False) -> list[Remark]:
         Remark("shows", finding.condition or ""),
         Remark("seen", _seen(finding, full)),
         Remark("effect without the repair" if repaired else "effect", finding.effect),
+        Remark("cost without the repair" if repaired else "cost", costs.of_finding(finding.cost)),
         Remark("inferred", inferred if finding.inferred else ""),
         Remark("likely source", ", ".join(f"{each.file}:{each.line}" for each in finding.likely_sources)),
         *_remedies(finding, full),

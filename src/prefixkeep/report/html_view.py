@@ -11,7 +11,7 @@ from prefixkeep.findings.catalog import Severity
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.grid import Cell, Row
 from prefixkeep.findings.results import Report
-from prefixkeep.report import coverage, describe, wording
+from prefixkeep.report import costs, coverage, describe, wording
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.text import plural, printable
 
@@ -20,10 +20,10 @@ _WORST_FIRST = ("fail", "unreadable", "inconclusive", "pass", "skipped")
 
 def render(report: Report) -> str:
     assets = files(__package__)
-    page, style, grid, script = (
-        assets.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "grid.js", "page.js")
+    page, style, *scripts = (
+        assets.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "grid.js", "plot.js", "page.js")
     )
-    script = grid + script
+    script = "".join(scripts)
     window = report.context.window
     current = report.findings if window else wording.new_first(report)
     findings = current + (window.earlier if window else [])
@@ -35,6 +35,8 @@ def render(report: Report) -> str:
         window=window,
         wording=wording,
         describe=describe,
+        costs=costs,
+        apps=costs.apps(report),
         reached=coverage.lines(report),
         findings=findings,
         current=len(current),
@@ -95,13 +97,17 @@ def _conversations(report: Report, findings: list[Finding]) -> list[JSON]:
     grouped: dict[int, list[Row]] = {}
     for row in report.requests:
         grouped.setdefault(id(row.columns), []).append(row)
-    drawn = [rows for rows in grouped.values() if any(row.cells for row in rows)]
+    drawn = [rows for rows in grouped.values() if any(row.cells for row in rows) or _has_plot(rows)]
     if report.context.window:
         drawn.sort(key=lambda rows: -rows[-1].index)
     else:
-        drawn.sort(key=lambda rows: not any(map(_outcome, rows)))
+        drawn.sort(key=lambda rows: not any(row.wasted_tokens or _outcome(row) for row in rows))
         drawn.sort(key=lambda rows: "failing" not in map(_outcome, rows))
-    return [_conversation(rows, numbers) for rows in drawn]
+    return [_conversation(rows, numbers) | {"estimated": bool(report.cache.estimated)} for rows in drawn]
+
+
+def _has_plot(rows: list[Row]) -> bool:
+    return len(rows) > 1 and any(row.usage for row in rows)
 
 
 def _outcome(row: Row) -> str:
@@ -122,6 +128,7 @@ def _conversation(rows: list[Row], numbers: dict[Finding, int]) -> JSON:
     columns = list((rows[0].columns or {}).values())
     return {
         "files": list(map(printable, names)),
+        "app": printable(rows[0].app),
         "model": printable(rows[0].model),
         "outcomes": Counter(filter(None, map(_outcome, rows))),
         "last": printable(describe.time(rows[-1].time or "")),
@@ -132,6 +139,8 @@ def _conversation(rows: list[Row], numbers: dict[Finding, int]) -> JSON:
                 "file": names[row.source],
                 "status": row.status,
                 "cells": row.cells,
+                "usage": row.usage and (row.usage.read, row.usage.written, row.usage.uncached),
+                "wasted": row.wasted_tokens,
                 "findings": [numbers.get(finding) for finding in row.findings],
             }
             for row in rows

@@ -8,7 +8,7 @@ from prefixkeep.findings.baseline import Review
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import MAX_FAILING, Row
 from prefixkeep.findings.results import Report
-from prefixkeep.report import coverage, repairs, wording
+from prefixkeep.report import costs, coverage, repairs, wording
 from prefixkeep.report.hints import hints
 from prefixkeep.rules.canonical import JSON
 
@@ -31,6 +31,8 @@ def as_dict(report: Report) -> JSON:
             "disagreements": report.disagreements,
             "coverage": coverage.as_dict(report),
             "repairs": repairs.as_dict(report.repairs) if report.repairs else None,
+            "cache": costs.as_dict(report),
+            "apps": [row._asdict() for row in costs.apps(report)],
             "loss": {
                 "blocks": report.totals.blocks_lost,
                 "when": report.loss,
@@ -55,6 +57,7 @@ def as_dict(report: Report) -> JSON:
 
 def _finding(finding: Finding) -> JSON:
     fields = msgspec.structs.asdict(finding) | {"requests": [index for index in finding.requests if index]}
+    fields["cost"] = costs.finding_as_dict(finding.cost)
     return {name: value for name, value in fields.items() if name not in _INTERNAL}
 
 

@@ -61,13 +61,18 @@ function showInGrid(number) {
   const conversation = having.find(conversationMatches) ?? having[0], section = sectionOf(conversation);
   if (!section.isConnected) byId("conversations").append(section);
   const grid = open(conversation);
+  if (!grid) return section.scrollIntoView({ block: "center" });
   const blamed = grid.find((run) => run.findings.includes(number));
   grid.go(blamed ?? grid.find(() => true, (row) => row.findings.includes(number)) ?? grid.current, true);
 }
 
 function open(conversation) {
   const section = Object.assign(sectionOf(conversation), { open: true });
-  if (!conversation.grid) {
+  if (conversation.plot === undefined) {
+    conversation.plot = plotOf(conversation, findings, showFinding);
+    section.append(conversation.plot ?? "");
+  }
+  if (!conversation.grid && conversation.rows.some((row) => row.cells.length)) {
     conversation.grid = new Grid(conversation, showDetail);
     section.append(conversation.grid.view);
     conversation.grid.start();
@@ -77,9 +82,9 @@ function open(conversation) {
 
 function sectionOf(conversation) {
   if (!conversation.section) {
-    const { model, rows, outcomes, last } = conversation, names = conversation.files.filter(Boolean);
+    const { app, model, rows, outcomes, last } = conversation, names = conversation.files.filter(Boolean);
     const named = names.length > 3 ? `${names[0]} and ${names.length - 1} more files` : names.join(", ");
-    const summary = make("summary", "", [named, model, plural(rows.length, "request"), last].filter(Boolean).join(" · "));
+    const summary = make("summary", "", [named, app, model, plural(rows.length, "request"), last].filter(Boolean).join(" · "));
     for (const [outcome, look] of [["failing", "fail"], ["accepted", ""], ["repaired", "pass"]]) {
       if (outcomes[outcome]) summary.append(" ", make("span", `badge ${look}`, `${outcomes[outcome]} ${outcome}`));
     }

@@ -3,6 +3,7 @@
 from prefixkeep.findings.finding import State
 from prefixkeep.findings.repairs import Repairs
 from prefixkeep.findings.results import Report
+from prefixkeep.report.costs import dollars
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.text import plural
 
@@ -33,9 +34,8 @@ def notes(report: Report) -> list[tuple[str, str]]:
 
 
 def as_dict(repairs: Repairs) -> JSON:
-    return {name: getattr(repairs, name) for name in repairs.__struct_fields__} | {
-        "untouched": dict(repairs.untouched)
-    }
+    names = ("requests_repaired", "blocks_kept", "blocks_stripped", "retries", "faults", "saved_usd")
+    return {name: getattr(repairs, name) for name in names} | {"untouched": dict(repairs.untouched)}
 
 
 def _offer(curable: int, found: int, report: Report) -> str:
@@ -58,6 +58,9 @@ def _work(repairs: Repairs) -> str:
         f"{plural(repairs.requests_repaired, 'request')} changed",
         f"{plural(repairs.blocks_kept, 'thinking block')} kept, {repairs.blocks_stripped} stripped",
     ]
+    if saved := repairs.saved_usd:
+        net = "saved, net of what it added" if saved > 0 else "more paid than without it"
+        parts.append(f"an estimated {dollars(abs(saved))} of input {net}")
     if repairs.retries:
         parts.append(f"{plural(repairs.retries, 'request')} sent once more after a refusal")
     if repairs.faults:

@@ -2,9 +2,10 @@
 
 from click import style, unstyle
 
+from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Report
-from prefixkeep.report import coverage, describe, wording
+from prefixkeep.report import costs, coverage, describe, wording
 from prefixkeep.support.text import printable
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -26,6 +27,8 @@ def coloured(report: Report) -> str:
     parts.append(f"{style(wording.label(report), fg=colour, bold=True)}  {wording.summary(report)}")
     if reached := coverage.lines(report):
         parts[-1] += f"\n{_labelled(reached)}"
+    if report.cache.tokens or report.cache.without_usage:
+        parts[-1] += "\n" + _labelled([("cache", costs.line(report))])
     return "\n\n".join(parts) + "\n"
 
 
@@ -58,7 +61,7 @@ def _finding(finding: Finding) -> str:
             lines.append("   | …" if hunk.path == path else f"  --> {hunk.path}")
         path = hunk.path
         for sign, lead, changed, rest in hunk.lines:
-            if finding.severity == "note":
+            if finding.rule is Rule.VOLATILE_PREFIX:
                 lines.append(f"   | {lead}{changed}{rest}")
             else:
                 marked = style(changed, fg=_SIGNS[sign], bold=True)

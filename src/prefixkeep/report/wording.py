@@ -48,6 +48,8 @@ def meaning(report: Report) -> str:
             "The client changed something that Claude's earlier thinking depends on, so the API rejects "
             "the request or the model loses or misreads that reasoning."
         )
+    if any(finding.severity is Severity.NOTE for finding in failing):
+        return "No thinking is invalid, but the client breaks the prompt cache or leaves it unused."
     if failing:
         return "No edit was found, but there are warnings, and in strict mode they fail the run."
     if report.problems:
@@ -60,6 +62,8 @@ def meaning(report: Report) -> str:
         return "No new edit was found, but too little could be checked to say that there is none."
     if any(finding.severity is Severity.ERROR for finding in report.findings):
         return "The traffic was checked, and its only edits are those that were accepted or repaired."
+    if report.check_cache and not report.totals.blocks_checked:
+        return "The use of the prompt cache was checked. No thinking was sent back to a model with the check."
     return "The thinking that the client sent back was checked, and nothing that it depends on had changed."
 
 

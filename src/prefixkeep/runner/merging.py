@@ -4,6 +4,7 @@ What any pass finds, or cannot check, counts for the whole run.
 """
 
 from prefixkeep.findings.catalog import Severity
+from prefixkeep.findings.costs import CacheUse
 from prefixkeep.findings.finding import State
 from prefixkeep.findings.merging import fold
 from prefixkeep.findings.results import Report
@@ -24,6 +25,7 @@ def add_pass(report: Report, later: Report, label: str) -> None:
     for source in later.sources.values():
         source.findings &= set(later.findings)
     later.cut_short = ""  # the entry of the pass tells of that
+    later.cache = CacheUse()  # a pass may inflate its token counts
     report.absorb(later)
 
 

@@ -88,6 +88,7 @@ class Unchecked(StrEnum):
     THREAD = "they continue a thread whose start was not seen"
     MISSED = "they were forwarded, but the observer could not read them or was behind"
     UNVERIFIABLE = "their newest thinking block is unverifiable"
+    CACHE = "the request that they go on from was not found, so their use of the cache was not checked"
     REFUSED = "refused as invalid, so what the conversation would have gone on to do was not seen"
 
 

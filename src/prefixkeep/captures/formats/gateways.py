@@ -97,7 +97,7 @@ def _from_chat_response(response: Any) -> JSON | None:
     message = first(next(iter(objects_in(first(response, "choices"))), None), "message")
     if not isinstance(message, dict):
         return None
-    reply = {"type": "message", "id": response.get("id")}
+    reply = {"type": "message", "id": response.get("id"), "usage": _from_chat_usage(response.get("usage"))}
     thinking, calls = objects_in(message.get("thinking_blocks")), objects_in(message.get("tool_calls"))
     text, extras = text_at(message, "content"), message.get("provider_specific_fields")
     is_plain = (
@@ -114,6 +114,18 @@ def _from_chat_response(response: Any) -> JSON | None:
             said = [{"type": "text", "text": text}] if text else []
             reply["content"] = [*thinking, *said, *map(_tool_use, calls)]
     return reply
+
+
+def _from_chat_usage(usage: Any) -> JSON | None:
+    """LiteLLM's `prompt_tokens` is the whole input, with what the cache read and wrote."""
+    with suppress(TypeError, KeyError):
+        cached = {name: usage[name] for name in ("cache_read_input_tokens", "cache_creation_input_tokens")}
+        split = first(usage, "prompt_tokens_details.cache_creation_token_details")
+        return cached | {
+            "input_tokens": usage["prompt_tokens"] - sum(cached.values()),
+            "cache_creation": split,
+        }
+    return None
 
 
 def _tool_use(call: JSON) -> JSON:

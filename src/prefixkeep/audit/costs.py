@@ -1,0 +1,210 @@
+"""What a request paid for input that the cache could have served, and why.
+
+A request is compared only with the one whose reply it goes on from. So the result does not depend on the
+order of a log, or on how it is cut up. Where `usage` is known it gives the figures, and the model only names
+the reason. A miss that the model cannot explain, such as an entry that expired, is charged to nobody.
+"""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from prefixkeep.diagnosis.cache_causes import Miss, beyond_lookback, broken, unmarked
+from prefixkeep.findings.costs import Cost
+from prefixkeep.findings.repairs import Outcome
+from prefixkeep.history.cache import LOOKBACK, Layout, Prompt, first_break, prompt_of
+from prefixkeep.history.cache_forecast import forecast
+from prefixkeep.history.cache_points import FIVE_MINUTES, Level, Point
+from prefixkeep.history.replies import Replies, Reply
+from prefixkeep.history.trace import Evidence, Trace
+from prefixkeep.rules.binding import EMULATOR_MARK
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.models import Model
+from prefixkeep.rules.prefix import Transcript
+from prefixkeep.rules.prices import Usage, read_usage
+from prefixkeep.wire.exchange import Exchange
+
+_LONG_TOKENS = 2048  # a conversation that repeats fewer is not worth a note
+_OLD_MESSAGES = 3  # a marker may stay this far behind the end
+
+
+class Bill(Struct, gc=False):
+    prompt: Prompt
+    usage: Usage | None  # as it was billed
+    estimated: bool
+    compared: bool = False  # with the request before it
+    wastes: tuple[tuple[Miss, Cost | None], ...] = ()
+    saved: int | None = None  # by the repair, in nanodollars
+    wasted_tokens: int = 0  # those that were charged to findings, and really paid for
+
+    def was_spared(self, cost: Cost | None) -> bool:
+        """Tells whether the repaired request read most of what the client's own would have missed."""
+        own, billed = self.prompt.usage, self.usage
+        return bool(cost and own and billed and 2 * (billed.read - own.read) > cost.tokens)
+
+
+def open_bill(exchange: Exchange, transcript: Transcript, model: Model) -> Bill:
+    prompt = prompt_of(exchange.request, transcript, model, exchange.platform)
+    prompt.time, response = exchange.time, exchange.response
+    given = response.get("usage") if response else None
+    if not (response and given and (usage := read_usage(given))):
+        return Bill(prompt, None, True)
+    # With server tools or a compaction, the counts add up several passes over the prompt.
+    if ("server_tool_use" not in given and "iterations" not in given) or _is_one_pass(given):
+        prompt.usage = usage
+    return Bill(prompt, usage, _is_emulated(response, exchange.content))
+
+
+def _is_one_pass(usage: JSON) -> bool:
+    calls, passes = usage.get("server_tool_use"), usage.get("iterations")
+    return not (isinstance(calls, dict) and any(calls.values())) and not (
+        isinstance(passes, list) and len(passes) > 1
+    )
+
+
+def _is_emulated(response: JSON, content: list[JSON] | None) -> bool:
+    name = response.get("id") or (content[0].get("signature") if content else None)
+    return type(name) is str and name.startswith(("msg_pk", EMULATOR_MARK))
+
+
+def settle(bill: Bill, trace: Trace[Reply] | None, replies: Replies, outcome: Outcome | None) -> None:
+    """Compares a request with the one before it."""
+    prompt, earlier = bill.prompt, trace.reply.prompt if trace else None
+    if outcome and outcome.sent:
+        _as_unrepaired(bill, outcome.sent, earlier)
+    if trace is None or earlier is None:
+        return
+    node = prompt.tail
+    while node.parent is not None and node.role != "assistant":
+        node = node.parent
+    bill.compared = node is trace.turn
+    before, after = earlier.usage, prompt.usage
+    if not bill.compared or (
+        after.read >= before.read + before.written and before.uncached < _LONG_TOKENS
+        if before and after
+        else _only_appends(earlier, prompt)
+    ):
+        return
+    # A summary that the API wrote is no edit.
+    if (earlier.tail.context.behind, earlier.tail.start) == (prompt.tail.context.behind, prompt.tail.start):
+        _explain(bill, earlier, trace, replies)
+
+
+def _only_appends(earlier: Prompt, prompt: Prompt) -> bool:
+    """Recognises the most common steady request, which spares laying it out."""
+    tail, turn = prompt.tail, prompt.tail.parent
+    if not (
+        turn is not None
+        and turn.parent is earlier.tail
+        and prompt.system is earlier.system
+        and prompt.tools is earlier.tools
+        and prompt.settings is earlier.settings
+        and len(turn.message.blocks) + len(tail.message.blocks) < LOOKBACK
+        and (prompt.automatic or (prompt.markers and prompt.markers[-1][0] == tail.index))
+        and (earlier.automatic or (earlier.markers and earlier.markers[-1][0] == turn.index - 1))
+    ):
+        return False
+    for block in tail.message.blocks:
+        if block.type != "text" and type(block.data.get("content")) is not str:
+            return False
+    return True
+
+
+def _explain(bill: Bill, earlier: Prompt, trace: Trace[Reply], replies: Replies) -> None:
+    prompt = bill.prompt
+    old, new, seconds = Layout(earlier), Layout(prompt), _seconds_between(earlier, prompt)
+    before, after, is_sure = earlier.usage, prompt.usage, True
+    is_counted = bool(before and after)
+    if not (before and after):
+        if (guess := forecast(old, new, seconds or 0)) is None:
+            return
+        before, after, is_sure = guess.earlier, guess.later, guess.is_hit is not None
+
+    def charge(miss: Miss, tokens: int, written: int) -> None:
+        cost = Cost(tokens, 0, tokens, bill.estimated or not is_counted)
+        # Without times, the entry may have expired anyway.
+        if is_counted and seconds is not None and prompt.model.prices:
+            long = min(written, after.written_long)
+            paid, prices = Usage(0, written, tokens - written, long), prompt.model.prices.at(after.total)
+            beyond = prices.nanodollars(paid) - prices.nanodollars(Usage(tokens, 0, 0))
+            cost = Cost(tokens, beyond, 0, cost.estimated)
+        bill.wastes += ((miss, cost if is_sure else None),)
+
+    repeated, cached = min(before.total, after.total), before.read + before.written
+    if after.total < before.total:  # its newest messages would have been written in any case
+        repeated = new.share(_point_before(new.ends[2], trace.turn.turn), after.total)
+    if entry := _live_entry(old, seconds):
+        lost = min(_held(old, entry, before), repeated) - after.read
+        if lost > 0 and (found := first_break(old, new, entry)):
+            if trace.evidence >= Evidence.CALL_ID or not _goes_on_from_another(new, trace, replies):
+                charge(broken(found, earlier, prompt), lost, min(lost, after.written))
+        elif lost >= _LONG_TOKENS // 4 and not new.reaches(entry) and (is_counted or not bill.usage):
+            charge(beyond_lookback(new, entry), lost, min(lost, after.written))
+    last = old.breakpoints[-1][0].message if old.breakpoints else -1
+    is_behind = last < earlier.tail.index - _OLD_MESSAGES if last >= 0 else earlier.tail.index > 1
+    if is_behind and (seconds or 0) <= FIVE_MINUTES:
+        lost = min(repeated - max(cached, after.read), after.uncached)
+        if lost >= max(_LONG_TOKENS, 2 * (prompt.model.cache_minimum or 0)):
+            charge(unmarked(bool(old.breakpoints)), lost, 0)
+
+
+def _live_entry(layout: Layout, seconds: float | None) -> Point | None:
+    """Returns the last breakpoint whose entry has not expired by then."""
+    live = [point for point, lifetime in layout.breakpoints if (seconds or 0) <= lifetime]
+    return live[-1] if live else None
+
+
+def _held(layout: Layout, entry: Point, usage: Usage) -> int:
+    cached = usage.read + usage.written
+    return cached if entry is layout.breakpoints[-1][0] else min(cached, layout.share(entry, usage.total))
+
+
+def _point_before(point: Point, message: int) -> Point:
+    while point.before and point.message >= message:
+        point = point.before
+    return point
+
+
+def _goes_on_from_another(layout: Layout, trace: Trace[Reply], replies: Replies) -> bool:
+    """Two users who say the same, and get the same answer, may each have a system prompt of their own."""
+    alike = (each for each in replies.answering(trace.turn) if each is not trace.reply)
+    others = (Layout(reply.prompt) for reply in alike if reply.prompt)
+    return any(first_break(other, layout, other.ends[Level.MESSAGES]) is None for other in others)
+
+
+def _seconds_between(earlier: Prompt, later: Prompt) -> float | None:
+    try:
+        gap = datetime.fromisoformat(later.time or "") - datetime.fromisoformat(earlier.time or "")
+    except (ValueError, TypeError):
+        return None
+    return max(gap.total_seconds(), 0)
+
+
+def _as_unrepaired(bill: Bill, sent: Transcript, earlier: Prompt | None) -> None:
+    """Estimates the usage of the client's own request, had the API let it through, and so what was saved."""
+    prompt, billed = bill.prompt, bill.prompt.usage
+    if billed is None:
+        return
+    own = Layout(prompt)
+    repaired = Prompt(sent.system, sent.tools, sent.tail, (), 0, (), prompt.model, prompt.platform)
+    total = max(round(billed.total * own.tokens / Layout(repaired).tokens), 1)
+    cached = read = 0
+    if own.breakpoints and billed.read + billed.written:
+        cached = own.share(own.breakpoints[-1][0], total)
+        read = min(cached, _would_read(own, earlier, billed))
+    long = cached - read if billed.written_long and billed.written_long == billed.written else 0
+    prompt.usage, bill.estimated = Usage(read, cached - read, total - cached, long), True
+    if prices := prompt.model.prices:
+        bill.saved = prices.at(total).nanodollars(prompt.usage) - prices.at(billed.total).nanodollars(billed)
+
+
+def _would_read(own: Layout, earlier: Prompt | None, billed: Usage) -> int:
+    if earlier is None or earlier.usage is None:
+        return billed.read
+    old = Layout(earlier)
+    seconds = _seconds_between(earlier, own.prompt) or 0
+    for entry, lifetime in reversed(old.breakpoints):
+        if seconds <= lifetime and first_break(old, own, entry) is None and own.reaches(entry):
+            held = _held(old, entry, earlier.usage)
+            return held if held >= (own.prompt.model.cache_minimum or 0) else 0
+    return 0

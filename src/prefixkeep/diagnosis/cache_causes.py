@@ -1,0 +1,131 @@
+"""Why a request missed the prompt cache, with the place and the fix."""
+
+from typing import NamedTuple
+
+from prefixkeep.diagnosis.causes import Cause
+from prefixkeep.diagnosis.excerpts import excerpt_of
+from prefixkeep.diagnosis.places import Place
+from prefixkeep.findings.catalog import RULES, Rule
+from prefixkeep.history.cache import Break, Layout, Prompt
+from prefixkeep.history.cache_points import CITATIONS, IMAGES, INLINE_TOOL, Level, Point
+from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.support.text import show
+
+_BY_SETTING = {
+    "model": ("model", "each model has a cache of its own", "keep a conversation on one model"),
+    "output_config.effort": (
+        "output_config.effort",
+        "the top-level effort changed",
+        "keep it as first sent, and append an effort message where the model takes one",
+    ),
+    "tool_choice": (
+        "tool_choice",
+        "`tool_choice` changed",
+        "keep it as first sent, and ask for a tool, or for none, in the newest message",
+    ),
+    IMAGES: (
+        "messages",
+        "the first image appeared, or the last one went",
+        "let images stay once they are sent, so that this is paid once at most",
+    ),
+    CITATIONS: (
+        "messages",
+        "citations were turned on or off",
+        "enable them from the first message on, or never",
+    ),
+    INLINE_TOOL: (
+        "tools",
+        "the first inline tool was added, and `tools` has none that is loaded",
+        "declare one tool that is not deferred, from the first request on",
+    ),
+}
+_KEEP = {
+    Level.TOOLS: "send the same `tools` in every request of a conversation",
+    Level.SYSTEM: "keep `system` as first sent, and put what changes into the newest message",
+    Level.MESSAGES: "send earlier messages back exactly as they were, and only append",
+}
+
+
+class Miss(NamedTuple):
+    """If an `edit` at this level has a finding already, the cost is that finding's. Else `cause` is one."""
+
+    cause: Cause
+    fix: str
+    edit: Level | None = None
+    message: int = -1
+    of_thinking: bool = False
+
+
+def _miss(rule: Rule, path: str, site: str, detail: str, fix: str, before: str = "", after: str = "") -> Miss:
+    excerpt = excerpt_of(path, before, after) if before != after else None
+    return Miss(Cause(rule, path, detail=detail, places=[Place(site, excerpt=excerpt)]), fix)
+
+
+def broken(found: Break, earlier: Prompt, later: Prompt) -> Miss:
+    name = found.setting
+    if name == "tools" or (not name and found.level is Level.TOOLS):
+        return _tools(earlier, later)
+    if name:
+        usual = (name, f"`{name}` changed", f"keep `{name}` the same throughout a conversation")
+        path, detail, fix = _BY_SETTING.get(name, usual)
+        return _miss(Rule.CACHE_BROKEN, path, name, detail, fix)
+    if found.level is Level.SYSTEM:
+        texts, fix = (earlier.system.text, later.system.text), _KEEP[Level.SYSTEM]
+        if earlier.system.digest == later.system.digest:
+            return _miss(Rule.CACHE_BROKEN, "system", "system space", "its whitespace changed", fix)
+        miss = _miss(Rule.CACHE_BROKEN, "system", "system", "the system prompt changed", fix, *texts)
+        return miss._replace(edit=Level.SYSTEM)
+    return _messages(found.old, found.new)
+
+
+def _tools(earlier: Prompt, later: Prompt) -> Miss:
+    old, new = earlier.tools, later.tools
+    names = ", ".join(old.by_name), ", ".join(new.by_name)
+    if old.digest != new.digest:
+        miss = _miss(Rule.CACHE_BROKEN, "tools", "tools", "the tools changed", _KEEP[Level.TOOLS], *names)
+        return miss._replace(edit=Level.TOOLS)
+    if names[0] != names[1]:
+        fix = "send the tools in one order, for example sorted by name"
+        return _miss(Rule.CACHE_BROKEN, "tools", "tool order", "the order of the tools changed", fix, *names)
+    fix = "write each schema's keys in one order, for example sorted"
+    return _miss(Rule.CACHE_BROKEN, "tools", "key order", "the order of a schema's keys changed", fix)
+
+
+def _messages(old: Point | None, new: Point | None) -> Miss:
+    point, blocks = new or old, [each.block for each in (old, new) if each and each.block]
+    assert point is not None
+    path, fix = f"messages.{point.message}.content.{point.index}", _KEEP[Level.MESSAGES]
+    if any(block.type in THINKING_TYPES for block in blocks):
+        miss = _miss(Rule.CACHE_BROKEN, path, "thinking", "earlier thinking came or went", fix)
+        return miss._replace(edit=Level.MESSAGES, message=point.message, of_thinking=True)
+    if len(blocks) == 2 and blocks[0].digest == blocks[1].digest and not blocks[0].mentions:
+        what = "its whitespace" if blocks[0].type == "text" else "the order of its input's keys"
+        return _miss(Rule.CACHE_BROKEN, path, blocks[0].type, f"{what} changed", fix)
+    miss = _miss(
+        Rule.CACHE_BROKEN, path, "messages", "an earlier message changed", fix, _text(old), _text(new)
+    )
+    return miss._replace(edit=Level.MESSAGES, message=point.message)
+
+
+def _text(point: Point | None) -> str:
+    data = point.block.data if point and point.block else {"text": ""}
+    text = data.get("text", data.get("content"))
+    return text if isinstance(text, str) else show(data)
+
+
+def beyond_lookback(layout: Layout, entry: Point) -> Miss:
+    path = f"messages.{entry.message}.content.{entry.index}" if entry.block else entry.level.name.lower()
+    if not layout.breakpoints:
+        return _miss(Rule.CACHE_UNUSED, path, "marker", "the markers were left out", _MARK)
+    detail = "no marker is here or within 20 blocks after, so the entry that ends here is not found"
+    fix = "keep a marker where the request before had its last, beside the one on the newest message"
+    return _miss(Rule.CACHE_UNUSED, path, "lookback", detail, fix)
+
+
+def unmarked(has_markers: bool) -> Miss:
+    return _OLD_MARKER if has_markers else _NO_MARKER
+
+
+_MARK = RULES[Rule.CACHE_UNUSED].fix
+_NO_MARKER = _miss(Rule.CACHE_UNUSED, "messages", "marker", "no request has a cache marker", _MARK)
+_OLD_MARKER = _miss(Rule.CACHE_UNUSED, "messages", "marker", "no recent message has a cache marker", _MARK)
