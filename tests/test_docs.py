@@ -74,7 +74,7 @@ def test_python_examples(page, tmp_path):
     blocks = [code for own, code in examples("python") if own == page]
     (tmp_path / "example.py").write_text("\n".join(code for code in blocks if "def test_" not in code))
     result = command("run", "--", sys.executable, "example.py", cwd=tmp_path)
-    replays_nothing = page.name in ("emulator.md", "reports.md")  # these start an emulator of their own
+    replays_nothing = page.name in ("emulator.md", "reports.md", "costs.md")  # these bring their own emulator
     assert result.returncode == (3 if replays_nothing else 0), result.stdout + result.stderr
     for code in (code for code in blocks if "def test_" in code):
         (tmp_path / "test_example.py").write_text(code)

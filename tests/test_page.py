@@ -318,3 +318,33 @@ def test_the_proxys_page_shows_an_upstream_that_is_down(page, free_port):
         page.goto(f"{proxy.url}/_prefixkeep/report")
     assert visible(page, "#errors .badge") == ["502"]
     assert page.inner_text("h1").startswith("INCONCLUSIVE") and "--record" not in page.inner_text("main")
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1100), ("dark", 1100), ("dark", 390)])
+def test_the_plot_and_the_table_of_apps(page, show, tmp_path, scheme, width):
+    from test_costs import by_hand, rotate
+
+    def rotate_late(request, step):
+        return rotate(request, 1) or (0 if step == 20 else None) if step >= 20 else None
+
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": width, "height": 800})
+    records = [each | {"app": HOSTILE} for each in by_hand(rotate_late, steps=31)]
+    show(write_lines(tmp_path / "a.jsonl", records))
+    assert "<img src=x" in page.inner_text("#apps td")
+    assert visible(page, "#apps td")[1:] == ["31", "0", "$0.17"]
+    bars = page.locator(".plot .bar")
+    assert (bars.count(), page.locator(".bar .mark").count(), bars.nth(20).locator(".mark").count()) == (
+        31,
+        1,
+        1,
+    )
+    assert "request 21: 0 read, 30,000 written, 0 uncached; 29,000 wasted" in bars.nth(20).text_content()
+    written, read = (bars.nth(at).locator(share) for at, share in ((20, ".written"), (21, ".read")))
+    assert written.bounding_box()["height"] == pytest.approx(read.bounding_box()["height"], abs=0.5)
+    assert written.bounding_box()["width"] > 5
+    colours = [each.evaluate("shape => getComputedStyle(shape).fill") for each in (written, read)]
+    assert len({*colours, page.evaluate("getComputedStyle(document.body).backgroundColor")}) == 3
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    bars.nth(20).click()
+    assert "cache-broken" in page.evaluate("document.activeElement.textContent")

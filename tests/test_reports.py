@@ -45,7 +45,10 @@ def test_the_text_form(emulate):
     )
     assert (output.count("   = fix: "), output.count("   = or: ")) == (1, 1)
     assert "more fixes: `prefixkeep explain system-changed`" in output
-    assert output.endswith("\nFAIL  1 error in 6 requests; 15 replayed blocks checked, 0 unverifiable\n")
+    assert output.endswith(
+        "\nFAIL  1 error in 6 requests; 15 replayed blocks checked, 0 unverifiable\n"
+        "cache: 0% of the input was read from the cache, and the findings cost $0.00 (estimated)\n"
+    )
 
 
 @pytest.mark.parametrize("format_name", ["text", "json", "junit", "html", "sarif"])
@@ -111,7 +114,7 @@ def test_every_field_that_can_quote_a_conversation_is_shown_or_withheld():
 
 def test_the_cost_of_lost_thinking_is_left_to_explain(capture):
     report = cli("audit", capture).stdout
-    assert "distinct thinking blocks invalid or left out" in report and "%" not in report
+    assert "distinct thinking blocks invalid or left out" in report and "20.1%" not in report
     assert "+2.5, 3.9, 4.5 and 20.1%" in cli("explain", "system-changed").stdout
 
 

@@ -46,13 +46,17 @@ def _settings(given: bytes, model: str, thinks_unasked: bool, platform: Platform
     of_thinking = Level.TOOLS if platform.is_bedrock or model == "claude-opus-5" else Level.MESSAGES
     kind = choice.get("type") or "auto"
     chosen = kind in ("any", "tool") if platform.is_bedrock else (kind, choice.get("name"))
+    edits = management.get("edits")  # their numbers count only through the blocks that they clear
+    strategies = (
+        [each.get("type") for each in edits if isinstance(each, dict)] if isinstance(edits, list) else []
+    )
     rows = (
         (of_thinking, "thinking", (mode, thinking.get("budget_tokens"))),
         (of_thinking, "output_config.effort", config.get("effort") or "high"),
         (Level.SYSTEM, "speed", speed or "standard"),
         (Level.SYSTEM, "output_config.format", _compact(config.get("format") or output_format)),
         (Level.MESSAGES, "tool_choice", (chosen, bool(choice.get("disable_parallel_tool_use")))),
-        (Level.MESSAGES, "context_management", management),
+        (Level.MESSAGES, "context_management", strategies),
         (Level.MESSAGES, "betas", betas or []),
     )
     return tuple(Setting(level, name, hash(encode(value))) for level, name, value in rows)

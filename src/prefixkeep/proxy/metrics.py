@@ -30,8 +30,16 @@ class Metrics:
         self._blocks = self._counter("blocks", "Replayed thinking blocks", "state", "model")
         self._lost = self._counter("lost_blocks", "Distinct thinking blocks that were lost", "app", "model")
         self._up = Gauge("prefixkeep_backend_up", "Whether it answers", ["backend"], registry=self._registry)
-        self._findings = self._counter("findings", "Distinct findings", "rule", "model")
-        self._affected = self._counter("affected_requests", "Requests that show a finding", "rule", "model")
+        self._findings = self._counter("findings", "Distinct findings", "rule", "model", "app")
+        self._affected = self._counter(
+            "affected_requests", "Requests that show a finding", "rule", "model", "app"
+        )
+        self._input = self._counter(
+            "input_tokens", "Input tokens, by what the cache did", "cache", "model", "app"
+        )
+        self._wasted = self._counter(
+            "wasted_tokens", "Input that findings kept from being read from the cache", "model", "app"
+        )
         self._entries = self._counter(
             "api_transformations", "The API's input_transformations", "type", "reason", "model"
         )
@@ -62,9 +70,7 @@ class Metrics:
 
     def lost(self, blocks: int, app: str, model: str) -> None:
         """Is called for every request, so that an app's series exists before its first loss."""
-        if len(self._apps) <= _MAX_APPS:
-            self._apps.add(app)
-        self._lost.labels(app if app in self._apps else "other", self._label(model)).inc(blocks)
+        self._lost.labels(self._app(app), self._label(model)).inc(blocks)
 
     def repair(self, outcome: Outcome) -> None:
         self._repaired.inc(outcome.changed)
@@ -75,7 +81,7 @@ class Metrics:
             self._repair_faults.labels(kind).inc()
 
     def finding(self, finding: Finding) -> None:
-        self._findings.labels(finding.rule, self._label(finding.model)).inc()
+        self._findings.labels(finding.rule, self._label(finding.model), self._app(finding.app or "")).inc()
 
     def count(self, exchange: Exchange | Unread, model_id: str, observation: Observation | None) -> None:
         model = self._label(model_id)
@@ -97,9 +103,14 @@ class Metrics:
             self.fault("not_checked")
         elif not seen_before:
             self._requests.labels(model).inc()
+            app, bill = self._app(exchange.app), observation.bill
+            if bill and bill.usage:
+                self._wasted.labels(model, app).inc(bill.wasted_tokens)
+                for share in ("read", "written", "uncached"):
+                    self._input.labels(share, model, app).inc(getattr(bill.usage, share))
             for finding in observation.findings:
                 if finding.state is not State.ACCEPTED:
-                    self._affected.labels(finding.rule, model).inc()
+                    self._affected.labels(finding.rule, model, app).inc()
 
     def _count_answer(self, complaint: Complaint | None, entries: list[JSON] | None, model: str) -> int:
         """Returns how many blocks the API names for their prefix."""
@@ -118,6 +129,12 @@ class Metrics:
         if model not in self._models and _MODEL_NAME.fullmatch(model) and len(self._models) < _MAX_MODELS:
             self._add_model(model)
         return model if model in self._models else "other"
+
+    def _app(self, name: str) -> str:
+        """Returns an app's name as a label. Only the first few get one of their own."""
+        if len(self._apps) <= _MAX_APPS:
+            self._apps.add(name)
+        return name if name in self._apps else "other"
 
     def _add_model(self, model: str) -> None:
         # A series that first appears with the first edit would show no increase to alert on.

@@ -21,7 +21,8 @@ _WORST_FIRST = ("fail", "unreadable", "inconclusive", "pass", "skipped")
 def render(report: Report) -> str:
     assets = files(__package__)
     page, style, *scripts = (
-        assets.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "grid.js", "plot.js", "page.js")
+        assets.joinpath(name).read_text("utf-8")
+        for name in ("page.html", "page.css", "grid.js", "plot.js", "page.js")
     )
     script = "".join(scripts)
     window = report.context.window

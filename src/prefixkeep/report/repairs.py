@@ -21,6 +21,8 @@ def notes(report: Report) -> list[tuple[str, str]]:
         curable = sum(finding.repairable for finding in left)
         return [("repair", _offer(curable, len(left), report))] * bool(curable) + drafting
     lines = [("repair", _work(report.repairs))]
+    if report.repairs.requests_repaired:
+        lines.append(("saved", _savings(report.repairs.saved_usd)))
     if left:
         cured = sum(finding.state is State.REPAIRED for finding in report.findings)
         rules = ", ".join(dict.fromkeys(finding.rule for finding in left))
@@ -53,14 +55,19 @@ def _drafting(count: int, live: bool) -> str:
     return f"`prefixkeep {command}` drafts rules with which `--repair` can cure {plural(count, 'edit')}"
 
 
+def _savings(usd: float | None) -> str:
+    if usd is None:
+        return "unknown, for want of `usage` or prices"
+    if usd < 0:
+        return f"nothing; the repair added {dollars(-usd)} of input (estimated)"
+    return f"{dollars(usd)} of input, net of what the repair added (estimated)"
+
+
 def _work(repairs: Repairs) -> str:
     parts = [
         f"{plural(repairs.requests_repaired, 'request')} changed",
         f"{plural(repairs.blocks_kept, 'thinking block')} kept, {repairs.blocks_stripped} stripped",
     ]
-    if saved := repairs.saved_usd:
-        net = "saved, net of what it added" if saved > 0 else "more paid than without it"
-        parts.append(f"an estimated {dollars(abs(saved))} of input {net}")
     if repairs.retries:
         parts.append(f"{plural(repairs.retries, 'request')} sent once more after a refusal")
     if repairs.faults:

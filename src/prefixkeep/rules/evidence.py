@@ -554,9 +554,9 @@ CACHE_FACTS = (
     Fact(
         "cache-levels",
         _ASSUMED,
-        "The output's format spoils the cache from `system` on. `context_management` and the set of betas "
-        "spoil the messages, but for the betas of appends and binding controls. "
-        "The default effort is `high`.",
+        "The output's format spoils the cache from `system` on. The kinds of context edits and the set of "
+        "betas spoil the messages, but for the betas of appends and binding controls. "
+        "A context edit's numbers count only through what it clears. The default effort is `high`.",
         "the docs say that these count, and not from where",
     ),
     Fact(
