@@ -4,7 +4,8 @@ import anthropic
 
 client = anthropic.Anthropic()
 schema = {"type": "object", "properties": {"city": {"type": "string"}}}
-tools = [{"name": f"get_{name}", "input_schema": schema} for name in ("weather", "trains", "hotels")]
+names = ("weather", "trains", "hotels", "boats", "museums", "walks", "cafes", "shops")
+tools = [{"name": f"get_{name}", "input_schema": schema} for name in names]
 system = "You are a travel assistant.\n" + "Check each connection before you suggest it.\n" * 1400
 messages = []
 

@@ -333,7 +333,7 @@ def system_part(request, step):
 
 
 def user_part(request, step):
-    request["messages"][0] = user(f"Turn 0. <env>{'calm' if step % 2 else 'windy'}</env>")
+    request["messages"][0] = user(f"Turn 0. <env>Wind: {step}</env>")
 
 
 def trailing_message(request, step):
@@ -380,6 +380,19 @@ def test_behind_the_repair_the_history_is_still_read_from_the_cache(emulator, tm
     ):  # without the repair, each request would have written the one before again
         written_again = sum(map(cached, usages[:-1])) * (12.5 - 0.25) / 1e6
         assert report.repairs.saved_usd == pytest.approx(written_again, rel=0.1)
+
+
+def test_the_savings_are_what_the_same_client_pays_more_without_the_repair(emulate):
+    def dollars(usage):
+        read, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
+        return (0.25 * read + 12.5 * written + 10 * usage.input_tokens) / 1e6
+
+    for change in (ticking, rotating):  # the second comes back to its older entries
+        plain, behind, repair = emulate(keep_going=True), emulate(), Repair(store=None)
+        without = sum(map(dollars, converse(plain, change)))
+        paid = sum(map(dollars, converse(behind, change, sdk(behind, middleware=[repair]))))
+        assert repair.report().repairs.saved_usd == pytest.approx(without - paid, rel=0.05)
+        assert rules(repair.report(), "note") == []
 
 
 def test_without_markers_the_repair_only_adds_input(emulator, tmp_path):

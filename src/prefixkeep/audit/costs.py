@@ -12,7 +12,7 @@ from msgspec import Struct
 from prefixkeep.diagnosis.cache_causes import Miss, beyond_lookback, broken, unmarked
 from prefixkeep.findings.costs import Cost
 from prefixkeep.findings.repairs import Outcome
-from prefixkeep.history.cache import LOOKBACK, Layout, Prompt, first_break, prompt_of
+from prefixkeep.history.cache import LOOKBACK, Cache, Layout, Prompt, first_break, prompt_of
 from prefixkeep.history.cache_forecast import forecast
 from prefixkeep.history.cache_points import FIVE_MINUTES, Level, Point
 from prefixkeep.history.replies import Replies, Reply
@@ -70,7 +70,7 @@ def _is_emulated(response: JSON, content: list[JSON] | None) -> bool:
 def settle(bill: Bill, trace: Trace[Reply] | None, replies: Replies, outcome: Outcome | None) -> None:
     """Compares a request with the one before it."""
     prompt, earlier = bill.prompt, trace.reply.prompt if trace else None
-    if outcome and outcome.sent:
+    if outcome and (outcome.sent or (earlier and earlier.unrepaired)):
         _as_unrepaired(bill, outcome.sent, earlier)
     if trace is None or earlier is None:
         return
@@ -180,31 +180,34 @@ def _seconds_between(earlier: Prompt, later: Prompt) -> float | None:
     return max(gap.total_seconds(), 0)
 
 
-def _as_unrepaired(bill: Bill, sent: Transcript, earlier: Prompt | None) -> None:
-    """Estimates the usage of the client's own request, had the API let it through, and so what was saved."""
+def _as_unrepaired(bill: Bill, sent: Transcript | None, earlier: Prompt | None) -> None:
+    """Estimates the usage of the client's own request, had the API let it through, and so what was saved.
+
+    From its first repair on, a conversation has a cache of its own for that, since a client that goes back
+    and forth between two versions would have found its older entries.
+    """
     prompt, billed = bill.prompt, bill.prompt.usage
-    if billed is None:
+    minimum, cache = prompt.model.cache_minimum, earlier.unrepaired if earlier else None
+    if billed is None or minimum is None:
+        prompt.unrepaired = cache
         return
-    own = Layout(prompt)
-    repaired = Prompt(sent.system, sent.tools, sent.tail, (), 0, (), prompt.model, prompt.platform)
-    total = max(round(billed.total * own.tokens / Layout(repaired).tokens), 1)
-    cached = read = 0
-    if own.breakpoints and billed.read + billed.written:
-        cached = own.share(own.breakpoints[-1][0], total)
-        read = min(cached, _would_read(own, earlier, billed))
-    long = cached - read if billed.written_long and billed.written_long == billed.written else 0
-    prompt.usage, bill.estimated = Usage(read, cached - read, total - cached, long), True
+    if cache is None:
+        cache = Cache()
+        if earlier and earlier.usage:
+            cache.serve(Layout(earlier), earlier.usage.total, minimum, _clock(earlier))
+    own, total = Layout(prompt), billed.total
+    if sent:
+        repaired = Prompt(sent.system, sent.tools, sent.tail, (), 0, (), prompt.model, prompt.platform)
+        total = max(round(total * own.tokens / Layout(repaired).tokens), 1)
+    usage = cache.serve(own, total, minimum, _clock(prompt))
+    if earlier is None:  # what it shares with other conversations, it would have read in any case
+        shared = min(billed.read, usage.written)
+        usage = Usage(shared, usage.written - shared, usage.uncached, max(usage.written_long - shared, 0))
+    prompt.usage, prompt.unrepaired, bill.estimated = usage, cache, True
     if prices := prompt.model.prices:
-        bill.saved = prices.at(total).nanodollars(prompt.usage) - prices.at(billed.total).nanodollars(billed)
+        bill.saved = prices.at(total).nanodollars(usage) - prices.at(billed.total).nanodollars(billed)
 
 
-def _would_read(own: Layout, earlier: Prompt | None, billed: Usage) -> int:
-    if earlier is None or earlier.usage is None:
-        return billed.read
-    old = Layout(earlier)
-    seconds = _seconds_between(earlier, own.prompt) or 0
-    for entry, lifetime in reversed(old.breakpoints):
-        if seconds <= lifetime and first_break(old, own, entry) is None and own.reaches(entry):
-            held = _held(old, entry, earlier.usage)
-            return held if held >= (own.prompt.model.cache_minimum or 0) else 0
-    return 0
+def _clock(prompt: Prompt) -> float:
+    """The repair sees only live calls, whose times are its own."""
+    return datetime.fromisoformat(prompt.time).timestamp() if prompt.time else 0

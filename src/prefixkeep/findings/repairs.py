@@ -41,7 +41,7 @@ class Repairs(Struct):
     retries: int = 0
     faults: int = 0
     saved_nanodollars: int = 0  # net of what it added
-    requests_priced: int = 0  # of those that it changed
+    requests_priced: int = 0
     untouched: Counter[str] = field(default_factory=Counter)
 
     @property

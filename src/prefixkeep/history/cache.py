@@ -52,6 +52,7 @@ class Prompt(Struct, eq=False, gc=False):
     platform: Platform
     time: str | None = None
     usage: Usage | None = None  # where it is known, and gives the lengths of prefixes
+    unrepaired: "Cache | None" = None  # what its conversation would have stored without the repair
 
 
 def prompt_of(
