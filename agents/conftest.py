@@ -4,10 +4,14 @@ A folder here is one agent: its pinned version in requirements.txt or package.js
 needs one, and its tests. It is installed on first use, into .agents/ or $PREFIXKEEP_AGENTS.
 It runs with an empty environment, a throwaway home, and a network that has only loopback. Nothing is
 piped in, and each run must leave the project and the home as they were.
+
+The test file gives the agent's NAME, and the PACKAGE whose version counts. What `Agent.survey` sees goes
+into build/agents/, from which page.py writes docs/agents.md.
 """
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,14 +19,27 @@ from pathlib import Path
 
 import pytest
 
-INSTALLS = Path(os.environ.get("PREFIXKEEP_AGENTS") or Path(__file__).parent.parent / ".agents").absolute()
+ROOT = Path(__file__).parent.parent
+INSTALLS = Path(os.environ.get("PREFIXKEEP_AGENTS") or ROOT / ".agents").absolute()
+SURVEYS = ROOT / "build/agents"
 NODE = "nodejs=22.22.3"
 ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-def install(source, target):
+def pins_of(source):
     [pins] = [path for path in (source / "requirements.txt", source / "package.json") if path.exists()]
-    installed = target / "installed"
+    return pins
+
+
+def version_of(source, package):
+    pins = pins_of(source)
+    if pins.name == "package.json":
+        return json.loads(pins.read_text())["dependencies"][package]
+    return dict(line.split("==") for line in pins.read_text().split())[package]
+
+
+def install(source, target):
+    pins, installed = pins_of(source), target / "installed"
     if installed.exists() and installed.read_text() == pins.read_text():
         return
     target.mkdir(parents=True, exist_ok=True)
@@ -55,8 +72,16 @@ def contents(folder):
     }
 
 
+def pass_of(finding):
+    """Returns the pass that showed it, or nothing if the run had no passes."""
+    words = shlex.split(finding["reproduce"] or "")
+    return words[words.index("--pass") + 1] if words else ""
+
+
 class Agent:
-    def __init__(self, source, folder):
+    def __init__(self, request, folder):
+        source, self._request = request.path.parent, request
+        self._rules, self._survey = folder / "repair.toml", {}
         self.project, self.home, self._report = folder / "project", folder / "home", folder / "report.json"
         installed = INSTALLS / source.name
         install(source, installed)
@@ -97,6 +122,56 @@ class Agent:
         assert report["coverage"]["confined"]
         return report
 
+    def survey(self, title, *command, options=("--explore",), variables=None):
+        """Runs the agent for the page, and again under the repair in each pass that finds something."""
+        rules = ["--repair-rules", self._rules]
+        report = self.run(*command, options=[*options, *rules, "--update-repair-rules"], variables=variables)
+        found = [finding for finding in report["findings"] if finding["severity"] != "note"]
+        passes = dict.fromkeys(pass_of(finding) for finding in found)
+        others = [option for option in options if option != "--explore"]
+        repaired = {
+            name: self.run(
+                *command,
+                options=[*others, *(["--pass", name] if name else []), *rules, "--repair"],
+                variables=variables,
+            )
+            for name in passes
+        }
+        module = self._request.module
+        self._survey = {
+            "name": module.NAME,
+            "version": version_of(self._request.path.parent, module.PACKAGE),
+            "folder": self._request.path.parent.name,
+            "line": self._request.function.__code__.co_firstlineno,
+            "title": title,
+            "command": shlex.join(["prefixkeep", "run", *map(str, options), "--", *command]),
+            "report": report,
+            "repaired": repaired,
+            "cures_tried": [],
+        }
+        self._save()
+        return report
+
+    def repaired(self):
+        """Returns the reports of the survey's runs under the repair."""
+        return list(self._survey["repaired"].values())
+
+    def check_cure(self, rule, *command, variables=None):
+        """The survey must name the framework's cure for `rule`, and `command`, which applies it, must pass."""
+        findings = self._survey["report"]["findings"]
+        finding = next(each for each in findings if each["rule"] == rule and each["framework_fix"])
+        options = ["--pass", pass_of(finding)] if pass_of(finding) else []
+        report = self.run(*command, options=options, variables=variables)
+        assert report["verdict"] == "pass"
+        assert {each["severity"] for each in report["findings"]} <= {"note"}
+        self._survey["cures_tried"].append(finding["framework_fix"])
+        self._save()
+
+    def _save(self):
+        SURVEYS.mkdir(parents=True, exist_ok=True)
+        name = f"{self._survey['folder']}.{self._request.node.name}.json"
+        (SURVEYS / name).write_text(json.dumps(self._survey))
+
     @staticmethod
     def errors(report):
         return {finding["rule"] for finding in report["findings"] if finding["severity"] == "error"}
@@ -112,4 +187,4 @@ class Agent:
 
 @pytest.fixture
 def agent(request, tmp_path):
-    return Agent(request.path.parent, tmp_path)
+    return Agent(request, tmp_path)

@@ -1,5 +1,6 @@
 """Continue's CLI has an `Exit` tool that ends the process. It takes no base URL from the environment."""
 
+NAME, PACKAGE = "Continue CLI", "@continuedev/cli"
 COMMAND = ("cn", "--config", "./config.yaml", "--auto", "--print", "Look around.")
 OPTIONS = ("--intercept", "api.example.test")
 QUIET = {
@@ -10,7 +11,7 @@ QUIET = {
 
 
 def test_it_is_inconclusive_since_it_drops_all_thinking(agent):
-    report = agent.run(*COMMAND, options=["--explore", *OPTIONS], variables=QUIET)
+    report = agent.survey("One prompt", *COMMAND, options=["--explore", *OPTIONS], variables=QUIET)
     assert report["verdict"] == "inconclusive"
     assert "thinking-lost" in {finding["rule"] for finding in report["findings"]}
 

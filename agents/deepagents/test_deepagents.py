@@ -1,5 +1,10 @@
+NAME, PACKAGE = "Deep Agents", "deepagents"
+
+
 def test_it_passes_with_its_tools_a_sub_agent_and_its_summary_reached(agent):
-    report = agent.run("python", "driver.py", options=["--explore"], variables={"LANGSMITH_TRACING": "false"})
+    report = agent.survey(
+        "Three turns, with a sub-agent", "python", "driver.py", variables={"LANGSMITH_TRACING": "false"}
+    )
     coverage = report["coverage"]
     assert report["verdict"] == "pass"
     assert {"get_weather", "task", "find_trains"} <= {

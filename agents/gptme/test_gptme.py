@@ -3,6 +3,7 @@
 It does not recognise a streamed call without arguments, such as that one. Hence `--no-stream`.
 """
 
+NAME, PACKAGE = "gptme", "gptme"
 COMMAND = (
     "gptme",
     "--non-interactive",
@@ -16,7 +17,8 @@ QUIET = {"GPTME_TELEMETRY_ENABLED": "false", "GPTME_TIKTOKEN_TIMEOUT": "0"}
 
 
 def test_it_ends_by_itself(agent):
-    report = agent.run(
+    report = agent.survey(
+        "One prompt",
         *COMMAND,
         "--tools",
         "read,shell",

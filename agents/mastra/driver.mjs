@@ -10,6 +10,7 @@ const MEMORIES = {
   whole: { lastMessages: 1000 },
   window: { lastMessages: 4 },
   working: { lastMessages: 1000, workingMemory: { enabled: true } },
+  signals: { lastMessages: 1000, workingMemory: { enabled: true, useStateSignals: true } },
 };
 
 const weather = createTool({

@@ -2,6 +2,7 @@
 
 import json
 
+NAME, PACKAGE = "opencode", "opencode-ai"
 COMMAND = ("opencode", "run", "--model", "anthropic/claude-fable-5-1", "Look around.")
 SWITCHED_OFF = ("AUTOUPDATE", "DEFAULT_PLUGINS", "EXTERNAL_SKILLS", "LSP_DOWNLOAD", "MODELS_FETCH")
 SETTINGS = {
@@ -19,7 +20,7 @@ VARIABLES = {f"OPENCODE_DISABLE_{name}": "true" for name in SWITCHED_OFF} | {
 
 
 def test_it_ends_by_itself_in_every_pass(agent):
-    report = agent.run(*COMMAND, options=["--explore"], variables=VARIABLES)
+    report = agent.survey("One prompt", *COMMAND, variables=VARIABLES)
     assert (report["cut_short"], report["program_exit"]) == (None, 0)
     assert "task" in report["coverage"]["tools_called"]
     assert agent.not_reached(report) == set()

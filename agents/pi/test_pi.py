@@ -2,6 +2,7 @@
 
 import pytest
 
+NAME, PACKAGE = "pi", "@earendil-works/pi-coding-agent"
 COMMAND = ("pi", "--print", "--no-session", "--model", "anthropic/claude-fable-5-1", "Look around.", "Go on.")
 QUIET = {"PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1"}
 OPTIONS = ("--intercept", "api.example.test", "--timeout", 120)
@@ -19,5 +20,5 @@ def test_it_is_checked_through_the_interceptor(agent):
 
 
 def test_its_compaction_is_found(agent):
-    report = agent.run(*COMMAND, options=["--explore", *OPTIONS], variables=QUIET)
+    report = agent.survey("Two prompts", *COMMAND, options=["--explore", *OPTIONS], variables=QUIET)
     assert "history-summarized" in agent.errors(report)

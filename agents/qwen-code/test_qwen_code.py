@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+NAME, PACKAGE = "Qwen Code", "@qwen-code/qwen-code"
 COMMAND = ("qwen", "--auth-type", "anthropic", "--model", "claude-fable-5-1", "--approval-mode", "yolo")
 SETTINGS = {
     "general": {"enableAutoUpdate": False},
@@ -18,11 +19,13 @@ def quiet(agent):
 
 
 def test_its_clearing_of_large_results_is_found(agent):
-    report = agent.run(*COMMAND, "--prompt", "Look around.", options=["--explore"])
+    report = agent.survey("One prompt", *COMMAND, "--prompt", "Look around.")
     assert "tool-result-changed" in agent.errors(report)
 
 
 def test_its_edits_on_resuming_are_found(agent):
     again = shlex.join([*COMMAND, "--continue", "--prompt", "Go on."])
-    report = agent.run(*COMMAND, "--prompt", "Look around.", options=["--again", again])
+    report = agent.survey(
+        "A resumed session", *COMMAND, "--prompt", "Look around.", options=["--again", again, "--turns", 3]
+    )
     assert agent.errors(report) >= {"first-message-changed", "content-removed"}

@@ -13,6 +13,7 @@ from prefixkeep.findings import merging
 from prefixkeep.findings.catalog import RULES, Rule, Severity
 from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Finding
 from prefixkeep.findings.fingerprint import joined_variant, members, short_digest
+from prefixkeep.findings.frameworks import name_cure, product_in
 from prefixkeep.history.cache_points import Level
 from prefixkeep.rules.judge import Judgement, Part
 from prefixkeep.wire.call import Unread
@@ -48,6 +49,9 @@ class ConversationFindings:
                 finding.word_effect(outcome(cause, judgement, item))
                 if adviser:
                     adviser.advise(finding, cause, places, finding in opened)
+        if isinstance(item, Exchange):
+            for finding in opened:
+                name_cure(finding, product=product_in(item.user_agent))
         return blame, opened
 
     def edit_behind(self, miss: Miss, causes: list[Cause], blame: Collection[Finding]) -> Finding | None:

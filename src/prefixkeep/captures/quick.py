@@ -8,7 +8,7 @@ from msgspec import Raw
 from prefixkeep.captures.documents import BROKEN_JSON
 from prefixkeep.captures.formats.bodies import are_annotations, may_be_chat_body
 from prefixkeep.captures.formats.pairs import ID_FIELDS
-from prefixkeep.captures.formats.recorders import CAPTURE_VERSION
+from prefixkeep.captures.formats.recorders import CAPTURE_VERSION, header_of
 from prefixkeep.history.body import Body
 from prefixkeep.history.parse import Parser
 from prefixkeep.wire.call import Call, app_name
@@ -57,6 +57,8 @@ class QuickLines:
         call = Call(body, line.response, line.status, line.path or "", line.time, line.account or "")
         if line.app is not None:
             call.app = app_name(line.app)
+        if line.headers:
+            call.user_agent = header_of(line.headers, "user-agent")
         return call
 
     def _is_whole_body(self, line: _Line) -> bool:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import msgspec
 
 from prefixkeep.captures.formats.recorders import CAPTURE_VERSION
+from prefixkeep.findings.frameworks import product_in
 from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.platforms import Platform
@@ -28,6 +29,7 @@ _URL = lazy_regex(r"([a-zA-Z][a-zA-Z0-9+]*://)(?:[^/?#]*@)?([^/?#]*)")
 
 def record_of(call: Call) -> JSON:
     betas = ",".join(sorted(split_betas(call.header_lines("anthropic-beta"))))
+    headers = {"anthropic-beta": betas, "user-agent": product_in(call.user_agent)}
     keys = {value.rpartition(" ")[2] for name, value in call.headers if _KEY_HEADER.search(name)}
     request = _stored_request(call)
     record = {
@@ -35,7 +37,7 @@ def record_of(call: Call) -> JSON:
         "request": request,
         "response": _stored_response(call.response, call.status, keys),
         "status": call.status,
-        "headers": {"anthropic-beta": betas} if betas else None,
+        "headers": {name: value for name, value in headers.items() if value} or None,
         "path": _stored_path(call.url, has_body=bool(request)),
         "time": call.time,
         "account": call.account or None,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from prefixkeep.findings.baseline import Baseline, Review, review
 from prefixkeep.findings.finding import State
+from prefixkeep.findings.frameworks import name_cure
 from prefixkeep.findings.results import Report
 from prefixkeep.findings.verdict import Verdict
 from prefixkeep.support.writing import write_file
@@ -35,6 +36,12 @@ def find_sources(
 
         locate(report.findings, folders, programs)
         report.context.program_file = program_file(programs)
+    if programs and (unnamed := [finding for finding in report.findings if not finding.framework]):
+        from prefixkeep.diagnosis.source_files import packages_of
+
+        packages = packages_of(programs)
+        for finding in unnamed:
+            name_cure(finding, packages=packages)
 
 
 def review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: bool = True) -> Review:

@@ -4,14 +4,17 @@ import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from prefixkeep.support.regex import lazy_regex
 
 _MAX_FILE_BYTES = 32 * 2**20
+_SECONDS_FOR_IMPORTS = 5
 _NEVER_SOURCE = {"node_modules", "site-packages", "dist-packages", "__pycache__"}
 _SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
 _PYTHON = lazy_regex(r"(python|pypy)[\d.]*t?(\.exe)?")
@@ -63,6 +66,29 @@ def binaries_of(programs: Iterable[Program]) -> list[Path]:
     paths = [Path(program.executable) if program.executable else _launcher(program) for program in programs]
     own = [path for path in dict.fromkeys(paths) if path and not _INTERPRETER.fullmatch(path.name)]
     return [path for path in own if not _is_text(path)]
+
+
+def is_installed(path: Path) -> bool:
+    return not {"node_modules", "site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
+def packages_of(programs: Sequence[Program]) -> set[str]:
+    """Returns the installed packages that the programs' own code imports, or that they belong to."""
+    dependencies, names = Dependencies(programs), set()
+    paths: Iterable[Path] = scripts_of(programs)
+    deadline = time.monotonic() + _SECONDS_FOR_IMPORTS
+    while True:
+        for path in paths:
+            if time.monotonic() > deadline:
+                return set()  # a part of them could name the wrong framework
+            if path.suffix in ("", ".py", *_SCRIPT_SUFFIXES):
+                dependencies.follow(path, read(path))
+        if not (ring := dependencies.take()):
+            return names
+        for package in filter(is_installed, ring):
+            scope = package.parent.name
+            names.add(f"{scope}/{package.name}" if scope.startswith("@") else package.name)
+        paths = chain.from_iterable(files_in(package) for package in ring if not is_installed(package))
 
 
 def _named_files(program: Program) -> list[Path]:

@@ -15,7 +15,14 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from prefixkeep.diagnosis.source_files import Dependencies, binaries_of, files_in, read, scripts_of
+from prefixkeep.diagnosis.source_files import (
+    Dependencies,
+    binaries_of,
+    files_in,
+    is_installed,
+    read,
+    scripts_of,
+)
 from prefixkeep.diagnosis.source_files import Program as Program
 from prefixkeep.findings.finding import Finding, Location
 from prefixkeep.support.regex import lazy_regex
@@ -79,7 +86,7 @@ def _by_change(finding: Finding, needles: list[str]) -> list[list[str]]:
 
 def program_file(programs: Sequence[Program]) -> str:
     """Returns the first file of the project that a command line names."""
-    names = (_shown(path) for path in scripts_of(programs) if not _is_installed(path))
+    names = (_shown(path) for path in scripts_of(programs) if not is_installed(path))
     return next((name for name in names if not os.path.isabs(name)), "")
 
 
@@ -104,7 +111,7 @@ class _Search:
         templates: _Hits = defaultdict(list)
         self._kinds.append(named)
         for path in scripts_of(self._programs):
-            if not _is_installed(path):
+            if not is_installed(path):
                 self._scan(path, named, self._spellings)
         for root in roots:
             for path in files_in(root):
@@ -154,7 +161,7 @@ class _Search:
         if not found or (is_data and _RECORDED.search(data)):
             return
         for needle, text in found:
-            lines = _lines_with(data, text, comments=bool(is_data), samples=not _is_installed(path))
+            lines = _lines_with(data, text, comments=bool(is_data), samples=not is_installed(path))
             for line in islice(lines, MAX_PLACES + 1):
                 if (place := Location(_shown(path), line)) not in hits[needle][: MAX_PLACES + 1]:
                     hits[needle].append(place)
@@ -214,10 +221,6 @@ def _spellings(needle: str) -> list[bytes]:
     escaped = (json.dumps(needle, ensure_ascii=ascii_only)[1:-1] for ascii_only in (False, True))
     forms = (needle, needle.replace("'", "\\'"), needle.replace("`", "\\`"), *escaped)
     return [form.encode(errors="replace") for form in dict.fromkeys(forms)]
-
-
-def _is_installed(path: Path) -> bool:
-    return not {"node_modules", "site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def _shown(path: Path) -> str:

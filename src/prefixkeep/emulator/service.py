@@ -88,6 +88,7 @@ class Service:
                 time=call.time,
                 index=self._interpreter.next_index(),
                 paths=incoming.paths,
+                user_agent=call.user_agent,
             )
             self._auditor.adopt(exchange, answer.judgement, answer.bound, whole)
         if self._writer:

@@ -96,12 +96,7 @@ _ENTRIES = (
         "keeps changing does not belong in `system`: end each request with it, as a system message with "
         '`clear_at: "next_user_message"`. Text that others can edit belongs in a tool result.',
         'keep `system` as first sent, and say what is new in a `role: "system"` message at the end',
-        (
-            "pydantic-ai: dynamic instructions or a dynamic system prompt",
-            "LangChain: `dynamic_prompt`",
-            "agno: `add_datetime_to_context`",
-            "a date, a mode or a re-read instruction file in the prompt's template",
-        ),
+        ("a date, a mode, a memory or a re-read instruction file in the prompt's template",),
     ),
     Entry(
         Rule.TOOLS_CHANGED,
@@ -113,8 +108,7 @@ _ENTRIES = (
         "keep `tools` as first sent, and append a system message with `tool_addition` or `tool_removal` "
         'blocks; to forbid tools for one request, send `tool_choice: {"type": "none"}`',
         (
-            "pydantic-ai: a tool's `prepare` function",
-            "LangChain: `LLMToolSelectorMiddleware`",
+            "choosing the tools anew for each request",
             "an MCP server that connects late, or whose unpinned list changes",
         ),
     ),
@@ -134,7 +128,7 @@ _ENTRIES = (
         "Clearing or shortening a result that was already sent invalidates all later thinking. If you must "
         "take a secret out, remove all later thinking with it.",
         f"shorten a result before you first send it, or {LET_THE_API_CLEAR}",
-        ("LangChain: `ContextEditingMiddleware`",),
+        ("clearing old results to save room",),
     ),
     Entry(
         Rule.ASSISTANT_TURN_CHANGED,
@@ -144,7 +138,7 @@ _ENTRIES = (
         "rewrote the model's words on purpose, remove the later thinking once.",
         _AS_RETURNED,
         (
-            "LiteLLM: joining texts, and moving `tool_use` behind later thinking",
+            "joining texts, or moving `tool_use` behind later thinking",
             "a history kept in another provider's format, which loses citations and server-tool blocks",
         ),
     ),
@@ -181,11 +175,7 @@ _ENTRIES = (
         "The thinking in the turns that remain was made behind the turns that are gone. If a framework's "
         "window did this, you can turn it off or raise its limit.",
         _COMPACT,
-        (
-            "pydantic-ai: history processors",
-            "LangChain: `trim_messages`",
-            "agno: the history window, `num_history_runs`",
-        ),
+        ("a window that keeps only the last few turns or messages",),
     ),
     Entry(
         Rule.HISTORY_SUMMARIZED,
@@ -196,7 +186,7 @@ _ENTRIES = (
         "same, and a model that runs the check wrote it. A summary of your own is safe if it replaces the "
         "whole history, with no turn kept behind it.",
         _COMPACT,
-        ("LangChain: `SummarizationMiddleware`",),
+        ("a summariser that keeps the newest turns as they are",),
     ),
     Entry(
         Rule.MEDIA_CHANGED,
@@ -275,8 +265,8 @@ _ENTRIES = (
         'framework drops only the empty blocks, `"display": "summarized"` in `thinking` fills them.',
         "send `thinking` and `redacted_thinking` blocks back, also when their text is empty",
         (
-            "a serialiser that skips empty blocks, as llama-index does",
-            "LiteLLM: keeping only the OpenAI fields of a message",
+            "a serialiser that skips empty blocks",
+            "keeping only the OpenAI fields of a message",
         ),
     ),
     Entry(
@@ -293,7 +283,7 @@ _ENTRIES = (
         "an edit is masked by a retry or by `drop_block`",
         "The program carries on, so nobody sees the edit, and the model loses its reasoning each time.",
         "log every such recovery, and remove the edit that causes it",
-        ("pydantic-ai, Strands and the LiteLLM proxy catch the 400 and retry",),
+        ("a framework or a gateway that catches the 400 and retries",),
     ),
     Entry(
         Rule.ACCOUNT_SWITCH,

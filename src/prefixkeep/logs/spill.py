@@ -89,7 +89,7 @@ class Spill:
         answer = (exchange.model, exchange.response, exchange.status, str(exchange.kind), exchange.app)
         place = (str(exchange.platform), exchange.account, exchange.time, exchange.index, exchange.batch_item)
         sent = (number, system, tools, fields, request.restates_prefix, list(map(tuple, request.markers)))
-        self._keep(piece, (_EXCHANGE, sent, answer, place, paths))
+        self._keep(piece, (_EXCHANGE, sent, answer, place, paths, exchange.user_agent))
         return new
 
     def add_unread(self, conversation: int, unread: Unread) -> None:
@@ -172,7 +172,7 @@ def load(
                 index and before + index,
             )
         else:
-            sent, (model, response, status, kind, app), place, paths = call
+            sent, (model, response, status, kind, app), place, paths, user_agent = call
             tail, system, tools, fields, restates, markers = sent
             request = parser.parse(Body([], head(system), head(tools), *fields))
             request.tail, request.restates_prefix = nodes[tail] if tail >= 0 else ROOT, restates
@@ -183,4 +183,5 @@ def load(
             )
             exchange.source, exchange.index, exchange.batch_item = source, before + index, batch_item
             exchange.paths = pickle.loads(paths) if paths else SAME_PATHS
+            exchange.user_agent = user_agent
             yield exchange

@@ -92,6 +92,7 @@ def remarks(finding: Finding, *, full: bool = False) -> list[Remark]:
         Remark("cost without the repair" if repaired else "cost", costs.of_finding(finding.cost)),
         Remark("inferred", inferred if finding.inferred else ""),
         Remark("likely source", ", ".join(f"{each.file}:{each.line}" for each in finding.likely_sources)),
+        Remark(f"in {finding.framework}", finding.framework_fix or ""),
         *_remedies(finding, full),
         Remark("repair", "`--repair` can apply this fix in flight" if offered else ""),
         Remark("sent instead", finding.sent_instead or ""),

@@ -35,11 +35,14 @@ class Call(Struct):
     platform: Platform | None = None  # where it is known although the URL does not show it
     parsed: tuple[Body, Request] | None = None  # where the repair has already read it
     app: str = ""  # the program that made it, where the user has said what names that
+    user_agent: str = ""
 
     @classmethod
     def sent(cls, url: str, headers: Sequence[tuple[str, str]], body: bytes) -> "Call":
         """A call that is being made now."""
-        return cls(body, url=url, time=now(), account=account_of(url, headers), headers=headers)
+        call = cls(body, url=url, time=now(), account=account_of(url, headers), headers=headers)
+        call.user_agent = dict(headers).get("user-agent", "")
+        return call
 
     def answered(self, status: int | None, body: bytes, content_encoding: str = "") -> None:
         self.status = status

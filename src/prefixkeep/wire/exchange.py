@@ -37,6 +37,7 @@ class Exchange(Struct):
     paths: Paths = SAME_PATHS
     batch_item: str = ""  # the ids of its batch and of itself, where it is an item of one
     app: str = ""
+    user_agent: str = ""
 
     # These follow from the response and the status. Set those two only through `answer`.
     content: list[JSON] | None = None  # the reply's blocks, if there was a reply and it was recorded

@@ -154,6 +154,7 @@ class Interpreter:
             index=self.next_index(),
             paths=paths,
             app=call.app,
+            user_agent=call.user_agent,
         )
 
     def _hold_batch(self, call: Call, batch: JSON) -> Iterator[Exchange]:

@@ -172,6 +172,7 @@ def _read_entry(entry: Any, recorder: Recorder) -> Entry:
         time if isinstance(time, str) else None,
         str(first(entry, recorder.account) or ""),
         app=app_name(first(entry, "app")),
+        user_agent=header_of(first(entry, f"{_REQUEST_HEADERS} headers"), "user-agent"),
     )
     raw = next((body for body in bodies if isinstance(body, bytes) and not body.isspace()), b"")
     return Entry(
@@ -218,12 +219,16 @@ def _by_kind(body: JSON) -> Any:
 
 
 def _content_encoding(headers: Any) -> str:
+    return ", ".join(_CODING.findall(header_of(headers, "content-encoding").lower()))
+
+
+def header_of(headers: Any, wanted: str) -> str:
     """Headers are a mapping to a value or a list of values, or a list of names and values."""
     if isinstance(headers, list):
         headers = {str(first(header, "name")): first(header, "value") for header in headers}
     for name, value in headers.items() if isinstance(headers, dict) else ():
-        if name.lower() == "content-encoding":
-            return ", ".join(_CODING.findall(str(value).lower()))
+        if str(name).lower() == wanted:
+            return " ".join(map(str, value)) if isinstance(value, list) else str(value)
     return ""
 
 
