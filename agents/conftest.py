@@ -157,7 +157,7 @@ class Agent:
         return list(self._survey["repaired"].values())
 
     def check_cure(self, rule, *command, variables=None):
-        """The survey must name the framework's cure for `rule`, and `command`, which applies it, must pass."""
+        """The survey must have named a cure for `rule`, and `command`, which applies it, must pass."""
         findings = self._survey["report"]["findings"]
         finding = next(each for each in findings if each["rule"] == rule and each["framework_fix"])
         options = ["--pass", pass_of(finding)] if pass_of(finding) else []

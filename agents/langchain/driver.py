@@ -17,7 +17,8 @@ if sys.argv[1] == "middleware":
     settings, middleware = {}, [ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1000)])]
 else:
     clearing = {"type": "clear_tool_uses_20250919", "trigger": {"type": "input_tokens", "value": 1000}}
-    settings, middleware = {"context_management": {"edits": [clearing]}}, []
+    settings = {"context_management": {"edits": [clearing]}, "betas": ["context-management-2025-06-27"]}
+    middleware = []
 agent = create_agent(
     ChatAnthropic(model="claude-fable-5-1", **settings),
     system_prompt="You plan trips.",

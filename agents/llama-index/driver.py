@@ -1,4 +1,4 @@
-"""Two LlamaIndex agents that hand off to each other, or one with a long-term memory."""
+"""Two LlamaIndex agents that hand off to each other, or one with a memory. The argument says which."""
 
 import asyncio
 import sys
@@ -7,9 +7,8 @@ from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 from llama_index.core.memory import Memory
 from llama_index.llms.anthropic import Anthropic
 
-llm = Anthropic(
-    model="claude-opus-5-5", max_tokens=8192, thinking_dict={"type": "adaptive", "display": "summarized"}
-)
+thinking = {"type": "adaptive"} | ({} if sys.argv[1] == "default-display" else {"display": "summarized"})
+llm = Anthropic(model="claude-opus-5-5", max_tokens=8192, thinking_dict=thinking)
 
 
 def get_weather(city: str) -> str:
@@ -43,9 +42,10 @@ async def handoff():
 
 async def memory():
     agent = FunctionAgent(system_prompt="You plan trips.", tools=[get_weather, find_trains], llm=llm)
-    remembered = Memory.from_defaults(session_id="trip")
+    limit = {"token_limit": 10_000_000} if sys.argv[1] == "large-memory" else {}
+    remembered = Memory.from_defaults(session_id="trip", **limit)
     for question in ("Is Bern sunny?", "And Basel?", "How do I get there?", "And back?"):
         await agent.run(question, memory=remembered)
 
 
-asyncio.run({"handoff": handoff, "memory": memory}[sys.argv[1]]())
+asyncio.run(handoff() if sys.argv[1] == "handoff" else memory())

@@ -45,7 +45,8 @@ FRAMEWORKS = (
             Cure(
                 Rule.TOOL_RESULT_CHANGED,
                 "in place of `ContextEditingMiddleware`, give `ChatAnthropic` "
-                '`context_management={"edits": [{"type": "clear_tool_uses_20250919"}]}`',
+                '`context_management={"edits": [{"type": "clear_tool_uses_20250919"}]}` and '
+                '`betas=["context-management-2025-06-27"]`',
                 "[cleared]",
             ),
         ),
