@@ -19,7 +19,9 @@ docs: .venv/tools
 	$(BIN)/python docs/generate.py
 
 agents: .venv/tools
+	rm -rf build/agents
 	$(BIN)/pytest agents
+	$(BIN)/python agents/page.py
 
 bench: .venv/tools
 	$(BIN)/python bench/speed.py

@@ -72,6 +72,13 @@ def contents(folder):
     }
 
 
+def causes(report):
+    """Returns the findings that cost thinking."""
+    return [
+        each for each in report["findings"] if each["severity"] == "error" or each["rule"] == "thinking-lost"
+    ]
+
+
 def pass_of(finding):
     """Returns the pass that showed it, or nothing if the run had no passes."""
     words = shlex.split(finding["reproduce"] or "")
@@ -126,8 +133,7 @@ class Agent:
         """Runs the agent for the page, and again under the repair in each pass that finds something."""
         rules = ["--repair-rules", self._rules]
         report = self.run(*command, options=[*options, *rules, "--update-repair-rules"], variables=variables)
-        found = [finding for finding in report["findings"] if finding["severity"] != "note"]
-        passes = dict.fromkeys(pass_of(finding) for finding in found)
+        passes = dict.fromkeys(map(pass_of, causes(report)))
         others = [option for option in options if option != "--explore"]
         repaired = {
             name: self.run(

@@ -3,20 +3,13 @@
 from pathlib import Path
 from textwrap import fill
 
-from prefixkeep.findings.catalog import RULES, Rule
+from prefixkeep.findings.catalog import RULES
+from prefixkeep.findings.frameworks import FRAMEWORKS
 from prefixkeep.rules.evidence import CACHE_FACTS, CONVERSE_FACTS, FACTS, MODEL_FACTS
 from prefixkeep.rules.models import TABLE
 from prefixkeep.rules.prices import PRICES_AS_OF, PUBLISHED
 
 NOTICE = "<!-- Made by `make docs` from the tables in the code. Edit those, not this page. -->"
-FRAMEWORKS = ("pydantic-ai", "LangChain", "LiteLLM", "agno")
-CURED = {
-    Rule.SYSTEM_CHANGED: "Cures added lines and new values",
-    Rule.TOOLS_CHANGED: "Cures it",
-    Rule.ASSISTANT_TURN_CHANGED: "Cures it",
-    Rule.THINKING_LOST: "Cures it",
-}
-NOT_CURED = "Avoids the 400, but the thinking is lost"
 
 
 def table(header, rows):
@@ -29,37 +22,28 @@ def wrapped(text):
 
 
 def rules():
-    causes = [(cause, rule) for rule in RULES.values() for cause in rule.usual_causes]
     by_framework = [
-        (
-            name,
-            cause.removeprefix(f"{name}: "),
-            f"[`{rule.name}`](#{rule.name})",
-            CURED.get(rule.name, NOT_CURED),
-        )
-        for name in FRAMEWORKS
-        for cause, rule in causes
-        if cause.startswith(f"{name}: ")
+        (each.name, f"[`{cure.rule}`](#{cure.rule})", cure.fix[0].upper() + cure.fix[1:])
+        for each in FRAMEWORKS
+        for cure in each.cures
     ]
     parts = [
         "# Rules",
         "[Fixing edits](../fixing-edits.md) is the introduction. `prefixkeep explain RULE` prints an entry.",
         "## By framework",
         wrapped(
-            "These features edit the prefix in pydantic-ai 2.85, LangChain 1.7, LiteLLM 1.115 and agno 3.1. "
-            "Leave them off for models that run the check, or make what they produce constant within a "
-            "conversation. The last column says what [the repair](../repair.md) does if you keep them."
+            "A finding names the cure of the framework that made the request, and of no other. The framework "
+            "is known by the `User-Agent` header, or under `run` by the packages that the program imports. "
+            "`make agents` tries each cure. A larger window only puts the edit off until it is full."
         ),
-        table(["Framework", "Feature", "Rule", "The repair"], by_framework),
+        table(["Framework", "Rule", "Its own cure"], by_framework),
         "## By rule",
     ]
     for rule in RULES.values():
         parts += [f"### {rule.name}", wrapped(f"{rule.severity.capitalize()}: {rule.title}. {rule.meaning}")]
         parts.append(wrapped(f"**Fix:** {rule.fix}."))
-        if others := [
-            cause for cause in rule.usual_causes if not cause.startswith(tuple(f"{n}:" for n in FRAMEWORKS))
-        ]:
-            parts.append(wrapped(f"**Usual causes:** {'; '.join(others)}."))
+        if rule.usual_causes:
+            parts.append(wrapped(f"**Usual causes:** {'; '.join(rule.usual_causes)}."))
     return parts
 
 

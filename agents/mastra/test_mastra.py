@@ -9,10 +9,17 @@ def test_its_window_is_found_and_its_own_setting_cures_it(agent):
     agent.check_cure("history-trimmed", *COMMAND, "whole", variables=QUIET)
 
 
-def test_working_memory_is_cured_by_drafted_rules_and_by_its_own_setting(agent):
-    report = agent.survey("Working memory", *COMMAND, "working", options=["--keep-going"], variables=QUIET)
-    # It also hides the calls that wrote the memory.
-    assert agent.errors(report) == {"system-changed", "content-removed"}
+def test_working_memory_that_the_program_writes_passes_with_drafted_rules(agent):
+    title = "Working memory that the program writes"
+    report = agent.survey(title, *COMMAND, "written", options=["--keep-going"], variables=QUIET)
+    assert agent.errors(report) == {"system-changed"}
     [repaired] = agent.repaired()
     assert (repaired["exit_code"], repaired["repairs"]["blocks_stripped"]) == (0, 0)
+
+
+def test_working_memory_that_the_model_writes_is_cured_by_its_own_setting(agent):
+    title = "Working memory that the model writes"
+    report = agent.survey(title, *COMMAND, "working", options=["--keep-going"], variables=QUIET)
+    # It also takes the calls that wrote the memory out of the history, and no rule puts those back.
+    assert agent.errors(report) == {"system-changed", "content-removed"}
     agent.check_cure("system-changed", *COMMAND, "signals", variables=QUIET)

@@ -74,7 +74,7 @@ def is_installed(path: Path) -> bool:
 
 def packages_of(programs: Sequence[Program]) -> set[str]:
     """Returns the installed packages that the programs' own code imports, or that they belong to."""
-    dependencies, names = Dependencies(programs), set()
+    dependencies, names = Dependencies(programs), set[str]()
     paths: Iterable[Path] = scripts_of(programs)
     deadline = time.monotonic() + _SECONDS_FOR_IMPORTS
     while True:
