@@ -1,7 +1,10 @@
 """What a changed line of the prompt is known by: a baseline accepts that line, and no other."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from helpers import MODEL, ROOT, audit, cli, post, user
@@ -197,3 +200,15 @@ def test_a_released_baseline_needs_one_update_for_its_lines_and_keeps_its_notes(
     assert cli("audit", capture, "--baseline", path, "--update-baseline").exit_code == 0
     result = cli("audit", capture, "--baseline", path)
     assert (result.exit_code, notes(), "--update-baseline" in result.output) == (0, before, False)
+
+
+def test_sentences_are_the_same_on_the_systems_own_python():
+    """It is often an earlier patch release, whose `re` has faults that ours has not."""
+    python, path = "/usr/bin/python{}.{}".format(*sys.version_info), os.pathsep.join(sys.path)
+    if not os.path.exists(python):
+        pytest.skip("the system has no Python of this version")
+    program = (
+        "from prefixkeep.diagnosis.text_places import places_in\n"
+        "[place] = places_in('You plan trips. There are 3 left.', 'You plan trips. There are 2 left.')"
+    )
+    subprocess.run([python, "-c", program], env={"PYTHONPATH": path}, timeout=20, check=True)

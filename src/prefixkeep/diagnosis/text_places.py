@@ -22,9 +22,10 @@ _LONGEST_LEAD = 300
 _MOST_HUNKS = 50
 _NEARBY = 6  # sentences, on each side
 # A full stop ends no sentence in "5 p.m. CET" or "31. Januar 2026", nor before a small letter or a digit.
+# The group is atomic, since `*+` on one that looks around can loop for ever in Debian 12's Python 3.11.2.
 _SENTENCE = lazy_regex(
-    r"[^\n](?:[^.!?\u3002\uff01\uff1f\n]++|[.!?](?! ++[^a-z\d])|(?<=\b[^\W\d])\.|"
-    r"(?:(?<= \d)|(?<= \d\d))\.(?= \w++,? \d))*+[.!?\u3002\uff01\uff1f]*+"
+    r"[^\n](?>(?:[^.!?\u3002\uff01\uff1f\n]++|[.!?](?! ++[^a-z\d])|(?<=\b[^\W\d])\.|"
+    r"(?:(?<= \d)|(?<= \d\d))\.(?= \w++,? \d))*)[.!?\u3002\uff01\uff1f]*+"
 )
 _COLON = lazy_regex(r"[:\uff1a]")
 _LETTER = lazy_regex(r"[^\W\d_]")
