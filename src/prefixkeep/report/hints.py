@@ -101,5 +101,5 @@ def _on_no_thinking(report: Report) -> str:
     if report.replies_think is False:
         return "no reply held a thinking block, so there was none to send back; turn thinking on"
     if report.totals.requests <= max(len(report.coverage.passes), 1):
-        return "a first request has no thinking to send back; go on for a second turn"
+        return "no thinking block was sent back, since a first request has none; go on for a second turn"
     return "no request sent a thinking block back; send each reply's whole `content` with the next request"
