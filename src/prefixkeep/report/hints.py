@@ -79,7 +79,8 @@ def _on_nothing_checked(report: Report) -> list[str]:
             upgrade = "see what an upgrade breaks with --as-model"
         advice.append(f"the check does not run on {names}; {upgrade} {_EXAMPLE_MODEL}")
     if any(finding.rule is Rule.THINKING_LOST for finding in report.findings):
-        advice.append("an edit shows only in thinking that is sent back; fix `thinking-lost` first")
+        amount = "too little thinking" if report.totals.blocks_replayed else "no thinking block"
+        advice.append(f"{amount} was sent back, so no edit could show; fix `thinking-lost` first")
     elif report.context.window:
         advice = advice or [
             "no call in this window sent thinking back; it takes a conversation's second call"
