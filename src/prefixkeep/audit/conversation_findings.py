@@ -11,7 +11,7 @@ from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.places import Place
 from prefixkeep.findings import merging
 from prefixkeep.findings.catalog import RULES, Rule, Severity
-from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Finding
+from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Finding, Remedy
 from prefixkeep.findings.fingerprint import joined_variant, members, short_digest
 from prefixkeep.findings.frameworks import name_cure, product_in
 from prefixkeep.history.cache_points import Level
@@ -29,6 +29,7 @@ class ConversationFindings:
         self.by_rule: dict[Rule, list[Finding]] = {}
         self._by_link: dict[int, Finding] = {}  # by its hash, since a link holds conversation text
         self._blocks: dict[Finding, set[bytes]] = {}
+        self._misses: dict[tuple[Rule, str], Finding] = {}
         self._rules, self._keep = rules, keep
 
     def add(
@@ -53,6 +54,22 @@ class ConversationFindings:
             for finding in opened:
                 name_cure(finding, product=product_in(item.user_agent))
         return blame, opened
+
+    def add_miss(self, exchange: Exchange, judgement: Judgement, miss: Miss) -> tuple[Finding, bool]:
+        """Returns the finding about the cache, and whether it is new. Most repeat on every request."""
+        key = (miss.rule, miss.site)
+        if finding := self._misses.get(key):
+            if finding.requests[-1] != exchange.index and exchange.source == finding.source:
+                finding.requests.append(exchange.index)
+            if self._keep and len(finding.requests) > self._keep:
+                del finding.requests[1]
+            finding.last_seen = exchange.time or finding.last_seen
+            return finding, False
+        [finding], opened = self.add(exchange, judgement, [miss.cause()], advises=False)
+        if opened:
+            finding.advise([Remedy(Action.BY_HAND, miss.fix)])
+        self._misses[key] = finding
+        return finding, bool(opened)
 
     def edit_behind(self, miss: Miss, causes: list[Cause], blame: Collection[Finding]) -> Finding | None:
         """Returns the finding of the edit that made a request miss the cache, if it has one."""

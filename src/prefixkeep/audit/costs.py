@@ -9,10 +9,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from prefixkeep.diagnosis.cache_causes import Miss, beyond_lookback, broken, unmarked
+from prefixkeep.diagnosis.cache_causes import NO_MARKER, OLD_MARKER, Miss, beyond_lookback, broken
 from prefixkeep.findings.costs import Cost
 from prefixkeep.findings.repairs import Outcome
-from prefixkeep.history.cache import LOOKBACK, Cache, Layout, Prompt, first_break, prompt_of
+from prefixkeep.history.cache import LOOKBACK, Cache, Layout, Prompt, first_break, prompt_of, unmarked_tokens
 from prefixkeep.history.cache_forecast import forecast
 from prefixkeep.history.cache_points import FIVE_MINUTES, Level, Point
 from prefixkeep.history.replies import Replies, Reply
@@ -25,6 +25,7 @@ from prefixkeep.rules.prices import Usage, read_usage
 from prefixkeep.wire.exchange import Exchange
 
 _LONG_TOKENS = 2048  # a conversation that repeats fewer is not worth a note
+_FEW_TOKENS = 512
 _OLD_MESSAGES = 3  # a marker may stay this far behind the end
 
 
@@ -112,40 +113,58 @@ def _only_appends(earlier: Prompt, prompt: Prompt) -> bool:
 
 def _explain(bill: Bill, earlier: Prompt, trace: Trace[Reply], replies: Replies) -> None:
     prompt = bill.prompt
-    old, new, seconds = Layout(earlier), Layout(prompt), _seconds_between(earlier, prompt)
-    before, after, is_sure = earlier.usage, prompt.usage, True
-    is_counted = bool(before and after)
+    before, after, seconds = earlier.usage, prompt.usage, _seconds_between(earlier, prompt)
+    # The most common waste is that of a client without markers, and it needs no layout.
+    if before and after and not (earlier.markers or earlier.automatic or before.read or before.written):
+        repeated = before.uncached
+        if repeated <= after.uncached:
+            if earlier.tail.index > 1 and _is_worth_caching(repeated - after.read, prompt, seconds):
+                bill.wastes = ((NO_MARKER, _cost(bill, repeated - after.read, 0, after, seconds)),)
+            return
+    if not (before and after) and (repeated := unmarked_tokens(earlier) or 0):
+        repeated = min(repeated, unmarked_tokens(prompt) or 0)
+        if earlier.tail.index > 1 and _is_worth_caching(repeated, prompt, seconds):
+            bill.wastes = ((NO_MARKER, _cost(bill, repeated, 0, None, seconds)),)
+        return
+    old, new, counted, is_sure = Layout(earlier), Layout(prompt), after if before else None, True
     if not (before and after):
         if (guess := forecast(old, new, seconds or 0)) is None:
             return
         before, after, is_sure = guess.earlier, guess.later, guess.is_hit is not None
-
-    def charge(miss: Miss, tokens: int, written: int) -> None:
-        cost = Cost(tokens, 0, tokens, bill.estimated or not is_counted)
-        # Without times, the entry may have expired anyway.
-        if is_counted and seconds is not None and prompt.model.prices:
-            long = min(written, after.written_long)
-            paid, prices = Usage(0, written, tokens - written, long), prompt.model.prices.at(after.total)
-            beyond = prices.nanodollars(paid) - prices.nanodollars(Usage(tokens, 0, 0))
-            cost = Cost(tokens, beyond, 0, cost.estimated)
-        bill.wastes += ((miss, cost if is_sure else None),)
-
-    repeated, cached = min(before.total, after.total), before.read + before.written
-    if after.total < before.total:  # its newest messages would have been written in any case
+    repeated, misses = before.total, []
+    if after.total < repeated:  # its newest messages would have been written in any case
         repeated = new.share(_point_before(new.ends[2], trace.turn.turn), after.total)
-    if entry := _live_entry(old, seconds):
-        lost = min(_held(old, entry, before), repeated) - after.read
-        if lost > 0 and (found := first_break(old, new, entry)):
+    if (entry := _live_entry(old, seconds)) and (
+        lost := min(_held(old, entry, before), repeated) - after.read
+    ) > 0:
+        if found := first_break(old, new, entry):
             if trace.evidence >= Evidence.CALL_ID or not _goes_on_from_another(new, trace, replies):
-                charge(broken(found, earlier, prompt), lost, min(lost, after.written))
-        elif lost >= _LONG_TOKENS // 4 and not new.reaches(entry) and (is_counted or not bill.usage):
-            charge(beyond_lookback(new, entry), lost, min(lost, after.written))
+                misses.append((broken(found, earlier, prompt), lost, min(lost, after.written)))
+        # Server tools leave entries of their own, and their `usage` is not counted.
+        elif lost >= _FEW_TOKENS and not new.reaches(entry) and (counted or not bill.usage):
+            misses.append((beyond_lookback(new, entry), lost, min(lost, after.written)))
     last = old.breakpoints[-1][0].message if old.breakpoints else -1
-    is_behind = last < earlier.tail.index - _OLD_MESSAGES if last >= 0 else earlier.tail.index > 1
-    if is_behind and (seconds or 0) <= FIVE_MINUTES:
-        lost = min(repeated - max(cached, after.read), after.uncached)
-        if lost >= max(_LONG_TOKENS, 2 * (prompt.model.cache_minimum or 0)):
-            charge(unmarked(bool(old.breakpoints)), lost, 0)
+    if last < earlier.tail.index - _OLD_MESSAGES if last >= 0 else earlier.tail.index > 1:
+        lost = min(repeated - max(before.read + before.written, after.read), after.uncached)
+        if _is_worth_caching(lost, prompt, seconds):
+            misses.append((OLD_MARKER if old.breakpoints else NO_MARKER, lost, 0))
+    for miss, lost, written in misses:
+        bill.wastes += ((miss, _cost(bill, lost, written, counted, seconds) if is_sure else None),)
+
+
+def _is_worth_caching(tokens: int, prompt: Prompt, seconds: float | None) -> bool:
+    return (
+        tokens >= max(_LONG_TOKENS, 2 * (prompt.model.cache_minimum or 0)) and (seconds or 0) <= FIVE_MINUTES
+    )
+
+
+def _cost(bill: Bill, tokens: int, written: int, counted: Usage | None, seconds: float | None) -> Cost:
+    """Prices tokens that were not read. Without times they have no price, since they may have expired."""
+    prices = bill.prompt.model.prices
+    if counted is None or seconds is None or prices is None:
+        return Cost(tokens, 0, tokens, bill.estimated or counted is None)
+    beyond_reading = Usage(-tokens, written, tokens - written, min(written, counted.written_long))
+    return Cost(tokens, prices.at(counted.total).nanodollars(beyond_reading), 0, bill.estimated)
 
 
 def _live_entry(layout: Layout, seconds: float | None) -> Point | None:
@@ -173,8 +192,10 @@ def _goes_on_from_another(layout: Layout, trace: Trace[Reply], replies: Replies)
 
 
 def _seconds_between(earlier: Prompt, later: Prompt) -> float | None:
+    if not (earlier.time and later.time):
+        return None
     try:
-        gap = datetime.fromisoformat(later.time or "") - datetime.fromisoformat(earlier.time or "")
+        gap = datetime.fromisoformat(later.time) - datetime.fromisoformat(earlier.time)
     except (ValueError, TypeError):
         return None
     return max(gap.total_seconds(), 0)

@@ -16,7 +16,7 @@ from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.diagnose import Past
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.costs import App, Cost, total
-from prefixkeep.findings.finding import Action, Finding, Remedy, State
+from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.grid import Columns, Moment
 from prefixkeep.findings.repairs import Outcome, Repairs
 from prefixkeep.findings.results import Disagreement, Loss, Report
@@ -207,12 +207,10 @@ class Tally:
             if edit is None and bill.was_spared(cost):
                 continue
             if edit is None:
-                own, opened = findings.add(exchange, judgement, [miss.cause], advises=False)
-                [edit] = own
-                blame |= own
+                edit, is_new = findings.add_miss(exchange, judgement, miss)
+                blame[edit] = []
                 self._report.note_read(exchange.source).findings.add(edit)
-                if opened:
-                    edit.advise([Remedy(Action.BY_HAND, miss.fix)])
+                if is_new:
                     self._open(edit)
             edit.cost = total([edit.cost, cost])
             if cost and usage and edit.state is not State.REPAIRED:

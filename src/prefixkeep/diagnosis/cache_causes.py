@@ -1,6 +1,6 @@
 """Why a request missed the prompt cache, with the place and the fix."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.excerpts import excerpt_of
@@ -46,19 +46,23 @@ _KEEP = {
 }
 
 
-class Miss(NamedTuple):
-    """If an `edit` at this level has a finding already, the cost is that finding's. Else `cause` is one."""
+class Miss(Struct):
+    """If an `edit` at this level has a finding already, the cost is that finding's. Else this is one."""
 
-    cause: Cause
+    rule: Rule
+    path: str
+    site: str
+    detail: str
     fix: str
+    before: str = ""
+    after: str = ""
     edit: Level | None = None
     message: int = -1
     of_thinking: bool = False
 
-
-def _miss(rule: Rule, path: str, site: str, detail: str, fix: str, before: str = "", after: str = "") -> Miss:
-    excerpt = excerpt_of(path, before, after) if before != after else None
-    return Miss(Cause(rule, path, detail=detail, places=[Place(site, excerpt=excerpt)]), fix)
+    def cause(self) -> Cause:
+        excerpt = excerpt_of(self.path, self.before, self.after) if self.before != self.after else None
+        return Cause(self.rule, self.path, detail=self.detail, places=[Place(self.site, excerpt=excerpt)])
 
 
 def broken(found: Break, earlier: Prompt, later: Prompt) -> Miss:
@@ -68,13 +72,14 @@ def broken(found: Break, earlier: Prompt, later: Prompt) -> Miss:
     if name:
         usual = (name, f"`{name}` changed", f"keep `{name}` the same throughout a conversation")
         path, detail, fix = _BY_SETTING.get(name, usual)
-        return _miss(Rule.CACHE_BROKEN, path, name, detail, fix)
+        return Miss(Rule.CACHE_BROKEN, path, name, detail, fix)
     if found.level is Level.SYSTEM:
         texts, fix = (earlier.system.text, later.system.text), _KEEP[Level.SYSTEM]
         if earlier.system.digest == later.system.digest:
-            return _miss(Rule.CACHE_BROKEN, "system", "system space", "its whitespace changed", fix)
-        miss = _miss(Rule.CACHE_BROKEN, "system", "system", "the system prompt changed", fix, *texts)
-        return miss._replace(edit=Level.SYSTEM)
+            return Miss(Rule.CACHE_BROKEN, "system", "system space", "its whitespace changed", fix)
+        return Miss(
+            Rule.CACHE_BROKEN, "system", "system", "the system prompt changed", fix, *texts, edit=Level.SYSTEM
+        )
     return _messages(found.old, found.new)
 
 
@@ -82,13 +87,20 @@ def _tools(earlier: Prompt, later: Prompt) -> Miss:
     old, new = earlier.tools, later.tools
     names = ", ".join(old.by_name), ", ".join(new.by_name)
     if old.digest != new.digest:
-        miss = _miss(Rule.CACHE_BROKEN, "tools", "tools", "the tools changed", _KEEP[Level.TOOLS], *names)
-        return miss._replace(edit=Level.TOOLS)
+        return Miss(
+            Rule.CACHE_BROKEN,
+            "tools",
+            "tools",
+            "the tools changed",
+            _KEEP[Level.TOOLS],
+            *names,
+            edit=Level.TOOLS,
+        )
     if names[0] != names[1]:
         fix = "send the tools in one order, for example sorted by name"
-        return _miss(Rule.CACHE_BROKEN, "tools", "tool order", "the order of the tools changed", fix, *names)
+        return Miss(Rule.CACHE_BROKEN, "tools", "tool order", "the order of the tools changed", fix, *names)
     fix = "write each schema's keys in one order, for example sorted"
-    return _miss(Rule.CACHE_BROKEN, "tools", "key order", "the order of a schema's keys changed", fix)
+    return Miss(Rule.CACHE_BROKEN, "tools", "key order", "the order of a schema's keys changed", fix)
 
 
 def _messages(old: Point | None, new: Point | None) -> Miss:
@@ -96,15 +108,30 @@ def _messages(old: Point | None, new: Point | None) -> Miss:
     assert point is not None
     path, fix = f"messages.{point.message}.content.{point.index}", _KEEP[Level.MESSAGES]
     if any(block.type in THINKING_TYPES for block in blocks):
-        miss = _miss(Rule.CACHE_BROKEN, path, "thinking", "earlier thinking came or went", fix)
-        return miss._replace(edit=Level.MESSAGES, message=point.message, of_thinking=True)
+        return Miss(
+            Rule.CACHE_BROKEN,
+            path,
+            "thinking",
+            "earlier thinking came or went",
+            fix,
+            edit=Level.MESSAGES,
+            message=point.message,
+            of_thinking=True,
+        )
     if len(blocks) == 2 and blocks[0].digest == blocks[1].digest and not blocks[0].mentions:
         what = "its whitespace" if blocks[0].type == "text" else "the order of its input's keys"
-        return _miss(Rule.CACHE_BROKEN, path, blocks[0].type, f"{what} changed", fix)
-    miss = _miss(
-        Rule.CACHE_BROKEN, path, "messages", "an earlier message changed", fix, _text(old), _text(new)
+        return Miss(Rule.CACHE_BROKEN, path, blocks[0].type, f"{what} changed", fix)
+    return Miss(
+        Rule.CACHE_BROKEN,
+        path,
+        "messages",
+        "an earlier message changed",
+        fix,
+        _text(old),
+        _text(new),
+        edit=Level.MESSAGES,
+        message=point.message,
     )
-    return miss._replace(edit=Level.MESSAGES, message=point.message)
 
 
 def _text(point: Point | None) -> str:
@@ -116,16 +143,12 @@ def _text(point: Point | None) -> str:
 def beyond_lookback(layout: Layout, entry: Point) -> Miss:
     path = f"messages.{entry.message}.content.{entry.index}" if entry.block else entry.level.name.lower()
     if not layout.breakpoints:
-        return _miss(Rule.CACHE_UNUSED, path, "marker", "the markers were left out", _MARK)
+        return Miss(Rule.CACHE_UNUSED, path, "marker", "the markers were left out", _MARK)
     detail = "no marker is here or within 20 blocks after, so the entry that ends here is not found"
     fix = "keep a marker where the request before had its last, beside the one on the newest message"
-    return _miss(Rule.CACHE_UNUSED, path, "lookback", detail, fix)
-
-
-def unmarked(has_markers: bool) -> Miss:
-    return _OLD_MARKER if has_markers else _NO_MARKER
+    return Miss(Rule.CACHE_UNUSED, path, "lookback", detail, fix)
 
 
 _MARK = RULES[Rule.CACHE_UNUSED].fix
-_NO_MARKER = _miss(Rule.CACHE_UNUSED, "messages", "marker", "no request has a cache marker", _MARK)
-_OLD_MARKER = _miss(Rule.CACHE_UNUSED, "messages", "marker", "no recent message has a cache marker", _MARK)
+NO_MARKER = Miss(Rule.CACHE_UNUSED, "messages", "marker", "its requests have no cache marker", _MARK)
+OLD_MARKER = Miss(Rule.CACHE_UNUSED, "messages", "marker", "no recent message has a cache marker", _MARK)

@@ -139,6 +139,18 @@ class Layout:
         return _order(point) in map(_order, tried)
 
 
+def unmarked_tokens(prompt: Prompt) -> int | None:
+    """Returns the estimated length of a prompt that has no breakpoint, or None if it has one."""
+    if prompt.markers or prompt.automatic:
+        return None
+    tokens = 0
+    for end in (end_of_tools(prompt.tools), end_of_system(prompt.system), end_of_messages(prompt.tail)):
+        if end.lifetime or end.marked:
+            return None
+        tokens += end.tokens
+    return tokens
+
+
 def _order(point: Point) -> tuple[int, int]:
     return point.level, point.count
 
@@ -182,7 +194,7 @@ class Cache:
 
 
 class Break(NamedTuple):
-    """What differs first: a setting, or else the content at these points. One may have none left there."""
+    """What differs first: a setting, or else the content of a level. Only messages get points."""
 
     level: Level
     setting: str = ""
@@ -200,7 +212,7 @@ def first_break(earlier: Layout, later: Layout, entry: Point) -> Break | None:
                 return Break(then.level, then.name)
         own = new.back_to(old.count) if old is entry else new
         if own is not old and own.key != old.key:
-            return Break(old.level, "", *_first_difference(old, own))
+            return Break(old.level, "", *_first_difference(old, own)) if old.block else Break(old.level)
     # These come last, since they may only follow from an edit of the content.
     for then, now in zip(earlier.features(), later.features(), strict=True):
         if then.level <= entry.level and then != now:

@@ -24,8 +24,6 @@ def forecast(earlier: Layout, later: Layout, seconds: float = 0) -> Forecast | N
     minimum = earlier.prompt.model.cache_minimum
     if minimum is None:
         return None
-    if not earlier.breakpoints and not later.breakpoints:
-        return Forecast(Usage(0, 0, earlier.tokens), Usage(0, 0, later.tokens), False)
 
     def served(least: float) -> tuple[Usage, Usage]:
         cache = Cache()
