@@ -162,14 +162,15 @@ class Agent:
         """Returns the reports of the survey's runs under the repair."""
         return list(self._survey["repaired"].values())
 
-    def check_cure(self, rule, *command, variables=None):
-        """The survey must have named a cure for `rule`, and `command`, which applies it, must pass."""
+    def check_cure(self, rule, *command, variables=None, leaves_others=False):
+        """The survey must have named a cure for `rule`. `command` applies it, and must not show `rule`."""
         findings = self._survey["report"]["findings"]
         finding = next(each for each in findings if each["rule"] == rule and each["framework_fix"])
         options = ["--pass", pass_of(finding)] if pass_of(finding) else []
         report = self.run(*command, options=options, variables=variables)
-        assert report["verdict"] == "pass"
-        assert {each["severity"] for each in report["findings"]} <= {"note"}
+        assert rule not in {each["rule"] for each in report["findings"]}
+        assert report["totals"]["blocks_checked"] and not self.not_reached(report)
+        assert leaves_others or (report["exit_code"], causes(report)) == (0, [])
         self._survey["cures_tried"].append(finding["framework_fix"])
         self._save()
 

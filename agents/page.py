@@ -17,7 +17,7 @@ INTRODUCTION = (
     "feature edits the conversation, and not that every program on that framework does.",
     "The runs that found something were made again under [the repair](repair.md), with the rules that "
     "`--update-repair-rules` had drafted. Where it *strips*, there is no 400, but the model loses that "
-    "thinking. Each framework's own cure was applied too, and the run then passed.",
+    "thinking. Each framework's own cure was applied too, and the edit was then gone.",
     "To repeat a run, see the agent's folder under `agents/`, which has its pinned version, its program, and "
     "the settings that keep it offline. `make agents` repeats them all.",
 )

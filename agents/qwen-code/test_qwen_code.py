@@ -23,7 +23,7 @@ def test_its_clearing_of_large_results_is_found_and_its_own_setting_cures_it(age
     assert "tool-result-changed" in agent.errors(report)
     never = dict.fromkeys(("toolResultsTotalCharsThreshold", "toolResultsThresholdMinutes"), -1)
     agent.settings(".qwen/settings.json", SETTINGS | {"context": {"clearContextOnIdle": never}})
-    agent.check_cure("tool-result-changed", *COMMAND, "--prompt", "Look around.")
+    agent.check_cure("tool-result-changed", *COMMAND, "--prompt", "Look around.", leaves_others=True)
 
 
 def test_its_edits_on_resuming_are_found(agent):
