@@ -105,6 +105,10 @@ def test_the_cap_of_a_program_without_turns_is_all_that_the_loop_needs(run):
     assert (loop["result"], "own cap" in loop["reason"]) == ("reached", True)
 
 
+def test_a_program_with_too_few_requests_for_all_faults_gets_them_over_several_tries(run):
+    assert run("--pass faults", "short-cap once")["passes"]["faults"]["result"] == "reached"
+
+
 def test_a_pass_is_tried_again_without_the_tool_that_ends_the_program(run):
     report = run(exploring("blocks") + " --turns 2", "exit")
     assert (report["exit_code"], report["turns"]) == (0, 2)

@@ -7,7 +7,7 @@ from pydantic_ai import Agent, RunContext
 agent = Agent("anthropic:claude-fable-5-1", instructions="You plan trips.", deps_type=str)
 
 
-@agent.instructions(**({"on_change": "append"} if sys.argv[1:] == ["append"] else {}))
+@agent.instructions(name="whereabouts", **({"on_change": "append"} if sys.argv[1:] == ["append"] else {}))
 def whereabouts(context: RunContext[str]) -> str:
     return f"The traveller is in {context.deps}."
 

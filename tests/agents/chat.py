@@ -5,7 +5,9 @@ import os
 import sys
 import termios
 import tty
+from contextlib import suppress
 from datetime import date
+from http.client import HTTPException
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -18,6 +20,13 @@ messages = json.loads(SAVED.read_text()) if "resume" in HABITS else []
 
 
 def ask():
+    while "short-cap" in HABITS:
+        with suppress(OSError, HTTPException):
+            return send()
+    return send()
+
+
+def send():
     facts = {"listing": sorted(os.listdir()), "date": date.today()}
     system = " ".join(["You plan trips.", *(str(fact) for habit, fact in facts.items() if habit in HABITS)])
     sent = messages[-21:] if "window" in HABITS else messages
@@ -40,7 +49,7 @@ def use(call):
 def turn(question):
     print("asked", question)
     messages.append({"role": "user", "content": question})
-    for _ in range(5 if HABITS & {"cap", "soft-cap"} else 1000):
+    for _ in range(3 if "short-cap" in HABITS else 5 if HABITS & {"cap", "soft-cap"} else 1000):
         content = ask()
         messages.append({"role": "assistant", "content": content})
         if not (calls := [block for block in content if block["type"] == "tool_use"]):

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +14,7 @@ from prefixkeep.emulator.http.app import create_app
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies.progress import Progress
+from prefixkeep.emulator.replies.faults import chosen_faults
 from prefixkeep.emulator.script import Script, ScriptSource
 from prefixkeep.emulator.service import Service
 from prefixkeep.findings.finding import Finding
@@ -70,7 +71,7 @@ class Emulator:
         fill_context: bool = False,
         long_answers: int = 0,
         rising_counts: bool = False,
-        faults: bool = False,
+        faults: bool | Sequence[str] = False,
         linked_keys: Iterable[Iterable[str]] = (),
         fetch_from: Iterable[str] = (),
         script: ScriptSource | None = None,
@@ -103,7 +104,7 @@ class Emulator:
             fill_context=fill_context,
             long_answers=long_answers,
             rising_counts=rising_counts,
-            faults=faults,
+            faults=chosen_faults(faults),
             arguments=self.script.arguments,
             linked_keys=tuple(map(tuple, linked_keys)),
             fetch_from=tuple(fetch_from),

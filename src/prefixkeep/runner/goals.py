@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Callable
 
+from prefixkeep.emulator.replies.faults import chosen_faults
 from prefixkeep.findings.coverage import Result
 from prefixkeep.findings.verdict import Verdict
 from prefixkeep.runner.limits import BOUND
@@ -35,10 +36,7 @@ def assess(plan: Plan, outcome: Outcome, *, reads_input: bool) -> tuple[Result, 
     if ended_well and not progress.open_calls and not _takes_more_turns(plan, outcome):
         # The emulator would have gone on calling, so it was the program that ended each turn.
         if plan.name == "loop" and progress.loop_rounds and not report.not_checked:
-            return (
-                Result.REACHED,
-                f"the program's own cap allows {plural(progress.loop_rounds, 'tool round')}",
-            )
+            return Result.REACHED, "as far as the program's own cap allows"
         if plan.name in ("context", "counts", "faults") and not (progress.usable or reads_input):
             return Result.DOES_NOT_APPLY, "the program calls no tools and reads no input"
     return Result.NOT_REACHED, missing
@@ -80,6 +78,8 @@ def adapted(plan: Plan, outcome: Outcome, ends_program: Callable[[str], bool]) -
         return plan._replace(turns=_MOST_TURNS)
     elif plan.name == "tools" and progress.returned:  # the turns that there are go to the other tools
         return plan.having(skip=[*plan.emulator.get("skip", ()), *map(glob.escape, progress.returned)])
+    elif plan.name == "faults" and 0 < len(progress.faults_left) < len(chosen_faults(plan.emulator["faults"])):
+        return plan.having(faults=progress.faults_left)  # its few requests go to the other faults
     return None
 
 

@@ -27,7 +27,7 @@ class Responder:
         self._serial = count()
         self._replies = count(1)
         self.padding = Padding(options)
-        self.progress = Progress(faults_left=[*faults.STEPS] if options.faults else [])
+        self.progress = Progress(faults_left=list(options.faults))
         self._recorder = Recorder(self.progress, options.multi_block)
         self.planner = Planner(options, self._random, self.progress)
 
