@@ -1,4 +1,4 @@
-NAME, PACKAGE = "Strands", "strands-agents[anthropic]"
+NAME, PACKAGE = "Strands", "strands-agents"
 
 
 def test_its_window_is_found_and_its_own_setting_cures_it(agent):

@@ -13,8 +13,8 @@ from prefixkeep.emulator.environment import emulated
 from prefixkeep.emulator.http.app import create_app
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.options import Options
-from prefixkeep.emulator.replies.progress import Progress
 from prefixkeep.emulator.replies.faults import chosen_faults
+from prefixkeep.emulator.replies.progress import Progress
 from prefixkeep.emulator.script import Script, ScriptSource
 from prefixkeep.emulator.service import Service
 from prefixkeep.findings.finding import Finding

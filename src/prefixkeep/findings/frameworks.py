@@ -77,7 +77,12 @@ FRAMEWORKS = (
         "pydantic-ai",
         "pydantic_ai",
         "pydantic-ai",
-        (Cure(Rule.SYSTEM_CHANGED, 'declare instructions that change with `@agent.instructions(name=…, on_change="append")`'),),
+        (
+            Cure(
+                Rule.SYSTEM_CHANGED,
+                'declare instructions that change with `@agent.instructions(name=…, on_change="append")`',
+            ),
+        ),
     ),
     Framework(
         "Qwen Code",

@@ -78,7 +78,9 @@ def adapted(plan: Plan, outcome: Outcome, ends_program: Callable[[str], bool]) -
         return plan._replace(turns=_MOST_TURNS)
     elif plan.name == "tools" and progress.returned:  # the turns that there are go to the other tools
         return plan.having(skip=[*plan.emulator.get("skip", ()), *map(glob.escape, progress.returned)])
-    elif plan.name == "faults" and 0 < len(progress.faults_left) < len(chosen_faults(plan.emulator["faults"])):
+    elif plan.name == "faults" and 0 < len(progress.faults_left) < len(
+        chosen_faults(plan.emulator["faults"])
+    ):
         return plan.having(faults=progress.faults_left)  # its few requests go to the other faults
     return None
 
