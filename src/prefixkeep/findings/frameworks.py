@@ -92,7 +92,8 @@ FRAMEWORKS = (
             Cure(
                 Rule.TOOL_RESULT_CHANGED,
                 "in the settings, under `context.clearContextOnIdle`, set `toolResultsTotalCharsThreshold` "
-                "and `toolResultsThresholdMinutes` to -1; the context then fills sooner, and its summary is an edit too",
+                "and `toolResultsThresholdMinutes` to -1; the context then fills sooner, and its summary "
+                "is an edit too",
                 "[Old tool result content cleared]",
             ),
         ),
