@@ -39,9 +39,9 @@ class Clocks:
                 text = (
                     transcript.system.text if path == "system" else encode(transcript.tools.by_name).decode()
                 )
-            today = _day_of(time)
-            likely = str(today.year) in text or _MINUTES.search(text)  # far quicker than the pattern
-            if likely and (match := re.search(f"{_TIME}|{_spellings(today)}", text)):
+            has_year = "20" in text and str(_day_of(time).year) in text
+            likely = has_year or _MINUTES.search(text)  # far quicker than the pattern
+            if likely and (match := re.search(f"{_TIME}|{_spellings(_day_of(time))}", text)):
                 start = max(match.start() - 40, 0)
                 shown = ("…" if start else "") + clip(text[start:], match.end() - start + 30)
                 lead = sentences(text[max(match.start() - 200, 0) : match.start()].rpartition("\n")[2])

@@ -1,9 +1,12 @@
 """A changed place, and the parts of a text that stay the same when its values change."""
 
+from itertools import chain
+
 from msgspec import Struct
 
 from prefixkeep.changes.values import split_values
 from prefixkeep.findings.finding import Excerpt
+from prefixkeep.support.memo import for_short_texts
 from prefixkeep.support.regex import lazy_regex
 
 _SHORTEST_NEEDLE = 8
@@ -36,10 +39,13 @@ def without_ids(text: str) -> str:
 
 def needles_in(*texts: str) -> tuple[str, ...]:
     """Returns the parts of these texts that probably stand in the program's source as they are."""
-    lines = (line for text in texts for line in _WORD_WITH_DIGIT.sub("\n", text).split("\n"))
+    return tuple(dict.fromkeys(chain.from_iterable(map(_needles, texts))))
+
+
+@for_short_texts
+def _needles(text: str) -> list[str]:
+    lines = _WORD_WITH_DIGIT.sub("\n", text).split("\n")
     parts = (part.strip() for line in lines for part in split_values(line)[0])
-    return tuple(
-        dict.fromkeys(
-            part[:_LONGEST_NEEDLE] for part in parts if len(part.encode(errors="replace")) >= _SHORTEST_NEEDLE
-        )
-    )
+    return [
+        part[:_LONGEST_NEEDLE] for part in parts if len(part.encode(errors="replace")) >= _SHORTEST_NEEDLE
+    ]

@@ -5,15 +5,17 @@ and new text share before their first value. Failing that, it is known by the li
 word is looked up and no heading is recognised, so a place that changes anew is never taken for its neighbour.
 """
 
-import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import accumulate, chain
 from string import ascii_letters
 
 from prefixkeep.changes.lines import Hunk, align
 from prefixkeep.changes.values import split_values, template
 from prefixkeep.diagnosis.excerpts import excerpt_of
 from prefixkeep.diagnosis.places import Place, needles_in, without_ids
+from prefixkeep.support.memo import for_short_texts
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.support.text import shared_ends
 
@@ -32,26 +34,41 @@ _LETTER = lazy_regex(r"[^\W\d_]")
 _MARK = lazy_regex(r"(?:\[[^\]\d]{0,20}\]|\W)*+")  # as in "- [x] " or "✓ "
 
 
+def _spans_in(line: str) -> list[tuple[int, int]]:
+    return [each.span() for each in _SENTENCE.finditer(line) if not each[0].isspace()]
+
+
+@for_short_texts
+def _sentences_in(line: str) -> list[str]:
+    return [line[start:stop].strip() for start, stop in _spans_in(line)]
+
+
 class _Text:
     def __init__(self, text: str) -> None:
-        self.text = text
-        self._matches: list[re.Match[str]] = [
-            each for each in _SENTENCE.finditer(text) if not each[0].isspace()
-        ]
-        self.sentences = [each[0].strip() for each in self._matches]
+        self._lines = text.split("\n")
+        by_line = list(map(_sentences_in, self._lines))
+        self.sentences = list(chain.from_iterable(by_line))
+        self._firsts = [0, *accumulate(map(len, by_line))]  # the number of each line's first sentence
+        self._spans: dict[int, list[tuple[int, int]]] = {}  # by line, on first use
 
     def passage(self, stretch: range) -> str:
         if not stretch:
             return ""
-        return self.text[self._matches[stretch.start].start() : self._matches[stretch.stop - 1].end()].strip()
+        text, first, last = "\n".join(lines := self.lines(stretch)), stretch[0], stretch[-1]
+        return text[self._span(first)[0] : len(text) - len(lines[-1]) + self._span(last)[1]].strip()
 
     def lines(self, stretch: range) -> tuple[str, ...]:
         """Returns the whole lines that these sentences lie in."""
-        if not stretch:
-            return ()
-        start = self.text.rfind("\n", 0, self._matches[stretch.start].start()) + 1
-        stop = self.text.find("\n", self._matches[stretch.stop - 1].end())
-        return tuple(self.text[start : stop if stop >= 0 else None].split("\n"))
+        return tuple(self._lines[self._line(stretch[0]) : self._line(stretch[-1]) + 1]) if stretch else ()
+
+    def _line(self, sentence: int) -> int:
+        return bisect_right(self._firsts, sentence) - 1
+
+    def _span(self, sentence: int) -> tuple[int, int]:
+        line = self._line(sentence)
+        if line not in self._spans:
+            self._spans[line] = _spans_in(self._lines[line])
+        return self._spans[line][sentence - self._firsts[line]]
 
     def neighbour(self, start: int, step: int, siblings: str = "") -> str:
         """Returns the nearest sentence with a letter in it, past those that open with one of `siblings`."""
@@ -67,13 +84,10 @@ class _Text:
             for distance in range(1, _NEARBY + 1):
                 at = edge + step * distance
                 first, second = sorted((at, at - step))
-                if first < 0 or second >= len(self.sentences) or self._is_parted(first, second):
+                if first < 0 or second >= len(self.sentences) or self._line(second) > self._line(first) + 1:
                     break
                 distances[at] = distance
         return [self.sentences[at] for at in sorted(distances, key=distances.__getitem__)]
-
-    def _is_parted(self, first: int, second: int) -> bool:
-        return self.text.count("\n", self._matches[first].end(), self._matches[second].start()) > 1
 
     def ranks(self, leads: set[str]) -> dict[int, int]:
         """Returns, for each sentence with one of these leads, how many before it have the same."""

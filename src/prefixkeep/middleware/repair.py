@@ -5,6 +5,7 @@ import os
 import secrets
 import threading
 from collections.abc import Iterable
+from copy import copy
 from typing import Any, cast
 
 import anthropic
@@ -159,7 +160,9 @@ def _rewritten(request: anthropic.APIRequest, attempt: Attempt) -> anthropic.API
         headers["anthropic-beta"] = ",".join(
             [*own, *(beta for beta in attempt.betas if beta not in split_betas(own))]
         )
-    return request.copy(body=attempt.json(cast("JSON", request.json)), headers=headers)
+    bodiless = copy(request)  # `copy` of the SDK would first make a deep copy of the body that it replaces
+    bodiless.options = request.options.construct(**vars(request.options) | {"json_data": None})
+    return bodiless.copy(body=attempt.json(cast("JSON", request.json)), headers=headers)
 
 
 def _without_switch(request: anthropic.APIRequest) -> anthropic.APIRequest:

@@ -1,5 +1,7 @@
 """A bounded map that forgets what has gone unused the longest."""
 
+from collections.abc import Callable
+from functools import lru_cache, wraps
 from typing import TYPE_CHECKING, TypeVar
 
 K = TypeVar("K")
@@ -49,3 +51,9 @@ class Memo(dict[K, V]):
 
     def remembered(self) -> list[V]:
         return list((self._old | self).values())
+
+
+def for_short_texts(work: Callable[[str], V]) -> Callable[[str], V]:
+    """Remembers the results for texts as short as a line, since most lines of a prompt come again."""
+    remembered = lru_cache(maxsize=4096)(work)
+    return wraps(work)(lambda text: remembered(text) if len(text) <= 1000 else work(text))

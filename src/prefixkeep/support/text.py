@@ -13,6 +13,7 @@ _UNPRINTABLE = lazy_regex(
 )
 _CONTEXT = 48
 _CHANGE = 120
+_STRETCH = 256
 _SENTENCE_END = lazy_regex(r"(?<=[.!?])\s+|\n+")
 
 
@@ -35,7 +36,11 @@ def shared_ends(before: str, after: str) -> tuple[int, int]:
 
 
 def _shared_start(one: str, other: str) -> int:
-    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
+    start = 0
+    while (stretch := one[start : start + _STRETCH]) and other.startswith(stretch, start):
+        start += len(stretch)  # comparing a stretch at once is far quicker than each of its characters
+    rest = one[start : start + _STRETCH], other[start : start + _STRETCH]
+    return next(compress(count(start), map(ne, *rest)), min(len(one), len(other)))
 
 
 def difference(before: str, after: str) -> tuple[str, str]:

@@ -1,10 +1,11 @@
 """Drafts one part of `system` for each run of changed lines, between lines that all versions have once."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from prefixkeep.changes.drafting.drafted import Drafted
-from prefixkeep.changes.lines import align
+from prefixkeep.changes.lines import Hunk, align
 from prefixkeep.changes.parts import system_parts
 from prefixkeep.changes.prompts import quoted_pairs, read_prompt
 from prefixkeep.changes.repair_rules import Part, RepairRules
@@ -14,6 +15,8 @@ from prefixkeep.findings.repairs import Samples
 _LONGEST_ANCHOR = 100
 _SHORTEST_OPENING = 4
 _ANCHORS_TRIED = 200
+_MOST_RUNS = 12
+_MOST_PARTS = 50
 
 
 def prompt_parts(samples: Samples, rules: RepairRules) -> Iterator[Drafted]:
@@ -22,14 +25,13 @@ def prompt_parts(samples: Samples, rules: RepairRules) -> Iterator[Drafted]:
     versions = [[line.strip() for line in text.split("\n")] for text in sorted(texts)]
     changing = _changing_lines(changes)
     for old, new in changes:
-        if _is_cured(old, new, rules):
+        if len(rules.system_parts) >= _MOST_PARTS or _is_cured(old, new, rules):
             continue
-        lines = old.split("\n")
+        lines, new_lines = old.split("\n"), new.split("\n")
         anchors = _Anchors(_related(versions, lines, changing), changing)
-        for hunk in align(lines, new.split("\n")):
-            if _is_cured(
-                old, _with_only(hunk.old, new.split("\n")[hunk.new.start : hunk.new.stop], lines), rules
-            ):
+        for hunk in _runs(lines, new_lines):
+            alone = [*lines[: hunk.old.start], *(new_lines[at] for at in hunk.new), *lines[hunk.old.stop :]]
+            if _is_cured(old, "\n".join(alone), rules):
                 continue
             above = anchors.first(reversed(lines[: hunk.old.start]))
             below = anchors.first(lines[hunk.old.stop :])
@@ -42,7 +44,7 @@ def prompt_parts(samples: Samples, rules: RepairRules) -> Iterator[Drafted]:
 
 class _Anchors:
     def __init__(self, versions: Sequence[list[str]], changing: set[str]) -> None:
-        self._versions, self._changing = versions, changing
+        self._sorted, self._changing = list(map(sorted, versions)), changing
         self._shared = set.intersection(*(_once(version) for version in versions))
 
     def first(self, lines: Iterable[str]) -> str | None:
@@ -54,12 +56,14 @@ class _Anchors:
             # A value may be the same in all this traffic and yet another tomorrow.
             opening = split_values(line)[0][0][:_LONGEST_ANCHOR].strip()
             for anchor in (opening, line) if len(opening) >= _SHORTEST_OPENING else (line,):
-                is_unique = all(
-                    sum(each.startswith(anchor) for each in lines) == 1 for lines in self._versions
-                )
-                if is_unique and any(map(str.isalpha, anchor)):
+                if any(map(str.isalpha, anchor)) and all(_begins_one(anchor, each) for each in self._sorted):
                     return anchor
         return None
+
+
+def _begins_one(anchor: str, ordered: list[str]) -> bool:
+    first = bisect_left(ordered, anchor)
+    return sum(line.startswith(anchor) for line in ordered[first : first + 2]) == 1
 
 
 def _is_cured(old: str, new: str, rules: RepairRules) -> bool:
@@ -67,8 +71,12 @@ def _is_cured(old: str, new: str, rules: RepairRules) -> bool:
     return before == after or quoted_pairs(before, after) is not None
 
 
-def _with_only(place: range, replacement: list[str], lines: list[str]) -> str:
-    return "\n".join([*lines[: place.start], *replacement, *lines[place.stop :]])
+def _runs(old: list[str], new: list[str]) -> list[Hunk]:
+    """Returns the runs of changed lines. Each costs a pass over the prompt, so very many count as one."""
+    hunks = align(old, new)
+    if len(hunks) <= _MOST_RUNS:
+        return hunks
+    return [Hunk(*(range(first.start, last.stop) for first, last in zip(hunks[0], hunks[-1], strict=True)))]
 
 
 def _related(versions: Sequence[list[str]], old: list[str], changing: set[str]) -> list[list[str]]:
