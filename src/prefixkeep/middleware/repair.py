@@ -161,7 +161,8 @@ def _rewritten(request: anthropic.APIRequest, attempt: Attempt) -> anthropic.API
             [*own, *(beta for beta in attempt.betas if beta not in split_betas(own))]
         )
     bodiless = copy(request)  # `copy` of the SDK would first make a deep copy of the body that it replaces
-    bodiless.options = request.options.construct(**vars(request.options) | {"json_data": None})
+    options: JSON = vars(request.options) | {"json_data": None}
+    bodiless.options = request.options.construct(**options)
     return bodiless.copy(body=attempt.json(cast("JSON", request.json)), headers=headers)
 
 
