@@ -171,6 +171,39 @@ def test_without_times_or_prices_the_dollars_are_unknown(audited, tmp_path):
         assert audited(records, "--models", models)["cache"]["wasted_usd"] == pytest.approx(0.066)
 
 
+def test_litellms_usage_is_read(audited):
+    def logged(record):
+        request, usage = record["request"], record["response"]["usage"]
+        return {
+            "call_type": "anthropic_messages",
+            "model": request["model"],
+            "messages": [{"role": "system", "content": request["system"]}, *request["messages"]],
+            "model_parameters": {"max_tokens": 9},
+            "response": {"choices": [{"message": {}}], "usage": usage | {"prompt_tokens": 14_000}},
+        }
+
+    cache = audited(map(logged, by_hand(steps=2)))["cache"]
+    assert [cache[f"{name}_tokens"] for name in ("read", "written", "uncached")] == [10_000, 11_000, 7000]
+
+
+def test_usage_of_several_passes_gives_no_dollars(audited):
+    records = by_hand(rotate)
+    for record in records:
+        record["response"]["usage"]["server_tool_use"] = {"web_search_requests": 1}
+    report = audited(records)
+    assert (report["cache"]["written_tokens"], report["cache"]["wasted_usd"]) == (46_000, None)
+
+
+def test_every_format_fails_on_it_and_no_content_hides_the_text(tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", by_hand(clock))
+    for name in ("text", "json", "junit", "sarif", "html"):
+        shown, bare = (
+            cli("audit", path, "--check-cache", "--format", name, *more) for more in ([], ["--no-content"])
+        )
+        assert (shown.exit_code, "Step " in shown.stdout, "Step " in bare.stdout) == (1, True, False)
+        assert name != "junit" or "<failure" in shown.stdout
+
+
 def test_only_check_cache_fails_on_it_and_passes_traffic_without_thinking(audited):
     traffic = (by_hand(), by_hand(rotate), by_hand(no_marker), by_hand() + by_hand(name="b")[2:])
     assert [audited(each)["exit_code"] for each in traffic] == [3, 3, 3, 3]

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from prefixkeep.diagnosis.cache_causes import NO_MARKER, OLD_MARKER, Miss, beyond_lookback, broken
+from prefixkeep.diagnosis.cache_causes import NO_MARKER, Miss, beyond_lookback, broken
 from prefixkeep.findings.costs import Cost
 from prefixkeep.findings.repairs import Outcome
 from prefixkeep.history.cache import LOOKBACK, Cache, Layout, Prompt, first_break, prompt_of, unmarked_tokens
@@ -147,7 +147,7 @@ def _explain(bill: Bill, earlier: Prompt, trace: Trace[Reply], replies: Replies)
     if last < earlier.tail.index - _OLD_MESSAGES if last >= 0 else earlier.tail.index > 1:
         lost = min(repeated - max(before.read + before.written, after.read), after.uncached)
         if _is_worth_caching(lost, prompt, seconds):
-            misses.append((OLD_MARKER if old.breakpoints else NO_MARKER, lost, 0))
+            misses.append((NO_MARKER, lost, 0))
     for miss, lost, written in misses:
         bill.wastes += ((miss, _cost(bill, lost, written, counted, seconds) if is_sure else None),)
 

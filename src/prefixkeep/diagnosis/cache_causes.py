@@ -150,5 +150,4 @@ def beyond_lookback(layout: Layout, entry: Point) -> Miss:
 
 
 _MARK = RULES[Rule.CACHE_UNUSED].fix
-NO_MARKER = Miss(Rule.CACHE_UNUSED, "messages", "marker", "its requests have no cache marker", _MARK)
-OLD_MARKER = Miss(Rule.CACHE_UNUSED, "messages", "marker", "no recent message has a cache marker", _MARK)
+NO_MARKER = Miss(Rule.CACHE_UNUSED, "messages", "marker", "no recent message has a cache marker", _MARK)

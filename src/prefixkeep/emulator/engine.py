@@ -32,7 +32,7 @@ from prefixkeep.emulator.validation.outline import (
     unanswered_calls,
 )
 from prefixkeep.history.body import decode_json
-from prefixkeep.history.cache import Cache, Layout, prompt_of
+from prefixkeep.history.cache import Cache, Layout, prompt_of, unmarked_tokens
 from prefixkeep.history.cache_points import BYTES_PER_TOKEN
 from prefixkeep.history.memory import History
 from prefixkeep.history.parse import Request
@@ -218,9 +218,9 @@ class Engine:
 
     def _serve(self, accepted: Accepted, model: Model, tokens: int, omitted: set[Block]) -> Usage:
         incoming, request = accepted.incoming, accepted.request
-        if not (request.markers or b"cache_control" in incoming.raw or incoming.body.thread):
-            return Usage(0, 0, tokens)
         prompt = prompt_of(request, accepted.transcript, model, incoming.platform, incoming.betas)
+        if unmarked_tokens(prompt) is not None:
+            return Usage(0, 0, tokens)
         minimum = model.cache_minimum or _ASSUMED_CACHE_MINIMUM
         return self._cache.serve(Layout(prompt, omitted), tokens, minimum, time.time(), incoming.account)
 
