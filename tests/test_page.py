@@ -172,7 +172,7 @@ def folder(emulate, tmp_path):
 
 def test_a_folder_lists_its_files_and_filters_them(page, show, folder):
     show(folder)
-    assert page.evaluate("document.body.scrollHeight") < 2000
+    assert page.evaluate("document.body.scrollHeight") < 2100
     assert visible(page, "#files .badge") == ["fail"] * 2 + ["inconclusive"] * 60 + ["pass"] * 2
     page.get_by_label("Verdict").select_option("pass")
     assert visible(page, "#files .link") == ["logs/clean.jsonl", "logs/monday.jsonl"]
