@@ -88,6 +88,17 @@ def test_a_part_of_system(emulator, drafted, state, place):
     assert "Be brief." in sent["system"] and "You are a clerk." in sent["system"]
 
 
+@pytest.mark.parametrize("item", ["- {}", "1. {}", "  {}", "| {} |"])
+def test_an_item_that_the_traffic_left_alone_is_no_anchor(emulator, drafted, item):
+    def shape(request, words, step):
+        tasks = words[step:] if words is USERS["Noor"] else ["eat", words[step], "sleep"]
+        request["system"] = "\n".join(
+            ["You are a clerk.", "Tasks", *map(item.format, tasks), "", "Be brief."]
+        )
+
+    cured(emulator, drafted(shape), shape)
+
+
 def newest_question(request):
     return [each for each in request["messages"] if isinstance(each["content"], str)][-1]
 

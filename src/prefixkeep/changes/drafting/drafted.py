@@ -16,6 +16,7 @@ _HEADER = f"""\
 # Repair rules for prefixkeep. Each names text that is changing state of your own, and that you wrote.
 # Retrieved pages and files belong in a tool result. Review each rule; an update keeps your edits.
 version = {VERSION}
+
 """
 
 

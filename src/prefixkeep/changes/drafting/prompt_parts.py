@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile
 
 from prefixkeep.changes.drafting.drafted import Drafted
 from prefixkeep.changes.lines import Hunk, align
@@ -33,9 +34,9 @@ def prompt_parts(samples: Samples, rules: RepairRules) -> Iterator[Drafted]:
             alone = [*lines[: hunk.old.start], *(new_lines[at] for at in hunk.new), *lines[hunk.old.stop :]]
             if _is_cured(old, "\n".join(alone), rules):
                 continue
-            above = anchors.first(reversed(lines[: hunk.old.start]))
-            below = anchors.first(lines[hunk.old.stop :])
-            part = Part("system", after=above, until=below) if above or below else None
+            changed = [*(lines[at] for at in hunk.old), *(new_lines[at] for at in hunk.new)]
+            part = anchors.around(lines, hunk.old, set(map(_bullet, changed)) - {""})
+            part = part or anchors.around(lines, hunk.old, set())
             if part and part not in rules.system_parts:
                 drafted = _with_example(part, [old, new])
                 rules = drafted.added_to(rules)
@@ -47,7 +48,15 @@ class _Anchors:
         self._sorted, self._changing = list(map(sorted, versions)), changing
         self._shared = set.intersection(*(_once(version) for version in versions))
 
-    def first(self, lines: Iterable[str]) -> str | None:
+    def around(self, lines: list[str], run: range, bullets: set[str]) -> Part | None:
+        """The items of a list that this traffic left alone may change in other traffic, so they join it."""
+        above, below = (
+            self._first(dropwhile(lambda line: _bullet(line) in bullets, side))
+            for side in (lines[: run.start][::-1], lines[run.stop :])
+        )
+        return Part("system", after=above, until=below) if above or below else None
+
+    def _first(self, lines: Iterable[str]) -> str | None:
         """Returns the start of the first of these lines by which every version can be cut."""
         steady = (
             line for line in map(str.strip, lines) if line in self._shared and line not in self._changing
@@ -59,6 +68,12 @@ class _Anchors:
                 if any(map(str.isalpha, anchor)) and all(_begins_one(anchor, each) for each in self._sorted):
                     return anchor
         return None
+
+
+def _bullet(line: str) -> str:
+    """Returns the first character, if it is one with which the lines of a list or a table all begin."""
+    first = line[:1]
+    return "0" if first.isdigit() else "" if first.isalpha() or first in "#<" else first
 
 
 def _begins_one(anchor: str, ordered: list[str]) -> bool:
