@@ -18,6 +18,7 @@ from workloads import Client, large_conversation, small_conversations, with_cloc
 
 # Back to back, a request meets the judging of the one before it, or just misses it, by the machine's luck.
 _PAUSE_SECONDS = 0.005
+_RULES = 'version = 1\n[[part]]\nin = "system"\nfrom = "The time is"\nthrough = "The time is"\n'
 _SMALL, _LARGE = slice(61, None, 2), slice(160, None)
 
 
@@ -36,18 +37,23 @@ def proxy(folder):
 
 def repair(folder):
     version, mitmproxy = processes.mitmproxy()
+    (folder / "rules.toml").write_text(_RULES)
     for size, traffic, timed, conversations in (
         ("2 KB", small_conversations(150), _SMALL, 150),
         ("1 MB", large_conversation(), _LARGE, 1),
     ):
         edited = [(with_clock(body, second), response) for second, (body, response) in enumerate(traffic)]
-        ours, theirs, our_cpu, their_cpu = medians(
-            partial(_repaired, folder, mitmproxy, edited, timed, len(edited) - conversations)
-        )
-        compared(
-            f"Proxy while repairing, added latency at {size}", ours, f"mitmproxy {version}", theirs, "ms"
-        )
-        compared("the same, CPU", our_cpu, "mitmproxy", their_cpu, "ms")
+        # A rule changes a conversation's first request too.
+        for how, changed, options in (
+            (" by a rule", len(edited), ["--repair-rules", folder / "rules.toml"]),
+            ("", len(edited) - conversations, []),
+        ):
+            ours, theirs, our_cpu, their_cpu = medians(
+                partial(_repaired, folder, mitmproxy, edited, timed, changed, *options)
+            )
+            work = f"Proxy while repairing{how}, added latency at {size}"
+            compared(work, ours, f"mitmproxy {version}", theirs, "ms")
+            compared("the same, CPU", our_cpu, "mitmproxy", their_cpu, "ms")
     whole = _stored_bytes(folder) / len(edited)
     _repaired(folder, mitmproxy, edited[:120], slice(None), 119)
     half = _stored_bytes(folder) / 120
@@ -60,10 +66,10 @@ def _observed(folder, mitmproxy, traffic, timed):
     )
 
 
-def _repaired(folder, mitmproxy, traffic, timed, edits):
+def _repaired(folder, mitmproxy, traffic, timed, edits, *more_options):
     for file in folder.glob("store.db*"):
         file.unlink()
-    options = ["--repair", "--store", f"sqlite:///{folder}/store.db"]
+    options = ["--repair", "--store", f"sqlite:///{folder}/store.db", *more_options]
     expected = {
         "requests": len(traffic),
         "repaired_requests": edits,

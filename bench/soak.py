@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections import Counter
 from functools import partial
+from pathlib import Path
 from statistics import mean
 
 import aiohttp
@@ -23,7 +24,7 @@ from prefixkeep.config import Settings
 from prefixkeep.wire.framing import read_response
 
 CONVERSATIONS = 200
-MODES = {"observe": soak_observe, "repair": soak_repair}
+MODES = {"observe": soak_observe, "repair": soak_repair, "rules": soak_repair}
 BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 
 
@@ -76,12 +77,17 @@ async def soak(converse, seconds, proxy, emulator):
 
 def main(mode, seconds):
     with tempfile.TemporaryDirectory() as folder:
-        options = ["--repair", "--store", f"sqlite:///{folder}/store.db"] if mode == "repair" else []
+        options = ["--repair", "--store", f"sqlite:///{folder}/store.db"] if mode != "observe" else []
+        converse = MODES[mode].converse
+        if mode == "rules":
+            Path(folder, "rules.toml").write_text(soak_repair.RULES)
+            options += ["--repair-rules", f"{folder}/rules.toml"]
+            converse = partial(converse, needs_rule=True)
         with (
             server(sys.executable, __file__, "--mode", mode, "--emulate", "{port}") as emulator,
             server(PREFIXKEEP, "proxy", "--upstream", emulator.url, "--port", "{port}", *options) as proxy,
         ):
-            counts, memory, seen = asyncio.run(soak(MODES[mode].converse, seconds, proxy, emulator))
+            counts, memory, seen = asyncio.run(soak(converse, seconds, proxy, emulator))
     faults = MODES[mode].faults(counts, seen)
     faults |= {"refused": counts["refused"], "not judged": counts["requests"] - seen["requests"]}
     print(f"{mode}\nclients: {dict(+counts)}\nfaults:  {faults}")

@@ -15,6 +15,7 @@ from prefixkeep import Step
 _TAG, _TIME = re.compile(r"tag-[0-9a-f]{16}"), re.compile(r"The time is (\S+)\.")
 _OPENING = {"role": "user", "content": "Please help me with my account."}
 _shared_prompt = cache(lambda: prose(1500))
+RULES = 'version = 1\n[[part]]\nin = "system"\nfrom = "The time is"\n'
 
 
 def answer(request):
@@ -30,7 +31,7 @@ def answer(request):
     return Step(text=json.dumps(reached), tool="look" if calls else None, delay=0.02)
 
 
-async def converse(ask, rng, counts):
+async def converse(ask, rng, counts, needs_rule=False):
     tag = f"tag-{rng.getrandbits(64):016x}"
     # Without its tag in the prompt, a first request is the same as many others, byte for byte.
     in_prompt, drops_thinking, changes_tools, loops = (rng.random() < 0.5 for _ in range(4))
@@ -38,6 +39,7 @@ async def converse(ask, rng, counts):
     for turn in range(12):
         time = f"09:{turn:02}:00"
         system = f"{_shared_prompt()}\nThe time is {time}." + f"\nThe customer is {tag}." * in_prompt
+        system += f"\nMode: {rng.choice(('plan', 'act', 'review'))}" * needs_rule
         tools = [_tool("look", "Looks something up.")]
         tools += [_tool("orders", f"Lists the orders of {tag}.")] if changes_tools and turn % 4 > 1 else []
         body = {"model": MODEL, "max_tokens": 99, "system": system, "tools": tools, "messages": messages}
