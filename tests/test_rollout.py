@@ -14,7 +14,7 @@ import psycopg
 import pytest
 from helpers import HTTP, MODEL, ROOT, Chat, cli, eventually, sdk, strip_thinking, user
 from prerequisites import need
-from proxies import own
+from proxies import metric, own
 from repairing import Upstream, signatures
 
 from prefixkeep import Repair, Step
@@ -150,6 +150,27 @@ def test_the_share_is_one_of_conversations_however_long_they_are(replica, sqlite
     taken = [each for each in conversations if each.name.encode() in stored]
     assert 4 <= len(taken) <= 17  # 10 are expected; a draw on every turn would take 27
     assert kind == "filters" or taken == [each for each in conversations if each.is_whole]
+
+
+def test_a_conversation_outside_the_share_is_retried_and_not_counted_as_repaired(replica, sqlite, caplog):
+    server, conversation = replica(sqlite, share=0), Conversation()
+    for _ in range(4):
+        conversation.turn(server.url)
+    eventually(lambda: metric(server, "repair_retries") == 3)
+    assert [metric(server, name) for name in ("repaired_requests", "repair_blocks", "lost_blocks")] == [
+        0,
+        0,
+        3,
+    ]
+    assert len(caplog.records) == 1
+
+
+def test_a_stripped_block_that_later_fails_too_is_lost_once(replica, sqlite):
+    chat = Chat(server := replica(sqlite, share=0))
+    for day in (1, 2, 3):
+        chat.turn("Go.", system=dated(day))
+    eventually(lambda: metric(server, "repair_retries") == 6)
+    assert metric(server, "lost_blocks") == 8  # each reply but the last has one block, which is replayed
 
 
 def test_at_a_share_of_0_what_is_stored_still_expires(replica, sqlite):

@@ -142,9 +142,8 @@ class Auditor:
             entry = with_cache_checked(entry, bill) if self._checks_cache else entry
         findings, changed = list(blame), bool(outcome and outcome.changed)
         if not exchange.seen_before:
-            tally.add_request(
-                exchange, judgement, conversation, blame, removed, status.kept if status else (), bill
-            )
+            kept, stripped = (status.kept, status.stripped) if status else ((), [])
+            tally.add_request(exchange, judgement, conversation, blame, removed, kept, stripped, bill)
             tally.count_call(exchange, entry, findings)
             if outcome and status:
                 outcome.kept = tally.newly_kept(conversation, status.kept)

@@ -36,6 +36,12 @@ class RepairStatus:
         """`removed` are the blocks that the client left out."""
         self._outcome, self._judgement = outcome, judgement
         self.kept: set[bytes] = set()  # the blocks that the model would not have read without the repair
+        self.stripped: list[bytes] = []  # they may be valid in the client's own view
+        if outcome.newly_missing:
+            gone = outcome.newly_missing
+            self.stripped = [
+                judgement.id_of(each) for each in judgement.rulings if each.slot.signature in gone
+            ]
         if outcome.changed:
             missing, origins = outcome.missing, zip(removed, map(replies.origin, removed), strict=True)
             self.kept = {

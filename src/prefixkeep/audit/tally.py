@@ -87,8 +87,6 @@ class Tally:
         conclude(report, self._settings)
         for history in self._losing.remembered():
             report.loss = report.loss.worse(history.loss)
-        if report.repairs:  # it can strip blocks that are valid in the client's own view
-            report.totals.blocks_lost = max(report.totals.blocks_lost, report.repairs.blocks_stripped)
         report.sort()
         return report
 
@@ -240,9 +238,10 @@ class Tally:
         blame: Blame,
         removed: list[bytes],
         kept: Collection[bytes] = (),
+        stripped: Collection[bytes] = (),
         bill: Bill | None = None,
     ) -> None:
-        """Counts a request. The client left out the `removed` blocks, and the repair saved the `kept`."""
+        """Counts a request. The client left out the `removed` blocks; the repair `kept` or `stripped`."""
         report, totals, model = self._report, self._report.totals, judgement.recipient.model
         failing, walk, lost = judgement.failing, judgement.walk, totals.blocks_lost
         totals.requests += 1
@@ -259,10 +258,12 @@ class Tally:
             report.models_without_check.add(model.id)
         if not model.listed and len(report.unlisted_models) < _MAX_NAMES:
             report.unlisted_models.add(model.id)
-        if failing or removed or (self._has_histories and conversation in self._histories):
+        if failing or removed or stripped or (self._has_histories and conversation in self._histories):
             unsaved = [each for each in failing if judgement.id_of(each) not in kept] if kept else failing
             self._count_loss(
-                self._history(conversation), unsaved, [each for each in removed if each not in kept]
+                self._history(conversation),
+                unsaved,
+                [each for each in (*removed, *stripped) if each not in kept],
             )
         columns = self._history(conversation).columns if self._settings.grid else None
         report.requests.append(

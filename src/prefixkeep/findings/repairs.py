@@ -25,6 +25,7 @@ class Outcome(Struct):
     appends: list[JSON] = []
     retried_after: JSON | None = None  # the refusal of a first attempt
     untouched: str = ""  # why the repair stood aside
+    outside_share: bool = False  # its conversation is not repaired, and at most gets the retry
     faults: list[str] = []
     sent: Transcript | None = None  # what went out, if that was not the client's request
 

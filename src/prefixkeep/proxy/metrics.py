@@ -73,9 +73,10 @@ class Metrics:
         self._lost.labels(self._app(app), self._label(model)).inc(blocks)
 
     def repair(self, outcome: Outcome) -> None:
-        self._repaired.inc(outcome.changed)
-        self._saved.labels("kept").inc(outcome.kept)
-        self._saved.labels("stripped").inc(outcome.stripped)
+        if not outcome.outside_share:  # or the many outside a small share would hide how it fares
+            self._repaired.inc(outcome.changed)
+            self._saved.labels("kept").inc(outcome.kept)
+            self._saved.labels("stripped").inc(outcome.stripped)
         self._retries.inc(outcome.retried_after is not None)
         for kind in outcome.faults:
             self._repair_faults.labels(kind).inc()

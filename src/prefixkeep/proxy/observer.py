@@ -160,11 +160,7 @@ class Observer:
                 if observation
                 else self._auditor.tracker.model(item.model)
             )
-            # The repair can strip blocks that are valid in the client's own view.
-            stripped = seen.outcome.stripped if seen.outcome else 0
-            self.metrics.lost(
-                max(self._auditor.tally.blocks_lost - lost_before, stripped), call.app, model.id
-            )
+            self.metrics.lost(self._auditor.tally.blocks_lost - lost_before, call.app, model.id)
             self.metrics.count(item, model.id, observation)
 
 

@@ -60,7 +60,7 @@ class Repairer:
         self._memory = _open_memory(options.store, options.expiry)
         self._stripped: Memo[int, bool] = Memo(_COUNTED_BLOCKS)  # those that have been counted
         self._passed_over: Memo[bytes, bool] = Memo(_COUNTED_BLOCKS)  # histories outside the share
-        self._last_fault = ""
+        self._last_fault, self._told_of_share = "", False
         self._readers = Readers.over(Parser())
         self._lock = threading.Lock()  # for the readers; never held while the store is asked
 
@@ -107,10 +107,16 @@ class Repairer:
             second.obsolete = attempt.choice.obsolete if attempt.choice else []
             self._adopt(attempt, second)
             attempt.outcome.retried_after = response
-            log.warning(
-                "repair: the API refused a request, so the client's is sent without invalid thinking: %s",
-                printable(safe_error_text(reason[:1000])) or f"status {attempt.call.status}",
-            )
+            if not attempt.outcome.outside_share:
+                log.warning(
+                    "repair: the API refused a request, so the client's is sent without invalid thinking: %s",
+                    printable(safe_error_text(reason[:1000])) or f"status {attempt.call.status}",
+                )
+            elif not self._told_of_share:  # it happens on every request behind an edit
+                self._told_of_share = True
+                log.warning(
+                    "repair: requests outside the share that get the 400 are retried without thinking"
+                )
             return True
         return False
 
@@ -177,7 +183,8 @@ class Repairer:
             else:
                 choice = choices.choose(given)
                 attempt.learns = bool(newest or choice.base) or self._takes_new(given)
-                choice = choice if attempt.learns else choices.untouched(given)
+                if not attempt.learns:
+                    choice, outcome.outside_share = choices.untouched(given), True
             self._adopt(attempt, choice)
 
     def _read(self, call: Call, route: Route, sent: bytes) -> RepairInput:
@@ -246,7 +253,7 @@ class Repairer:
             for key in new:
                 self._stripped.put(key, True)
         outcome.stripped = len(new)
-        if new and self._options.logs_strips:
+        if new and self._options.logs_strips and not outcome.outside_share:
             blocks = plural(len(new), "thinking block")
             log.warning("repair: %s stripped, since what they were made behind is gone", blocks)
 
