@@ -26,12 +26,10 @@ def test_the_fix_for_a_removed_instruction_does_not_give_it_again(emulator):
     chat.messages.append({"role": "user", "content": "More."})
     chat.refusal(system="You are a travel assistant.")
     [finding] = agreed_report(emulator)["findings"]
-    appends = [remedy.get("append") for remedy in finding.get("remedies", [finding])]
-    texts = [str(append["content"]) for append in appends if append]
-    assert texts
-    for text in texts:
-        assert withdrawn in text
-        assert any(words in text.lower() for words in ("no longer", "withdrawn", "revoked"))
+    assert finding["remedies"][0]["action"] == "strip"
+    assert not [
+        remedy for remedy in finding["remedies"] if remedy.get("append") or withdrawn in remedy["fix"]
+    ]
 
 
 def test_an_unrelated_400_is_raised_and_does_not_turn_on_drop_block(emulator):

@@ -388,6 +388,25 @@ def test_a_cluster_gives_the_same_report(bucket, cluster, finely):
     assert audit(url) == audit(f"{url}/*.jsonl", "--jobs", 2) == report
 
 
+def test_the_corpus_gives_the_same_in_order_shuffled_with_two_jobs_and_on_a_cluster(cluster, tmp_path):
+    if not (paths := sorted((SHARED / "corpus/clients").glob("*.jsonl"))):
+        pytest.skip("the outside recordings are not here")
+    orders = {}
+    for path in paths:
+        records = lines(path)
+        order = orders[path.name] = random.Random(path.name).sample(range(len(records)), len(records))
+        write_lines(tmp_path / path.name, [records[at] for at in order])
+
+    def outcome(report, index=lambda name, own: own):
+        verdicts = {os.path.basename(each["source"]): each["verdict"] for each in report["sources"]}
+        rows = [(os.path.basename(each["source"]), each) for each in report["requests"]]
+        return verdicts, {(name, index(name, each["index"])): each["failing"] for name, each in rows}
+
+    expected = outcome(audit(*paths, "--jobs", 1))
+    for options in (("--jobs", 1), ("--jobs", 2), ("--scheduler", cluster.scheduler_address)):
+        assert outcome(audit(tmp_path, *options), lambda name, own: orders[name][own - 1] + 1) == expected
+
+
 @pytest.mark.parametrize("files_done", [10, FILES], ids=["in the first stage", "before the second"])
 def test_also_when_a_worker_is_killed(cluster, tmp_path, monkeypatch, files_done):
     monkeypatch.setattr("prefixkeep.logs.join._BUNDLE_BYTES", 50_000)

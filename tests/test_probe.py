@@ -6,6 +6,8 @@ import pytest
 from helpers import Chat, behavior, cli, lines, post, text, user
 from servers import serve
 
+from prefixkeep import Step
+
 
 def probe(server, *options, **more):
     return cli(
@@ -107,3 +109,22 @@ def test_an_answer_that_is_no_verdict_is_no_pass(cleanup, emulator, status):
     Chat(emulator).turn("Go.")
     server = serve(cleanup, lambda request, _: request.answer(status, b"<html>Sign in</html>"))
     assert probe(server, "--yes", "--replay", emulator.record).exit_code == 3
+
+
+@pytest.mark.parametrize(
+    ("reads", "expected"),
+    [
+        (lambda words: words[-1:], ["pass", "pass", "pass"]),
+        (lambda words: words, ["pass", "pass", "fail"]),
+        (lambda words: [], ["fail", "fail", "unknown"]),
+    ],
+    ids=["the current part", "cleared parts too", "no part"],
+)
+def test_it_asks_whether_the_model_reads_a_moved_part(emulate, reads, expected):
+    def model(request):
+        parts = [each["content"][0]["text"] for each in request["messages"] if each["role"] == "system"]
+        assert "word of the day" not in json.dumps(request.get("system"))
+        return Step(text=" ".join(["I read:", *reads(parts)]))
+
+    found = outcomes(probe(emulate(script=model), "--repair", "--yes", "--format", "json"))
+    assert [found[name] for name in ("after a user turn", "after a tool result", "once cleared")] == expected

@@ -101,6 +101,11 @@ def test_with_explore():
     assert len(report["coverage"]["passes"]) > 1
 
 
+def test_a_run_prints_no_line_for_each_strip():
+    result = command("run", "--repair", "--", sys.executable, "-c", PROGRAM, "withdraw")
+    assert (result.returncode, "stripped, since" in result.stderr) == (1, False)
+
+
 def test_with_an_upstream_and_a_store(emulator, tmp_path, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "test-key")
     report = run("--repair", "--upstream", emulator.url, "--store", f"sqlite:///{tmp_path}/repair.db")

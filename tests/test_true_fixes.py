@@ -203,6 +203,17 @@ def test_only_a_call_that_lost_something_is_taken_for_filtered(emulator, edit, f
     assert agreed_report(emulator)["findings"][0]["remedies"][0]["action"] == first
 
 
+def test_a_reply_that_a_filter_redacted_is_not_to_be_sent_back_as_it_came(emulate):
+    emulator = emulate(keep_going=True, script=[{"text": "Your card is 4111-1111."}])
+    chat = Chat(emulator, tools=[])
+    chat.turn("Go.")
+    chat.turn("More.")
+    chat.messages[1]["content"][-1]["text"] = "Your card is [redacted]."
+    chat.turn("And?")
+    actions = [remedy["action"] for remedy in errors(emulator)[0]["remedies"]]
+    assert "strip" in actions[:2] and "send-as-returned" not in actions
+
+
 def test_a_diff_that_is_not_the_first_requests_says_so(emulator):
     chat = Chat(emulator, tools=[])
     for mode in ("Refunds: 1", "Refunds: 2", "Refunds: none"):

@@ -72,8 +72,8 @@ class Recorder:
         for block in blocks:
             if block["type"] in ("text", "tool_use"):
                 self._replies.put(_mark(block), reply)
-            if block["type"] == "tool_use" and block.get("name") not in finishers:
-                calls.append(block.get("name", ""))
+            if block["type"] == "tool_use" and (name := str(block.get("name"))) not in finishers:
+                calls.append(name)
         progress.uncalled.difference_update(calls)
         if self._is_side_request:
             return
