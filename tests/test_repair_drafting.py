@@ -1,6 +1,8 @@
 """Rules that are drafted from two users' traffic cure a third's, and `repairable` is what the repair does."""
 
 import json
+import os
+import random
 from copy import deepcopy
 
 import pytest
@@ -207,6 +209,7 @@ def redacted_question(request, words, step):
 
 SHAPES = [clock, growing_prompt, agent_switch, one_step_note, changing_tools, shorter_tool, no_thinking]
 SHAPES += [no_redacted_thinking, window, moving_message, dropped_reminder, redacted_question, *NEED_RULES]
+TRAILING = [moving_message, dropped_reminder, state_message]
 COMPACTING = {"context_management": {"edits": [{"type": "compact_20260112"}]}}
 RULES = """version = 1
 part = [
@@ -219,18 +222,41 @@ tool_results = {cleared = "[Old tool result content cleared]"}
 """
 
 
-@pytest.mark.parametrize("setting", ["plain", "rules", "compaction", "sonnet"])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_a_finding_is_repairable_exactly_when_the_repair_cures_it(emulate, tmp_path, shape, setting):
+SETTINGS = {"plain": {}, "rules": {}, "compaction": COMPACTING, "sonnet": {"model": "claude-sonnet-5-5"}}
+
+
+def promised_and_cured(emulate, tmp_path, shape, setting, **options):
     (rules := tmp_path / "repair.toml").write_text("version = 1" if setting == "plain" else RULES)
-    request = {"compaction": COMPACTING, "sonnet": {"model": "claude-sonnet-5-5"}}.get(setting, {})
-    request = request | {"betas": [CLEAR_AT, EFFORT, "compact-2026-01-12"]}
-    alone, behind = (emulate(keep_going=True, multi_block=shape is no_redacted_thinking) for _ in range(2))
+    request = SETTINGS[setting] | {"betas": [CLEAR_AT, EFFORT, "compact-2026-01-12"]}
+    alone, behind = (emulate(keep_going=True, **options) for _ in range(2))
     converse(sdk(alone), "Ada", shape, **request)
     repair = Repair(store=None, rules=rules)
     converse(sdk(behind, middleware=[repair]), "Ada", shape, **request)
-
     findings = audit("--repair-rules", rules, alone.record)["findings"]
-    promised = {(each["rule"], each["repairable"]) for each in findings if each["severity"] != "note"}
-    found = [each for each in repair.report().findings if each.severity != "note"]
-    assert promised == {(each.rule, each.state == "repaired") for each in found} != set()
+    return (
+        {(each["rule"], each["repairable"]) for each in findings if each["severity"] != "note"},
+        {(each.rule.value, each.state == "repaired") for each in repair.report().findings if each.severity != "note"},
+    )
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_finding_is_repairable_exactly_when_the_repair_cures_it(emulate, tmp_path, shape, setting):
+    several = shape is no_redacted_thinking
+    promised, cured = promised_and_cured(emulate, tmp_path, shape, setting, multi_block=several)
+    assert promised == cured != set()
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PREFIXKEEP_TEST_SEEDS", 25))))
+def test_also_for_clients_that_make_several_edits(emulate, tmp_path, seed):
+    rng = random.Random(seed)
+    chosen = sorted(rng.sample(SHAPES, 2), key=lambda shape: shape in TRAILING)
+    starts = [rng.randrange(3) for _ in chosen]
+
+    def shape(request, words, step):
+        for each, start in zip(chosen, starts, strict=True):
+            if step >= start:
+                each(request, words, step)
+
+    promised, cured = promised_and_cured(emulate, tmp_path, shape, rng.choice(list(SETTINGS)))
+    assert promised == cured, (chosen, starts)
