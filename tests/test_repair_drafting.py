@@ -235,7 +235,11 @@ def promised_and_cured(emulate, tmp_path, shape, setting, **options):
     findings = audit("--repair-rules", rules, alone.record)["findings"]
     return (
         {(each["rule"], each["repairable"]) for each in findings if each["severity"] != "note"},
-        {(each.rule.value, each.state == "repaired") for each in repair.report().findings if each.severity != "note"},
+        {
+            (each.rule.value, each.state == "repaired")
+            for each in repair.report().findings
+            if each.severity != "note"
+        },
     )
 
 

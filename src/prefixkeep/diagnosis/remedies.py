@@ -4,6 +4,8 @@ from functools import cached_property
 
 from prefixkeep.changes import plan
 from prefixkeep.changes.change import How, Kind
+from prefixkeep.changes.diff import diff
+from prefixkeep.changes.items import head_items
 from prefixkeep.changes.repair_rules import RepairRules
 from prefixkeep.changes.situation import Situation, left_alone
 from prefixkeep.changes.stale_thinking import stale_paths
@@ -34,8 +36,17 @@ class Remedies:
         exchange, origin = self._exchange, cause.origin
         if left_alone(exchange.kind, bool(exchange.request.body.thread)):
             return None
+        situation = situation or self.situation
         if cause.change and origin and not cause.after_fallback:
-            return plan.repair_size(cause.change, (origin.system, origin.tools), situation or self.situation)
+            return plan.repair_size(cause.change, (origin.system, origin.tools), situation)
+        if cause.restorable and origin:  # thinking that is put back needs the head that it was made under
+            then, now = (
+                head_items(each.system, each.tools.by_name) for each in (origin, situation.transcript)
+            )
+            sizes = [
+                plan.repair_size(each, (origin.system, origin.tools), situation) for each in diff(then, now)
+            ]
+            return None if None in sizes else 0
         # The repair sends each turn as it was returned, so no block is ever missing for a while.
         by_turns = cause.rule in (Rule.THINKING_RESTORED, Rule.THINKING_RUN_BROKEN)
         return 0 if by_turns or cause.restorable or cause.after_fallback else None

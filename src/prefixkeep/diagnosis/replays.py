@@ -13,7 +13,7 @@ from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies, Reply
 from prefixkeep.history.trace import shares_content
 from prefixkeep.rules.judge import Judgement
-from prefixkeep.rules.prefix import Node
+from prefixkeep.rules.prefix import Node, Transcript
 
 _MESSAGE = attrgetter("message")
 
@@ -42,7 +42,7 @@ def check_replays(judgement: Judgement, replies: Replies) -> list[Cause]:
                 stripped.append((node, reply))
     if not (altered or has_less_thinking):
         replies.settle(turns[-1])
-    return [*altered, _loss(stripped, sent)] if stripped else altered
+    return [*altered, _loss(stripped, sent, transcript)] if stripped else altered
 
 
 def _is_newest_without_thinking(turn: Node, tail: Node) -> bool:
@@ -54,13 +54,17 @@ def _is_newest_without_thinking(turn: Node, tail: Node) -> bool:
     return tail is turn
 
 
-def _loss(stripped: list[tuple[Node, Reply]], sent: set[str]) -> Cause:
+def _loss(stripped: list[tuple[Node, Reply]], sent: set[str], transcript: Transcript) -> Cause:
     cause = Cause(Rule.THINKING_LOST, f"messages.{stripped[0][0].index}")
     origins = [each for _, reply in stripped for each in reply.origins if not each.was_voided]
     missing = [each for each in origins if each.slot.signature not in sent]
     cause.blocks = [each.binding.id for each in missing]
     cause.empty = not any(each.slot.block.size for each in origins)
-    cause.restorable = all(reply.node.digest == node.digest for node, reply in stripped)
+    head = transcript.system.digest, transcript.tools.digest
+    cause.origin = next((o for o in reversed(missing) if (o.system.digest, o.tools.digest) != head), None)
+    # Under another head, the repair knows a turn without thinking only by a call's id.
+    is_known = not cause.origin or any(b.type == "tool_use" for n, _ in stripped for b in n.message.blocks)
+    cause.restorable = is_known and all(reply.node.digest == node.digest for node, reply in stripped)
     cause.detail = dropped_redacted(each.slot for each in missing)
     if _is_resent_as_text(*stripped[0]):
         cause.detail = (
@@ -85,7 +89,6 @@ def follows_one_change(cause: Cause, judgement: Judgement, replies: Replies) -> 
     heads = {origin and (origin.system.digest, origin.tools.digest) for origin in origins}
     if None in heads or (transcript.system.digest, transcript.tools.digest) in heads:
         return False
-    cause.restorable = False
     cause.detail = "it was made under an earlier `system` or `tools`; append those changes, or it is invalid"
     return len(heads) == 1
 
