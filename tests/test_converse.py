@@ -23,7 +23,7 @@ from prefixkeep.proxy.observer import Observer
 from prefixkeep.proxy.server import Proxy
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.wire.call import Call
-from prefixkeep.wire.dialects.converse import write_message
+from prefixkeep.wire.dialects.converse_content import write_message
 from prefixkeep.wire.framing import read_response
 from prefixkeep.wire.interpreter import Interpreter
 

@@ -8,7 +8,8 @@ import pytest
 from helpers import ROOT, Chat, audit, cli, command
 
 from prefixkeep.diagnosis import sources
-from prefixkeep.diagnosis.sources import Program, locate
+from prefixkeep.diagnosis.source_files import Program
+from prefixkeep.diagnosis.sources import locate
 from prefixkeep.findings.catalog import Rule, Severity
 from prefixkeep.findings.finding import Finding
 

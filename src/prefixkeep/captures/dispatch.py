@@ -30,7 +30,7 @@ class Doubted(Unread):
 
 
 class Noise(Problem):
-    """It shows no sign of a request, so it is no problem in a program's log."""
+    """An unreadable record with no sign of a request. In a program's log it is not reported."""
 
 
 class Cursor(msgspec.Struct):
@@ -69,14 +69,14 @@ class Dispatcher:
         return isinstance(self._owner, TEXT_FORMATS)
 
     def try_text_formats(self, text: bytes) -> bool:
-        """Whether one fits. All further records are then lines of text, for that format."""
+        """Says whether a text format fits. All further records are then lines of text, for that format."""
         formats = (each(self._surroundings) for each in TEXT_FORMATS)
         if found := next((each for each in formats if each.fits(text)), None):
             self._formats, self._owner, self.recognised = [found], found, True
         return found is not None
 
     def read_call(self, call: Call, line: int, record: bytes, size: int) -> Iterator[Item]:
-        """One that needs no format. `record` is its line, if that has an id for a later response."""
+        """Reads a call that needs no format. `record` is its line, if that has an id for a later response."""
         self.recognised = True
         if call.response and not self._pairing.has_requests:  # nothing waits, so it need not queue
             return self._feed(call, line)
@@ -90,7 +90,7 @@ class Dispatcher:
             self._surroundings.on_field_found(path)
 
     def read(self, record: Record, size: int = 2**20) -> Iterator[Item]:
-        """`size` is about what it takes to keep the record."""
+        """Reads any record. `size` is about the memory that it takes."""
         value, place = record.value, _place(record)
         if isinstance(value, Malformed):
             self.recognised = True
@@ -110,7 +110,7 @@ class Dispatcher:
             yield from self._read_other(record, as_text(value), f"{place}{_NO_RECORD}")
 
     def read_broken(self, text: bytes, line: int, fault: str) -> Iterator[Item]:
-        """A line among JSON Lines that is no JSON."""
+        """Reads a line among JSON Lines that is no JSON."""
         record = Record(text.decode(errors="replace"), line=line)
         logs = (each for each in self._formats if each.is_among_others and not self._owner)
         if log := next((each for each in logs if each.fits(record.value)), None):
@@ -118,7 +118,7 @@ class Dispatcher:
         return self._read_other(record, text, fault)
 
     def settle(self) -> Iterator[Item]:
-        """What the formats and the pairing still hold back."""
+        """Yields what the formats and the pairing still hold back."""
         if unfinished := [each for each in self._formats if each in (self._log, self._owner)]:
             self._formats = []  # a format finishes once
             for each in unfinished:
@@ -126,7 +126,7 @@ class Dispatcher:
         yield from self._interpret(self._pairing.finish())
 
     def stands(self, item: Item) -> bool:
-        """A session or a program's log also has records that are no calls."""
+        """Says whether to report an item. In a session or a program's log, other records are no problem."""
         if isinstance(item, Noise) and self._log:
             return False
         has_others = self._owner is not None or self._surroundings.fields.request is not None
@@ -165,21 +165,25 @@ class Dispatcher:
         if documents.is_cut(record, entry) or record.foreign_tag:
             yield from self._read_damaged(record, entry)
         else:
-            yield from self._queue(
-                entries, None if self._owner or reading is self._log else record.value, record, size
-            )
+            pairable = None if self._owner or reading is self._log else record.value
+            yield from self._queue(entries, pairable, record, size)
 
     def _read_damaged(self, record: Record, entry: Entry | None) -> Iterator[Item]:
-        place = _place(record)
-        if documents.is_cut(record, entry):
-            self.recognised |= documents.opens_an_exchange(record)
-            if entry and documents.has_whole_request(record) and not record.foreign_tag:
-                yield from self._queue([Entry(Call(entry.call.request, url=entry.call.url))], None, record)
-            yield from self._interpret(self._pairing.finish())
+        """Reads a record that is cut, or that has a YAML tag. Recorders mostly tag a file upload so."""
+        place, is_cut = _place(record), documents.is_cut(record, entry)
+        self.recognised |= is_cut and documents.opens_an_exchange(record)
+        if is_cut and entry and documents.has_whole_request(record) and not record.foreign_tag:
+            yield from self._queue([Entry(Call(entry.call.request, url=entry.call.url))], None, record)
+        yield from self._interpret(self._pairing.finish())
+        if is_cut:
             yield Problem(self._source, f"{place}{documents.CUT}", record.line)
-        else:
-            yield from self._interpret(self._pairing.finish())
-            yield from self._skip_tagged(record, entry.call if entry else None, place)
+        elif entry and _calls_claude(entry.call):
+            entry.call.request = b""
+            yield self.interpreter.unread(Unchecked.NO_BODY, entry.call)
+        elif entry is None or batch_of_results(entry.call.url):
+            self.recognised |= bool(record.number)
+            message = "holds a YAML tag that is not plain data, and is not read"
+            yield Problem(self._source, f"{place}{message}", record.foreign_tag)
 
     def _queue(
         self, entries: Iterable[Entry], pairable: Any, record: Record | None = None, size: int = 0
@@ -207,16 +211,6 @@ class Dispatcher:
             if entry.response_lost and (exchange or "/messages/batches" in call.url):
                 yield Problem(self._source, f"{place}the response cannot be decoded", line)
 
-    def _skip_tagged(self, record: Record, call: Call | None, place: str) -> Iterator[Item]:
-        """Recorders tag what they cannot store as plain data, which is mostly a file upload."""
-        if call and _calls_claude(call):
-            call.request = b""
-            yield self.interpreter.unread(Unchecked.NO_BODY, call)
-        elif call is None or batch_of_results(call.url):
-            self.recognised |= bool(record.number)
-            message = "holds a YAML tag that is not plain data, and is not read"
-            yield Problem(self._source, f"{place}{message}", record.foreign_tag)
-
     def _feed(self, call: Call, line: int | None, place: str = "") -> Iterator[Item]:
         try:
             yield from self.interpreter.feed(call)
@@ -229,7 +223,7 @@ def _place(record: Record) -> str:
 
 
 def _has_lost_its_body(call: Call, record: Any) -> bool:
-    """A dialect that we do not know may fit a recorder's row, and keep its body or its URL elsewhere."""
+    """Says whether a record fits a known recorder, but keeps its body or its URL somewhere else."""
     if not (isinstance(record, dict) and isinstance(call.request, bytes)):
         return False
     if batch_of_results(call.url) or speaks_other_api(call.url):

@@ -40,7 +40,7 @@ class Fault(NamedTuple):
 
 
 def records_of(document: Any, line: int | None = None) -> Iterator[Record]:
-    """The value of one that is broken inside its envelope is a `Malformed`."""
+    """Yields a document's records. One that is broken inside its envelope has a `Malformed` as value."""
     entries = (
         inner
         for entry in recorders.entries(document)
@@ -145,7 +145,7 @@ def yaml_records(read: Callable[[int], bytes]) -> Iterator[Record | Fault]:
 
 
 def _is_http(request: Record) -> bool:
-    """Else `requests` are the items of a batch."""
+    """Says whether an item of `requests` is an HTTP request, and not the item of a batch."""
     keys = request.value.keys() if isinstance(request.value, dict) else set()
     return "body" in keys and keys <= {"body", "headers", "method", "uri"}
 
@@ -169,7 +169,7 @@ def is_cut(record: Record, entry: Entry | None) -> bool:
 
 
 def has_whole_request(record: Record) -> bool:
-    """Of an exchange that is cut."""
+    """Says whether an exchange was cut only after its request."""
     return isinstance(record.value, dict) and bool(record.value.keys() & {"response", "then"})
 
 
@@ -184,7 +184,7 @@ def _last_keys(value: Any) -> Iterator[str]:
 
 
 def _lacks_its_end(entry: Any, previous: Any) -> bool:
-    """Somewhere along its last keys, it stops short of the key that ends the entry before it."""
+    """Says whether an entry, at any depth, lacks the key with which the entry before it ends."""
     for key in _last_keys(entry):
         if not isinstance(previous, dict):
             break

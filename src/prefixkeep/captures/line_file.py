@@ -25,7 +25,7 @@ class _Ending(Enum):
 
 
 class LineFile:
-    """Compressed if its name ends in `.zst` or `.zstd`. Its methods raise `OSError`."""
+    """It is compressed if its name ends in `.zst` or `.zstd`. Its methods raise `OSError`."""
 
     def __init__(self, path: Path, *, append: bool) -> None:
         self.path, self.append, self.written = path.absolute(), append, False
@@ -60,7 +60,8 @@ class LineFile:
             self._compressor, self._ending = None, _Ending.WHOLE
         if self._compressed and self._ending is _Ending.TORN:
             self._rewrite()
-        self._put(self._compress(line) if self._compressed else self._separator() + line)
+        separator = b"\n" if self._ending is _Ending.TORN else b""
+        self._put(self._compress(line) if self._compressed else separator + line)
         self._ending = _Ending.OPEN_FRAME if self._compressed else _Ending.WHOLE
 
     def close(self) -> None:
@@ -75,7 +76,7 @@ class LineFile:
                 self._put(_END_OF_FRAME)
 
     def abandon(self) -> None:
-        """For a forked process: the file and its lock stay with the parent."""
+        """Lets go of the file in a forked process. The file and its lock stay with the parent."""
         self._file.close()
 
     def _size(self) -> int:
@@ -91,9 +92,6 @@ class LineFile:
             self._file.truncate(0)
         self.written = True
 
-    def _separator(self) -> bytes:
-        return b"\n" if self._ending is _Ending.TORN else b""
-
     def _compress(self, line: bytes) -> bytes:
         start = b""
         if self._compressor is None:
@@ -102,7 +100,7 @@ class LineFile:
         return start + self._compressor.compress(line, zstd.ZstdCompressor.FLUSH_BLOCK)
 
     def _put(self, data: bytes) -> None:
-        """All of it or none of it."""
+        """Writes all of the data, or takes back the part that was written."""
         done = 0
         try:
             while done < len(data):
@@ -147,7 +145,7 @@ class LineFile:
         return _Ending.WHOLE
 
     def _rewrite(self) -> None:
-        """Nothing after a torn block could be read, so all that precedes it moves to a new file."""
+        """Moves all that precedes a torn block to a new file, since nothing after it could be read."""
         if not self._regular:
             raise OSError("an earlier write was cut short")
         descriptor, name = tempfile.mkstemp(".tmp", f"{self.path.name}.", self.path.parent)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def open_locked(path: Path, *, shared: bool) -> FileIO:
-    """For appending. A missing file is created, for its owner alone; an existing one is not changed."""
+    """Opens a file to append to. A missing one is created for its owner alone, and no other is changed."""
     while True:
         file = FileIO(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))
         if not is_regular(file):

@@ -42,7 +42,7 @@ class QuickLines:
         self.has_ids = False
 
     def call(self, data: bytes) -> Call | None:
-        """None for a line that needs a closer look."""
+        """Returns the line's call, or None if the line needs a closer look."""
         try:
             line = self._parser.decode_with(data, self._decode, lambda line: line.request or line)
         except (*BROKEN_JSON, ValueError):

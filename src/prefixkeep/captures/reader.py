@@ -16,7 +16,7 @@ from prefixkeep.captures import documents
 from prefixkeep.captures.dispatch import Cursor, Dispatcher, Item
 from prefixkeep.captures.documents import BROKEN_JSON, CAPTURE_KEY, Fault, Record
 from prefixkeep.captures.formats import cloudwatch
-from prefixkeep.captures.formats.base import Surroundings
+from prefixkeep.captures.formats.base import Fields, Surroundings
 from prefixkeep.captures.quick import QuickLines
 from prefixkeep.findings.results import Problem
 from prefixkeep.history.parse import Parser
@@ -35,7 +35,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 class NotACapture(Exception):
-    """`obstacle` is what kept us from seeing whether it is one. `kind` is what it is instead."""
+    """The file is no capture. `obstacle` is what kept us from looking, and `kind` what it is instead."""
 
     def __init__(self, obstacle: str = "", kind: str = "") -> None:
         super().__init__(obstacle)
@@ -76,10 +76,10 @@ def read_capture(
     cursor.lines, cursor.exchanges = reader.line, reader.records.interpreter.count
 
 
-def lines_stand_alone(beginning: bytes, surroundings: Surroundings | None = None) -> bool:
-    """Whether a file may be read in parts, cut at line ends, to judge by its first whole lines."""
+def lines_stand_alone(beginning: bytes, fields: Fields | None = None) -> bool:
+    """Says whether a file may be read in parts, cut at line ends, to judge by its first whole lines."""
     cursor = Cursor()
-    reader = _Reader("", Parser(), Surroundings(fields=(surroundings or Surroundings()).fields), cursor)
+    reader = _Reader("", Parser(), Surroundings(fields=fields or Fields()), cursor)
     try:
         for _ in reader.read(io.BytesIO(beginning)):
             pass
@@ -124,7 +124,7 @@ class _Reader:
                 raise _TooMuch(f"stopped after {MAX_PROBLEMS} unreadable records")
 
     def _until_recognised(self, items: Iterator[Item]) -> list[Item]:
-        """Problems count only once the file has shown itself to be a capture."""
+        """Holds items back until the file has shown itself to be a capture, since only then do they count."""
         held = []
         for item in items:
             held.append(item)
@@ -230,7 +230,7 @@ def _obstacle(beginning: bytes) -> str:
 
 
 def _has_banner(beginning: bytes) -> bool:
-    """Whether it is JSON Lines behind some other output of the program that wrote them."""
+    """Says whether it is JSON Lines behind some other output of the program that wrote them."""
     if beginning.lstrip().startswith(b"{") or _OPENS_ARRAY.match(beginning):
         return False
     return any(map(_is_object, _OBJECT_LINE.findall(beginning)))

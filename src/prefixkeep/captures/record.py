@@ -47,7 +47,7 @@ def record_of(call: Call) -> JSON:
 
 
 def _stored_request(call: Call) -> JSON:
-    """Empty for a body that is no JSON object, since we cannot tell what that holds."""
+    """Returns the body to store. One that is no JSON object is left out, since it could hold anything."""
     if not isinstance(call.request, bytes):
         return {}
     route = find_route(call.url)
@@ -72,7 +72,7 @@ def _stored_body(data: bytes) -> JSON:
 
 
 def _with_bare_urls(value: Any) -> Any:
-    """Hosted MCP servers and gateways put their secret in a URL's user part, path or query."""
+    """Cuts each URL down to its host, since MCP servers and gateways put their secret in the rest."""
     if isinstance(value, list):
         return [_with_bare_urls(item) for item in value]
     if not isinstance(value, dict):
@@ -109,7 +109,7 @@ def _stored_response(response: Any, status: int | None, keys: set[str]) -> Any:
 
 
 def _stored_path(url: str, has_body: bool) -> str:
-    """The plainest path with the same meaning. The rest is the upstream's own, and may hold its token."""
+    """Returns the plainest path with the same meaning, since the upstream's own may hold its token."""
     if batch := batch_of_results(url):
         return f"/v1/messages/batches/{batch}/results"
     route = find_route(url)

@@ -27,7 +27,7 @@ class CaptureWriter:
         self._shared: _SharedFile | None = _SharedFile.join(self._path, append)
 
     def write(self, call: Call) -> bool:
-        """Whether the call was recorded. If not, `failures` counts it and `error` says why."""
+        """Returns whether the call was recorded. If not, `failures` counts it and `error` says why."""
         try:
             if (shared := self._shared) is None:
                 raise OSError("the capture is closed")
@@ -42,7 +42,7 @@ class CaptureWriter:
 
     @property
     def fault(self) -> str:
-        """For the report; empty if all went well."""
+        """Returns a sentence for the report, or nothing if all went well."""
         return f"{self._path} lacks {self.failures} of the requests: {self.error}" if self.failures else ""
 
     def close(self) -> None:
@@ -94,7 +94,7 @@ class _SharedFile:
 
     @classmethod
     def after_fork(cls) -> None:
-        """The child is a writer of its own, and has to get the lock like any other."""
+        """Makes a forked process a writer of its own, which has to get the lock like any other."""
         cls._joining = threading.Lock()
         for shared in cls._all:
             shared._lock, shared._forked = threading.Lock(), True

@@ -23,11 +23,6 @@ class Hunk(NamedTuple):
     new: range
 
 
-def diff_lines(old: str, new: str) -> list[Hunk]:
-    """Returns what differs, in order, as positions in `text.split("\\n")`."""
-    return align(old.split("\n"), new.split("\n"))
-
-
 def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Hunk]:
     """Returns what differs, in order."""
     return list(_hunks(old, new, 0, 0, _ROUNDS))

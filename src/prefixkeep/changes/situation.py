@@ -12,6 +12,7 @@ from prefixkeep.rules.content import Message
 from prefixkeep.rules.judge import Recipient
 from prefixkeep.rules.platforms import OFFERS, Platform
 from prefixkeep.rules.prefix import Node, Transcript
+from prefixkeep.support.json_values import objects_in
 from prefixkeep.wire.exchange import Kind
 
 CLEAR_TOOL_USES = "clear_tool_uses_20250919"
@@ -163,5 +164,4 @@ class Situation:
 
 
 def _edits(body: Body) -> list[JSON]:
-    edits = (body.context_management or {}).get("edits")
-    return [edit for edit in edits if isinstance(edit, dict)] if isinstance(edits, list) else []
+    return objects_in((body.context_management or {}).get("edits"))

@@ -17,7 +17,7 @@ from prefixkeep.support.writing import write_file
 
 if TYPE_CHECKING:
     from prefixkeep.config import Config, Settings
-    from prefixkeep.diagnosis.sources import Program
+    from prefixkeep.diagnosis.source_files import Program
     from prefixkeep.findings.baseline import Baseline
     from prefixkeep.findings.results import Report
 

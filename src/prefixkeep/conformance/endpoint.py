@@ -11,6 +11,7 @@ from yarl import URL
 
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.egress import keep_alive_socket, proxy_for
+from prefixkeep.support.json_values import objects_in
 from prefixkeep.wire.dialects.messages import from_sse
 from prefixkeep.wire.errors import error_message
 from prefixkeep.wire.framing import read_response
@@ -29,8 +30,7 @@ class Result(NamedTuple):
 
     @property
     def content(self) -> list[JSON]:
-        content = self.body.get("content")
-        return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+        return objects_in(self.body.get("content"))
 
     @property
     def error(self) -> str:

@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from prefixkeep.conversation.state import Entry, State
+from prefixkeep.rules.appends import is_scoped
 from prefixkeep.rules.canonical import DIRECT_CALLER, JSON, as_blocks
-from prefixkeep.rules.content import (
-    THINKING_TYPES,
-    referenced_name,
-    tool_name,
-)
+from prefixkeep.rules.content import THINKING_TYPES, referenced_name, tool_name
 from prefixkeep.rules.echo import sendable
 from prefixkeep.rules.tools import Toolbox, tool_addition
 
@@ -107,7 +104,7 @@ def is_paused(messages: Sequence[JSON]) -> bool:
 
 def instructions(messages: Iterable[JSON]) -> list[str]:
     """Returns the texts of the system messages that last beyond one turn."""
-    lasting = [m for m in messages if m["role"] == "system" and m.get("clear_at") != "next_user_message"]
+    lasting = [m for m in messages if m["role"] == "system" and not is_scoped(m)]
     return [block["text"] for message in lasting for block in blocks_of(message) if block["type"] == "text"]
 
 

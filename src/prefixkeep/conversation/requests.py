@@ -6,6 +6,7 @@ from prefixkeep.conversation import cache_marks, history, parameters, settings
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.settings import Target
 from prefixkeep.conversation.state import Entry, State
+from prefixkeep.rules.appends import is_scoped
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import is_deferred
 from prefixkeep.rules.platforms import Platform
@@ -72,10 +73,9 @@ def _flatten(body: JSON, state: State) -> None:
     """Folds system messages into `system` and `tools`, for a model that takes none and runs no check."""
     messages = body["messages"]
     last_spoken = max(index for index, message in enumerate(messages) if message["role"] != "system")
-    reminders = [m for m in messages[last_spoken:] if m.get("clear_at") == "next_user_message"]
-    texts = history.instructions(messages) + [
-        block["text"] for m in reminders for block in history.blocks_of(m)
-    ]
+    reminders = filter(is_scoped, messages[last_spoken:])
+    texts = history.instructions(messages)
+    texts += [block["text"] for message in reminders for block in history.blocks_of(message)]
     if texts:
         body["system"] = [
             *as_blocks(body.get("system", [])),

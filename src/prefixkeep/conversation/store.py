@@ -84,13 +84,8 @@ class Store:
         except msgspec.DecodeError as error:
             raise ConversationError(f"the conversation {conversation_id!r} is damaged: {error}") from None
         entries = tuple(record for record in records if isinstance(record, Entry))
-        return State(
-            setup,
-            head,
-            entries,
-            tuple(record for record in records if isinstance(record, Drop)),
-            row.revision,
-        )
+        drops = tuple(record for record in records if isinstance(record, Drop))
+        return State(setup, head, entries, drops, row.revision)
 
     def save(self, conversation_id: str, old: State, new: State, *, rewrite: bool) -> None:
         """Writes only what `new` adds to `old`, unless `rewrite` is set."""

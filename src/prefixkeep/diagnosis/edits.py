@@ -12,6 +12,7 @@ from prefixkeep.changes.visible_content import visible
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.rules.binding import Origin
 from prefixkeep.rules.prefix import Node, Slot, Transcript
+from prefixkeep.support.json_values import objects_in
 from prefixkeep.wire.prose_hints import mentions_summary
 
 _MEDIA = ("image", "document")
@@ -49,7 +50,10 @@ def _says_the_same(reply: Node, turn: Node) -> bool:
 
 
 def _as_rebuilt(change: Change, reply: int, turn: int) -> Change:
-    """The diff ends at the block, so it takes what has moved behind that, within its turn, to be gone."""
+    """Makes a rebuilt turn of a change inside the block's own turn.
+
+    The diff ends at the block, so it takes what has moved behind the block to be gone.
+    """
     is_inside = all(item.message == reply for item in change.old) and all(
         item.message == turn for item in change.new
     )
@@ -128,16 +132,14 @@ def vanished_part(before: str, after: str) -> str | None:
 def texts_in(content: Any) -> list[str]:
     """Returns the texts in the `content` of a tool's result."""
     return (
-        [content] if isinstance(content, str) else [str(b["text"]) for b in _nested(content) if "text" in b]
+        [content]
+        if isinstance(content, str)
+        else [str(b["text"]) for b in objects_in(content) if "text" in b]
     )
 
 
 def _media(content: Any) -> list[Any]:
-    return [block.get("source") for block in _nested(content) if block.get("type") in _MEDIA]
-
-
-def _nested(content: Any) -> list[dict[str, Any]]:
-    return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+    return [block.get("source") for block in objects_in(content) if block.get("type") in _MEDIA]
 
 
 def _without_id_echoes(edits: list[Edit]) -> list[Edit]:

@@ -1,6 +1,6 @@
 """Finds why blocks fail: one cause for each independent edit, and none for what follows from it."""
 
-from prefixkeep.changes.change import Change, How
+from prefixkeep.changes.change import How
 from prefixkeep.changes.diff import diff
 from prefixkeep.changes.items import head_items
 from prefixkeep.diagnosis import fingerprints
@@ -96,12 +96,14 @@ def _head_causes(
             cause.places = UNSEEN
             cause.detail = "the request that this thinking answered was not seen here, so there is no diff"
         elif part is Part.SYSTEM:
-            cause.change = _first(diff(head_items(origin.system, {}), head_items(transcript.system, {})))
+            changes = diff(head_items(origin.system, {}), head_items(transcript.system, {}))
+            cause.change = next(iter(changes), None)
             cause.places = fingerprints.of_system(origin.system, transcript, hoisted)
         else:
             references = origin.slot.context.references
             old, new = origin.tools.bound(references), transcript.tools.bound(references)
-            cause.change = _first(diff(head_items(origin.system, old), head_items(origin.system, new)))
+            changes = diff(head_items(origin.system, old), head_items(origin.system, new))
+            cause.change = next(iter(changes), None)
             groups = zip(("added", "removed", "changed"), difference(old, new), strict=True)
             cause.detail = (
                 "; ".join(f"{verb} {clip(', '.join(names))}" for verb, names in groups if names) or None
@@ -111,10 +113,6 @@ def _head_causes(
         causes[0].since_last_reply = False
         causes[1].places = fingerprints.within(causes[1].places, causes[0].places)
     return [cause for cause in causes if cause.places]
-
-
-def _first(changes: list[Change]) -> Change | None:
-    return changes[0] if changes else None
 
 
 def _part_cause(judgement: Judgement, part: Part, rulings: list[Ruling], replies: Replies) -> Cause:

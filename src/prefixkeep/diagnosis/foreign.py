@@ -3,6 +3,7 @@
 from itertools import groupby, takewhile
 
 from prefixkeep.changes.items import Item
+from prefixkeep.diagnosis.causes import origin_of
 from prefixkeep.diagnosis.edits import items_up_to
 from prefixkeep.history.replies import Replies
 from prefixkeep.history.trace import shares_content
@@ -36,7 +37,7 @@ def foreign_blocks(judgement: Judgement, replies: Replies) -> list[Ruling]:
     known = [
         (ruling, origin)
         for ruling in judgement.failing
-        if Part.MESSAGES in ruling.parts and ruling.binding and (origin := replies.origin(ruling.binding.id))
+        if Part.MESSAGES in ruling.parts and (origin := origin_of(ruling, replies))
     ]
     foreign = []
     for _, run in groupby(known, key=lambda pair: (replies.conversation_of(pair[1]), pair[1].system.digest)):

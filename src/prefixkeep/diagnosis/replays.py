@@ -11,7 +11,7 @@ from prefixkeep.diagnosis.chain_causes import dropped_redacted
 from prefixkeep.diagnosis.fingerprints import of_change
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies, Reply
-from prefixkeep.history.trace import shares_content
+from prefixkeep.history.trace import last_turn, shares_content
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.rules.prefix import Node, Transcript
 
@@ -20,7 +20,7 @@ _MESSAGE = attrgetter("message")
 
 def check_replays(judgement: Judgement, replies: Replies) -> list[Cause]:
     """Compares each assistant turn with the reply that it stands for."""
-    transcript = judgement.transcript
+    transcript, tail = judgement.transcript, judgement.transcript.tail
     turns = replies.unfamiliar_turns(transcript)
     if not turns:
         return []
@@ -34,7 +34,7 @@ def check_replays(judgement: Judgement, replies: Replies) -> list[Cause]:
                 altered = _alterations(reply, node)
         elif reply is None:
             reply = replies.rebuilt_from(node)
-        if reply is None and _is_newest_without_thinking(node, transcript.tail):
+        if reply is None and not (tail.turn_thinking or tail.earlier_thinking) and node is last_turn(tail):
             reply = replies.behind_reminder(node)
         if reply and node.turn_thinking < reply.node.turn_thinking and reply.checked:
             has_less_thinking, sent = True, sent or {slot.signature for slot in transcript.slots}
@@ -43,15 +43,6 @@ def check_replays(judgement: Judgement, replies: Replies) -> list[Cause]:
     if not (altered or has_less_thinking):
         replies.settle(turns[-1])
     return [*altered, _loss(stripped, sent, transcript)] if stripped else altered
-
-
-def _is_newest_without_thinking(turn: Node, tail: Node) -> bool:
-    """Tells whether this is the newest assistant turn of a history that holds no thinking."""
-    if tail.turn_thinking or tail.earlier_thinking:
-        return False
-    while tail.parent is not None and tail.role != "assistant":
-        tail = tail.parent
-    return tail is turn
 
 
 def _loss(stripped: list[tuple[Node, Reply]], sent: set[str], transcript: Transcript) -> Cause:

@@ -17,13 +17,13 @@ from pathlib import Path
 
 from prefixkeep.diagnosis.source_files import (
     Dependencies,
+    Program,
     binaries_of,
     files_in,
     is_installed,
     read,
     scripts_of,
 )
-from prefixkeep.diagnosis.source_files import Program as Program
 from prefixkeep.findings.finding import Finding, Location
 from prefixkeep.support.regex import lazy_regex
 

@@ -1,6 +1,6 @@
 """Blocks that meet another model or another account."""
 
-from prefixkeep.diagnosis.causes import Cause
+from prefixkeep.diagnosis.causes import Cause, ids_of
 from prefixkeep.diagnosis.places import Place
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.rules.judge import Doubt, Judgement, Ruling, Validity
@@ -8,8 +8,6 @@ from prefixkeep.rules.judge import Doubt, Judgement, Ruling, Validity
 
 def check_switches(judgement: Judgement) -> list[Cause]:
     reader, flagged = judgement.recipient.model.id, judgement.flagged
-    if not flagged and (judgement.recipient.same_account or not judgement.recipient.account):
-        return []
     unread = [ruling for ruling in flagged if ruling.validity is Validity.MODEL]
     unjudged = [ruling for ruling in flagged if ruling.parts and ruling.doubt is Doubt.PAIR]
     causes = []
@@ -38,8 +36,7 @@ def _from_other_accounts(judgement: Judgement) -> list[Ruling]:
 
 
 def _cause(rule: Rule, rulings: list[Ruling], detail: str) -> Cause:
-    blocks = [ruling.binding.id for ruling in rulings if ruling.binding]
-    return Cause(rule, rulings[0].slot.path, blocks, detail=detail, places=[Place(detail)])
+    return Cause(rule, rulings[0].slot.path, ids_of(rulings), detail=detail, places=[Place(detail)])
 
 
 def _maker(rulings: list[Ruling]) -> str:

@@ -66,7 +66,7 @@ def redirect(url: str, current: Mapping[str, str]) -> dict[str, str]:
 
 
 def emulated(url: str, folder: Path, current: Mapping[str, str]) -> dict[str, str | None]:
-    """What to set, and as None what to unset. Google's stand-in credentials are written to `folder`."""
+    """Returns what to set, and as None what to unset. It writes stand-in Google credentials to `folder`."""
     google = folder / "google-credentials.json"
     # The one kind of Google credential whose token endpoint the file itself may name.
     credentials = dict.fromkeys(("audience", "client_id", "client_secret", "refresh_token"), DUMMY_KEY)

@@ -8,10 +8,9 @@ from typing import Self
 
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import Settings
-from prefixkeep.emulator.engine import Answer, Engine
+from prefixkeep.emulator.engine import Engine
 from prefixkeep.emulator.environment import emulated
 from prefixkeep.emulator.http.app import create_app
-from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies.faults import chosen_faults
 from prefixkeep.emulator.replies.progress import Progress
@@ -19,26 +18,7 @@ from prefixkeep.emulator.script import Script, ScriptSource
 from prefixkeep.emulator.service import Service
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.results import Report
-from prefixkeep.rules.prices import read_usage
 from prefixkeep.support.hosting import LOOPBACK, Host
-
-_NEARLY_FULL = 0.9
-
-
-class _Announcing(Service):
-    """Tells `on_request` each request's number, from 1, and its count of messages, before it is answered."""
-
-    on_request: Callable[[int, int], None] | None = None
-
-    async def handle(self, incoming: Incoming) -> Answer:
-        progress = self.engine.responder.progress
-        progress.requests += 1
-        if self.on_request:
-            self.on_request(progress.requests, len(incoming.body.messages or ()))
-        answer = await super().handle(incoming)
-        if answer.judgement and (usage := read_usage(answer.message.get("usage"))):
-            progress.filled |= usage.total >= _NEARLY_FULL * answer.judgement.recipient.model.window
-        return answer
 
 
 def _strings(given: Iterable[str]) -> tuple[str, ...]:
@@ -112,8 +92,7 @@ class Emulator:
             models=settings.models,
         )
         self._writer = CaptureWriter(record, append=False) if record else None
-        self._service = _Announcing(Engine(options, self.script), settings, self._writer, on_finding)
-        self._service.on_request = on_request
+        self._service = Service(Engine(options, self.script), settings, self._writer, on_finding, on_request)
         try:
             self._host = Host(create_app(self._service), host, port)
         except BaseException:
@@ -124,7 +103,7 @@ class Emulator:
         self.url = self._host.url
 
     def report(self) -> Report:
-        """The findings on all requests so far."""
+        """Returns the findings on all requests so far."""
         report = self._service.report()
         report.coverage.emulated = True
         report.coverage.avoided = dict(self._service.engine.responder.planner.left_alone)
@@ -135,7 +114,7 @@ class Emulator:
         return self._service.engine.responder.progress.snapshot()
 
     def environment(self, url: str | None = None) -> dict[str, str | None]:
-        """The variables that send a program here, or to a proxy in front. None stands for one to unset."""
+        """Returns the variables that send a program here, or to a proxy in front. None means unset."""
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="prefixkeep-")
         return emulated(url or self.url, Path(self._folder.name), os.environ)
 

@@ -13,11 +13,14 @@ from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.results import Report
 from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.prices import read_usage
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.dialects.messages import MESSAGES, Dialect
 from prefixkeep.wire.errors import FINAL, INVALID, ApiError
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
+
+_NEARLY_FULL = 0.9
 
 
 class Service:
@@ -27,8 +30,10 @@ class Service:
         settings: Settings,
         writer: CaptureWriter | None = None,
         on_finding: Callable[[Finding], None] | None = None,
+        on_request: Callable[[int, int], None] | None = None,
     ) -> None:
-        self.engine, self._writer = engine, writer
+        """`on_request` gets each request's number, from 1, and its count of messages, before the answer."""
+        self.engine, self._writer, self._on_request = engine, writer, on_request
         self._auditor = Auditor(settings, engine.history, on_finding=on_finding, emulated=True)
         self._fetcher = Fetcher(engine.options.fetch_from)
         self._interpreter = Interpreter(self._auditor.parser, "")
@@ -42,7 +47,10 @@ class Service:
         return report
 
     async def handle(self, incoming: Incoming) -> Answer:
-        accepted = None
+        progress, accepted = self.engine.responder.progress, None
+        progress.requests += 1
+        if self._on_request:
+            self._on_request(progress.requests, len(incoming.body.messages or ()))
         try:
             accepted = self.engine.accept(incoming)
             urls = accepted.transcript.tail.context.urls
@@ -52,10 +60,12 @@ class Service:
         except (ApiError, Malformed) as fault:
             answer = Answer(error=ApiError.of(fault))
         self._observe(incoming, accepted, answer)
+        if answer.judgement and (usage := read_usage(answer.message.get("usage"))):
+            progress.filled |= usage.total >= _NEARLY_FULL * answer.judgement.recipient.model.window
         return answer
 
     def note_refusal(self, error: ApiError, call: Call, dialect: Dialect = MESSAGES) -> None:
-        """A call that the engine did not judge is audited just as its recording would be."""
+        """Audits a call that the engine did not judge, just as its recording would be audited."""
         call.status, call.response = dialect.refusal(error).status, error.body()
         with self._lock:
             items = list(self._interpreter.feed(call))

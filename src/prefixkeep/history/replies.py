@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from prefixkeep.history.cache import Prompt
 from prefixkeep.history.ledger import Ledger
-from prefixkeep.history.trace import Evidence, Mark, Trace, marks, traces, turn_marks
+from prefixkeep.history.trace import Evidence, Mark, Trace, last_turn, marks, traces, turn_marks
 from prefixkeep.history.tree import Tree
 from prefixkeep.rules.binding import Binding, Origin
 from prefixkeep.rules.content import System, Tools
@@ -171,9 +171,7 @@ class Replies:
 
         Signatures are taken from the judgement, since the ledger knows which scrubbed one means which block.
         """
-        turn = judgement.transcript.tail
-        while turn.parent is not None and turn.role != "assistant":
-            turn = turn.parent
+        turn = last_turn(judgement.transcript.tail)
         if turn.parent is None:
             return None
         rulings = judgement.walk.rulings

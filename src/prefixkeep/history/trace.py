@@ -47,17 +47,20 @@ def marks(
         if at_most is Evidence.SIGNATURE and looks_issued(slot.signature):
             yield Evidence.SIGNATURE, slot.signature
     if at_least <= Evidence.CALL_ID <= at_most:
-        yield from _call_marks(turn, "id")
+        for block in turn.message.blocks:
+            if isinstance(call := block.data.get("id"), str) and len(call) >= UNIQUE_ID_LENGTH:
+                yield Evidence.CALL_ID, call
     if at_least <= Evidence.SAME_HISTORY <= at_most:
         yield Evidence.SAME_HISTORY, turn.digest
     if at_least <= Evidence.LIKELY:
         yield Evidence.LIKELY, turn.turn_start
 
 
-def request_marks(tail: Node) -> Iterator[Mark]:
-    """Yields the marks of a request whose reply was not seen: the calls that it answers, and its place."""
-    yield from _call_marks(tail, "tool_use_id")
-    yield Evidence.LIKELY, tail.turn_start if tail.role == "assistant" else tail.digest
+def last_turn(tail: Node) -> Node:
+    """Returns the newest assistant message of a history, or its root if there is none."""
+    while tail.parent is not None and tail.role != "assistant":
+        tail = tail.parent
+    return tail
 
 
 def traces(
@@ -79,13 +82,6 @@ def trace(
 ) -> Trace[R] | None:
     """Returns the newest known reply in the history that ends in `tail`."""
     return next(traces(tail, find, at_least), None)
-
-
-def _call_marks(node: Node, field: str) -> Iterator[Mark]:
-    for block in node.message.blocks:
-        call = block.data.get(field)
-        if isinstance(call, str) and len(call) >= UNIQUE_ID_LENGTH:
-            yield Evidence.CALL_ID, call
 
 
 @lru_cache(maxsize=1024)

@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from prefixkeep.findings.results import PassedOver, Report
-from prefixkeep.logs.missing_responses import Outline
-from prefixkeep.logs.ordering import precedes
+from prefixkeep.logs.ordering import Outline, precedes
 from prefixkeep.rules.judge import Doubt
 from prefixkeep.wire.call import Unchecked
 
 
 class Opening(Struct):
-    """The request seems to have begun before the capture. But an edit can disguise one beyond tracing."""
+    """A request whose conversation seems to have begun before the capture. An edit can look like that."""
 
     request: Outline
     places: set[int]  # of its turns with thinking
@@ -34,13 +33,13 @@ class Ambiguities(Struct):
     def note_traced(self, traced: list[tuple[Outline, bool]], newest_first: set[str]) -> None:
         """Takes the prefix before each traced turn, with whether the turn's signatures are real."""
         by_messages = defaultdict(list)
-        for lead in self.unclaimed:
-            by_messages[lead.messages].append(lead)
+        for unanswered in self.unclaimed:
+            by_messages[unanswered.messages].append(unanswered)
         certain: dict[tuple[str, int], bool] = {}
         for own, issued in traced:
-            for lead in by_messages[own.messages]:
-                order = precedes(lead, own, issued, newest_first)
-                if (lead.system, lead.tools) != (own.system, own.tools) and order is not False:
+            for unanswered in by_messages[own.messages]:
+                order = precedes(unanswered, own, issued, newest_first)
+                if (unanswered.system, unanswered.tools) != (own.system, own.tools) and order is not False:
                     certain[own.source, own.index] = bool(order or certain.get((own.source, own.index)))
                     if order:
                         break
@@ -55,7 +54,7 @@ class Ambiguities(Struct):
         self.out_of_order |= other.out_of_order
 
     def settle(self, report: Report, newest_first: set[str]) -> None:
-        """Takes back the checks and the excuses that are in doubt."""
+        """Counts each request that is in doubt as not checked, where it was checked or passed over."""
         for source in (*self.contested, *filter(self.out_of_order.__contains__, self.contested_from_behind)):
             report.note_doubted(source, Doubt.AMBIGUOUS.value, Unchecked.UNVERIFIABLE.value)
         if self.openings:
@@ -72,12 +71,14 @@ class Ambiguities(Struct):
         earliest: dict[tuple[str, object], int] = {}
         alike: dict[tuple[int, bytes], set[str]] = defaultdict(set)  # sources, by length and by agent
         sources: dict[object, set[str]] = defaultdict(set)  # by trait
-        for lead in self.unclaimed:
-            for trait in (lead.system, lead.tools, lead.length):
-                earliest[lead.source, trait] = min(earliest.get((lead.source, trait), rank(lead)), rank(lead))
-                sources[trait].add(lead.source)
-            for agent in (lead.system, lead.tools):
-                alike[lead.length, agent].add(lead.source)
+        for unanswered in self.unclaimed:
+            for trait in (unanswered.system, unanswered.tools, unanswered.length):
+                earliest[unanswered.source, trait] = min(
+                    earliest.get((unanswered.source, trait), rank(unanswered)), rank(unanswered)
+                )
+                sources[trait].add(unanswered.source)
+            for agent in (unanswered.system, unanswered.tools):
+                alike[unanswered.length, agent].add(unanswered.source)
         for opening in self.openings:
             own = opening.request
             traits = (own.system, own.tools, *opening.places)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from prefixkeep.config import Settings
@@ -12,7 +13,7 @@ from prefixkeep.logs.first_pass import FirstPass, first_pass
 from prefixkeep.logs.parts import Part
 from prefixkeep.logs.reading import Progress
 from prefixkeep.logs.second_pass import SecondPass, Share, second_pass
-from prefixkeep.logs.spill import Read, Span, heads_of
+from prefixkeep.logs.spill import Span, heads_of
 from prefixkeep.logs.storage import Unfinished
 from prefixkeep.logs.urls import MISSING_EXTRA, shown
 from prefixkeep.support.compression import zstd
@@ -56,7 +57,7 @@ class Cluster:
                 pure=False,
             )
             self._spilled.update(zip(parts, futures, strict=True))
-            results = self._in_order(self._submit(_without_spill, future) for future in futures)
+            results = self._in_order(self._submit(itemgetter(0), future) for future in futures)
             for (number, part), result in zip(parts.items(), results, strict=True):
                 self._checksums[number] = result.checksum
                 yield result
@@ -144,10 +145,6 @@ def _first_pass(task: _Opaque) -> Spilled:
     return first_pass(part, settings, spill.write), spill.all()
 
 
-def _without_spill(spilled: Spilled) -> FirstPass:
-    return spilled[0]
-
-
 def _cut(spilled: Spilled, wanted: _Opaque) -> Cut:
     (result, pages), (pieces, checksum) = spilled, wanted.value
     if result.checksum != checksum:
@@ -165,12 +162,11 @@ def _cut(spilled: Spilled, wanted: _Opaque) -> Cut:
         return b"".join(page(n)[max(start - n * _PAGE_BYTES, 0) : end - n * _PAGE_BYTES] for n in numbers)
 
     cut = {span: read(span) for span in sorted(pieces)}
-    return cut | {
-        span: read(span) for span in sorted({head for each in cut.values() for head in heads_of(each)})
-    }
+    heads = {head for piece in cut.values() for head in heads_of(piece)}
+    return cut | {span: read(span) for span in sorted(heads)}
 
 
 def _second_pass(task: _Opaque, *cuts: Cut) -> list[SecondPass]:
     bundles, parts, settings = task.value
-    reads: dict[int, Read] = {part: cut.__getitem__ for part, cut in zip(parts, cuts, strict=True)}
-    return [second_pass(shares, [reads[share.part] for share in shares], settings) for shares in bundles]
+    by_part = dict(zip(parts, cuts, strict=True))
+    return [second_pass(shares, lambda part, span: by_part[part][span], settings) for shares in bundles]

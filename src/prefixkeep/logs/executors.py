@@ -17,7 +17,7 @@ from prefixkeep.logs.first_pass import FirstPass, first_pass, only_pass
 from prefixkeep.logs.parts import Part
 from prefixkeep.logs.reading import Progress
 from prefixkeep.logs.second_pass import OnObserved, SecondPass, Share, second_pass
-from prefixkeep.logs.spill import Read, Span
+from prefixkeep.logs.spill import Span
 from prefixkeep.logs.storage import Unfinished, no_room
 from prefixkeep.support.tuning import tune_for_files
 
@@ -56,21 +56,16 @@ class ThisProcess:
         settings = None if self._on_observed else self._settings  # Only the second pass's word is final.
         for number, part in parts.items():
             self._starts[number] = self._spill.tell()
-            can_read_twice = os.path.isfile(part.file.path) and not part.file.is_pipe
-            result = (
-                only_pass(part, settings, progress)
-                if settings and len(parts) == 1 and can_read_twice
-                else None
-            )
+            result = None
+            if settings and len(parts) == 1 and os.path.isfile(part.file.path) and not part.file.is_pipe:
+                result = only_pass(part, settings, progress)  # If it gives up, the file is read again.
             yield result or first_pass(part, settings, self._spill.write, progress)
 
     def second_pass(self, bundles: Iterable[list[Share]]) -> Iterator[SecondPass]:
-        for shares in bundles:
-            reads: list[Read] = [partial(self._read, self._starts[share.part]) for share in shares]
-            yield second_pass(shares, reads, self._settings, self._on_observed)
+        return (second_pass(shares, self._read, self._settings, self._on_observed) for shares in bundles)
 
-    def _read(self, start: int, span: Span) -> bytes:
-        self._spill.seek(start + span[0])
+    def _read(self, part: int, span: Span) -> bytes:
+        self._spill.seek(self._starts[part] + span[0])
         return self._spill.read(span[1])
 
 
@@ -96,7 +91,8 @@ class Pool:
                 progress(part.size)
 
     def second_pass(self, bundles: Iterable[list[Share]]) -> Iterator[SecondPass]:
-        return self._results(partial(_second_pass, self._folder, each, self._settings) for each in bundles)
+        read = partial(_read, self._folder)
+        return self._results(partial(second_pass, shares, read, self._settings) for shares in bundles)
 
     def _results(self, tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
         from concurrent.futures import BrokenExecutor
@@ -121,7 +117,7 @@ def _start_job(folder: str) -> None:
 
 
 def _end_with_parent(folder: str) -> None:
-    """A parent that is killed can neither stop its jobs nor delete the conversations that they set aside."""
+    """Ends this job and deletes the spills if the parent is killed, since it then can do neither."""
     from multiprocessing import parent_process
 
     if parent := parent_process():
@@ -138,21 +134,16 @@ def _first_pass(folder: str, number: int, part: Part, settings: Settings) -> Fir
         raise no_room(error.strerror) from None
 
 
-def _second_pass(folder: str, shares: list[Share], settings: Settings) -> SecondPass:
-    reads: list[Read] = [partial(_read, os.path.join(folder, str(share.part))) for share in shares]
-    return second_pass(shares, reads, settings)
-
-
-def _read(path: str, span: Span) -> bytes:
+def _read(folder: str, part: int, span: Span) -> bytes:
     # Opened each time, since a bundle may draw on more parts than a process can have open.
-    with open(path, "rb", buffering=0) as spill:
+    with open(os.path.join(folder, str(part)), "rb", buffering=0) as spill:
         spill.seek(span[0])
         return spill.read(span[1])
 
 
 @contextmanager
 def _ctrl_c_held() -> Iterator[None]:
-    """Ctrl-C is for the parent to answer; each worker would print a traceback."""
+    """Blocks Ctrl-C, so that only the parent answers it. Each job would print a traceback."""
     if sys.platform == "win32":
         yield
         return

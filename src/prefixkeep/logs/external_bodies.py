@@ -18,7 +18,7 @@ class ExternalBodies:
         self._log, self._used = log, used
 
     def read(self, paths: list[str]) -> bytes | None:
-        """The decompressed content of the first of these relative paths that is a whole file."""
+        """Returns the decompressed content of the first of these relative paths that is a whole file."""
         if self._log.name == STDIN:
             return None
         for file in _urls(self._log, paths) if is_url(self._log.path) else _local_files(self._log, paths):
@@ -42,7 +42,7 @@ def _local_files(log: Input, paths: list[str]) -> Iterator[str]:
 
 
 def _urls(log: Input, paths: list[str]) -> Iterator[str]:
-    """Each try is a request, so a path that goes on from the folder's own ending comes first."""
+    """Yields the URLs to try. Each costs a request, so one that fits the folder's own name comes first."""
     folder = log.path.partition("?")[0].rpartition("/")[0]
     trees = [folder, *filter(is_url, log.tree)]
     folders = []

@@ -34,7 +34,7 @@ class _File(Struct):
 
     @property
     def newest_first(self) -> bool:
-        """Goes by the requests' times and, to break a tie, by their lengths."""
+        """Says whether the file runs backwards, by its requests' times and then by their lengths."""
         in_time = sum(each.steps_in_time for each in self.readings)
         return (in_time or sum(each.steps_in_length for each in self.readings)) < 0
 
@@ -48,7 +48,7 @@ def audit_files(
     scheduler: str | None = None,
     on_observed: OnObserved | None = None,
 ) -> Report:
-    """`on_observed` needs a single job."""
+    """Returns one report on all inputs. `on_observed` needs a single job."""
     fields, size = fields or Fields(), inputs[0].size if len(inputs) == 1 else 0
     with ExitStack() as stack:
         executor: Executor
@@ -97,7 +97,7 @@ def _read(executor: Executor, inputs: list[Input], fields: Fields, progress: Pro
 
 
 def _leave_out_bodies(files: list[_File]) -> None:
-    """A file that holds the body of a call in some log is audited with that log."""
+    """Skips each file that holds the body of a call in some log, since it was read with that log."""
     logs = {path: log for file in files for each in file.readings for path, log in each.bodies.items()}
     if not logs:
         return
@@ -150,7 +150,7 @@ def _empty_shares(file: _File) -> Iterator[Share]:
 
 
 def _add(report: Report, own: Report, exchanges_before: int) -> None:
-    """A bundle has numbered its conversations by itself, and a part its requests."""
+    """Adds a bundle's report, and renumbers its conversations and requests to fit the whole."""
     numbers: dict[int, int] = {}
     for row in own.requests:
         row.conversation = numbers.setdefault(row.conversation, len(report.requests) + len(numbers))

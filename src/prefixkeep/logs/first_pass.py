@@ -17,12 +17,11 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct, field
 
 from prefixkeep.audit.auditor import Auditor, Observation
-from prefixkeep.captures.formats.base import objects_in
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Report
 from prefixkeep.history.memory import History
 from prefixkeep.history.replies import ConversationId, Replies
-from prefixkeep.history.trace import Evidence, looks_issued, trace
+from prefixkeep.history.trace import Evidence, last_turn, looks_issued, trace
 from prefixkeep.logs.marks import (
     MAKES,
     MENTIONS,
@@ -40,6 +39,7 @@ from prefixkeep.rules.binding import Origin
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.prefix import Node
+from prefixkeep.support.json_values import objects_in
 from prefixkeep.support.tuning import free_later
 from prefixkeep.wire.call import Unchecked, Unread
 from prefixkeep.wire.errors import FINAL
@@ -81,7 +81,7 @@ class _Conversation(Struct, eq=False):
 def first_pass(
     part: Part, settings: Settings | None, write: Write, progress: Progress | None = None
 ) -> FirstPass:
-    """Without `settings`, it leaves all judging to the second pass."""
+    """Reads and judges a part. Without `settings`, it leaves all judging to the second pass."""
     work = _Pass(part.file.name, settings, Spill(write))
     for call in read_part(part, work.history.parser, work.result.reading, work.add_result, progress):
         if isinstance(call, Exchange):
@@ -176,7 +176,6 @@ class _Pass:
         elif reply := observation.reply:
             owners[reply.node] = conversation
             self._judged.setdefault(reply.conversation, conversation)
-        self._spill.flush_if_full()
 
     def add_unread(self, unread: Unread) -> None:
         is_malformed = unread.reason is Unchecked.MALFORMED
@@ -188,7 +187,6 @@ class _Pass:
             conversation.bundle.auditor.observe(unread)
         else:
             self._give_up(conversation.bundle)
-        self._spill.flush_if_full()
 
     def add_result(self, batch_item: str, response: JSON) -> None:
         conversation = self._new_conversation(False)
@@ -196,7 +194,6 @@ class _Pass:
         conversation.marks.note_name(batch_item, MAKES)
         conversation.marks.note_reply(objects_in(response.get("content")))
         self._give_up(conversation.bundle)
-        self._spill.flush_if_full()
 
     def finish(self) -> FirstPass:
         while self._bundles:
@@ -206,15 +203,14 @@ class _Pass:
         return self.result
 
     def _conversation_of(self, tail: Node) -> _Conversation | None:
-        """It need not find all that belongs together, since the join does. A miss only costs time."""
+        """Finds the conversation that a request continues. A miss costs only time, thanks to the join."""
         node = tail
         while node.parent is not None:
             if known := self._owners.get(node):
                 return known
             node = node.parent
-        evidence = (
-            Evidence.SIGNATURE if tail.earlier_thinking else Evidence.SAME_HISTORY
-        )  # That costs digests.
+        # Comparing histories costs digests, so it is only done where a signature is unlikely to help.
+        evidence = Evidence.SIGNATURE if tail.earlier_thinking else Evidence.SAME_HISTORY
         found = trace(tail, self.history.replies.find, evidence)
         return self._judged.get(found.reply.conversation) if found else None
 
@@ -247,10 +243,8 @@ class _Pass:
         self.result.findable.unfinished.add(bundle.number)
 
     def _note_words(self, exchange: Exchange, marks: ConversationMarks) -> None:
-        """A second request that edits its opening has only its words and its nearness left of the first."""
-        turn = exchange.request.tail
-        while turn.parent is not None and turn.role != "assistant":
-            turn = turn.parent
+        """Ties a second request that has edited its opening to the first, by their words and nearness."""
+        turn = last_turn(exchange.request.tail)
         if turn.parent is None and is_unanswered(exchange):
             self._unanswered_openings.add(marks.opening)
             marks.note_words(exchange.request.tail, [exchange.index], MENTIONS)

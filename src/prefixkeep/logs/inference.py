@@ -8,7 +8,8 @@ from prefixkeep.audit.costs import open_bill
 from prefixkeep.audit.tracker import Tracker
 from prefixkeep.findings.results import PassedOver
 from prefixkeep.logs.ambiguous import Ambiguities, Opening
-from prefixkeep.logs.missing_responses import MissingResponses, Outline, Unanswered, all_issued, outline
+from prefixkeep.logs.missing_responses import MissingResponses, Unanswered, all_issued, outline
+from prefixkeep.logs.ordering import Outline
 from prefixkeep.logs.scrubbed_signatures import RecordedLedger
 from prefixkeep.rules.binding import Basis, Record, WalkedChain, bind_in_place, binding_of
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
@@ -30,27 +31,24 @@ class Inference:
         """Fills the ledger for this request. Returns the turns that it has traced to a bare request."""
         self._infer_summary(exchange)
         transcript, ledger = self._tracker.transcript(exchange), self._ledger
-        if transcript is None or all(
-            bindings := ledger.certain(transcript, exchange.source, transcript.slots)
-        ):
+        if transcript is None:
+            return []
+        bindings = ledger.certain(transcript, exchange.source, transcript.slots)
+        if all(bindings):
             return []
         traced = []
         # A stand-in may fit another conversation's block loosely, so a request that fits exactly comes first.
         for take in (self._missing.take_exact, self._missing.take_likely):
             unknown = self._unknown(exchange, transcript, bindings)
             for turn in (transcript.nodes[index] for index in sorted({slot.message for slot in unknown})):
-                if lead := take(exchange, transcript, turn):
-                    self._infer_from_lead(exchange, lead, turn)
-                    traced += [] if lead.reply else [turn]
+                if earlier := take(exchange, transcript, turn):
+                    self._infer_from_request(exchange, earlier, turn)
+                    traced += [] if earlier.reply else [turn]
             bindings = ledger.records(transcript, exchange.source, transcript.slots)
-        if (
-            not all(bindings)
-            and (judgement := self._tracker.judge(exchange))
-            and judgement.recipient.model.checks
-        ):
-            self._infer_from_appearance(
-                exchange, judgement, set(self._unknown(exchange, transcript, bindings))
-            )
+        judgement = None if all(bindings) else self._tracker.judge(exchange)
+        if judgement and judgement.recipient.model.checks:
+            unknown = self._unknown(exchange, transcript, bindings)
+            self._infer_from_appearance(exchange, judgement, set(unknown))
         return traced
 
     def note(self, exchange: Exchange, observation: Observation, traced: list[Node]) -> None:
@@ -62,8 +60,9 @@ class Inference:
             self._openings.append(
                 Opening(outline(exchange, transcript), places, all_issued(transcript.slots))
             )
-        for turn in traced if observation.entry.checked and not judgement.failing else ():
-            self._traced.append((outline(exchange, transcript, turn.turn_start), all_issued(turn.slots)))
+        if observation.entry.checked and not judgement.failing:
+            for turn in traced:
+                self._traced.append((outline(exchange, transcript, turn.turn_start), all_issued(turn.slots)))
         unsigned = "" in reply.signatures if reply else exchange.content is None
         if unsigned and not exchange.refused and exchange.kind is not Kind.COUNT:
             self._missing.add(
@@ -100,30 +99,24 @@ class Inference:
         unknown = [slot for slot, binding in pairs if binding is None and slot.signature]
         return [slot for slot in unknown if not self._tracker.is_forged(exchange, transcript, slot)]
 
-    def _infer_from_lead(self, exchange: Exchange, lead: Unanswered, turn: Node) -> None:
+    def _infer_from_request(self, exchange: Exchange, earlier: Unanswered, turn: Node) -> None:
         tracker = self._tracker
-        content = _with_signatures(lead.exchange.content, turn) or as_blocks(turn.message.data["content"])
+        content = _with_signatures(earlier.exchange.content, turn) or as_blocks(turn.message.data["content"])
         with suppress(Malformed):  # the recorded reply is damaged, so its blocks stay unknown
-            bound = tracker.bind(lead.prefix, content, lead.model, Basis.EARLIER_REQUEST)
-            reply = tracker.remember(exchange.source, lead.prefix, bound, lead.conversation, True)
-            asked = Transcript(lead.prefix.system, lead.prefix.tools, lead.prefix.tail)
-            reply.prompt = open_bill(lead.exchange, asked, lead.model).prompt
-            for rival in lead.rivals:
+            bound = tracker.bind(earlier.prefix, content, earlier.model, Basis.EARLIER_REQUEST)
+            reply = tracker.remember(exchange.source, earlier.prefix, bound, earlier.conversation, True)
+            reply.prompt = open_bill(earlier.exchange, earlier.transcript, earlier.model).prompt
+            for rival in earlier.rivals:
                 otherwise = tracker.bind(rival.prefix, content, rival.model, Basis.EARLIER_REQUEST)
                 for own, other in zip(bound.origins, otherwise.origins, strict=True):
                     self._ledger.rivals.setdefault(own.binding.id, []).append(other.binding)
 
     def _infer_from_appearance(self, exchange: Exchange, judgement: Judgement, unknown: set[Slot]) -> None:
-        """We cannot know that these blocks are valid now, but we can know when that stops being possible."""
-        prefix, model, lineage = (
-            judgement.prefix,
-            judgement.recipient.model,
-            self._tracker.history.conversation_of(judgement),
-        )
+        """Binds unknown blocks to where they first appear. That proves nothing, but shows later edits."""
+        prefix, model = judgement.prefix, judgement.recipient.model
+        conversation = self._tracker.history.conversation_of(judgement)
         stale = [
-            entry.get("path")
-            for entry in exchange.transformations or []
-            if entry["reason"] == Validity.PREFIX
+            each.get("path") for each in exchange.transformations or () if each["reason"] == Validity.PREFIX
         ]
         for ruling in judgement.rulings:
             slot = ruling.slot
@@ -133,11 +126,11 @@ class Inference:
                 return  # this request may be the edited one
             node = judgement.transcript.nodes[slot.message]
             bound = bind_in_place(prefix, node, slot, model, ruling.chain or WalkedChain())
-            self._tracker.remember(exchange.source, prefix, bound, lineage, False)
+            self._tracker.remember(exchange.source, prefix, bound, conversation, False)
 
 
 def _with_signatures(recorded: list[JSON] | None, turn: Node) -> list[JSON] | None:
-    """The recorded reply, with the signatures that the client shows it to have had."""
+    """Returns the recorded reply, with the signatures that the client shows it to have had."""
     if recorded is None or sum(block.get("type") in THINKING_TYPES for block in recorded) != len(turn.slots):
         return None
     sent = iter(turn.slots)

@@ -36,12 +36,12 @@ class Input(NamedTuple):
 
     @property
     def identity(self) -> str:
-        """The same under whatever name the file is reached."""
+        """Returns a name that is the same however the file is reached."""
         return self.name if is_url(self.path) else os.path.realpath(self.path)
 
     @property
     def is_pipe(self) -> bool:
-        """Only the process that was given it can read it."""
+        """Says whether it can be read only once, and only by this process."""
         if self.obstacle or self.passed_over:
             return False
         return self.path == STDIN or (os.path.exists(self.path) and not os.path.isfile(self.path))
@@ -65,7 +65,7 @@ class Input(NamedTuple):
 
 
 def _endings(name: str) -> set[str]:
-    """A hidden file has none, since editors and file managers leave such copies."""
+    """Returns all endings of a name. A hidden file gets none, since editors leave such copies."""
     stem, *endings = os.path.basename(name).lower().split(".")
     return set(endings) if stem else set()
 
@@ -75,7 +75,7 @@ def _is_source(name: str) -> bool:
 
 
 def _unpacked(stream: io.BufferedReader) -> IO[bytes]:
-    """Also opens xz and bzip2, which captures are not read from."""
+    """Decompresses a stream, also from xz and bzip2, which captures are not read from."""
     if stream.peek(6).startswith(b"\xfd7zXZ"):
         return lzma.LZMAFile(stream)
     if stream.peek(6).startswith(b"BZh"):
@@ -84,7 +84,7 @@ def _unpacked(stream: io.BufferedReader) -> IO[bytes]:
 
 
 def _archive_may_hide_calls(stream: IO[bytes], is_zip: bool) -> bool:
-    """An archive that cannot be listed may hold anything."""
+    """Searches an archive for signs of calls. One that cannot be listed may hold anything."""
     import tarfile
     import zipfile
 
@@ -131,14 +131,14 @@ def find_inputs(paths: Iterable[str]) -> list[Input]:
 
 
 def _why_not_read(item: Input) -> str:
-    """Such a file may well spell out a request, and would look like a broken capture."""
+    """Passes over source code, which may spell out a request and would look like a broken capture."""
     if _is_source(item.name) and not (item.named or item.obstacle):
         return "source code or documentation; it is read only if you name it"
     return ""
 
 
 def _named_apart(inputs: Iterable[Input]) -> Iterator[Input]:
-    """URLs may differ only in what is not shown of them."""
+    """Numbers the inputs that have the same name, as URLs do that differ only in their secrets."""
     seen: Counter[str] = Counter()
     for item in inputs:
         seen[item.name] += 1

@@ -16,6 +16,7 @@ from prefixkeep.history.trace import UNIQUE_ID_LENGTH, looks_issued
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES, read_message
 from prefixkeep.rules.prefix import ROOT, Node, extend
+from prefixkeep.support.json_values import dict_or_empty, list_or_empty
 from prefixkeep.wire.call import Unread
 from prefixkeep.wire.exchange import Exchange, Kind
 
@@ -74,7 +75,7 @@ class ConversationMarks:
             self.note_name(exchange.batch_item, REPLAYS)
 
     def note_unread(self, unread: Unread) -> None:
-        """A later request may take up the conversation of one that was refused as malformed."""
+        """Notes a request that was refused as malformed, since a later one may take up its conversation."""
         tail = readable_history(unread)
         self._note_opening(tail)
         self._add(self.opening, SHARES)
@@ -147,9 +148,8 @@ def is_unanswered(exchange: Exchange) -> bool:
 
 def readable_history(unread: Unread) -> Node:
     """Returns the history of a malformed request, less the messages that cannot be read."""
-    body, node = unread.body(), ROOT
-    messages = body.get("messages") if isinstance(body, dict) else None
-    for message in messages if isinstance(messages, list) else []:
+    node = ROOT
+    for message in list_or_empty(dict_or_empty(unread.body()).get("messages")):
         with suppress(Malformed):
             node = extend(node, read_message(message))
     return node

@@ -5,7 +5,6 @@ Traces come first, then times, then lines.
 
 from collections.abc import Callable, Generator, Iterator
 from heapq import heappop, heappush
-from typing import Protocol
 
 from msgspec import Struct
 
@@ -31,13 +30,19 @@ class Member(Struct, eq=False, gc=False):
     sent: int | None = None  # the key of its whole prefix, if its reply was not recorded
 
 
-class Placed(Protocol):
-    @property
-    def source(self) -> str: ...
-    @property
-    def index(self) -> int: ...
-    @property
-    def time(self) -> str | None: ...
+class Outline(Struct):
+    """What is kept of a request beyond its bundle."""
+
+    source: str
+    index: int
+    time: str | None
+    length: int
+    messages: bytes
+    system: bytes
+    tools: bytes
+
+
+Placed = Exchange | Member | Outline  # each has a source, an index and a time
 
 
 def precedes(one: Placed, other: Placed, issued: bool, newest_first: set[str]) -> bool | None:
@@ -55,12 +60,12 @@ def precedes(one: Placed, other: Placed, issued: bool, newest_first: set[str]) -
 
 
 def _is_timed(call: Placed) -> bool:
-    """Only a time that begins with its year sorts as text."""
+    """Says whether its time sorts as text, as one does that begins with the year."""
     return (call.time or "")[:1].isdigit()
 
 
 def member_of(call: Exchange | Unread, place: tuple[int, int], seen: set[Node]) -> Member:
-    """`seen` has the nodes of the earlier calls of its piece, and takes its own."""
+    """Describes a call. `seen` holds the nodes of its piece's earlier calls, and gets this one's too."""
     member = Member(call.source, call.index, call.time or "", 0, [], [], place)
     if isinstance(call, Unread):
         if call.reason is Unchecked.MALFORMED:
@@ -98,7 +103,7 @@ def _note_needs(member: Member, call: Exchange | Unread, tail: Node, seen: set[N
 
 
 def _key(signature: str, kind: object, call: Exchange | Unread, before: Node) -> int:
-    """Only its file and its prefix tell a thinking block with a stand-in from others."""
+    """Returns a block's key. A scrubbed signature is not unique, so its file and its prefix count too."""
     if looks_issued(signature) or kind == "compaction" or isinstance(call, Unread):
         return hash(signature)
     place = before.turn_start if before.role == "assistant" else before.digest
@@ -106,14 +111,14 @@ def _key(signature: str, kind: object, call: Exchange | Unread, before: Node) ->
 
 
 def _after(key: int) -> int:
-    """Stands for the unrecorded reply to a request whose newest block has this key."""
+    """Returns a key for the unrecorded reply to a request whose newest block has this key."""
     return ~key
 
 
 def in_order(
     members: list[Member], newest_first: set[str], call_of: Callable[[Member], Exchange | Unread]
 ) -> Iterator[Member]:
-    """Those that refer to something which no response shows come last, after all that could explain it."""
+    """Yields the calls in order. Those that replay a block which no response shows come last."""
     timed = all(map(_is_timed, members))
     if timed:
         ordered = sorted(_by_file(members, newest_first), key=lambda member: member.time)
@@ -148,11 +153,11 @@ def _rank(
         turn = turn.parent
     if turn.parent is None or not looks_issued(turn.slots[-1].signature):
         return 0
-    lead = unanswered.get(key := _prefix_key(call, turn.parent))
-    if lead is None:
+    fitting = unanswered.get(key := _prefix_key(call, turn.parent))
+    if fitting is None:
         return 2
     member.needs.insert(0, key)
-    return 0 if precedes(lead, member, True, newest_first) else 1
+    return 0 if precedes(fitting, member, True, newest_first) else 1
 
 
 def _ready(

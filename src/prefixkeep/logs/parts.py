@@ -4,10 +4,10 @@ import io
 import os
 from typing import NamedTuple, cast
 
-from prefixkeep.captures.formats.base import Fields, Surroundings
+from prefixkeep.captures.formats.base import Fields
 from prefixkeep.captures.reader import MAX_LINE_BYTES, lines_stand_alone
 from prefixkeep.logs.inputs import Input
-from prefixkeep.logs.storage import Window, open_input
+from prefixkeep.logs.storage import open_input
 from prefixkeep.logs.urls import is_url
 from prefixkeep.support.compression import BUFFER_BYTES, compression_of
 
@@ -35,7 +35,7 @@ class Part(NamedTuple):
         return (self.end or self.file.size) - self.start
 
     def anywhere(self) -> "Part":
-        """For a process with another working folder."""
+        """Returns the part with an absolute path, for a process with another working folder."""
         path = self.file.path
         return self if is_url(path) else self._replace(file=self.file._replace(path=os.path.abspath(path)))
 
@@ -61,7 +61,24 @@ def lines_of(part: Part, file: io.BufferedReader) -> io.BufferedReader:
         file.seek(start)
         return file
     raw.seek(start)
-    return io.BufferedReader(Window(raw, end - start), BUFFER_BYTES)
+    return io.BufferedReader(_Window(raw, end - start), BUFFER_BYTES)
+
+
+class _Window(io.RawIOBase):
+    """The next `size` bytes of a stream."""
+
+    def __init__(self, stream: io.RawIOBase, size: int) -> None:
+        self._stream, self._left = stream, size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "bytearray | memoryview") -> int:  # type: ignore[override]
+        count = self._stream.readinto(memoryview(buffer)[: self._left]) or 0
+        if self._left and not count:
+            raise OSError(None, "it became shorter while it was read")
+        self._left -= count
+        return count
 
 
 def _next_line(raw: io.RawIOBase, position: int) -> int:
@@ -82,4 +99,4 @@ def _may_be_cut(file: Input, fields: Fields) -> bool:
             beginning += stream.readline(MAX_LINE_BYTES)
     except OSError:  # reading it will report that
         return False
-    return beginning.endswith(b"\n") and lines_stand_alone(beginning, Surroundings(fields=fields))
+    return beginning.endswith(b"\n") and lines_stand_alone(beginning, fields)

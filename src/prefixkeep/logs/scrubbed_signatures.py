@@ -89,16 +89,16 @@ class RecordedLedger(Ledger):
 
     def add(self, signature: str, source: str, record: Record | Summary) -> None:
         is_issued = looks_issued(signature)
-        links = self._several_files and is_issued
+        is_shared = self._several_files and is_issued
         if isinstance(record, Summary):
             self._all_summaries[source, signature] = record
-            if links:
+            if is_shared:
                 self._all_summaries["", signature] = record
             return
         if isinstance(record, Origin):
             self._sources[record] = source
         self._revision += self._own(source).add(signature, record, is_issued)
-        if links:
+        if is_shared:
             self._revision += self._linked.add(signature, record, is_issued)
 
     def _own(self, source: str) -> _Index:
@@ -120,7 +120,7 @@ class RecordedLedger(Ledger):
         return only if any(mark in marks for mark in _marks_around(transcript, slot)) else None
 
     def _likely(self, own: _Index, transcript: Transcript, slot: Slot) -> Binding | None:
-        """A stand-in whose prefix has changed is known by its place or by its turn."""
+        """Finds a block with a stand-in whose prefix has changed, by its place or by its turn."""
         if (slot.signature,) not in own.entries:
             return None
         place = (slot.signature, slot.messages)
@@ -128,20 +128,20 @@ class RecordedLedger(Ledger):
         if found or (found := own.entries.get(place)):
             return found
         only = own.entries[slot.signature,]
-        origin, link = own.origins.get(slot.signature) if only else None, transcript.nodes[slot.message]
+        origin, node = own.origins.get(slot.signature) if only else None, transcript.nodes[slot.message]
         if origin and (
-            origin.node.turn_start == link.turn_start or shares_content(origin.node.message, link.message)
+            origin.node.turn_start == node.turn_start or shares_content(origin.node.message, node.message)
         ):
             return only
         return None
 
 
 def _marks_around(transcript: Transcript, slot: Slot) -> list[object]:
-    """Those of its message, and of its whole turn, since a client may split that into several."""
-    links, end = transcript.nodes, slot.message + 1
-    while end < len(links) and links[end].turn == slot.turn:
+    """Returns the marks of its message and of its whole turn, which a client may have split up."""
+    nodes, end = transcript.nodes, slot.message + 1
+    while end < len(nodes) and nodes[end].turn == slot.turn:
         end += 1
-    return turn_marks(links[slot.message]) + turn_marks(*links[slot.turn : end])
+    return turn_marks(nodes[slot.message]) + turn_marks(*nodes[slot.turn : end])
 
 
 def _by_turn(index: _Index, transcript: Transcript, slot: Slot) -> Binding | None:

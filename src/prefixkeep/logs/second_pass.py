@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from msgspec import Raw
-
 from prefixkeep.audit.auditor import Auditor, Observation
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Report
@@ -15,7 +13,7 @@ from prefixkeep.logs.ambiguous import Ambiguities
 from prefixkeep.logs.inference import Inference
 from prefixkeep.logs.ordering import Member, in_order, member_of
 from prefixkeep.logs.scrubbed_signatures import RecordedLedger
-from prefixkeep.logs.spill import BatchResult, Read, Span, Stored, load
+from prefixkeep.logs.spill import BatchResult, Span, Stored, load
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.prefix import Node
 from prefixkeep.support.memo import Memo
@@ -24,9 +22,9 @@ from prefixkeep.wire.errors import status_of
 from prefixkeep.wire.exchange import Exchange
 
 OnObserved = Callable[[Exchange, Observation], None]
+ReadPart = Callable[[int, Span], bytes]  # reads from the spill of the part with this number
 
 _CONTENT_BYTES = 32 * 2**20
-_HEAD_BYTES = 8 * 2**20
 
 
 class Share(NamedTuple):
@@ -45,14 +43,13 @@ class SecondPass(NamedTuple):
 
 
 def second_pass(
-    shares: list[Share], reads: list[Read], settings: Settings, on_observed: OnObserved | None = None
+    shares: list[Share], read: ReadPart, settings: Settings, on_observed: OnObserved | None = None
 ) -> SecondPass:
-    """`reads` has the reader of each share's spill."""
     newest_first = {share.source for share in shares if share.newest_first}
     ledger = RecordedLedger(several_files=len({share.source for share in shares}) > 1)
     auditor = Auditor(settings, History(ledger=ledger))
     inference = Inference(auditor.tracker, ledger, newest_first)
-    calls = _Calls(shares, reads, auditor.parser)
+    calls = _Calls(shares, read, auditor.parser)
     for member in in_order(calls.members(), newest_first, calls.of):
         call = calls.of(member)
         if isinstance(call, Unread):
@@ -69,12 +66,10 @@ def second_pass(
 class _Calls:
     """Loads a piece again if it has been forgotten, since one conversation may outgrow the memory."""
 
-    def __init__(self, shares: list[Share], reads: list[Read], parser: Parser) -> None:
-        pairs = zip(shares, reads, strict=True)
-        self._pieces = [(share, read, span) for share, read in pairs for span in share.pieces]
-        self._parser = parser
+    def __init__(self, shares: list[Share], read: ReadPart, parser: Parser) -> None:
+        self._pieces = [(share, span) for share in shares for span in share.pieces]
+        self._read, self._parser = read, parser
         self._loaded: Memo[int, list[Stored]] = Memo(_CONTENT_BYTES)
-        self._heads: Memo[tuple[int, Span], Raw] = Memo(_HEAD_BYTES)
         self._results: dict[str, JSON] = {}  # of batch items
 
     def members(self) -> list[Member]:
@@ -95,21 +90,15 @@ class _Calls:
         call = self._load(member.place[0])[member.place[1]]
         assert not isinstance(call, BatchResult)
         if isinstance(call, Exchange) and call.response is None and call.batch_item in self._results:
-            call.response = self._results[call.batch_item]
-            call.status = status_of(None, call.response)
+            result = self._results[call.batch_item]
+            call.answer(result, status_of(None, result))
         return call
 
     def _load(self, number: int) -> list[Stored]:
         calls = self._loaded.get(number)
         if calls is None:
-            share, read, span = self._pieces[number]
-            head = partial(self._head, share.part, read)
-            calls = list(load(read(span), head, self._parser, share.source, share.exchanges_before))
+            share, span = self._pieces[number]
+            read = partial(self._read, share.part)
+            calls = list(load(span, read, self._parser, share.source, share.exchanges_before))
             self._loaded.put(number, calls, span[1])
         return calls
-
-    def _head(self, part: int, read: Read, span: Span) -> Raw:
-        head = self._heads.get((part, span))
-        if head is None:
-            self._heads.put((part, span), head := Raw(read(span)), span[1])
-        return head

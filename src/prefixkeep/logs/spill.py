@@ -22,7 +22,7 @@ from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import System, Tools
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.rules.prefix import ROOT, Node
-from prefixkeep.wire.call import Call, Unchecked, Unread
+from prefixkeep.wire.call import Call, Unchecked, Unread, encoded
 from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.paths import SAME_PATHS
 
@@ -94,19 +94,13 @@ class Spill:
 
     def add_unread(self, conversation: int, unread: Unread) -> None:
         call = unread.call
-        request = call.request if unread.reason is Unchecked.MALFORMED else b""
-        request = request if isinstance(request, bytes) else msgspec.json.encode(request)
-        facts = (unread.reason.name, unread.model, str(unread.kind), unread.index, call.app)
-        self._keep(
-            self._piece(conversation), (_UNREAD, *facts, request, call.response, call.status, call.time)
-        )
+        request = encoded(call.request) if unread.reason is Unchecked.MALFORMED else b""
+        facts = (unread.reason.name, unread.model, str(unread.kind), unread.index)
+        sent = (request, call.response, call.status, call.time, call.app)
+        self._keep(self._piece(conversation), (_UNREAD, facts, sent))
 
     def add_result(self, conversation: int, result: BatchResult) -> None:
         self._keep(self._piece(conversation), (_RESULT, *result))
-
-    def flush_if_full(self) -> None:
-        if self._held > _HELD_BYTES:
-            self.flush()
 
     def flush(self) -> None:
         for conversation, piece in self._unwritten.items():
@@ -121,6 +115,8 @@ class Spill:
     def _keep(self, piece: _Unwritten, call: tuple[Any, ...]) -> None:
         piece.calls.append(data := _dumps(call))
         self._held += len(data)
+        if self._held > _HELD_BYTES:
+            self.flush()
 
     def _head(self, head: System | Tools) -> Span:
         span = self._heads.get(head)
@@ -150,11 +146,10 @@ def heads_of(piece: bytes) -> list[Span]:
     return heads
 
 
-def load(
-    piece: bytes, head: Callable[[Span], Raw], parser: Parser, source: str, before: int
-) -> Iterator[Stored]:
+def load(span: Span, read: Read, parser: Parser, source: str, before: int) -> Iterator[Stored]:
     """Yields the calls of a piece. `before` is the number of exchanges in the file's earlier parts."""
-    _, texts, links, calls = marshal.loads(piece)
+    head_spans, texts, links, calls = marshal.loads(read(span))
+    heads = {each: Raw(read(each)) for each in head_spans}
     nodes: list[Node] = []
     for parent, text in links:
         nodes.append(parser.tree.child(nodes[parent] if parent >= 0 else ROOT, decode_json(texts[text])))
@@ -162,21 +157,15 @@ def load(
         if kind == _RESULT:
             yield BatchResult(*call)
         elif kind == _UNREAD:
-            reason, model, kind, index, app, request, response, status, time = call
-            yield Unread(
-                Unchecked[reason],
-                Call(request, response, status, time=time, app=app),
-                model,
-                Kind(kind),
-                source,
-                index and before + index,
-            )
+            (reason, model, kind, index), (request, response, status, time, app) = call
+            seen = Call(request, response, status, time=time, app=app)
+            yield Unread(Unchecked[reason], seen, model, Kind(kind), source, index and before + index)
         else:
             sent, (model, response, status, kind, app), place, paths, user_agent = call
             tail, system, tools, fields, restates, markers = sent
-            request = parser.parse(Body([], head(system), head(tools), *fields))
+            request = parser.parse(Body([], heads[system], heads[tools], *fields))
             request.tail, request.restates_prefix = nodes[tail] if tail >= 0 else ROOT, restates
-            request.markers, request.weight = tuple(starmap(Marker, markers)), len(piece) // len(calls)
+            request.markers, request.weight = tuple(starmap(Marker, markers)), span[1] // len(calls)
             platform, account, time, index, batch_item = place
             exchange = Exchange(
                 request, model, response, status, Kind(kind), Platform(platform), account, time, app=app

@@ -1,9 +1,9 @@
-"""Opens what is audited."""
+"""Opens an input, be it a file, a URL or the standard input, and names the faults that end an audit."""
 
 import io
 import sys
 
-from prefixkeep.logs.urls import is_url, open_url
+from prefixkeep.logs.urls import RemoteFile, is_url
 from prefixkeep.support.compression import BUFFER_BYTES
 
 STDIN = "-"
@@ -17,25 +17,8 @@ def no_room(cause: object) -> Unfinished:
     return Unfinished(f"cannot write to the temporary folder: {cause}; set TMPDIR")
 
 
-class Window(io.RawIOBase):
-    """The next `size` bytes of a stream."""
-
-    def __init__(self, stream: io.RawIOBase, size: int) -> None:
-        self._stream, self._left = stream, size
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "bytearray | memoryview") -> int:  # type: ignore[override]
-        count = self._stream.readinto(memoryview(buffer)[: self._left]) or 0
-        if self._left and not count:
-            raise OSError(None, "it became shorter while it was read")
-        self._left -= count
-        return count
-
-
 def open_input(path: str) -> io.BufferedReader:
     if is_url(path):
-        return io.BufferedReader(open_url(path), BUFFER_BYTES)
+        return io.BufferedReader(RemoteFile(path), BUFFER_BYTES)
     file = io.FileIO(sys.stdin.fileno(), closefd=False) if path == STDIN else io.FileIO(path)
     return io.BufferedReader(file, BUFFER_BYTES)

@@ -23,7 +23,7 @@ def is_url(path: str) -> bool:
 
 
 def shown(url: str) -> str:
-    """Without the user part and the query."""
+    """Returns the URL without its user part and its query."""
     bare = map(_without_user, _LINK.split(url))
     return "::".join(each.removesuffix(_query_of(each)) for each in bare)
 
@@ -34,14 +34,14 @@ def _without_user(url: str) -> str:
 
 
 def _query_of(url: str) -> str:
-    """Except in HTTP, a question mark with no `=` behind it is part of a pattern."""
+    """Returns the query. Except in HTTP, a question mark with no `=` behind it is part of a pattern."""
     query = "".join(url.partition("?")[1:])
     return query if "=" in query or url.lower().startswith("http") else ""
 
 
 @contextmanager
 def _plain_errors(url: str) -> Iterator[None]:
-    """Each store has its own errors, and many of them quote the URL."""
+    """Turns any store's error into an `OSError` without secrets, since many of them quote the URL."""
     try:
         yield
     except ImportError as error:
@@ -73,7 +73,7 @@ def _locate(url: str) -> tuple[Any, str]:
 
 
 def list_url(url: str) -> tuple[str, dict[str, int]]:
-    """The folder that a prefix or pattern stands for ("" for one file), and its files with their sizes."""
+    """Returns the folder that a prefix or pattern stands for ("" for one file), and each file's size."""
     with _plain_errors(url):
         store, path = _locate(url)
         pattern = None if _query_of(url) else _GLOB.search(path)
@@ -100,7 +100,7 @@ def list_url(url: str) -> tuple[str, dict[str, int]]:
         return before.removesuffix("/"), sizes
 
 
-class _Remote(io.RawIOBase):
+class RemoteFile(io.RawIOBase):
     def __init__(self, url: str) -> None:
         self._url = url
         self._file: Any = None
@@ -132,7 +132,3 @@ class _Remote(io.RawIOBase):
         if self._file is not None:
             self._file.close()
         super().close()
-
-
-def open_url(url: str) -> io.RawIOBase:
-    return _Remote(url)

@@ -127,7 +127,8 @@ def _sighting(report: "Report", settings: "Settings", expected: set[str]) -> Sig
 
 
 def _complaint(report: "Report", item: pytest.Item) -> str:
-    from prefixkeep.diagnosis.sources import Program, locate
+    from prefixkeep.diagnosis.source_files import Program
+    from prefixkeep.diagnosis.sources import locate
     from prefixkeep.report import render
 
     # One edit fails many tests, and searching the project and its packages for it can take seconds.

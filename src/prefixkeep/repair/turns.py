@@ -36,11 +36,6 @@ def without_thinking(piece: Piece, readers: Readers, only: Collection[int] | Non
     return left if left.message.blocks else Piece(left.message, left.place, NOT_SENT)
 
 
-def signatures_in(pieces: Sequence[Piece]) -> set[str]:
-    blocks = (block for piece in pieces for block in piece.message.blocks)
-    return {block.signature or "" for block in blocks if block.type in THINKING_TYPES}
-
-
 def up_to_last_thinking(pieces: Sequence[Piece]) -> list[object]:
     """Returns what the turn's own thinking is bound to."""
     blocks = [block for piece in pieces for block in piece.message.blocks]

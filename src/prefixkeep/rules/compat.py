@@ -20,7 +20,7 @@ _MAX_VERSIONS = 1000
 
 
 def compare(binding: "Binding", transcript: Transcript, slot: Slot) -> tuple[bool | None, bool | None, bool]:
-    """Tells whether `system` and the messages are as bound, and whether a summary's can be told."""
+    """Tells whether `system` and the messages are as bound, and whether that is decidable for a summary."""
     summary = slot.context.summary
     return (
         same_system(binding, transcript.system),
@@ -38,7 +38,7 @@ def same_system(record: "Binding | Summary", system: System) -> bool | None:
 
 
 def _same_messages(binding: "Binding", transcript: Transcript, slot: Slot) -> bool | None:
-    """Tells whether messages whose digest differs from the bound one are the same all the same."""
+    """Tells whether the messages are unchanged although their digest differs from the bound one."""
     if binding.exact == slot.exact:  # this digest is alike in both forms, and covers more
         return True
     summary = slot.context.summary

@@ -7,7 +7,7 @@ _VOID_AFTER_FALLBACK = (*THINKING_TYPES, "connector_text", "tool_use")
 
 
 def echo(content: list[JSON]) -> list[JSON]:
-    """The reply as it came, less what a model that declined had begun before the last fallback."""
+    """Returns the reply as it came, less what a model that declined had begun before the last fallback."""
     markers = [index for index, block in enumerate(content) if block.get("type") == "fallback"]
     if not markers:
         return content
@@ -26,7 +26,7 @@ def is_blank(block: JSON) -> bool:
 
 
 def finished(content: list[JSON]) -> list[JSON]:
-    """A reply less the thinking that it broke off in: the API may refuse a message that ends in it."""
+    """Returns a reply less the thinking that it broke off in, since a message may not end in that."""
     blocks = [block for block in content if not block.get("incomplete")]
     while blocks and (blocks[-1].get("type") in THINKING_TYPES or is_blank(blocks[-1])):
         blocks.pop()
@@ -34,7 +34,7 @@ def finished(content: list[JSON]) -> list[JSON]:
 
 
 def sendable(content: list[JSON]) -> list[JSON]:
-    """What can go back of a reply, which may be nothing."""
+    """Returns what can go back of a reply, which may be nothing."""
     # The API can return an empty text block, but refuses to take one. It is no part of the prefix.
     blocks = [block for block in finished(echo(content)) if block.get("type") != "text" or block.get("text")]
     return blocks if any(block.get("type") != "fallback" for block in blocks) else []

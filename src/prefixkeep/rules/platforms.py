@@ -29,7 +29,6 @@ class Offer(NamedTuple):
     deferred_tools: bool = True
     tool_choice_none: bool = True
     final_system_message: bool = True
-    clear_at: bool = True
     context_editing: bool = True
 
 
@@ -43,7 +42,6 @@ OFFERS = {
         deferred_tools=False,
         tool_choice_none=False,
         final_system_message=False,
-        clear_at=False,
         context_editing=False,
     ),
     Platform.VERTEX: _MANAGED._replace(name="Vertex AI", client="Vertex"),

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks, canonical_tool, encode
 from prefixkeep.rules.content import MCP, TOOL_CHANGE_TYPES, is_deferred, referenced_name, tool_name
@@ -31,18 +30,12 @@ class Toolbox:
             self.offered.pop(name, None)
 
 
-class Difference(NamedTuple):
-    added: list[str]
-    removed: list[str]
-    redefined: list[str]
-
-
-def difference(old: Mapping[str, JSON], new: Mapping[str, JSON]) -> Difference:
-    return Difference(
-        added=[name for name in new if name not in old],
-        removed=[name for name in old if name not in new],
-        redefined=[name for name in new if name in old and _compared(old[name]) != _compared(new[name])],
-    )
+def difference(old: Mapping[str, JSON], new: Mapping[str, JSON]) -> tuple[list[str], list[str], list[str]]:
+    """Returns the names of the tools that were added, removed and redefined."""
+    added = [name for name in new if name not in old]
+    removed = [name for name in old if name not in new]
+    redefined = [name for name in new if name in old and _compared(old[name]) != _compared(new[name])]
+    return added, removed, redefined
 
 
 def family(tool: JSON) -> str:

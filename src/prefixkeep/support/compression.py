@@ -124,7 +124,7 @@ class _ZstdFrames:
         return data
 
     def _close_frame(self) -> None:
-        """A writer that flushes each line and is killed leaves its frame open, with nothing missing."""
+        """Accepts a frame that a killed writer has left open behind a whole line, and raises otherwise."""
         with suppress(zstd.ZstdError):  # only between two blocks does an empty last block end a frame
             nothing_more = self._after_line and not self._frame.decompress(_EMPTY_LAST_BLOCK)
             if nothing_more and self._frame.eof and not self._frame.unused_data:

@@ -17,9 +17,8 @@ from sqlalchemy.exc import DisconnectionError, OperationalError, SQLAlchemyError
 
 Synchronous = Literal["OFF", "NORMAL", "FULL", "EXTRA"]
 Rows = Sequence[Mapping[str, Any]]
-Write = Callable[
-    [sql.Insert | sql.Update, Rows], int
-]  # runs a statement for each row, and counts the changes
+# It runs a statement for each row, and counts the changes.
+Write = Callable[[sql.Insert | sql.Update, Rows], int]
 
 _SCHEMA_LOCK = 0x70726566
 _MEMORY = ":memory:"

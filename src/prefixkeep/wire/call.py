@@ -39,7 +39,7 @@ class Call(Struct):
 
     @classmethod
     def sent(cls, url: str, headers: Sequence[tuple[str, str]], body: bytes) -> "Call":
-        """A call that is being made now."""
+        """Returns a call that is being made now."""
         call = cls(body, url=url, time=now(), account=account_of(url, headers), headers=headers)
         call.user_agent = dict(headers).get("user-agent", "")
         return call
@@ -50,6 +50,11 @@ class Call(Struct):
 
     def header_lines(self, name: str) -> list[str]:
         return [value for own, value in self.headers if own == name]
+
+
+def encoded(body: Any) -> bytes:
+    """Returns a body as JSON text, unless it is bytes already."""
+    return body if isinstance(body, bytes) else msgspec.json.encode(body)
 
 
 def app_name(value: object) -> str:
@@ -127,9 +132,8 @@ class Unread(Struct):
 
     def body(self) -> Any:
         """Returns the request as plain JSON, or None if it is not even that."""
-        request = self.call.request
         with suppress(Malformed):
-            return decode_json(request if isinstance(request, bytes) else msgspec.json.encode(request))
+            return decode_json(encoded(self.call.request))
         return None
 
 

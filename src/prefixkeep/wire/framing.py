@@ -14,7 +14,7 @@ from prefixkeep.wire.stream import assemble
 
 
 def _bare_complaint(data: bytes) -> JSON | None:
-    """Some gateways pass the API's error on as plain text, or inside a page."""
+    """Finds the API's error in plain text or in a page, as some gateways pass it on."""
     text = data[:4096].decode(errors="replace")
     return {"error": {"message": text}} if about_thinking(text) else None
 

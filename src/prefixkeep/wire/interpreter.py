@@ -8,6 +8,7 @@ import msgspec
 from prefixkeep.history.body import Body, decode_json
 from prefixkeep.history.parse import Parser
 from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.support.json_values import dict_or_empty
 from prefixkeep.wire.call import Call, Unchecked, Unread, as_response
 from prefixkeep.wire.dialects.converse import CONVERSE, counts_converse
 from prefixkeep.wire.dialects.converse_request import looks_like_converse
@@ -112,7 +113,7 @@ class Interpreter:
             elif route and (call.status or 0) >= 400:
                 raise Malformed("messages", "Field required")
             return
-        response = call.response if isinstance(call.response, dict) else {}
+        response = dict_or_empty(call.response)
         model = (route.model if route else None) or body.model or str(response.get("model") or "")
         named = "claude" in model.lower()
         if _answers_other_api(call):
@@ -126,9 +127,7 @@ class Interpreter:
             or body.anthropic_version
             or response.get("type") == "message"
             or (route and not route.model)
-            or any(
-                b'"signature"' in bytes(message) for message in body.messages
-            )  # a gateway's own name for it
+            or any(b'"signature"' in bytes(each) for each in body.messages)  # under a gateway's own name
         ):
             yield self._exchange(call, body, route, model, paths)
 
@@ -163,7 +162,7 @@ class Interpreter:
             return
         if self._held > _MAX_OPEN_BATCH_BYTES:
             yield from self.finish()
-        batch_id = call.response.get("id") if isinstance(call.response, dict) else None
+        batch_id = dict_or_empty(call.response).get("id")
         held = self._batches.setdefault(str(batch_id or self.count), {})
         for item in items:
             body = self._parser.decode(encode(item.get("params")))
@@ -182,7 +181,7 @@ class Interpreter:
     def _join_results(self, batch: str, results: Any) -> Iterator[Exchange]:
         held = self._batches.get(batch, {})
         for line in results if isinstance(results, list) else [results]:
-            result = line.get("result") if isinstance(line, dict) else None
+            result = dict_or_empty(line).get("result")
             if not isinstance(result, dict):
                 continue
             answer = result.get("message") or result.get("error")
@@ -209,7 +208,7 @@ def _as_messages(call: Call, route: Route) -> tuple[Call, Paths]:
 
 
 def _lacks_body(call: Call, route: Route) -> bool:
-    answer = call.response.get("type") if isinstance(call.response, dict) else None
+    answer = dict_or_empty(call.response).get("type")
     if route.kind is Kind.BATCH:  # the same path lists the batches
         return call.request in (b"", b"{}") and (answer == "message_batch" or call.status in INVALID)
     answered = answer in ("message", "error")
@@ -228,4 +227,4 @@ def _meant_for_claude(call: Call, route: Route | None) -> bool:
 
 
 def _answers_other_api(call: Call) -> bool:
-    return speaks_other_api(call.url) or (isinstance(call.response, dict) and "choices" in call.response)
+    return speaks_other_api(call.url) or "choices" in dict_or_empty(call.response)

@@ -5,9 +5,7 @@ from msgspec import Struct
 
 class Paths(Struct, frozen=True):
     moved: dict[str, str] = {}  # by top-level field
-    skipped: dict[
-        str, list[int]
-    ] = {}  # by list: the client's indexes of elements that the API does not count
+    skipped: dict[str, list[int]] = {}  # by list, the indexes of elements that the API does not count
 
     def own(self, path: str) -> str:
         if not (self.moved or self.skipped):

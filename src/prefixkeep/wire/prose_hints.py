@@ -46,7 +46,7 @@ def mentions_summary(text: str) -> bool:
 
 
 def result_text(result: JSON) -> str:
-    """The first text of a `tool_result` block."""
+    """Returns the first text of a `tool_result` block."""
     content = result.get("content")
     if isinstance(content, list):
         content = next((part["text"] for part in content if isinstance(part, dict) and "text" in part), "")
@@ -54,5 +54,5 @@ def result_text(result: JSON) -> str:
 
 
 def has_failed(result: JSON) -> bool:
-    """Many frameworks report a tool's error as ordinary text, so how that begins counts too."""
+    """Says whether a result is an error. Many frameworks send one as ordinary text, so that counts too."""
     return result.get("is_error") is True or bool(_ERROR.match(result_text(result)[:120].lower()))

@@ -6,6 +6,7 @@ from typing import Any
 
 from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.support.json_values import dict_or_empty, list_or_empty
 
 _ON_MESSAGE_DELTA = ("stop_reason", "stop_sequence", "stop_details")
 _TEXT_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "connector_text_delta": "connector_text"}
@@ -78,12 +79,9 @@ def assemble(events: Iterable[Any]) -> JSON | None:
                     message["model"] = dict_or_empty(block.get("to")).get("model")
             block = None
         elif kind == "message_delta":
-            message |= {
-                key: value for key, value in dict_or_empty(event.get("delta")).items() if key != "content"
-            }
-            counted = {
-                key: value for key, value in dict_or_empty(event.get("usage")).items() if value is not None
-            }
+            delta, usage = dict_or_empty(event.get("delta")), dict_or_empty(event.get("usage"))
+            message |= {key: value for key, value in delta.items() if key != "content"}
+            counted = {key: value for key, value in usage.items() if value is not None}
             message["usage"] = dict_or_empty(message.get("usage")) | counted
             for key in ("context_management", "input_transformations"):
                 if event.get(key) is not None:
@@ -108,11 +106,3 @@ def _finished(block: JSON, pieces: dict[str, list[str]]) -> JSON:
     with suppress(Malformed):  # empty, or cut off by `max_tokens`
         block["input"] = decode_json(arguments)
     return block | {field: "".join(parts) for field, parts in pieces.items()}
-
-
-def dict_or_empty(value: Any) -> JSON:
-    return value if isinstance(value, dict) else {}
-
-
-def list_or_empty(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []

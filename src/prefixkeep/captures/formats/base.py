@@ -39,7 +39,7 @@ class Surroundings(NamedTuple):
 
 
 class CannotJudge(Exception):
-    """The record is of a known kind that does not show the requests. Said once a file."""
+    """The record is of a known kind that does not show the requests. It is reported once for each file."""
 
 
 class Format:
@@ -73,7 +73,7 @@ class TextFormat(Format):
 
 
 def first(value: Any, paths: str) -> Any:
-    """The first of some dotted paths that is present. "." is the value itself."""
+    """Returns the value at the first of some dotted paths that is present. "." is the value itself."""
     for path in _steps(paths):
         found = value
         for key in path:
@@ -94,18 +94,14 @@ def text_at(value: Any, paths: str) -> str:
 
 
 def as_text(record: Any) -> bytes:
-    """For searching all of it. Empty for what JSON cannot hold."""
+    """Returns a record as text to search in, or nothing if JSON cannot hold it."""
     try:
         return record.encode() if isinstance(record, str) else msgspec.json.encode(record)
     except (TypeError, ValueError, RecursionError):
         return b""
 
 
-def objects_in(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
 def unreadable(reason: Unchecked, model: str, call: Call | None = None) -> Entry:
-    """A call of which we have the model, and at most what was answered."""
+    """Returns the entry for a call of which we have only the model, and perhaps the answer."""
     stub = msgspec.json.encode({"model": model})
     return Entry(msgspec.structs.replace(call, request=stub) if call else Call(stub), reason)

@@ -11,10 +11,10 @@ from prefixkeep.captures.formats.base import (
     Entry,
     Format,
     first,
-    objects_in,
     text_at,
 )
 from prefixkeep.history.body import Body
+from prefixkeep.support.json_values import objects_in
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.call import Call, Unchecked
 from prefixkeep.wire.routes import speaks_other_api
@@ -32,7 +32,7 @@ _SPEAKER = "role info.role message.role type"
 
 
 def is_request_body(record: Any) -> bool:
-    """One that may keep its system prompt or tools elsewhere is not: it would pass whatever they did."""
+    """Says whether a record is a whole body. One with its prompt or tools elsewhere could pass falsely."""
     if not isinstance(record, dict) or record.get("messages") is None:
         return False
     if any(name in record for name in _CONVERSE_FIELDS):
@@ -44,7 +44,7 @@ def is_request_body(record: Any) -> bool:
 
 
 def are_annotations(fields: Mapping[str, bytes | msgspec.Raw]) -> bool:
-    """Of the fields that a logger, or a newer API, has put beside those of a body."""
+    """Says whether the fields that a logger or a newer API has added to a body hold none of its prefix."""
     return not any(
         _PREFIX_NAME.search(str(name)) or name in _CHAT_FIELDS or _PREFIX_KEY.search(value)
         for name, value in fields.items()
@@ -62,7 +62,7 @@ def is_chat_body(record: Any) -> bool:
 
 
 def may_be_chat_body(body: Body) -> bool:
-    """A quick look at the tools and at both ends of the messages."""
+    """Looks quickly for OpenAI's format, at the tools and at both ends of the messages."""
     messages = body.messages or []
     opens_so = bool(_CHAT_TOOL.match(body.tools) or (messages and _SYSTEM_ROLE.match(messages[0])))
     # Chat has no `system`, which nearly every Messages request has.
@@ -78,7 +78,7 @@ def _is_chat_message(message: dict[str, Any]) -> bool:
 
 
 def chat_entries(body: Any, call: Call) -> list[Entry]:
-    """A gateway may have its own name for Claude, which its signed thinking gives away."""
+    """Returns an entry if a chat call went to Claude. Signed thinking shows that under any name."""
     model = text_at(body, "model")
     named = f"{model} {text_at(call.response, 'model')}".lower()
     if "claude" in named or not model or b'"signature"' in msgspec.json.encode([body, call.response]):

@@ -17,7 +17,7 @@ _PERMISSION_CHECK = b"Permissions are correctly set"
 
 
 def without_stamp(line: bytes) -> bytes:
-    """An export to S3 puts the time before each line. Bedrock's test of its access is no record."""
+    """Removes the time that an export to S3 puts before a line, and Bedrock's test of its access whole."""
     stamp = _EXPORT_STAMP.match(line)
     if stamp is None:
         return line
@@ -25,7 +25,7 @@ def without_stamp(line: bytes) -> bytes:
 
 
 def joints_in(data: bytes) -> list[int]:
-    """Firehose joins a subscription's deliveries with no line break."""
+    """Returns where Firehose has joined a subscription's deliveries with no line break."""
     return [joint.start() + 1 for joint in _JOINT.finditer(data)]
 
 
@@ -39,7 +39,7 @@ def is_envelope(record: Any) -> bool:
 
 
 def contents(envelope: Any) -> Iterator[Any]:
-    """The JSON records inside, and a `Malformed` for each that is broken.
+    """Yields the JSON records inside, and a `Malformed` for each that is broken.
 
     Plain text is left out, unless it is a line of the SDK's debug log.
     """

@@ -85,7 +85,10 @@ class SdkDebugLog(TextFormat):
         return [latest] if latest else []
 
     def _has_lost(self, method: bytes, url: bytes) -> bool:
-        """The request that this answers, as the journal leaves out long lines. A log may begin in a call."""
+        """Says whether this response's request is missing, as when the journal leaves out a long line.
+
+        The first response does not count, since a log may begin in the middle of a call.
+        """
         is_first, self._has_answers = not self._has_answers, True
         if self._unanswered:
             self._unanswered -= 1
@@ -93,7 +96,7 @@ class SdkDebugLog(TextFormat):
         return not is_first and method == b"POST" and find_route(url.decode(errors="replace")) is not None
 
     def _note_complaint(self, line: str) -> Iterator[Entry]:
-        """The SDK logs no error's text, but the program or its traceback may. We keep our own words of it."""
+        """Takes a 400 about thinking from the program's own output, since the SDK logs no error's text."""
         if not (complaint := about_thinking(line)) or "400" not in line:
             return
         response = {"error": {"message": f"{complaint.path}: {complaint.phrase}"}}
@@ -129,7 +132,7 @@ class WrappedDebugLog(Format):
 
 
 class BuriedDebugLog(Format):
-    """Else its file would be skipped, and its folder could pass."""
+    """Reports a log that is wrapped in an unknown way. Skipping its file could let its folder pass."""
 
     name = SdkDebugLog.name
 
@@ -141,7 +144,7 @@ class BuriedDebugLog(Format):
 
 
 def tells_of_call(text: bytes) -> bool:
-    """Whether a line of the log is in it, however it is wrapped."""
+    """Says whether the text holds a line of the log, however it is wrapped."""
     return _OPTIONS in text or (b"HTTP Response: " in text and bool(_WRAPPED_RESPONSE.search(text)))
 
 
@@ -150,7 +153,7 @@ def _is_own(text: bytes) -> bool:
 
 
 def _unwrapped(line: bytes) -> bytes:
-    """The log's own line, if this one holds it in JSON. Anything may stand before that."""
+    """Returns the log's own line, if this one holds it in JSON. Anything may stand before that."""
     if _is_own(line) or not tells_of_call(line):
         return line
     try:

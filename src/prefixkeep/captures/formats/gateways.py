@@ -9,15 +9,16 @@ from typing import Any
 
 import msgspec
 
-from prefixkeep.captures.formats.base import Entry, Format, first, objects_in, text_at, unreadable
+from prefixkeep.captures.formats.base import Entry, Format, first, text_at, unreadable
 from prefixkeep.captures.formats.recorders import stored_response
 from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.support.json_values import dict_or_empty, objects_in
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.accounts import account_label
-from prefixkeep.wire.call import Call, Unchecked, app_name
+from prefixkeep.wire.call import Call, Unchecked, app_name, encoded
 from prefixkeep.wire.dialects.converse import CONVERSE
 
 _LITELLM_CUT = lazy_regex(
@@ -90,7 +91,7 @@ def _litellm_doubt(body: JSON) -> Unchecked | None:
 
 
 def _from_chat_response(response: Any) -> JSON | None:
-    """OpenAI's shape has lost the order of the blocks. Where that leaves a doubt, it gives no content."""
+    """Rebuilds a reply from OpenAI's shape. It gets no content where the blocks' order is in doubt."""
     if first(response, "type") == "message":
         whole: JSON = response
         return None if _LITELLM_CUT.search(msgspec.json.encode(whole)) else whole
@@ -99,14 +100,12 @@ def _from_chat_response(response: Any) -> JSON | None:
         return None
     reply = {"type": "message", "id": response.get("id"), "usage": _from_chat_usage(response.get("usage"))}
     thinking, calls = objects_in(message.get("thinking_blocks")), objects_in(message.get("tool_calls"))
-    text, extras = text_at(message, "content"), message.get("provider_specific_fields")
+    text, extras = text_at(message, "content"), dict_or_empty(message.get("provider_specific_fields"))
     is_plain = (
         len(thinking) == 1
         and all(call.get("index") == place for place, call in enumerate(calls, 2 if text else 1))
         and not any(text_at(call, "id").startswith(("srvtoolu", "mcptoolu")) for call in calls)
-        and not (
-            isinstance(extras, dict) and any(extras[name] for name in extras.keys() - _PLAIN_REPLY_FIELDS)
-        )
+        and not any(extras[name] for name in extras.keys() - _PLAIN_REPLY_FIELDS)
         and not _LITELLM_CUT.search(msgspec.json.encode(message))
     )
     if is_plain:
@@ -117,7 +116,7 @@ def _from_chat_response(response: Any) -> JSON | None:
 
 
 def _from_chat_usage(usage: Any) -> JSON | None:
-    """LiteLLM's `prompt_tokens` is the whole input, with what the cache read and wrote."""
+    """Rebuilds the usage. LiteLLM's `prompt_tokens` includes what the cache read and wrote."""
     with suppress(TypeError, KeyError):
         cached = {name: usage[name] for name in ("cache_read_input_tokens", "cache_creation_input_tokens")}
         split = first(usage, "prompt_tokens_details.cache_creation_token_details")
@@ -160,7 +159,7 @@ class BedrockLog(Format):
         error = text_at(record, "errorCode")
         status = 200 if not error else 400 if error.startswith("Validation") else 500
         call = Call(
-            request if isinstance(request, bytes) else msgspec.json.encode(request),
+            encoded(request),
             stored_response(response, status),
             status,
             f"/model/{model}/{action or 'invoke'}",
@@ -180,14 +179,12 @@ class BedrockLog(Format):
 
         Each call gets its own copy of them there, so their addresses would look like an edit.
         """
-        encoded, missing = request if isinstance(request, bytes) else msgspec.json.encode(request), False
-        if b"s3://" not in encoded:
+        sent, missing = encoded(request), False
+        if b"s3://" not in sent:
             return request, False
         with suppress(ValueError, RecursionError):
-            request = msgspec.json.decode(encoded)
-            for holder, is_converse in _media_in(
-                request.get("messages") if isinstance(request, dict) else None
-            ):
+            request = msgspec.json.decode(sent)
+            for holder, is_converse in _media_in(first(request, "messages")):
                 if address := _log_address(holder["source"], request_id):
                     data = self.surroundings.neighbour(_copies_of(address, request_id))
                     text, missing = b64encode(data or b"in S3").decode(), missing or not data
@@ -223,7 +220,10 @@ def _log_address(source: JSON, request_id: str) -> str:
 
 
 def _copies_of(address: str, request_id: str) -> list[str]:
-    """A copy of a bucket may begin at any folder, and be unpacked. The path must still name the request."""
+    """Returns the paths that an S3 object may have in a copy of its bucket.
+
+    A copy may begin at any folder, and be unpacked. The path must still name the request.
+    """
     steps = [step for step in address.removeprefix("s3://").split("/") if step][-32:]
     endings = ["/".join(steps[-count:]) for count in range(1, len(steps) + 1)]
     endings = [ending for ending in endings if request_id in ending or request_id not in address]

@@ -9,6 +9,7 @@ from prefixkeep.captures.formats.bodies import chat_entries, is_chat_body, is_re
 from prefixkeep.captures.formats.recorders import stored_response
 from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import Malformed
+from prefixkeep.support.json_values import dict_or_empty
 from prefixkeep.wire.call import Call, Unchecked
 
 
@@ -35,27 +36,28 @@ class OwnLog(Format):
                 body = decode_json(body.encode())
             except Malformed:
                 raise Malformed("", f"{fields.request} is not whole JSON text") from None
+        model = text_at(body, "model")
+        no_body = Malformed("", f"{fields.request} is no request body, which is an object with `messages`")
         if not isinstance(body, dict):
-            raise Malformed("", f"{fields.request} is no request body, which is an object with `messages`")
+            raise no_body
         stored = field_at(record, fields.response)
         if stored is not None:
             found(str(fields.response))
-        response = stored_response(stored.encode() if isinstance(stored, str) else stored, None)
+        response = stored_response(stored, None)
         call = Call(msgspec.json.encode(body), response, time=text_at(record, "time timestamp") or None)
         if is_chat_body(body) or first(response, "choices"):
             return chat_entries(body, call)
         if is_request_body(body):
             return [Entry(call, response_lost=bool(stored) and response is None)]
-        model = text_at(body, "model")
         if "claude" in model.lower() or (not model and "messages" in body):
             return [unreadable(Unchecked.ABRIDGED, model, call)]
         if not model:
-            raise Malformed("", f"{fields.request} is no request body, which is an object with `messages`")
+            raise no_body
         return []
 
 
 def field_at(value: Any, path: str | None) -> Any:
-    """A step is a key, which may itself hold dots, or a list's index. JSON text on the way is opened."""
+    """Follows a path of keys, which may hold dots, and of indexes. JSON text on the way is decoded."""
     if path is None:
         return None
     if not path.strip("."):
@@ -68,7 +70,7 @@ def field_at(value: Any, path: str | None) -> Any:
     steps = path.lstrip(".").split(".")
     if isinstance(value, list):
         value = {str(index): item for index, item in enumerate(value)}
-    for count in range(len(steps), 0, -1) if isinstance(value, dict) else ():
-        if (key := ".".join(steps[:count])) in value:
+    for count in range(len(steps), 0, -1):
+        if (key := ".".join(steps[:count])) in dict_or_empty(value):
             return field_at(value[key], ".".join(steps[count:]))
     return None

@@ -25,7 +25,7 @@ class Placed(NamedTuple):
 
 
 def response_in(record: Any, surroundings: Surroundings) -> Call | None:
-    """Of a record that holds a response and no request."""
+    """Returns the answer in a record that holds a response and no request."""
     fields = surroundings.fields
     if not isinstance(record, dict) or first(record, "request messages") or field_at(record, fields.request):
         return None
@@ -38,8 +38,7 @@ def response_in(record: Any, surroundings: Surroundings) -> Call | None:
         return None
     code = first(record, "status status_code response.status_code response.status")
     status = code if isinstance(code, int) else None
-    body = first(stored, "body") or stored
-    return Call(b"", stored_response(body.encode() if isinstance(body, str) else body, status), status)
+    return Call(b"", stored_response(first(stored, "body") or stored, status), status)
 
 
 class Pairing:

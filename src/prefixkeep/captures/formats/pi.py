@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from prefixkeep.captures.formats.base import Entry, first, objects_in, text_at, unreadable
+from prefixkeep.captures.formats.base import Entry, first, text_at, unreadable
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.json_values import dict_or_empty, objects_in
 from prefixkeep.wire.call import Call, Unchecked
 
 _APPENDING_PROVIDERS = ("anthropic", "github-copilot")  # there pi appends changes to system and tools
@@ -56,7 +57,7 @@ def _answer(reply: JSON) -> tuple[JSON | None, int | None]:
 
 
 def _context(node: Node | None) -> list[JSON]:
-    """The branch's messages, after its last compaction and with its edits."""
+    """Returns the branch's messages, after its last compaction and with its edits."""
     branch: list[JSON] = []
     while node:
         branch.append(node.entry)
@@ -95,7 +96,7 @@ def _messages_of(entry: JSON) -> list[JSON]:
 
 
 def _request(context: list[JSON], reply: JSON) -> JSON | None:
-    """None where the file does not show what was sent."""
+    """Returns the request, or None where the file does not show what was sent."""
     roles = [message.get("role") for message in context]
     if roles[:1] != ["system"] or any(role not in _KNOWN_ROLES for role in roles):
         return None
@@ -107,7 +108,7 @@ def _request(context: list[JSON], reply: JSON) -> JSON | None:
         adds_first_tools = not opening.get("toolsAdded") and any(each.get("toolsAdded") for each in rest)
         if not appends or adds_first_tools:
             return None
-    parts = [_text(opening.get("content")), *_sections(opening).values()]
+    parts = [_text(opening.get("content")), *dict_or_empty(opening.get("sections")).values()]
     body = {
         "model": reply.get("model"),
         "system": "\n\n".join(part for part in parts if part and isinstance(part, str)),
@@ -153,7 +154,7 @@ def _said(message: JSON) -> list[JSON]:
 
 
 def _replayed(message: JSON, reply: JSON) -> list[JSON]:
-    """pi leaves out a reply that was not finished, and the thinking of any other model."""
+    """Returns what pi sends back of a reply: nothing if it was cut, and no other model's thinking."""
     if message.get("stopReason") in _UNFINISHED:
         return []
     same_model = all(message.get(name) == reply.get(name) for name in ("provider", "api", "model"))
@@ -169,7 +170,8 @@ def _effort(message: JSON, reply: JSON) -> list[JSON]:
 
 
 def _update(message: JSON) -> list[JSON]:
-    parts = [_text(message.get("content")), *(f"{name}: {text}" for name, text in _sections(message).items())]
+    sections = dict_or_empty(message.get("sections"))
+    parts = [_text(message.get("content")), *(f"{name}: {text}" for name, text in sections.items())]
     added = objects_in(message.get("toolsAdded"))
     blocks = _blocks("\n\n".join(filter(None, parts)))
     for name in (tool.get("name") for tool in objects_in(message.get("toolsRemoved"))):
@@ -180,11 +182,6 @@ def _update(message: JSON) -> list[JSON]:
             {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": _tool(tool)}}
         )
     return blocks
-
-
-def _sections(message: JSON) -> JSON:
-    sections = message.get("sections")
-    return sections if isinstance(sections, dict) else {}
 
 
 def _tool(tool: JSON) -> JSON:

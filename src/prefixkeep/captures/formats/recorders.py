@@ -2,17 +2,17 @@
 
 from base64 import b64decode
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any, NamedTuple
-
-import msgspec
 
 from prefixkeep.captures.formats.base import Entry, Format, first
 from prefixkeep.captures.formats.bodies import is_request_body
 from prefixkeep.history.body import MAX_REQUEST_BYTES
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.support.compression import compression_of, decompress_body
+from prefixkeep.support.json_values import dict_or_empty
 from prefixkeep.support.regex import lazy_regex
-from prefixkeep.wire.call import Call, app_name
+from prefixkeep.wire.call import Call, app_name, encoded
 from prefixkeep.wire.dialects.converse import CONVERSE
 from prefixkeep.wire.framing import read_response
 from prefixkeep.wire.routes import batch_of_results
@@ -124,7 +124,7 @@ class Recorded(Format):
 
 
 def entries(document: Any) -> list[Any]:
-    """The entries of a document that holds many, or the document as the only one."""
+    """Returns the entries of a document that holds many, or the document as the only one."""
     if isinstance(document, list):
         return document
     if isinstance(listed := first(document, _ENTRY_LISTS), list):
@@ -134,11 +134,8 @@ def entries(document: Any) -> list[Any]:
         return [document]
     if not isinstance(responses, list):
         return requests
-    padded = responses + [None] * len(requests)
-    return [
-        {"request": request, "response": response}
-        for request, response in zip(requests, padded, strict=False)
-    ]
+    pairs = zip_longest(requests, responses[: len(requests)])
+    return [{"request": request, "response": response} for request, response in pairs]
 
 
 def _recorder_of(entry: Any) -> Recorder | None:
@@ -152,8 +149,9 @@ def _recorder_of(entry: Any) -> Recorder | None:
 
 def _read_entry(entry: Any, recorder: Recorder) -> Entry:
     """Raises `Malformed` if the entry cannot be used."""
-    if recorder is _CAPTURE:
-        check_version(entry.get("version", CAPTURE_VERSION))
+    if recorder is _CAPTURE and (version := entry.get("version", CAPTURE_VERSION)) != CAPTURE_VERSION:
+        number = f" {version}" if isinstance(version, int) else ""
+        raise Malformed("", f"capture format version{number} needs a newer prefixkeep")
     code, time = str(first(entry, recorder.status)), first(entry, recorder.time)
     status = int(code) if len(code) == 3 and code.isdecimal() else None
     url = str(first(entry, recorder.url) or "")
@@ -165,7 +163,7 @@ def _read_entry(entry: Any, recorder: Recorder) -> Entry:
     bodies = [body for path in recorder.response.split() if (body := _unwrapped(first(entry, path), headers))]
     response = next(filter(None, (stored_response(body, status) for body in bodies)), None)
     call = Call(
-        request if isinstance(request, bytes) else msgspec.json.encode(request) if request else b"",
+        encoded(request or b""),
         response,
         status,
         url,
@@ -182,35 +180,30 @@ def _read_entry(entry: Any, recorder: Recorder) -> Entry:
     )
 
 
-def check_version(version: Any) -> None:
-    if version != CAPTURE_VERSION:
-        number = f" {version}" if isinstance(version, int) else ""
-        raise Malformed("", f"capture format version{number} needs a newer prefixkeep")
-
-
 def _unwrapped(body: Any, headers: Any) -> Any:
     """Takes a body out of the envelope and the encodings that recorders put around it."""
     if isinstance(body, dict) and "kind" in body and not body.keys() & {"messages", "type", "requests"}:
         body = _by_kind(body)
     if isinstance(body, dict) and not body.keys() & {"messages", "type", "requests"}:
-        encoded = body.get("base64_string") or (
-            body.get("text") if body.get("encoding") == "base64" else None
-        )
+        text = body.get("text") if body.get("encoding") == "base64" else None
+        base64 = body.get("base64_string") or text
         body = next((body[key] for key in ("string", "text", "base64_string") if key in body), body)
-        if isinstance(encoded, str):
+        if isinstance(base64, str):
             with suppress(ValueError):  # Polly stores a list of chunks
-                body = b"".join(map(b64decode, encoded.split(",")))
+                body = b"".join(map(b64decode, base64.split(",")))
     if isinstance(body, str):
         return body.encode()
     if not isinstance(body, bytes):
         return body
     # Some recorders redact the header, and some keep it beside a body that they have decoded.
-    coding = _content_encoding(headers) or compression_of(body)
+    coding = ", ".join(_CODING.findall(header_of(headers, "content-encoding").lower())) or compression_of(
+        body
+    )
     return decompress_body(body, 2 * MAX_REQUEST_BYTES, coding) or body
 
 
 def _by_kind(body: JSON) -> Any:
-    """Braintrust's recorder names the form of each body. One that it keeps in another file is left out."""
+    """Returns a body in the form that Braintrust's recorder names. One in another file is left out."""
     if body["kind"] == "base64":
         return {"base64_string": body.get("value")}
     if isinstance(events := body.get("chunks"), list):
@@ -218,21 +211,20 @@ def _by_kind(body: JSON) -> Any:
     return body.get("value")
 
 
-def _content_encoding(headers: Any) -> str:
-    return ", ".join(_CODING.findall(header_of(headers, "content-encoding").lower()))
-
-
 def header_of(headers: Any, wanted: str) -> str:
-    """Headers are a mapping to a value or a list of values, or a list of names and values."""
+    """Returns a header, from a mapping to values or lists of them, or from a list of names and values."""
     if isinstance(headers, list):
         headers = {str(first(header, "name")): first(header, "value") for header in headers}
-    for name, value in headers.items() if isinstance(headers, dict) else ():
+    for name, value in dict_or_empty(headers).items():
         if str(name).lower() == wanted:
             return " ".join(map(str, value)) if isinstance(value, list) else str(value)
     return ""
 
 
 def stored_response(body: Any, status: int | None) -> Any:
+    """Returns the response that a log keeps as text, as a list of events or as a value."""
+    if isinstance(body, str):
+        body = body.encode()
     if isinstance(body, bytes):
         response = read_response(body)
         if response is None and (status or 0) >= 400:
@@ -256,8 +248,7 @@ def _with_blobs(value: Any, blobs: Any) -> Any:
         return value
     if _BLOB not in value:
         return {key: _with_blobs(item, blobs) for key, item in value.items()}
-    key = str(first(value, f"{_BLOB}.hash"))
-    blob: JSON | None = blobs.get(key) if isinstance(blobs, dict) else None
+    blob = dict_or_empty(blobs).get(str(first(value, f"{_BLOB}.hash")))
     if not isinstance(blob, dict):
         raise Malformed("", "a blob that it refers to is missing from the file")
     return blob.get("payload")

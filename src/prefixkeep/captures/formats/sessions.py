@@ -9,11 +9,11 @@ from prefixkeep.captures.formats.base import (
     Format,
     Surroundings,
     first,
-    objects_in,
     text_at,
     unreadable,
 )
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.json_values import objects_in
 from prefixkeep.wire.call import Call, Unchecked
 from prefixkeep.wire.errors import about_thinking
 

@@ -9,9 +9,9 @@ from prefixkeep.captures.formats.base import (
     Format,
     as_text,
     first,
-    objects_in,
 )
 from prefixkeep.captures.formats.own_logs import field_at
+from prefixkeep.support.json_values import objects_in
 
 LACKS_BODIES = f", which does not hold the requests as they were sent; {RECORD_INSTEAD}"
 _MODEL_ATTRIBUTES = (b'"gen_ai', b'"llm', b'"openinference', b'"ai.model')

@@ -20,7 +20,7 @@ class Fetcher:
         self._hosts = {host.lower() for host in hosts}
 
     async def digests(self, urls: Iterable[tuple[str, str]]) -> dict[str, bytes]:
-        """By URL, for those of the (path, URL) pairs that may be fetched."""
+        """Takes pairs of a path and a URL, and returns a digest for each URL that may be fetched."""
         allowed = {url: path for path, url in urls if self._hosts and self._allows(url)}
         if not allowed:
             return {}

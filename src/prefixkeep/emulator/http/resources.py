@@ -54,23 +54,19 @@ class _Batch(Struct):
         counts = dict.fromkeys(_OUTCOMES, 0)
         for result in self.results.values():
             counts[result["type"] if self.ended_at else "processing"] += 1
+        status = "canceling" if self.canceled_at else "in_progress"
+        results_url = f"{request.base_url}v1/messages/batches/{self.id}/results"
         return {
             "id": self.id,
             "type": "message_batch",
-            "processing_status": "ended"
-            if self.ended_at
-            else "canceling"
-            if self.canceled_at
-            else "in_progress",
+            "processing_status": "ended" if self.ended_at else status,
             "request_counts": counts,
             "created_at": self.created_at,
             "expires_at": (datetime.fromisoformat(self.created_at) + timedelta(days=1)).isoformat(),
             "ended_at": self.ended_at,
             "cancel_initiated_at": self.canceled_at,
             "archived_at": None,
-            "results_url": f"{request.base_url}v1/messages/batches/{self.id}/results"
-            if self.ended_at
-            else None,
+            "results_url": results_url if self.ended_at else None,
         }
 
     def ended(self) -> "_Batch":
@@ -132,10 +128,8 @@ class Resources:
         return json_response(metadata)
 
     async def list_files(self, request: Request) -> Response:
-        return _page(
-            _newest_first([file.metadata for file in self._engine.files.of(call_of(request).account)]),
-            request,
-        )
+        files = self._engine.files.of(call_of(request).account)
+        return _page(_newest_first([file.metadata for file in files]), request)
 
     async def get_file(self, request: Request) -> Response:
         return json_response(self._file(request).metadata)
@@ -175,10 +169,8 @@ class Resources:
         batch = self._batch(request)
         if batch.ended_at:
             raise ApiError(f"Batch {batch.id} has already ended and cannot be canceled")
-        batch.canceled_at, batch.results = (
-            now(),
-            {custom_id: {"type": "canceled"} for custom_id in batch.results},
-        )
+        batch.canceled_at = now()
+        batch.results = {custom_id: {"type": "canceled"} for custom_id in batch.results}
         return json_response(batch.view(request))
 
     async def _answer_item(self, request: Request, raw: bytes) -> JSON:

@@ -232,8 +232,7 @@ def _pair_calls(outline: Outline, node: Node) -> None:
         if not expected:
             outline.unpaired = outline.unpaired or (
                 f"messages.{node.index}.content.{block.index}: unexpected `tool_use_id` found in "
-                "`tool_result` "
-                f"blocks: {block.data['tool_use_id']}. Each `tool_result` block must have a corresponding "
+                f"`tool_result` blocks: {call}. Each `tool_result` block must have a corresponding "
                 "`tool_use` block in the previous message."
             )
     outline.open_calls = tuple(waiting)
@@ -242,8 +241,6 @@ def _pair_calls(outline: Outline, node: Node) -> None:
 def unanswered_calls(outline: Outline) -> str:
     return (
         f"messages.{outline.caller}: `tool_use` ids were found without `tool_result` blocks immediately "
-        "after: "
-        f"{', '.join(outline.open_calls)}. Each `tool_use` block must have a corresponding `tool_result` "
-        "block "
-        "in the next message."
+        f"after: {', '.join(outline.open_calls)}. Each `tool_use` block must have a corresponding "
+        "`tool_result` block in the next message."
     )

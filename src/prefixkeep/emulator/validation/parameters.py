@@ -10,6 +10,7 @@ from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES, Tools, require
 from prefixkeep.rules.models import EFFORTS, THINKING_OFF, Model, Models
 from prefixkeep.rules.platforms import ACCEPTED, OFFERS, Offer, Platform
+from prefixkeep.support.json_values import list_or_empty
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
 from prefixkeep.wire.exchange import Kind
@@ -110,7 +111,7 @@ def check_fallbacks(incoming: Incoming, models: Models) -> None:
     need_beta(incoming, "`fallbacks`", betas.FALLBACK)
     if isinstance(fallbacks, str) and fallbacks != "default":
         raise ApiError("fallbacks: Input should be 'default' or a list")
-    for index, fallback in enumerate(fallbacks if isinstance(fallbacks, list) else []):
+    for index, fallback in enumerate(list_or_empty(fallbacks)):
         at = f"fallbacks.{index}"
         if extra := sorted(fallback.keys() - _FALLBACK_FIELDS):
             raise ApiError(f"{at}.{extra[0]}: {EXTRA_INPUT}")

@@ -13,16 +13,8 @@ from prefixkeep.rules.canonical import JSON
 
 _PRELUDE, _OVERHEAD = 12, 16
 _STRING = 7
-_FIXED_SIZES = {
-    0: 0,
-    1: 0,
-    2: 1,
-    3: 2,
-    4: 4,
-    5: 8,
-    8: 8,
-    9: 16,
-}  # by type; the others begin with their length
+# The size of a header's value, by its type. A value of any other type begins with its length.
+_FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 
 def write_frame(name: str, payload: JSON, message_type: str = "event") -> bytes:

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks, encode
+from prefixkeep.support.json_values import dict_or_empty
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.dialects import aws_errors, converse_request, converse_stream
 from prefixkeep.wire.dialects.aws_frames import write_frame
@@ -22,9 +23,6 @@ from prefixkeep.wire.dialects.converse_content import (
 )
 from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.paths import Paths
-from prefixkeep.wire.stream import dict_or_empty
-
-__all__ = ["CONVERSE", "counts_converse", "write_message"]
 
 _VENDOR = lazy_regex(r"(?:^|/)(?:[a-z-]+\.)?[a-z][a-z0-9]*\.[a-z][^/]*$")  # as in `us.amazon.nova-pro-v1:0`
 _EXTRA = "additionalModelRequestFields"
@@ -87,12 +85,10 @@ class Converse(Bedrock):
             own = msgspec.json.encode(extra)
             if (added := with_listed(own, "anthropic_beta", beta)) != own:
                 body = msgspec.json.encode(fields | {_EXTRA: Raw(added)})
+            if kind is Kind.COUNT:
+                return body
             # Converse passes the API's verdict on only when asked.
-            return (
-                body
-                if kind is Kind.COUNT
-                else with_listed(body, _ASKED, "/input_transformations", _MAX_ASKED)
-            )
+            return with_listed(body, _ASKED, "/input_transformations", _MAX_ASKED)
 
         return sent if self.is_other_vendor(model) else self.rewrite(sent, kind, change)
 

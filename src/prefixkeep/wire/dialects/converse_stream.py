@@ -6,8 +6,11 @@ from typing import Any
 
 from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed, encode
+from prefixkeep.support.json_values import dict_or_empty, list_or_empty
 from prefixkeep.wire.dialects.aws_errors import read_exception
-from prefixkeep.wire.stream import dict_or_empty, halves, list_or_empty
+from prefixkeep.wire.stream import halves
+
+_PADDING = "p"  # Bedrock adds this field to each event.
 
 
 def to_events(reply: JSON) -> Iterator[JSON]:
@@ -64,9 +67,7 @@ def assemble(events: Iterable[Any]) -> JSON | None:
             content.append(begun.pop(index).finished())
         elif name in ("messageStop", "metadata"):
             content += [begun.pop(key).finished() for key in list(begun)]
-            reply |= {
-                key: item for key, item in payload.items() if key not in ("p", "output")
-            }  # "p" is padding
+            reply |= {key: item for key, item in payload.items() if key not in (_PADDING, "output")}
     return reply
 
 
