@@ -58,7 +58,8 @@ class Accounting:
         if not model.checks:
             return _NO_CHECK
         if unread.reason is Unchecked.MALFORMED and _is_invalid(unread):
-            self._refused.refused_unread(unread.body(), Refused(unread.source, unread.index))
+            before, behind = unread.history()
+            self._refused.refused(before, Refused(unread.source, unread.index), behind)
             return Entry()
         return Entry(gap=unread.reason)
 

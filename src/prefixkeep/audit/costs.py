@@ -16,7 +16,7 @@ from prefixkeep.history.cache import LOOKBACK, Cache, Layout, Prompt, first_brea
 from prefixkeep.history.cache_forecast import forecast
 from prefixkeep.history.cache_points import FIVE_MINUTES, Level, Point
 from prefixkeep.history.replies import Replies, Reply
-from prefixkeep.history.trace import Evidence, Trace
+from prefixkeep.history.trace import Evidence, Trace, last_turn
 from prefixkeep.rules.binding import EMULATOR_MARK
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Model
@@ -75,10 +75,7 @@ def settle(bill: Bill, trace: Trace[Reply] | None, replies: Replies, outcome: Ou
         _as_unrepaired(bill, outcome.sent, earlier)
     if trace is None or earlier is None:
         return
-    node = prompt.tail
-    while node.parent is not None and node.role != "assistant":
-        node = node.parent
-    bill.compared = node is trace.turn
+    bill.compared = last_turn(prompt.tail) is trace.turn
     before, after = earlier.usage, prompt.usage
     if not bill.compared or (
         after.read >= before.read + before.written and before.uncached < _LONG_TOKENS

@@ -5,7 +5,6 @@ conversation if they share a reply, or failing that their first message.
 """
 
 from collections import Counter
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,9 +12,7 @@ from msgspec.structs import replace
 from prefixkeep.findings.results import Refused
 from prefixkeep.history.trace import Evidence, Mark, looks_issued, marks
 from prefixkeep.history.tree import Tree
-from prefixkeep.rules.canonical import Malformed
-from prefixkeep.rules.content import read_message
-from prefixkeep.rules.prefix import ROOT, Node, extend
+from prefixkeep.rules.prefix import Node
 
 _FOLLOWED = 10_000  # beyond this many, a refusal is taken to be final
 
@@ -58,18 +55,6 @@ class RefusedConversations:
         for mark in own - self._by_mark.keys():
             refusal.marks.add(mark)
             self._by_mark[mark] = refusal
-
-    def refused_unread(self, body: Any, request: Refused) -> None:
-        messages = body.get("messages") if isinstance(body, dict) else None
-        nodes: list[Node] = []
-        node, whole = ROOT, None
-        for message in messages if isinstance(messages, list) else []:
-            try:
-                nodes.append(node := extend(node, read_message(message)))
-            except Malformed:
-                whole = len(nodes) if whole is None else whole
-        whole = len(nodes) if whole is None else whole
-        self.refused(nodes[:whole], request, nodes[whole:])
 
     def answered(self, tail: Node) -> None:
         node = tail

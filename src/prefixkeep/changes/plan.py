@@ -28,16 +28,18 @@ _DROP_BLOCK = {"thinking": {"type": "adaptive", "block_binding": {"prefix_mismat
 # What the repair does. It calls the first three itself, and `repair_size` asks them for a report.
 
 
-def prompt_note(told: str, prompt: Prompt, situation: Situation, merged: Sequence[str] = ()) -> str | None:
+def prompt_note(
+    old_system: str, prompt: Prompt, situation: Situation, merged: Sequence[str] = ()
+) -> str | None:
     """Returns the text to append for the prompt, which may be empty. None: it has to be sent anew.
 
     `merged` are system messages that the client has just moved into it, and that stay in their place.
     """
     if merged:
-        if (rest := without_merged(prompt.fixed, merged, told)) is None:
+        if (rest := without_merged(prompt.fixed, merged, old_system)) is None:
             return None
         prompt = prompt._replace(fixed=rest)
-    note = note_for(told, prompt)
+    note = note_for(old_system, prompt)
     fits = note and len(note) <= situation.budget and situation.can_add(Addition.PROMPT)
     return note if fits or note == "" else None
 

@@ -60,24 +60,24 @@ def read_prompt(blocks: list[JSON], rules: RepairRules) -> Prompt:
     return Prompt(blocks, _joined(text for _, text in _by_block(owners, fixed)), parts)
 
 
-def note_for(told: str, prompt: Prompt) -> str | None:
-    """Returns what tells a reader of `told` the new prompt. None: the client has taken something out."""
-    if told == prompt.fixed:
+def note_for(old_system: str, prompt: Prompt) -> str | None:
+    """Returns the note that updates `old_system` to the new prompt, or None if something was taken out."""
+    if old_system == prompt.fixed:
         return ""
-    if note := quoted_pairs(told, prompt.fixed):
-        return note if len(note) <= max(_LONG_NOTE, len(told)) else f"{_REPLACES}\n\n{prompt.whole}"
-    if keeps_every_line(told.split("\n"), prompt.fixed.split("\n")):
+    if note := quoted_pairs(old_system, prompt.fixed):
+        return note if len(note) <= max(_LONG_NOTE, len(old_system)) else f"{_REPLACES}\n\n{prompt.whole}"
+    if keeps_every_line(old_system.split("\n"), prompt.fixed.split("\n")):
         return f"{_REPLACES}\n\n{prompt.whole}"
     return None
 
 
-def quoted_pairs(told: str, text: str) -> str | None:
+def quoted_pairs(old_system: str, text: str) -> str | None:
     """Returns a note on each changed line, if a few differ only in values and none can be mistaken."""
-    old, new = told.split("\n"), text.split("\n")
+    old, new = old_system.split("\n"), text.split("\n")
     changed = list(islice(compress(count(), map(ne, old, new)), _QUOTED_LINES + 1))
     if len(old) != len(new) or len(changed) > _QUOTED_LINES:
         return None
-    if not all(only_values_differ(old[at], new[at]) and _occurs_once(old[at], told) for at in changed):
+    if not all(only_values_differ(old[at], new[at]) and _occurs_once(old[at], old_system) for at in changed):
         return None
     pairs = [f'In the system prompt, this line:\n"{old[at]}"\nnow reads:\n"{new[at]}"' for at in changed]
     return "\n\n".join(pairs)
@@ -99,8 +99,8 @@ def keeps_every_line(old: Sequence[str], new: Sequence[str]) -> bool:
     return True
 
 
-def without_merged(text: str, merged: Sequence[str], told: str) -> str | None:
-    """Returns `text` less these system messages, if merging them into `told` is all that made it."""
+def without_merged(text: str, merged: Sequence[str], old_system: str) -> str | None:
+    """Returns `text` less these system messages, if merging them into `old_system` is all that made it."""
     for cuts_space_before in (True, False):
         rest = text
         for each in reversed(merged):
@@ -108,7 +108,7 @@ def without_merged(text: str, merged: Sequence[str], told: str) -> str | None:
             if not found:
                 return None
             rest = before.rstrip() + after if cuts_space_before else before + after.lstrip()
-        if rest.strip() == told or quoted_pairs(told, rest.strip()):
+        if rest.strip() == old_system or quoted_pairs(old_system, rest.strip()):
             return rest.strip()
     return None
 

@@ -149,8 +149,8 @@ def take(context: click.Context, given: dict[str, Any], config: "Config") -> Wis
         raise click.UsageError(
             f"--record holds one run, and --explore{way_out} makes several; record one with --pass NAME"
         )
-    for option in _typed(context) if wishes.upstream else ():
-        if option.name in {*given, *_FOR_THE_EMULATOR} - {"record"}:
+    for option in _typed(context):
+        if wishes.upstream and option.name in {*given, *_FOR_THE_EMULATOR} - {"record"}:
             raise click.UsageError(
                 f"{option.opts[0]} is for the emulator, and cannot be used with --upstream"
             )

@@ -58,7 +58,7 @@ class Baseline(Struct, frozen=True):
         return Occurrence(_entry_for(finding), sorted(parts))
 
     def put_new_first(self, finding: Finding) -> None:
-        """A new edit that begins together with a known one is one finding with it, and should lead."""
+        """Shows a new edit first where it began together with a known one, and so shares its finding."""
         if not 1 < len(finding.changes) == len(finding.sites):  # they were noted in step
             return
         known = parts_of(self.entries)

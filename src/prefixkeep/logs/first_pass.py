@@ -245,12 +245,9 @@ class _Pass:
     def _note_words(self, exchange: Exchange, marks: ConversationMarks) -> None:
         """Ties a second request that has edited its opening to the first, by their words and nearness."""
         turn = last_turn(exchange.request.tail)
-        if turn.parent is None and is_unanswered(exchange):
-            self._unanswered_openings.add(marks.opening)
-            marks.note_words(exchange.request.tail, [exchange.index], MENTIONS)
-        elif (
-            turn.parent
-            and turn.turn == marks.opening_length
-            and marks.opening not in self._unanswered_openings
-        ):
+        if turn.parent is None:
+            if is_unanswered(exchange):
+                self._unanswered_openings.add(marks.opening)
+                marks.note_words(exchange.request.tail, [exchange.index], MENTIONS)
+        elif turn.turn == marks.opening_length and marks.opening not in self._unanswered_openings:
             marks.note_words(turn.parent, range(exchange.index - NEARBY, exchange.index + NEARBY + 1), SHARES)

@@ -6,17 +6,15 @@ judged. So two that share a mark by chance are judged side by side, which costs 
 
 from array import array
 from collections.abc import Iterable
-from contextlib import suppress
 from hashlib import sha256
 from typing import Final
 
 from msgspec import Struct, field
 
 from prefixkeep.history.trace import UNIQUE_ID_LENGTH, looks_issued
-from prefixkeep.rules.canonical import JSON, Malformed
-from prefixkeep.rules.content import THINKING_TYPES, read_message
-from prefixkeep.rules.prefix import ROOT, Node, extend
-from prefixkeep.support.json_values import dict_or_empty, list_or_empty
+from prefixkeep.rules.canonical import JSON
+from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.prefix import ROOT, Node
 from prefixkeep.wire.call import Unread
 from prefixkeep.wire.exchange import Exchange, Kind
 
@@ -148,11 +146,8 @@ def is_unanswered(exchange: Exchange) -> bool:
 
 def readable_history(unread: Unread) -> Node:
     """Returns the history of a malformed request, less the messages that cannot be read."""
-    node = ROOT
-    for message in list_or_empty(dict_or_empty(unread.body()).get("messages")):
-        with suppress(Malformed):
-            node = extend(node, read_message(message))
-    return node
+    before, behind = unread.history()
+    return (behind or before or [ROOT])[-1]
 
 
 def _key(text: str) -> int:

@@ -64,8 +64,9 @@ class Attempt(Struct):
         if not (draft and route):
             return sent
         body = route.dialect.rewrite(sent, route.kind, partial(self._rewritten, draft))
-        for beta in draft.totals.betas if route.dialect.betas_in_body else ():
-            body = route.dialect.with_beta(body, route.kind, route.model or "", beta)
+        if route.dialect.betas_in_body:
+            for beta in draft.totals.betas:
+                body = route.dialect.with_beta(body, route.kind, route.model or "", beta)
         return body
 
     def json(self, own: JSON) -> JSON:

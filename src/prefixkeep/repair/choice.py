@@ -153,7 +153,7 @@ def _is_side_request(given: RepairInput, newest: Reply) -> bool:
     if not (start and newest.request) or start.parent:
         return False
     first = given.readers.head_of(start).system.text if start.fixed_system is None else start.fixed_system
-    told, prompt = heads.client_prompt(first, newest.request), updates.prompt_of(given, start).fixed
-    old, new = (set(sentences(template(text))) for text in (told, prompt))
+    old_system, prompt = heads.client_prompt(first, newest.request), updates.prompt_of(given, start).fixed
+    old, new = (set(sentences(template(text))) for text in (old_system, prompt))
     is_related = bool(old & new) and 2 * len(old & new) >= min(len(old), len(new))
-    return bool(old) and not is_related and not gains_placeholder(told, prompt)
+    return bool(old) and not is_related and not gains_placeholder(old_system, prompt)

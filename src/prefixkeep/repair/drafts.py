@@ -100,7 +100,9 @@ class Draft:
     def sent(self) -> list[Piece]:
         """Returns the messages to send. Each of the client's cache markers is at its place or just before."""
         pieces = [piece for piece in self.pieces if piece.raw is not turns.NOT_SENT]
-        for place, _, marker in self._given.request.markers if self.totals.changed else ():
+        if not self.totals.changed:
+            return pieces
+        for place, _, marker in self._given.request.markers:
             for at in reversed(range(len(pieces))):
                 piece = pieces[at]
                 if piece.place is None or piece.place > place:

@@ -56,16 +56,16 @@ def begin_rules(draft: Draft, given: RepairInput) -> None:
 
 
 def _note(draft: Draft, given: RepairInput, base: SentRequest, prompt: Prompt) -> str | None:
-    told, situation = heads.client_prompt(heads.first_prompt(draft.totals), base), given.situation
+    old_system, situation = heads.client_prompt(heads.first_prompt(draft.totals), base), given.situation
     merged = [
         text for each in draft.totals.conditions.values() for text in plan.merged_texts(each, situation)
     ]
     draft.record.merged = list(map(key_of, merged))
     if base.merged is None:  # a record of version 1
-        new = [text for text in merged if text not in told]
+        new = [text for text in merged if text not in old_system]
     else:
         new = [text for text in merged if key_of(text) not in base.merged]
-    return plan.prompt_note(told, prompt, situation, new)
+    return plan.prompt_note(old_system, prompt, situation, new)
 
 
 def _move_parts(draft: Draft, given: RepairInput, base: SentRequest, prompt: Prompt) -> bool:

@@ -12,8 +12,11 @@ from msgspec import Struct
 from prefixkeep.history.body import MAX_REQUEST_BYTES, Body, decode_json
 from prefixkeep.history.parse import Request
 from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.content import read_message
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.rules.prefix import ROOT, Node, extend
 from prefixkeep.support.compression import decompress_body
+from prefixkeep.support.json_values import dict_or_empty, list_or_empty
 from prefixkeep.wire.accounts import account_of
 from prefixkeep.wire.errors import Complaint, about_thinking, status_of
 from prefixkeep.wire.exchange import Kind, known_transformations
@@ -135,6 +138,18 @@ class Unread(Struct):
         with suppress(Malformed):
             return decode_json(encoded(self.call.request))
         return None
+
+    def history(self) -> tuple[list[Node], list[Node]]:
+        """Returns the messages before the first that cannot be read, and the readable ones behind it."""
+        before: list[Node] = []
+        behind: list[Node] = []
+        node, found = ROOT, before
+        for message in list_or_empty(dict_or_empty(self.body()).get("messages")):
+            try:
+                found.append(node := extend(node, read_message(message)))
+            except Malformed:
+                found = behind
+        return before, behind
 
 
 def as_response(response: Any) -> JSON | None:
