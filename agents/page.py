@@ -80,8 +80,9 @@ def details(survey):
     words = [f"**{survey['title']}: {report['verdict']}**, in {report['totals']['requests']} requests."]
     if not report["totals"]["blocks_checked"]:
         words.append("No thinking came back, so other edits may be hidden.")
-    elif missed := [each["name"] for each in report["coverage"]["passes"] if each["result"] == "not reached"]:
-        words.append(f"Not reached: {', '.join(f'`{name}`' for name in missed)}.")
+    else:
+        missed = [each for each in report["coverage"]["passes"] if each["result"] != "reached"]
+        words += [f"The `{each['name']}` pass: {each['result']}." for each in missed]
     parts = [wrapped(" ".join(words)), f"```sh\n{survey['command']}\n```"]
     if rows := rows_of(survey):
         parts.append(table(["Cause", "Shows", "The repair"], rows))

@@ -23,8 +23,8 @@ def test_it_ends_by_itself(agent):
         "--tools",
         "read,shell",
         "Look around.",
-        options=["--explore", "--timeout", 90],
+        options=["--explore", "--skip-pass", "context"],  # it takes minutes over each huge reply
         variables=QUIET,
     )
     assert (report["cut_short"], report["program_exit"]) == (None, 0)
-    assert agent.not_reached(report) <= {"context"}  # it takes minutes over each huge reply
+    assert agent.not_reached(report) == set()
