@@ -50,8 +50,10 @@ def repair_of(survey, finding):
 def rows_of(survey):
     rows = [
         (
-            f"[{sentence(finding['title'])}](reference/rules.md#{finding['rule']})",
-            sentence(finding["condition"] or "always"),
+            f"[`{finding['rule']}`](reference/rules.md#{finding['rule']}): {finding['title']}",
+            "In an ordinary run"
+            if finding["condition"] in (None, "always")
+            else sentence(finding["condition"]),
             repair_of(survey, finding),
         )
         for finding in causes(survey["report"])
@@ -82,11 +84,12 @@ def details(survey):
         words.append("No thinking came back, so other edits may be hidden.")
     else:
         missed = [each for each in report["coverage"]["passes"] if each["result"] != "reached"]
-        words += [f"The `{each['name']}` pass: {each['result']}." for each in missed]
+        words += [f"{sentence(each['result'])}: the `{each['name']}` pass." for each in missed]
     parts = [wrapped(" ".join(words)), f"```sh\n{survey['command']}\n```"]
     if rows := rows_of(survey):
         parts.append(table(["Cause", "Shows", "The repair"], rows))
-    return parts + [wrapped(f"Its own cure: {fix}.") for fix in survey["cures_tried"]]
+    rules = {finding["framework_fix"]: finding["rule"] for finding in report["findings"]}
+    return parts + [f"Its own cure for `{rules[fix]}`: {fix}." for fix in survey["cures_tried"]]
 
 
 def page(surveys):

@@ -1,6 +1,7 @@
 """An agent with a tool and a saved history, over eight user turns. The argument says how it is set up."""
 
 import sys
+from datetime import datetime
 
 from agno.agent import Agent
 from agno.db.in_memory import InMemoryDb
@@ -28,4 +29,5 @@ agent = Agent(
     **SETTINGS[sys.argv[1]],
 )
 for day in range(1, 9):
-    agent.run(f"Where is it sunny on day {day}?", session_id="trip")
+    time = f" It is now {datetime.now()}." if sys.argv[1] == "whole" else ""
+    agent.run(f"Where is it sunny on day {day}?{time}", session_id="trip")

@@ -27,7 +27,7 @@ def test_its_clearing_of_large_results_is_found_and_its_own_setting_cures_it(age
 
 
 def test_its_edits_on_resuming_are_found(agent):
-    again = shlex.join([*COMMAND, "--continue", "--prompt", "Go on."])
+    again = shlex.join([*COMMAND, "--continue", "--prompt", "More."])
     report = agent.survey(
         "A resumed session", *COMMAND, "--prompt", "Look around.", options=["--again", again, "--turns", 3]
     )
