@@ -134,7 +134,7 @@ class Agent:
         rules = ["--repair-rules", self._rules]
         report = self.run(*command, options=[*options, *rules, "--update-repair-rules"], variables=variables)
         passes = dict.fromkeys(map(pass_of, causes(report)))
-        others = [option for option in options if option != "--explore"]
+        others = [option for option in options if not str(option).startswith(("--explore", "--skip-pass"))]
         repaired = {
             name: self.run(
                 *command,

@@ -23,7 +23,7 @@ def test_it_ends_by_itself(agent):
         "--tools",
         "read,shell",
         "Look around.",
-        options=["--explore", "--skip-pass", "context"],  # it takes minutes over each huge reply
+        options=["--explore", "--skip-pass=context"],  # it takes minutes over each huge reply
         variables=QUIET,
     )
     assert (report["cut_short"], report["program_exit"]) == (None, 0)

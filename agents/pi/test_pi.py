@@ -22,3 +22,9 @@ def test_it_is_checked_through_the_interceptor(agent):
 def test_its_compaction_is_found(agent):
     report = agent.survey("Two prompts", *COMMAND, options=["--explore", *OPTIONS], variables=QUIET)
     assert "history-summarized" in agent.errors(report)
+
+
+def test_its_full_screen_takes_typed_questions(agent):
+    command = ("pi", "--model", "anthropic/claude-fable-5-1")
+    report = agent.run(*command, options=["--turns", 4, *OPTIONS], variables=QUIET)
+    assert (report["exit_code"], report["coverage"]["user_turns"]) == (0, 4)
