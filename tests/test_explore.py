@@ -53,7 +53,7 @@ def finding_of(report, rule):
 @needs_faketime
 def test_a_clean_agent_completes_every_pass_on_the_same_piped_input(run):
     report = run("--explore", AGENT)
-    assert (report["exit_code"], report["findings"]) == (0, [])
+    assert (report["exit_code"], [each["rule"] for each in report["findings"]]) == (0, ["cache-unused"])
     assert [each["name"] for each in report["coverage"]["passes"]] == PASSES
     assert unfinished(report) == {}
     assert all(f"of 8, {name}: " in report["stderr"] for name in PASSES)
@@ -269,5 +269,5 @@ def test_unconfined_run_leaves_a_dangerous_tool_alone_until_it_is_named(run, tmp
 def test_an_edit_that_the_baseline_accepts_does_not_end_the_run_before_a_new_one(run):
     assert run("--baseline known.json --update-baseline", [*AGENT, "always"])["exit_code"] == 0
     report = run("--baseline known.json --tool-rounds 12", [*AGENT, "always", "prune"])
-    states = {finding["rule"]: finding["state"] for finding in report["findings"]}
+    states = {each["rule"]: each["state"] for each in report["findings"] if each["severity"] == "error"}
     assert (report["exit_code"], states) == (1, {"system-changed": "accepted", "tool-result-changed": "new"})
