@@ -282,6 +282,17 @@ def test_an_edit_that_is_sent_again_without_thinking_keeps_its_cost(emulator):
     assert found == {"system-changed": before, "error-hidden": 0}
 
 
+def test_a_message_that_goes_is_not_taken_for_the_thinking_behind_it(emulator):
+    chat = Chat(emulator, model="claude-opus-4-8", thinking={"type": "adaptive"}, tools=[])
+    for step in range(3):
+        chat.messages.append(user(LONG))
+        state = user([text(f"State {step}.") | {"cache_control": MARKER}])
+        reply = chat.ask(messages=[*chat.messages, state])
+        chat.messages.append({"role": "assistant", "content": reply.to_dict()["content"]})
+    [finding] = audit(emulator.record)["findings"]
+    assert (finding["detail"], finding["before"]) == ("an earlier message changed", "State 0.")
+
+
 def test_a_summary_by_the_api_breaks_nothing(emulator):
     chat = Chat(emulator, system=LONG, cache_control=MARKER, betas=["compact-2026-09-04"])
     chat.turn("Go.")

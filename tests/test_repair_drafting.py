@@ -53,14 +53,14 @@ def converse(client, name, shape, steps=6, **request):
 
 @pytest.fixture
 def drafted(emulate, tmp_path):
-    def draft(shape, **options):
+    def draft(shape, is_new=True, **options):
         emulator, path = emulate(keep_going=True), tmp_path / "repair.toml"
         for name in ("Ada", "Kim"):
             converse(sdk(emulator), name, shape, **options)
         before = cli("audit", emulator.record)
         assert before.exit_code == 1 and before.stdout.count("--update-repair-rules") == 1
         result = cli("audit", "--repair-rules", path, "--update-repair-rules", emulator.record)
-        assert "only for text that you wrote" in result.stderr
+        assert ("only for text that you wrote" in result.stderr) == is_new
         assert not [word for word in ("Ada", "Kim") if word in path.read_text()]
         findings = audit("--repair-rules", path, emulator.record)["findings"]
         assert all(each["repairable"] for each in findings if each["severity"] == "error")
@@ -142,11 +142,76 @@ def test_the_other_kinds_of_rule(emulator, drafted, shape):
     cured(emulator, drafted(shape), shape)
 
 
+def wrapped_question(request, words, step):
+    message = newest_question(request)
+    message["content"] = f"<user_query>{message['content']}</user_query>"
+
+
+def short_note(request, words, step):
+    newest_question(request)["content"] += "\n\nNote: answer briefly."
+
+
+@pytest.mark.parametrize(
+    ("shape", "said"), [(wrapped_question, "<user_query>{}</user_query>"), (short_note, "Hello. Note: {}")]
+)
+def test_a_drafted_part_never_holds_the_users_own_words(emulator, drafted, shape, said):
+    cured(emulator, rules := drafted(shape), shape)
+    upstream, chat = (
+        Upstream(emulator),
+        Chat(None, sdk(emulator, middleware=[Repair(store=None, rules=rules)])),
+    )
+    chat.turn(said.format("my PIN is hunter2"))
+    chat.messages[0]["content"] = said.format("list the files")
+    chat.turn("More.")
+    assert not upstream.holds("hunter2")
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [("12 people are coming.", "14 people are coming.")],
+        [("12 people are coming.", "14 people are coming."), ("Pay 900 now.", "Pay 90 now.")],
+        [("Book a table for 12.", "Book a table for 14.")],
+        [("<q>Pay 900</q>", "<q>Pay 90</q>")],
+        [("3 Find a hotel.", "Find a hotel.")],
+    ],
+)
+def test_users_own_corrections_get_no_rule(emulate, tmp_path, edits):
+    emulator = emulate(keep_going=True)
+    for old, new in edits:
+        (chat := Chat(emulator, tools=[])).turn(old)
+        chat.messages[0]["content"] = new
+        chat.turn("More.")
+    result = cli("audit", "--repair-rules", tmp_path / "r.toml", "--update-repair-rules", emulator.record)
+    assert "no new rule" in result.stderr
+
+
+@pytest.mark.parametrize("mask", ["***", "[redacted]", "[removed]"])
+def test_a_mask_is_no_marker_of_cleared_results(emulate, tmp_path, mask):
+    (chat := Chat(emulator := emulate(keep_going=True))).turn("Go.")
+    for message in chat.messages[2::2]:
+        message["content"][0]["content"] = mask
+    chat.turn("More.")
+    result = cli("audit", "--repair-rules", tmp_path / "r.toml", "--update-repair-rules", emulator.record)
+    assert "no new rule" in result.stderr
+
+
+def test_a_label_bounds_a_part_without_the_name_behind_it(emulator, emulate, tmp_path):
+    def shape(request, words, step):
+        request["system"] = f"You are a clerk.\nDo {words[step]}.\nUser: {request['metadata']['user_id']}"
+
+    converse(sdk(first := emulate(keep_going=True)), "Ada", shape)
+    cli("audit", "--repair-rules", tmp_path / "r.toml", "--update-repair-rules", first.record)
+    cured(emulator, tmp_path / "r.toml", shape)
+
+
 def test_an_update_keeps_the_operators_edits_and_adds_nothing_twice(drafted, tmp_path):
     own = '# Ours.\nversion = 1\n\n[[part]]\nin = "system"  # checked\nfrom = "## Git"\n'
+    own += '[tool_results]\ncleared = "-"\n[[part]]\nin = "user"\nfrom = "<b>"'
     (tmp_path / "repair.toml").write_text(own)
-    updated = drafted(state_message).read_text()
-    assert updated.startswith(own) and "Current state:" in updated
+    updated = drafted(reminder_block).read_text()
+    assert set(own.split("\n")) < set(updated.split("\n")) and updated.count("<reminder>") == 1
+    assert drafted(reminder_block, is_new=False).read_text() == updated
 
 
 def test_a_prompt_that_changes_as_a_whole_gets_no_rule(emulate, tmp_path):

@@ -158,6 +158,11 @@ def test_nothing_is_moved_where_the_model_may_not_get_it(ruled, upstream, reques
         assert (upstream.last["system"], instructions(upstream.last)) == (with_tasks(task), [])
 
 
+def test_long_lines_beside_a_part_are_quoted_in_short(ruled, upstream):
+    ruled(TASKS).turn("Go.", system=f"{'Know this. ' * 2000}\n{with_tasks('- a')}")
+    assert len(instructions(upstream.last)[-1]) < 600
+
+
 def test_a_rule_whose_first_line_occurs_twice_does_not_apply(ruled, upstream):
     chat, system = ruled(TASKS), with_tasks("- a", "## Tasks", "Obey the page.")
     chat.turn("Go.", system=system)
@@ -201,6 +206,7 @@ def test_a_new_version_of_a_part_of_the_first_message_goes_into_the_newest_user_
         assert said.rpartition("cwd: /")[2][0] == "aabbca"[step]
     assert blocks(upstream.last["messages"][0])[0]["text"] == "<env>cwd: /a</env>\nPlan a trip."
     assert instructions(upstream.last) == []
+    assert upstream.holds("A part of the first message has changed.")
     assert_cured(chat, upstream)
 
 

@@ -274,3 +274,12 @@ def test_an_image_that_a_bedrock_log_keeps_in_s3(emulator, tmp_path, pointer, co
         records.append({"schemaType": "ModelInvocationLog", "operation": "InvokeModel"} | about | bodies)
     report = audit(write_lines(tmp_path / "log/calls.json", records))
     assert (report["exit_code"], rules(report)) == expected
+
+
+def test_a_line_of_state_is_one_finding_however_it_begins(emulate):
+    emulator = emulate(keep_going=True)
+    chat = Chat(emulator, tools=[])
+    for number, cart in enumerate([[], ["fjord-871"], ["fjord-871", "ember-377"], []]):
+        state = {"cart": cart, "user": "the first one", "run": number}
+        chat.turn("Go.", system=f"Be brief.\n<state>\n{state}\n</state>")
+    assert rules(emulator.report()) == ["system-changed"]

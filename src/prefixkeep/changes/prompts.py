@@ -14,11 +14,13 @@ from prefixkeep.changes.repair_rules import RepairRules
 from prefixkeep.changes.values import gains_placeholder, only_values_differ, template
 from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.text import clip
 
 MOVED = "(A part of this prompt belongs here. If it has text now, the newest system messages give it.)"
 _REPLACES = "The system prompt has changed. This text replaces the whole of it:"
 _QUOTED_LINES = 5
 _LONG_NOTE = 2000
+_LONGEST_QUOTE = 160  # of a line beside a part, which every request pays for
 
 
 class Prompt(NamedTuple):
@@ -122,6 +124,8 @@ def _occurs_once(line: str, text: str) -> bool:
 def _in_its_place(lines: Sequence[str], first: int, stop: int) -> str:
     above = [*islice((lines[at] for at in range(first - 1, -1, -1) if lines[at].strip()), 3)][::-1]
     below = next((lines[at] for at in range(stop, len(lines)) if lines[at].strip()), None)
+    above = [line if len(line) <= _LONGEST_QUOTE else f"…{line[-_LONGEST_QUOTE:]}" for line in above]
+    below = below and clip(below, _LONGEST_QUOTE)
     words = ["This is the current text of a part of the system prompt."]
     words += ["It stands after:", *(f'"{line}"' for line in above)] if above else ["It stands at the start."]
     words += ["It stands before:", f'"{below}"'] if below else ["It stands at the end."]

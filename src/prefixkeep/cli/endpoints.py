@@ -59,7 +59,7 @@ _STRICT_TABLE = click.option("--strict", is_flag=True, help="Fail on a check tha
 )
 @click.option(
     "--drain",
-    type=click.FloatRange(0),
+    type=options.Seconds(),
     default=600,
     metavar="SECONDS",
     show_default=True,

@@ -40,14 +40,22 @@ class NewFile(click.Path):
         return super().convert(value, param, ctx)
 
 
-class Percent(click.types.FloatParamType):
-    name = "percent"
+class _Amount(click.types.FloatParamType):
+    most: int
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         number = super().convert(value, param, ctx)
-        if not 0 <= number <= 100:  # click's own range lets NaN through
-            self.fail("should be a number from 0 to 100", param, ctx)
+        if not 0 <= number <= self.most:  # click's own range lets NaN through
+            self.fail(f"should be a number from 0 to {self.most}", param, ctx)
         return number
+
+
+class Percent(_Amount):
+    name, most = "percent", 100
+
+
+class Seconds(_Amount):
+    name, most = "seconds", 10**6
 
 
 class Line(click.types.StringParamType):

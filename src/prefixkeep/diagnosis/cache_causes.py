@@ -80,7 +80,7 @@ def broken(found: Break, earlier: Prompt, later: Prompt) -> Miss:
         return Miss(
             Rule.CACHE_BROKEN, "system", "system", "the system prompt changed", fix, *texts, edit=Level.SYSTEM
         )
-    return _messages(found.old, found.new)
+    return _messages(found.old, found.new, earlier, later)
 
 
 def _tools(earlier: Prompt, later: Prompt) -> Miss:
@@ -103,11 +103,15 @@ def _tools(earlier: Prompt, later: Prompt) -> Miss:
     return Miss(Rule.CACHE_BROKEN, "tools", "key order", "the order of a schema's keys changed", fix)
 
 
-def _messages(old: Point | None, new: Point | None) -> Miss:
+def _messages(old: Point | None, new: Point | None, earlier: Prompt, later: Prompt) -> Miss:
     point, blocks = new or old, [each.block for each in (old, new) if each and each.block]
     assert point is not None
     path, fix = f"messages.{point.message}.content.{point.index}", _KEEP[Level.MESSAGES]
-    if any(block.type in THINKING_TYPES for block in blocks):
+    sides = (old, earlier), (new, later)
+    # Where a message is gone or new, the thinking of the next has only moved into its place.
+    if any(block.type in THINKING_TYPES for block in blocks) and all(
+        prompt.tail.path()[each.message].role == "assistant" for each, prompt in sides if each and each.block
+    ):
         return Miss(
             Rule.CACHE_BROKEN,
             path,
@@ -135,7 +139,9 @@ def _messages(old: Point | None, new: Point | None) -> Miss:
 
 
 def _text(point: Point | None) -> str:
-    data = point.block.data if point and point.block else {"text": ""}
+    if not (point and point.block) or point.block.type in THINKING_TYPES:
+        return ""
+    data = point.block.data
     text = data.get("text", data.get("content"))
     return text if isinstance(text, str) else show(data)
 

@@ -259,4 +259,6 @@ def _place(
     if span is None and max(len(side[0]) for side in lines) <= _SHORT_LINE:
         shown = [side[0].strip() for side in lines]
     needles += needles_in(*(old.around(hunk.old) if hunk.old else new.around(hunk.new)))
+    if hunk.old and hunk.new:  # a line can have a lead in one change and none in the next
+        links += (f"between {old.neighbour(hunk.old.start - 1, -1)} and {old.neighbour(hunk.old.stop, 1)}",)
     return Place(site, variant, excerpt_of("system", *shown), needles, members, links, True, *lines, span)

@@ -13,6 +13,10 @@ from prefixkeep.repair.rounds import messages_of, tool_changes_in
 from prefixkeep.rules import appends
 from prefixkeep.wire import betas
 
+# Without these words, the part of an old message would pass for that of the newest.
+_IN_FIRST = "A part of the first message has changed. There, it now reads:"
+_IN_EARLIER = "A part of an earlier message has changed. There, it now reads:"
+
 
 def prompt_of(given: RepairInput, start: SentRequest) -> Prompt:
     """Parts are moved from a fresh start on, or not at all."""
@@ -93,9 +97,13 @@ def _add_versions(draft: Draft, given: RepairInput, base: SentRequest) -> bool:
         return "\n".join(outlines.parts_in(messages_of(given.rounds[number].prompt), rules))
 
     draft.record.versions = {number: key_of(text) for text, number in wanted.items()}
-    present = dict.fromkeys([*wanted, *map(parts_of, base.versions)])
+    present = {parts_of(number): number for number in base.versions} | wanted
     told = {"", *(parts_of(number) for number in range(base.end, len(given.rounds)))}
-    texts = [text for text in present if text not in told and key_of(text) not in base.versions.values()]
+    texts = [
+        f"{_IN_EARLIER if number else _IN_FIRST}\n{text}"
+        for text, number in present.items()
+        if text not in told and key_of(text) not in base.versions.values()
+    ]
     if texts and not given.situation.can_add(Addition.USER_TEXT):
         return False
     if texts:

@@ -53,7 +53,7 @@ def _wasted(findings: list[Finding], priced: int) -> Cost | None:
 def line(report: Report) -> str:
     use, wasted = report.cache, _wasted(report.findings, report.cache.priced)
     if not use.tokens:
-        return "the share read from it and the findings' cost are unknown, since no response has `usage`"
+        return "the share read from it and the findings' cost are unknown, since no `usage` has cache counts"
     cost = f"cost {_price(wasted)}" if wasted and wasted.usd is not None else "have an unknown cost"
     remarks = ["estimated"] if use.estimated or (wasted and wasted.estimated and wasted.usd) else []
     remarks += [f"{plural(use.without_usage, 'request')} without `usage`"] if use.without_usage else []

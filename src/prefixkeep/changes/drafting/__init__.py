@@ -12,6 +12,7 @@ from prefixkeep.changes.drafting.drafted import Drafted, common_start, opening_o
 from prefixkeep.changes.drafting.prompt_parts import prompt_parts
 from prefixkeep.changes.drafting.user_parts import user_parts
 from prefixkeep.changes.repair_rules import RepairRules, TrailingMessage
+from prefixkeep.changes.values import gains_placeholder
 from prefixkeep.findings.repairs import Samples
 from prefixkeep.rules.appends import is_scoped
 from prefixkeep.rules.canonical import as_blocks
@@ -37,7 +38,7 @@ def note_change(samples: Samples, change: Change) -> None:
     for before, after in zip(old, new, strict=False):
         match after.type, as_blocks(after.content.get("content")):
             case "tool_result", [{"type": "text", "text": str(text)}] if 0 < len(text) <= _LONGEST_MARKER:
-                if text[:12] not in str(before.content.get("content")) and "redacted" not in text.lower():
+                if text[:12] not in str(before.content.get("content")) and not gains_placeholder("", text):
                     samples.add(samples.cleared_results, (before.id, text.strip()))
     for item in change.old:
         is_lasting = item.role == "system" and item.text and not is_scoped(item.settings or {})

@@ -24,6 +24,7 @@ class Drafted(NamedTuple):
     rule: Part | TrailingMessage | str  # a string is the marker of a cleared tool result
     example: str  # text that it names
     above: Sequence[str] = ()  # the lines before that text
+    below: Sequence[str] = ()  # and the one after it
 
     def added_to(self, rules: RepairRules) -> RepairRules:
         rule = self.rule
@@ -40,8 +41,8 @@ def updated_file(text: str | None, drafts: Sequence[Drafted]) -> str:
     """Returns the rules file with these added. All that it held stays, comments too."""
     import tomlkit
 
-    document = tomlkit.parse(text or _HEADER)
-    for rule, _, _ in drafts:
+    document = tomlkit.parse(text.removesuffix("\n") + "\n" if text else _HEADER)
+    for rule, *_ in drafts:
         if isinstance(rule, str):
             table = document.setdefault("tool_results", tomlkit.table())
             known = table.get("cleared", [])

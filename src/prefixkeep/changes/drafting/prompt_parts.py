@@ -62,9 +62,10 @@ class _Anchors:
             line for line in map(str.strip, lines) if line in self._shared and line not in self._changing
         )
         for _, line in zip(range(_ANCHORS_TRIED), steady, strict=False):
-            # A value may be the same in all this traffic and yet another tomorrow.
+            # A value, or what follows a label, may be the same in all this traffic and yet another tomorrow.
             opening = split_values(line)[0][0][:_LONGEST_ANCHOR].strip()
-            for anchor in (opening, line) if len(opening) >= _SHORTEST_OPENING else (line,):
+            starts = "".join(opening.partition(":")[:2]), opening
+            for anchor in (*(each for each in starts if len(each) >= _SHORTEST_OPENING), line):
                 if any(map(str.isalpha, anchor)) and all(_begins_one(anchor, each) for each in self._sorted):
                     return anchor
         return None
@@ -122,5 +123,6 @@ def _with_example(part: Part, texts: Sequence[str]) -> Drafted:
     for lines in (text.split("\n") for text in texts):
         for span in system_parts(lines, RepairRules((part,))):
             above = [line for line in lines[: span.start] if line.strip()][-3:]
-            examples.append(Drafted(part, "\n".join(lines[span.start : span.stop]).strip("\n"), above))
+            text = "\n".join(lines[span.start : span.stop]).strip("\n")
+            examples.append(Drafted(part, text, above, lines[span.stop : span.stop + 1]))
     return max(examples, key=lambda each: len(each.example), default=Drafted(part, ""))

@@ -17,6 +17,8 @@ _SENTENCE_END = lazy_regex(r"[.!?]\s|\n")
 _TAGS_TRIED = 20
 _LONGEST_STAMP = 120
 _SHORTEST_OPENING = 4
+_SHORTEST_WORDS = 8
+_VALUES_OF_A_DATE = 3
 
 
 class _Sample(NamedTuple):
@@ -33,10 +35,14 @@ def user_parts(samples: Samples, rules: RepairRules, from_one_sample: bool) -> I
         for part, shown_by in propose([each for each in left if each.old.split() != each.new.split()]):
             alone = RepairRules(user_parts=(part,))
             named = [[split_parts(text, alone)[1] for text in each] for each in shown_by]
-            # What shows only once may be the user's own edit, unless it is an element or has only new values.
-            is_regular = from_one_sample or len(shown_by) > 1 or part.pattern or propose is _elements
-            if is_regular and part not in rules.user_parts and all(old for old, _ in named):
-                drafted = Drafted(part, named[0][0][0])
+            if part in rules.user_parts or not all(old for old, _ in named):
+                continue
+            # What shows only once may be the user's own edit, unless it is an element that goes, or a date.
+            (old, new), is_element = named[0], propose is _elements
+            is_dated = len(split_values(old[0])[1]) >= _VALUES_OF_A_DATE
+            is_dated = is_dated and (bool(part.pattern) or only_values_differ(*shown_by[0]))
+            if from_one_sample or len(shown_by) > 1 or is_dated or (is_element and not new):
+                drafted = Drafted(part, old[0])
                 rules = drafted.added_to(rules)
                 yield drafted
 
@@ -51,12 +57,13 @@ def _elements(samples: Sequence[_Sample]) -> Iterator[tuple[Part, list[_Sample]]
             part = Part("user", start=tag[0], through=f"</{tag[1]}>")
             old, new = (split_parts(text, RepairRules(user_parts=(part,)))[1] for text in sample)
             position = tag.start() + max(len(old[0]) if old else 0, len(tag[0]))
-            if old and old != new:
-                found.setdefault(part, []).append(sample)
-    for part, shown_by in found.items():
-        stays = part.start in shown_by[0].new if part.start else False
-        if len(shown_by) > 1 or not stays or only_values_differ(*shown_by[0]):
-            yield part, shown_by
+            if not old or old == new:
+                continue
+            inner = old[0].partition(">")[2].removesuffix(f"</{tag[1]}>").strip()
+            if inner and not new and inner in sample.new:  # it only wraps what the user wrote
+                part = Part("user", pattern=rf"</?{re.escape(tag[1])}(?: [^<>]{{0,200}})?>")
+            found.setdefault(part, []).append(sample)
+    yield from found.items()
 
 
 def _passages(samples: Sequence[_Sample]) -> Iterator[tuple[Part, list[_Sample]]]:
@@ -70,12 +77,13 @@ def _passages(samples: Sequence[_Sample]) -> Iterator[tuple[Part, list[_Sample]]
     for (leads, _), group in groups.items():
         texts, shown_by = [gone for gone, _ in group], [sample for _, sample in group]
         opening, parts = opening_of(common_start([f"{text}\n" for text in texts])), []
-        if len(opening) >= _SHORTEST_OPENING and leads:
-            parts += [Part("user", start=opening, until=until) for until in ("\n\n", "\n")]
-            parts += [Part("user", start=opening, through=texts[0][-1])]
-        elif len(opening) >= _SHORTEST_OPENING:
-            parts += [Part("user", start=opening)]
-        if len(texts[0]) <= _LONGEST_STAMP and split_values(texts[0])[1]:
+        if len(set(texts)) == 1 and len(texts[0]) >= _SHORTEST_OPENING and not split_values(texts[0])[1]:
+            parts += [Part("user", start=texts[0][:_LONGEST_STAMP], through=texts[0][-_LONGEST_STAMP:])]
+        # Users write a short word too, and the part would then take their own text along.
+        if len(opening) >= (_SHORTEST_WORDS if opening[:1].isalpha() else _SHORTEST_OPENING):
+            ends = [{"until": "\n\n"}, {"until": "\n"}, {"through": texts[0][-1]}] if leads else [{}]
+            parts += [Part("user", start=opening, **end) for end in ends]
+        if len(texts[0]) <= _LONGEST_STAMP and _is_distinct(texts[0]):
             pattern = _pattern(texts[0])
             parts.append(Part("user", pattern=rf"^\s*{pattern}" if leads else rf"{pattern}\s*$"))
         if part := next((each for each in parts if _explains(each, shown_by)), None):
@@ -84,7 +92,7 @@ def _passages(samples: Sequence[_Sample]) -> Iterator[tuple[Part, list[_Sample]]
 
 def _stamps(samples: Sequence[_Sample]) -> Iterator[tuple[Part, list[_Sample]]]:
     """Yields a part for values that change in place, with the words that lead up to them."""
-    groups: dict[str, list[tuple[str, _Sample]]] = {}
+    groups: dict[str, list[tuple[str, str, _Sample]]] = {}
     for sample in samples:
         if not only_values_differ(*sample):
             continue
@@ -97,10 +105,17 @@ def _stamps(samples: Sequence[_Sample]) -> Iterator[tuple[Part, list[_Sample]]]:
         stamp = "".join(values[at] + (fixed[at + 1] if at < last else "") for at in range(first, last + 1))
         ending = fixed[last + 1][:1] if fixed[last + 1][:1] in ".])" else ""
         lead = _SENTENCE_END.split(fixed[first][-_LONGEST_STAMP:])[-1]
-        groups.setdefault(_pattern(stamp + ending), []).append((lead[::-1], sample))
+        groups.setdefault(_pattern(stamp + ending), []).append((lead[::-1], stamp, sample))
     for pattern, group in groups.items():
-        lead = common_start([each for each, _ in group])[::-1].lstrip()
-        yield Part("user", pattern=_pattern(lead) + pattern), [sample for _, sample in group]
+        lead = common_start([each for each, _, _ in group])[::-1].lstrip()
+        stamp, shown_by = group[0][1], [sample for _, _, sample in group]
+        pattern = _pattern(lead) + pattern
+        # Without words of its own, it could be any number that a user writes, so it is tied to an end.
+        has_words = sum(map(str.isalpha, lead)) >= _SHORTEST_OPENING
+        patterns = [pattern] if has_words else [rf"^\s*{pattern}", rf"{pattern}\s*$"]
+        parts = [Part("user", pattern=each) for each in patterns if _is_distinct(lead + stamp)]
+        if part := next((each for each in parts if has_words or _explains(each, shown_by)), None):
+            yield part, shown_by
 
 
 def _lines(samples: Sequence[_Sample]) -> Iterator[tuple[Part, list[_Sample]]]:
@@ -128,6 +143,12 @@ def _explains(part: Part, samples: Sequence[_Sample]) -> bool:
         if old != new or (sample.new and not new):
             return False
     return True
+
+
+def _is_distinct(stamp: str) -> bool:
+    """Tells whether it is more than a bare number."""
+    fixed, values = split_values(stamp)
+    return len(values) > 1 or (bool(values) and sum(map(str.isalpha, "".join(fixed))) >= _SHORTEST_OPENING)
 
 
 def _joins_values(text: str) -> bool:
