@@ -8,7 +8,8 @@ QUIET = {f"DISABLE_{name}": "1" for name in SWITCHED_OFF} | {"CLAUDE_CODE_DISABL
 
 def test_a_plain_run_passes(agent):
     report = agent.run(*COMMAND, options=["--timeout", 300], variables=QUIET)
-    assert (report["exit_code"], report["findings"]) == (0, [])
+    # The driver changes the effort level, which restarts the cache.
+    assert (report["exit_code"], [each["rule"] for each in report["findings"]]) == (0, ["cache-broken"])
 
 
 def test_it_completes_every_pass_and_reaches_its_summary(agent):
