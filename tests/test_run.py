@@ -161,7 +161,7 @@ def test_colour_only_on_a_terminal():
 
 def test_explain():
     assert len(cli("explain").stdout.splitlines()) == 26
-    assert "SummarizationMiddleware" in cli("explain", "history-summarized").stdout
+    assert "compact-2026-09-04" in cli("explain", "history-summarized").stdout
     wrong = cli("explain", "system-change")
     assert (wrong.exit_code, "Did you mean 'system-changed'?" in wrong.stderr) == (2, True)
 

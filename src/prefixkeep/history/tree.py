@@ -65,6 +65,10 @@ class Tree:
         self.followers[parent] = Raw(text), node, ()
         return node
 
+    def read(self, parent: Node, text: bytes) -> Node:
+        """Returns the node whose `text` this is, and decodes it only if it is new."""
+        return self._nodes.get((parent, text)) or self.child(parent, msgspec.json.decode(text))
+
     def graft(self, parent: Node, node: Node) -> Node:
         """Returns the node of the same message behind another parent."""
         known = self._nodes.get((parent, node.text)) if node.text else None

@@ -105,6 +105,9 @@ class RecordedLedger(Ledger):
         return self._by_source.get(source) or self._by_source.setdefault(source, _Index())
 
     def _fitting(self, own: _Index, transcript: Transcript, slot: Slot) -> Record | None:
+        linked = self._linked.genuine.get(slot.signature)
+        if isinstance(linked, Origin) and linked.slot is slot and (slot.signature,) not in own.entries:
+            return linked  # It stands where another file saw it made, which takes no digest to tell.
         tools = transcript.tools.digest_with(slot.context.references)
         if exact := own.entries.get((slot.signature, slot.messages, transcript.system.digest, tools)):
             return exact

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from prefixkeep.history.body import Body, decode_json
+from prefixkeep.history.body import Body
 from prefixkeep.history.parse import Parser
 from prefixkeep.history.tree import Marker
 from prefixkeep.logs.storage import no_room
@@ -78,7 +78,7 @@ class Spill:
         new.reverse()
         number = piece.numbers.get(node, -1)
         for node in new:
-            text = msgspec.json.encode(node.message.data)
+            text = node.text or msgspec.json.encode(node.message.data)
             self._held += _NODE_BYTES + (0 if text in piece.texts else 3 * len(text))
             piece.nodes.append((number, piece.texts.setdefault(text, len(piece.texts))))
             number = piece.numbers[node] = len(piece.numbers)
@@ -152,7 +152,7 @@ def load(span: Span, read: Read, parser: Parser, source: str, before: int) -> It
     heads = {each: Raw(read(each)) for each in head_spans}
     nodes: list[Node] = []
     for parent, text in links:
-        nodes.append(parser.tree.child(nodes[parent] if parent >= 0 else ROOT, decode_json(texts[text])))
+        nodes.append(parser.tree.read(nodes[parent] if parent >= 0 else ROOT, texts[text]))
     for kind, *call in map(marshal.loads, calls):
         if kind == _RESULT:
             yield BatchResult(*call)

@@ -16,7 +16,7 @@ def tune_process() -> None:
 def tune_for_files() -> None:
     """Makes garbage collections rare and long, which suits work that no client waits for."""
     tune_process()
-    gc.set_threshold(500_000, 10, 50)
+    gc.set_threshold(2_000_000, 10, 50)  # more objects than a full history has, so only garbage gets there
 
 
 def free_later(value: object) -> None:
