@@ -83,7 +83,7 @@ def test_every_option_can_come_from_the_environment(monkeypatch, tmp_path):
     typed, command = [], main.commands["proxy"]
     for option in command.params:
         name = option.opts[0].removeprefix("--")
-        is_number = option.type.name in ("integer range", "float range", "percent")
+        is_number = option.type.name in ("integer range", "seconds", "percent")
         value = "true" if option.is_flag else special.get(name, "7" if is_number else "a")
         typed += [f"--{name}"] if option.is_flag else [f"--{name}", value]
         monkeypatch.setenv(f"PREFIXKEEP_{name.upper().replace('-', '_')}", value)

@@ -7,18 +7,25 @@ import pytest
 from helpers import ROOT, audit, cli, command, rules
 
 AGENTS = ROOT / "tests/agents"
+# It does without the SDK, which takes longer to import than these runs take.
 PROGRAM = """
-import sys, anthropic
-client, messages = anthropic.Anthropic(), []
+import json, os, sys, urllib.request
+url, messages = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", []
+headers = {"x-api-key": "key", "content-type": "application/json", "anthropic-version": "2023-06-01"}
+headers |= {"x-prefixkeep-repair": "off"} if "off" in sys.argv else {}
 for day in (1, 2, 3, 4):
     messages.append({"role": "user", "content": f"Question {day}."})
     rule = "" if "withdraw" in sys.argv and day > 2 else "You may pay.\\n"
-    headers = {"x-prefixkeep-repair": "off"} if "off" in sys.argv else {}
-    reply = client.messages.create(
-        model="claude-fable-5-1", max_tokens=99, system=f"{rule}Today is 2026-12-0{day}.", messages=messages,
-        extra_headers=headers,
-    )
-    content = [block for block in reply.content if block.type == "text" or "filter" not in sys.argv]
+    body = {"model": "claude-fable-5-1", "max_tokens": 99, "system": f"{rule}Today is 2026-12-0{day}."}
+    data = json.dumps(body | {"messages": messages}).encode()
+    for tries_left in (2, 1, 0):
+        try:
+            reply = json.load(urllib.request.urlopen(urllib.request.Request(url, data, headers)))
+            break
+        except urllib.error.HTTPError as error:
+            if error.code == 400 or not tries_left:
+                raise
+    content = [block for block in reply["content"] if block["type"] == "text" or "filter" not in sys.argv]
     messages.append({"role": "assistant", "content": content})
 """
 

@@ -132,7 +132,7 @@ def test_a_replica_does_not_send_what_the_client_removed_through_another(emulato
 
 def test_rows_expire(emulator, store, replica):
     mark = uuid4().hex
-    chat = Chat(None, replica(store, store_expiry=1), tools=[])
+    chat = Chat(None, replica(store, store_expiry=2), tools=[])
     chat.turn("Go.", system=f"{mark}\n{dated(1)}")
     assert mark.encode() in stored_bytes(store)
     eventually(

@@ -166,33 +166,19 @@ def test_explain():
     assert (wrong.exit_code, "Did you mean 'system-changed'?" in wrong.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_works_when_installed_elsewhere_without_the_sdk(tmp_path, source):
+def test_the_demo_works_from_a_wheel_and_from_git_without_the_sdk(tmp_path):
     def check(*arguments):
         return subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
 
-    if source == "git" and not (ROOT / ".git").exists():
-        pytest.skip("not a git checkout")
-    target = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        check(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
-        [target] = tmp_path.glob("*.whl")
+    pip = [sys.executable, "-m", "pip"]
+    check(*pip, "wheel", "--no-deps", ROOT)
     check(sys.executable, "-m", "venv", "--without-pip", "env")
-    check(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        "env/bin/python",
-        "install",
-        "--no-compile",
-        "-c",
-        ROOT / "constraints.txt",
-        target,
-    )
-    assert not list(tmp_path.glob("env/lib/*/site-packages/anthropic"))
-    output = check("env/bin/prefixkeep", "demo")
-    assert output.index("error[system-changed]") < output.index("FAIL") < output.index("PASS")
+    from_git = [["--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}"]] * (ROOT / ".git").exists()
+    for target in [list(tmp_path.glob("*.whl")), *from_git]:
+        check(*pip, "--python", "env/bin/python", "install", "--no-compile", "-c", ROOT / "constraints.txt", *target)
+        assert not list(tmp_path.glob("env/lib/*/site-packages/anthropic"))
+        output = check("env/bin/prefixkeep", "demo")
+        assert output.index("error[system-changed]") < output.index("FAIL") < output.index("PASS")
 
 
 def test_a_long_audit_shows_its_progress_on_a_terminal(emulator, tmp_path):
