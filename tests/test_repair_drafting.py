@@ -134,12 +134,68 @@ def cleared_results(request, words, step):
         result["content"] = "[Old tool result content cleared]"
 
 
-NEED_RULES = [reminder_block, reminder_text, stamp, date_in_first, state_message, cleared_results]
+def removed_calls(request, words, step):
+    """Once a turn has ended, its calls of `trains` go, and the rest of that reply joins the next."""
+    messages = request["messages"]
+    for at in reversed(range(1, messages.index(newest_question(request)), 2)):
+        if messages[at]["content"][-1].get("name") == "trains":
+            messages[at + 2]["content"][:0] = messages[at]["content"][:-1]
+            del messages[at : at + 2]
+
+
+NEED_RULES = [
+    removed_calls,
+    reminder_block,
+    reminder_text,
+    stamp,
+    date_in_first,
+    state_message,
+    cleared_results,
+]
 
 
 @pytest.mark.parametrize("shape", NEED_RULES)
 def test_the_other_kinds_of_rule(emulator, drafted, shape):
     cured(emulator, drafted(shape), shape)
+
+
+def test_calls_are_put_back_turn_after_turn_and_after_a_restart(emulator, drafted, tmp_path):
+    rules, upstream, chat = drafted(removed_calls), Upstream(emulator), Chat(emulator)
+    assert 'removed = ["trains"]' in rules.read_text()
+    for step in range(12):
+        if step % 5 == 0:
+            chat.client = sdk(emulator, middleware=[Repair(store=f"sqlite:///{tmp_path}/r.db", rules=rules)])
+        chat.answer_calls() if step % 3 else chat.messages.append(user(f"Question {step}."))
+        removed_calls(sent := deepcopy(chat.request), [], step)
+        chat.messages.append(as_message(chat.ask(**sent)))
+    upstream.assert_all_thinking_kept()
+    assert [blocks(each) for each in upstream.last["messages"]] == list(map(blocks, chat.messages[:-1]))
+
+
+@pytest.mark.parametrize(("tools", "is_filtered"), [('["weather"]', False), ('["trains"]', True)])
+def test_no_call_is_put_back_without_its_rule_nor_with_words_that_are_gone(
+    emulate, tmp_path, tools, is_filtered
+):
+    call = {
+        "type": "tool_use",
+        "id": "toolu_0123456789abcdefghij",
+        "name": "trains",
+        "input": {"city": "Zug"},
+    }
+    thinking = {"type": "thinking", "thinking": ""}
+    emulator = emulate(script=[{"content": [thinking, text("It is hunter2."), call]}, {"text": "Done."}])
+    (rules := tmp_path / "r.toml").write_text(f"version = 1\n[tool_calls]\nremoved = {tools}")
+    upstream, chat = (
+        Upstream(emulator),
+        Chat(None, sdk(emulator, middleware=[Repair(store=None, rules=rules)])),
+    )
+    chat.turn("Go.")
+    chat.messages.append(user("More."))
+    if is_filtered:
+        chat.messages[1]["content"][1]["text"] = "It is secret."
+    removed_calls(chat.request, [], 0)
+    chat.ask()
+    assert (upstream.holds("Zug"), upstream.holds("hunter2")) == (False, not is_filtered)
 
 
 def wrapped_question(request, words, step):
@@ -283,6 +339,7 @@ part = [
   {in = "user", from = "Today is", until = "\\n"},
 ]
 trailing_message = [{from = "Current state:"}]
+tool_calls = {removed = ["trains"]}
 tool_results = {cleared = "[Old tool result content cleared]"}
 """
 

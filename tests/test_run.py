@@ -175,7 +175,16 @@ def test_the_demo_works_from_a_wheel_and_from_git_without_the_sdk(tmp_path):
     check(sys.executable, "-m", "venv", "--without-pip", "env")
     from_git = [["--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}"]] * (ROOT / ".git").exists()
     for target in [list(tmp_path.glob("*.whl")), *from_git]:
-        check(*pip, "--python", "env/bin/python", "install", "--no-compile", "-c", ROOT / "constraints.txt", *target)
+        check(
+            *pip,
+            "--python",
+            "env/bin/python",
+            "install",
+            "--no-compile",
+            "-c",
+            ROOT / "constraints.txt",
+            *target,
+        )
         assert not list(tmp_path.glob("env/lib/*/site-packages/anthropic"))
         output = check("env/bin/prefixkeep", "demo")
         assert output.index("error[system-changed]") < output.index("FAIL") < output.index("PASS")

@@ -17,9 +17,11 @@ def test_working_memory_that_the_program_writes_passes_with_drafted_rules(agent)
     assert (repaired["exit_code"], repaired["repairs"]["blocks_stripped"]) == (0, 0)
 
 
-def test_working_memory_that_the_model_writes_is_cured_by_its_own_setting(agent):
+def test_working_memory_that_the_model_writes_passes_with_drafted_rules_or_its_own_setting(agent):
     title = "Working memory that the model writes"
     report = agent.survey(title, *COMMAND, "working", options=["--keep-going"], variables=QUIET)
-    # It also takes the calls that wrote the memory out of the history, and no rule puts those back.
+    # It also takes the calls that wrote the memory out of the history.
     assert agent.errors(report) == {"system-changed", "content-removed"}
+    [repaired] = agent.repaired()
+    assert (repaired["exit_code"], repaired["repairs"]["blocks_stripped"]) == (0, 0)
     agent.check_cure("system-changed", *COMMAND, "signals", variables=QUIET)

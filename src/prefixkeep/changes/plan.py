@@ -11,7 +11,7 @@ from prefixkeep.changes.change import Change, How, Kind
 from prefixkeep.changes.items import Item
 from prefixkeep.changes.parts import split_parts
 from prefixkeep.changes.prompts import Prompt, keeps_every_line, note_for, read_prompt, without_merged
-from prefixkeep.changes.repair_rules import NO_RULES
+from prefixkeep.changes.repair_rules import NO_RULES, RepairRules
 from prefixkeep.changes.situation import Addition, Situation
 from prefixkeep.changes.tool_changes import declared_by_name, tool_changes
 from prefixkeep.changes.values import gains_placeholder, only_values_differ, template
@@ -77,12 +77,22 @@ def repair_size(change: Change, then: tuple[System, Tools], situation: Situation
         return len(show(remedy.append or "")) if remedy else None
     if change.kind in (Kind.TURN_REBUILT, Kind.THINKING_REMOVED):
         return None if change.how is How.MERGED else 0
+    if change.how is How.TOOL_ROUNDS:
+        rules = situation.rules
+        is_named = rules.names_calls(item.content for item in change.old) and not situation.changes_only_turns
+        return 0 if is_named and takes_out_only_calls(change, rules) else None
     if change.kind is not Kind.SYSTEM_LINES and not may_put_back(change, situation):
         return None
     if change.kind is Kind.SYSTEM_LINES or change.how is How.HOISTED:
         note = _note_since(then[0], situation, merged_texts(change, situation) if change.how else [])
         return None if note is None else len(note)
     return 0
+
+
+def takes_out_only_calls(change: Change, rules: RepairRules = NO_RULES) -> bool:
+    """Tells whether tool rounds are gone, and with them no words but those that the rules name."""
+    words = (split_parts(item.text, rules if item.role == "user" else NO_RULES)[0] for item in change.old)
+    return change.how is How.TOOL_ROUNDS and not change.new and not any(words)
 
 
 def merged_texts(change: Change, situation: Situation) -> list[str]:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from prefixkeep.history.body import malformed
+from prefixkeep.rules.canonical import JSON
 
 VERSION = 1
 
@@ -60,11 +61,18 @@ class ToolResults(Struct, frozen=True, forbid_unknown_fields=True):
         return [each.strip() for each in ([self.cleared] if isinstance(self.cleared, str) else self.cleared)]
 
 
+class ToolCalls(Struct, frozen=True, forbid_unknown_fields=True):
+    """Names the tools whose calls the client takes out of the history, with their results."""
+
+    removed: tuple[_Text, ...] = ()
+
+
 class _File(Struct, forbid_unknown_fields=True):
     version: int
     part: list[Part] = []
     trailing_message: list[TrailingMessage] = []
     tool_results: ToolResults = ToolResults()
+    tool_calls: ToolCalls = ToolCalls()
 
 
 class RepairRules(Struct, frozen=True):
@@ -72,6 +80,7 @@ class RepairRules(Struct, frozen=True):
     user_parts: tuple[Part, ...] = ()
     trailing: tuple[TrailingMessage, ...] = ()
     markers: tuple[str, ...] = ()  # what the client puts in place of an old tool result
+    calls: tuple[str, ...] = ()  # the tools whose calls the client takes out
     patterns: tuple[re.Pattern[str], ...] = ()  # of `--repair-keep`, for lines of `system` and of messages
 
     def __bool__(self) -> bool:
@@ -79,6 +88,11 @@ class RepairRules(Struct, frozen=True):
 
     def names_trailing(self, text: str) -> bool:
         return any(text.lstrip().startswith((rule.start or "").strip()) for rule in self.trailing)
+
+    def names_calls(self, blocks: Iterable[JSON]) -> bool:
+        """Tells whether there are calls among these blocks, and all are of tools that a rule names."""
+        names = {block.get("name") for block in blocks if block.get("type") == "tool_use"}
+        return bool(names) and names.issubset(self.calls)
 
 
 NO_RULES = RepairRules()
@@ -109,6 +123,7 @@ def parse_rules(text: str, name: str) -> RepairRules:
         tuple(part for part in document.part if part.within == "user"),
         tuple(document.trailing_message),
         tuple(document.tool_results.markers),
+        document.tool_calls.removed,
     )
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from prefixkeep.changes.drafting import Drafted, draft
 from prefixkeep.changes.drafting.drafted import updated_file
-from prefixkeep.changes.repair_rules import Part, RulesError, parse_rules
+from prefixkeep.changes.repair_rules import Part, RulesError, ToolCalls, parse_rules
 from prefixkeep.cli.common import Reporting, explained, remark
 from prefixkeep.findings.repairs import Samples
 from prefixkeep.findings.results import Report
@@ -46,6 +46,8 @@ def _described(drafted: Drafted, with_content: bool) -> list[str]:
         title = "a part of `system`" if rule.within == "system" else "a part of a user message"
     elif isinstance(rule, str):
         title = "a marker for cleared tool results; the originals are sent again, so it must be no redaction"
+    elif isinstance(rule, ToolCalls):
+        title = "a tool whose calls are taken out of the history; they are put back, with their results"
     else:
         title = "a trailing system message" if rule.start else "every system message that ends a request"
     own = drafted.example.split("\n")

@@ -96,4 +96,7 @@ def _is_news(replay: Cause, named: set[Rule], past: Past) -> bool:
     if replay.rule is Rule.THINKING_LOST:
         # Taking out thinking that is already invalid is the documented way to recover.
         return not past.invalid.issuperset(replay.blocks) and named.isdisjoint(_ACCOUNT_FOR_LOSS)
-    return Rule.ASSISTANT_TURN_CHANGED not in named
+    lost_only_calls = replay.change and {item.type for item in replay.change.old} == {"tool_use"}
+    return Rule.ASSISTANT_TURN_CHANGED not in named and not (
+        lost_only_calls and Rule.CONTENT_REMOVED in named
+    )

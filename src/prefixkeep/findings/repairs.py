@@ -74,6 +74,7 @@ class Samples(Struct):
     user_changes: set[tuple[str, str, int]] = set()  # the old text, the new text, and its message
     state_messages: set[str] = set()
     cleared_results: set[tuple[str, str]] = set()  # a call's id, and what stands in place of its result
+    removed_calls: set[str] = set()  # the names of tools
 
     @staticmethod
     def add(kind: set[T], sample: T) -> None:

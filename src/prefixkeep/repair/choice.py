@@ -17,6 +17,7 @@ from prefixkeep.repair.drafts import Draft
 from prefixkeep.repair.inputs import RepairInput
 from prefixkeep.repair.recognition import Recognition
 from prefixkeep.repair.records import Reply
+from prefixkeep.repair.removed_calls import last_reply_in, with_calls_put_back
 from prefixkeep.rules.judge import Flaw, Judgement, Ruling, Validity
 from prefixkeep.rules.prefix import Slot
 from prefixkeep.support.text import sentences
@@ -33,6 +34,11 @@ class Choice(Struct):
 
 
 def choose(given: RepairInput) -> Choice:
+    if given.situation.rules.calls and not given.situation.changes_only_turns:
+        newest = next(filter(None, (last_reply_in(own, given) for own in reversed(given.rounds))), None)
+        whole = with_calls_put_back(given, newest) if newest else None
+        if whole and (chosen := _going_on(whole, Recognition(whole))) and chosen.base is newest:
+            return chosen
     recognition = Recognition(given)
     chosen = _going_on(given, recognition) or afresh(given, with_rules=True)
     base, newest = chosen.base, next(recognition.certain(), None)

@@ -29,7 +29,7 @@ class _NewRound(NamedTuple):
 class Draft:
     def __init__(self, given: RepairInput, step: Step | None = None) -> None:
         """It begins as the history up to `step`, or afresh, followed by the client's newer rounds."""
-        self._given, self._readers, self._step = given, given.readers, step
+        self.given, self._readers, self._step = given, given.readers, step
         self.record = SentRequest(b"", len(given.rounds), [], [], 0, [], [], b"", b"", (0, 0, ""), merged=[])
         self.totals = replace(step.totals) if step else Totals(self.record, given.request)
         self.pieces = step.all_pieces() if step else []
@@ -53,7 +53,7 @@ class Draft:
         prompt = self._new_rounds[-1].prompt
         for back in range(1, min(self.trailing, len(prompt)) + 1):
             piece = prompt[-back]
-            if self._given.situation.is_state_message(piece.message):
+            if self.given.situation.is_state_message(piece.message):
                 scoped = markers.unmarked_message(piece.message.data) | {
                     "clear_at": appends.NEXT_USER_MESSAGE
                 }
@@ -102,7 +102,7 @@ class Draft:
         pieces = [piece for piece in self.pieces if piece.raw is not turns.NOT_SENT]
         if not self.totals.changed:
             return pieces
-        for place, _, marker in self._given.request.markers:
+        for place, _, marker in self.given.request.markers:
             for at in reversed(range(len(pieces))):
                 piece = pieces[at]
                 if piece.place is None or piece.place > place:
@@ -115,10 +115,10 @@ class Draft:
         return pieces
 
     def raw(self, piece: Piece) -> Raw:
-        return piece.raw or (self._given.body.messages or [])[piece.place or 0]
+        return piece.raw or (self.given.body.messages or [])[piece.place or 0]
 
     def judge(self) -> Judgement:
-        given = self._given
+        given = self.given
         if not self.changed:
             return given.judge(given.request)
         own: Any = given.body.messages
@@ -132,7 +132,7 @@ class Draft:
 
     def finished_record(self, parent: bytes, prompt: str) -> SentRequest:
         """`prompt` is the client's, without the parts that were moved."""
-        request, record = self._given.request, self.record
+        request, record = self.given.request, self.record
         record.parent, record.trailing = parent, self.trailing
         record.rounds = [self._sent_round(each) for each in self._new_rounds]
         record.rounds[-1].is_repeat = self._is_repeat
@@ -173,7 +173,11 @@ class Draft:
         if not as_returned and digests.exact != digests.plain:
             copy = [msgspec.json.encode(markers.unmarked_message(piece.message.data)) for piece in turn]
         prompt = messages_of(new.prompt)
-        outline = outlines.outline_of(prompt, self._given.situation.rules)
+        rules = self.given.situation.rules
+        is_named = bool(rules.calls) and rules.names_calls(
+            b.data for m in messages_of(turn) for b in m.blocks
+        )
+        outline = outlines.outline_of(prompt, rules, keeps_results=is_named or bool(rules.markers))
         return SentRound(digests, copy, as_returned, prompt_digest(prompt), outline)
 
 

@@ -116,7 +116,8 @@ class Memory:
             with suppress(StoreFault):
                 self.check()
         with self._lock:
-            if (newest := known.in_round(last)) and newest.root in self._families:
+            newest = known.find(last.keys[-1]) if last.keys else None  # a joined turn holds several
+            if newest and newest.root in self._families:
                 self._families.move_to_end(newest.root)
         # Its family may have left the memory while its own request was under way.
         if newest and not known.lacks_parent(newest) and (not summary or known.summary(summary)):
@@ -124,7 +125,7 @@ class Memory:
         keys = [
             key
             for each in last.path()[1:]
-            if not known.in_round(each)
+            if each is last or not known.in_round(each)
             for key in each.keys or [each.history_key]
         ]
         keys += [key_of(summary)] if summary else []

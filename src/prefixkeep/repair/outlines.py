@@ -19,7 +19,7 @@ from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import Block, Message
 
 
-def outline_of(messages: Sequence[Message], rules: RepairRules) -> list[bytes] | None:
+def outline_of(messages: Sequence[Message], rules: RepairRules, *, keeps_results: bool) -> list[bytes] | None:
     """Returns None if there is nothing that we may put back."""
     outline, is_needed = [], False
     for message in messages:
@@ -27,7 +27,7 @@ def outline_of(messages: Sequence[Message], rules: RepairRules) -> list[bytes] |
             outline.append(unmarked_message(message.data))
             is_needed = True
         else:
-            blocks = [_outlined(block, rules) for block in message.blocks]
+            blocks = [_outlined(block, rules, keeps_results) for block in message.blocks]
             outline.append({"role": message.role, "content": blocks})
             is_needed = is_needed or any(blocks)
     return list(map(msgspec.json.encode, outline)) if is_needed else None
@@ -59,8 +59,8 @@ def parts_in(messages: Sequence[Message], rules: RepairRules) -> list[str]:
     ]
 
 
-def _outlined(block: Block, rules: RepairRules) -> Any:
-    if block.type == "tool_result" and rules.markers:
+def _outlined(block: Block, rules: RepairRules, keeps_results: bool) -> Any:
+    if block.type == "tool_result" and keeps_results:
         return unmarked_message({"content": [block.data]})["content"][0]
     text = block.data["text"] if block.type == "text" and rules else ""
     own, parts = split_parts(text, rules) if text else ([], [])

@@ -122,9 +122,10 @@ class Repairer:
 
     def finish(self, attempt: Attempt) -> None:
         """It is called before the client has the whole answer, since its next request may follow at once."""
-        given, choice, call, route = attempt.given, attempt.choice, attempt.call, attempt.route
-        if not (given and choice and route):
+        choice, call, route = attempt.choice, attempt.call, attempt.route
+        if not (choice and route):
             return
+        given = choice.draft.given
         self._count(attempt, choice)
         if route.kind is not Kind.MESSAGE:
             return

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from prefixkeep.changes.visible_content import visible
 from prefixkeep.history.trace import Evidence, Mark, marks
 from prefixkeep.history.tree import Tree
-from prefixkeep.repair.records import Reply, Scope, TurnDigests, key_of
+from prefixkeep.repair.records import Reply, Scope, SentRequest, TurnDigests, key_of
 from prefixkeep.rules.canonical import JSON, digest, encode
 from prefixkeep.rules.content import THINKING_TYPES, Message
 from prefixkeep.rules.prefix import Node
@@ -41,8 +41,10 @@ class Round(Struct, eq=False):
     prompt_digest: bytes
     history_key: bytes  # of all that is visible up to the end of its turn
     tool_changes: tuple[JSON, ...]  # all of the client's, up to its end
-    is_joined: bool = False  # the client had split its turn
+    is_joined: bool = False  # the client had split its turn, or taken its calls out
     joined: "tuple[Scope, Round] | None" = None  # this round, with such turns up to it in one piece again
+    # What stands for it once removed calls are back: behind which round, from which requests, and as which.
+    put_back: "tuple[Round | None, list[SentRequest | None], list[Round]] | None" = None
     step: "Step | None" = None  # what was last rebuilt up to its end
 
     @property
@@ -75,7 +77,7 @@ class Rounds:
         for group in reversed(groups[:-1] if last else groups):
             nodes = [each for each in reversed(group) if each.message.role == "assistant"]
             pieces = [Piece(each.message, each.index) for each in reversed(group)]
-            last = _round(last, pieces[: len(nodes)], pieces[len(nodes) :], keys_in(nodes))
+            last = make_round(last, pieces[: len(nodes)], pieces[len(nodes) :], keys_in(nodes))
             if group:
                 self._ending_in[group[0]] = last
                 self._tree.weight += _ROUND_BYTES
@@ -94,10 +96,10 @@ def with_turns_joined(last: Round, scope: Scope, reply_in: Callable[[Round], Rep
     for own in reversed(new):
         reply = reply_in(own)
         if whole and reply and reply.interleaved and reply is reply_in(whole) and _only_results(whole.prompt):
-            whole = _round(whole.previous, whole.turn + own.turn, whole.prompt + own.prompt, whole.keys)
+            whole = make_round(whole.previous, whole.turn + own.turn, whole.prompt + own.prompt, whole.keys)
             whole.is_joined = True
         else:
-            whole = own if whole is own.previous else _round(whole, own.turn, own.prompt, own.keys)
+            whole = own if whole is own.previous else make_round(whole, own.turn, own.prompt, own.keys)
         own.joined = (scope, whole)
     assert whole
     return whole
@@ -149,7 +151,9 @@ def tool_changes_in(pieces: Sequence[Piece]) -> tuple[JSON, ...]:
     return tuple(changes_in(holders)) if holders else ()
 
 
-def _round(previous: Round | None, turn: list[Piece], prompt: list[Piece], keys: tuple[bytes, ...]) -> Round:
+def make_round(
+    previous: Round | None, turn: list[Piece], prompt: list[Piece], keys: tuple[bytes, ...]
+) -> Round:
     digests = turn_digests(messages_of(turn))
     return Round(
         previous,

@@ -11,7 +11,8 @@ from prefixkeep.changes.change import Change, Kind
 from prefixkeep.changes.drafting.drafted import Drafted, common_start, opening_of
 from prefixkeep.changes.drafting.prompt_parts import prompt_parts
 from prefixkeep.changes.drafting.user_parts import user_parts
-from prefixkeep.changes.repair_rules import RepairRules, TrailingMessage
+from prefixkeep.changes.plan import takes_out_only_calls
+from prefixkeep.changes.repair_rules import RepairRules, ToolCalls, TrailingMessage
 from prefixkeep.changes.values import gains_placeholder
 from prefixkeep.findings.repairs import Samples
 from prefixkeep.rules.appends import is_scoped
@@ -27,6 +28,13 @@ def note_change(samples: Samples, change: Change) -> None:
     if change.kind is Kind.SYSTEM_LINES:
         samples.add(samples.prompt_changes, (change.old[0].text, change.new[0].text))
         return
+    if takes_out_only_calls(change):
+        # A long result was taken out to save tokens, or for what it says, and would be sent again.
+        results = [item.content.get("content") for item in change.old if item.type == "tool_result"]
+        is_short = all(len(str(each)) <= _LONGEST_MARKER for each in results)
+        for item in change.old:
+            if is_short and item.type == "tool_use":
+                samples.add(samples.removed_calls, str(item.content.get("name")))
     old, new = ([item for item in side if item.role == "user"] for side in (change.old, change.new))
     if any(item.role == "assistant" for item in change.old):
         return
@@ -53,6 +61,7 @@ def draft(samples: Samples, rules: RepairRules, *, from_one_sample: bool = False
         *user_parts(samples, rules, from_one_sample),
         *_state_messages(samples, rules),
         *_markers(samples, rules),
+        *(Drafted(ToolCalls((name,)), name) for name in sorted(samples.removed_calls - set(rules.calls))),
     ]
 
 

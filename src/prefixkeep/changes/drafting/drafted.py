@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from prefixkeep.changes.repair_rules import VERSION, Part, RepairRules, TrailingMessage
+from prefixkeep.changes.repair_rules import VERSION, Part, RepairRules, ToolCalls, TrailingMessage
 from prefixkeep.changes.values import split_values
 from prefixkeep.support.text import shared_ends
 
@@ -21,7 +21,7 @@ version = {VERSION}
 
 
 class Drafted(NamedTuple):
-    rule: Part | TrailingMessage | str  # a string is the marker of a cleared tool result
+    rule: Part | TrailingMessage | ToolCalls | str  # a string is the marker of a cleared tool result
     example: str  # text that it names
     above: Sequence[str] = ()  # the lines before that text
     below: Sequence[str] = ()  # and the one after it
@@ -30,6 +30,8 @@ class Drafted(NamedTuple):
         rule = self.rule
         if isinstance(rule, str):
             return replace(rules, markers=(*rules.markers, rule))
+        if isinstance(rule, ToolCalls):
+            return replace(rules, calls=(*rules.calls, *rule.removed))
         if isinstance(rule, TrailingMessage):
             return replace(rules, trailing=(*rules.trailing, rule))
         if rule.within == "system":
@@ -48,6 +50,9 @@ def updated_file(text: str | None, drafts: Sequence[Drafted]) -> str:
             known = table.get("cleared", [])
             markers = [*([known] if isinstance(known, str) else known), rule]
             table["cleared"] = markers if len(markers) > 1 else rule
+        elif isinstance(rule, ToolCalls):
+            table = document.setdefault("tool_calls", tomlkit.table())
+            table["removed"] = [*table.get("removed", []), *rule.removed]
         else:
             keys = {name: value for name, value in msgspec.to_builtins(rule).items() if value}
             name = "part" if isinstance(rule, Part) else "trailing_message"
