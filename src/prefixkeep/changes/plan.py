@@ -17,7 +17,7 @@ from prefixkeep.changes.tool_changes import declared_by_name, tool_changes
 from prefixkeep.changes.values import gains_placeholder, only_values_differ, template
 from prefixkeep.findings.finding import Action, Remedy
 from prefixkeep.rules import appends, tools
-from prefixkeep.rules.content import TOOL_CHANGE_TYPES, System, Tools
+from prefixkeep.rules.content import THINKING_TYPES, TOOL_CHANGE_TYPES, System, Tools
 from prefixkeep.support.text import show
 from prefixkeep.wire import betas
 
@@ -77,10 +77,9 @@ def repair_size(change: Change, then: tuple[System, Tools], situation: Situation
         return len(show(remedy.append or "")) if remedy else None
     if change.kind in (Kind.TURN_REBUILT, Kind.THINKING_REMOVED):
         return None if change.how is How.MERGED else 0
-    if change.how is How.TOOL_ROUNDS:
-        rules = situation.rules
-        is_named = rules.names_calls(item.content for item in change.old) and not situation.changes_only_turns
-        return 0 if is_named and takes_out_only_calls(change, rules) else None
+    rules = situation.rules
+    if rules.names_calls(item.content for item in change.old) and takes_out_only_calls(change, rules):
+        return None if situation.changes_only_turns else 0
     if change.kind is not Kind.SYSTEM_LINES and not may_put_back(change, situation):
         return None
     if change.kind is Kind.SYSTEM_LINES or change.how is How.HOISTED:
@@ -92,7 +91,8 @@ def repair_size(change: Change, then: tuple[System, Tools], situation: Situation
 def takes_out_only_calls(change: Change, rules: RepairRules = NO_RULES) -> bool:
     """Tells whether tool rounds are gone, and with them no words but those that the rules name."""
     words = (split_parts(item.text, rules if item.role == "user" else NO_RULES)[0] for item in change.old)
-    return change.how is How.TOOL_ROUNDS and not change.new and not any(words)
+    kinds = {item.type for item in change.old} - {"text", *THINKING_TYPES}
+    return change.kind is Kind.REMOVED and kinds == {"tool_use", "tool_result"} and not any(words)
 
 
 def merged_texts(change: Change, situation: Situation) -> list[str]:
