@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from prefixkeep.changes.repair_rules import NO_RULES, RepairRules
 from prefixkeep.changes.situation import Situation, left_alone
 from prefixkeep.history.parse import Parser
+from prefixkeep.history.tree import Tree
 from prefixkeep.repair import choice as choices
 from prefixkeep.repair.attempts import HEADER, Attempt
 from prefixkeep.repair.choice import Choice
@@ -38,6 +39,7 @@ from prefixkeep.wire.safe_errors import safe_error_text
 log = logging.getLogger("prefixkeep")
 
 DEFAULT_STORE = "sqlite:///prefixkeep-repair.db"
+_PARSED_BYTES = 64 * 2**20
 _COUNTED_BLOCKS = 50_000
 _TOO_LONG = "prompt is too long"  # the API's own words
 
@@ -61,7 +63,7 @@ class Repairer:
         self._stripped: Memo[int, bool] = Memo(_COUNTED_BLOCKS)  # those that have been counted
         self._passed_over: Memo[bytes, bool] = Memo(_COUNTED_BLOCKS)  # histories outside the share
         self._last_fault, self._told_of_share = "", False
-        self._readers = Readers.over(Parser())
+        self._readers = Readers.over(Parser(Tree(_PARSED_BYTES)))
         self._lock = threading.Lock()  # for the readers; never held while the store is asked
 
     def check_store(self) -> None:

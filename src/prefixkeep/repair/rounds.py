@@ -42,7 +42,8 @@ class Round(Struct, eq=False):
     history_key: bytes  # of all that is visible up to the end of its turn
     tool_changes: tuple[JSON, ...]  # all of the client's, up to its end
     is_joined: bool = False  # the client had split its turn, or taken its calls out
-    joined: "tuple[Scope, Round] | None" = None  # this round, with such turns up to it in one piece again
+    # This round with such turns up to it in one piece again, or None for itself: a cycle would hold memory.
+    joined: "tuple[Scope, Round | None] | None" = None
     # What stands for it once removed calls are back: behind which round, from which requests, and as which.
     put_back: "tuple[Round | None, list[SentRequest | None], list[Round]] | None" = None
     step: "Step | None" = None  # what was last rebuilt up to its end
@@ -92,7 +93,7 @@ def with_turns_joined(last: Round, scope: Scope, reply_in: Callable[[Round], Rep
     while each and not (each.joined and each.joined[0] == scope):
         new.append(each)
         each = each.previous
-    whole = each.joined[1] if each and each.joined else None
+    whole = (each.joined[1] or each) if each and each.joined else None
     for own in reversed(new):
         reply = reply_in(own)
         if whole and reply and reply.interleaved and reply is reply_in(whole) and _only_results(whole.prompt):
@@ -100,7 +101,7 @@ def with_turns_joined(last: Round, scope: Scope, reply_in: Callable[[Round], Rep
             whole.is_joined = True
         else:
             whole = own if whole is own.previous else make_round(whole, own.turn, own.prompt, own.keys)
-        own.joined = (scope, whole)
+        own.joined = (scope, None if whole is own else whole)
     assert whole
     return whole
 
