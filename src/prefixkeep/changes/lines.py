@@ -8,9 +8,9 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import compress, count
-from operator import ne
 from typing import NamedTuple
+
+from prefixkeep.support.text import shared_ends
 
 _ROUNDS = 6
 _SHORT = 40
@@ -29,8 +29,7 @@ def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Hunk]:
 
 
 def _hunks(old: Sequence[Hashable], new: Sequence[Hashable], i: int, j: int, rounds: int) -> Iterator[Hunk]:
-    start = _shared_start(old, new)
-    end = _shared_start(old[start:][::-1], new[start:][::-1])
+    start, end = shared_ends(old, new)
     old, new, i, j = old[start : len(old) - end], new[start : len(new) - end], i + start, j + start
     is_simple = not (old and new) or len(old) == len(new) == 1
     if not is_simple and rounds and (anchors := _anchors(old, new)):
@@ -45,10 +44,6 @@ def _hunks(old: Sequence[Hashable], new: Sequence[Hashable], i: int, j: int, rou
                 yield Hunk(range(i + one, i + one_end), range(j + other, j + other_end))
     elif old or new:
         yield Hunk(range(i, i + len(old)), range(j, j + len(new)))
-
-
-def _shared_start(old: Sequence[Hashable], new: Sequence[Hashable]) -> int:
-    return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
 
 
 def _anchors(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:

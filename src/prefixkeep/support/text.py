@@ -1,6 +1,7 @@
 """Plain helpers for text: clipping, quoting, and the changed characters of two texts."""
 
 import json
+from collections.abc import Sequence
 from itertools import compress, count
 from operator import ne
 from typing import Any
@@ -29,16 +30,16 @@ def sentences(text: str) -> list[str]:
     return [part for part in _SENTENCE_END.split(text) if part.strip()]
 
 
-def shared_ends(before: str, after: str) -> tuple[int, int]:
-    """Returns how many characters two texts share at the start, and then at the end."""
+def shared_ends(before: Sequence[object], after: Sequence[object]) -> tuple[int, int]:
+    """Returns how many characters or items two sequences share at the start, and then at the end."""
     start = _shared_start(before, after)
     return start, _shared_start(before[start:][::-1], after[start:][::-1])
 
 
-def _shared_start(one: str, other: str) -> int:
+def _shared_start(one: Sequence[object], other: Sequence[object]) -> int:
     start = 0
-    while (stretch := one[start : start + _STRETCH]) and other.startswith(stretch, start):
-        start += len(stretch)  # comparing a stretch at once is far quicker than each of its characters
+    while (stretch := one[start : start + _STRETCH]) and stretch == other[start : start + _STRETCH]:
+        start += len(stretch)  # comparing a stretch at once is far quicker than each of its items
     rest = one[start : start + _STRETCH], other[start : start + _STRETCH]
     return next(compress(count(start), map(ne, *rest)), min(len(one), len(other)))
 
