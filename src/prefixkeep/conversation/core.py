@@ -16,7 +16,7 @@ from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State, check
 from prefixkeep.conversation.turns import Compaction, Turn
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import read_message, read_system, read_tools
-from prefixkeep.rules.models import EFFORTS, Model
+from prefixkeep.rules.models import EFFORTS
 from prefixkeep.rules.platforms import OFFERS, platform_of_client
 from prefixkeep.wire.betas import split_betas
 
@@ -28,6 +28,7 @@ log = logging.getLogger("prefixkeep")
 
 class BaseConversation:
     _awaits = False
+    _store: "Store | None"
 
     def __init__(
         self,
@@ -41,7 +42,7 @@ class BaseConversation:
         **params: Any,
     ) -> None:
         """Starts a conversation. `params` go to every request, `max_tokens` among them."""
-        self._create(client, [], model, system, tools, store, id, params)
+        self._start(client, _first_state(model, system, tools, []), store, id, params)
 
     @classmethod
     def from_messages(
@@ -59,18 +60,14 @@ class BaseConversation:
         """Adopts a history. Give the `system` and `tools` of its last successful request."""
         chat = cls.__new__(cls)
         adopted = detached([each.to_param() if hasattr(each, "to_param") else each for each in messages])
-        chat._create(client, adopted, model, system, tools, store, id, params)
+        chat._start(client, _first_state(model, system, tools, adopted), store, id, params)
         return chat
 
     @classmethod
     def resume(cls, client: Any, *, store: str, id: str, **params: Any) -> Self:
         """Loads a conversation, with `params` over the stored ones. Pass headers and credentials again."""
-        opened = _open(store)
-        state = opened.load(id)
-        given, options = parameters.split(params)
-        head = replace(state.head, params=parameters.merged(state.head.params, given))
-        chat = cls.__new__(cls)
-        chat._attach(client, opened, id, replace(state, head=head), options)
+        chat, opened = cls.__new__(cls), _open(store)
+        chat._attach(client, opened.load(id), opened, id, params)
         return chat
 
     @property
@@ -116,7 +113,7 @@ class BaseConversation:
         content = additions.user_content(content)
         with self._idle():
             added = additions.foreign_turn(self._state, content, reply)
-            self._commit(replace(self._state, entries=(*self._state.entries, *map(Entry, added))))
+            self._commit(self._state.extended(map(Entry, added)))
 
     def add_tool(self, definition: Any, *, server: JSON | None = None) -> None:
         """Offers a tool, or replaces the one of that name. `server` goes into `mcp_servers`."""
@@ -124,9 +121,8 @@ class BaseConversation:
         tool = detached(definition)
         checked(read_tools, [tool])
         with self._lock:
-            self._queue(
-                "tool_changes", *tool_changes.adding(self._state, tool, detached(server), self._platform)
-            )
+            change, head = tool_changes.adding(self._state, tool, detached(server), self._platform)
+            self._queue("tool_changes", change, head)
 
     def remove_tool(self, name: str) -> None:
         """Withdraws a tool, or an MCP server's toolset."""
@@ -158,9 +154,7 @@ class BaseConversation:
     def fork(self, id: str | None = None) -> Self:
         """Returns an independent copy, in the same store."""
         copy = type(self).__new__(type(self))
-        copy._attach(
-            self._client, self._store, id or uuid4().hex, replace(self._state, revision=0), self._options
-        )
+        copy._attach(self._client, replace(self._state, revision=0), self._store, id, self._options)
         if copy._store:
             copy._store.create(copy.id, copy._state)
         return copy
@@ -174,47 +168,29 @@ class BaseConversation:
             self._store.erase_deleted()
         return found
 
-    def _create(
-        self,
-        client: Any,
-        messages: list[JSON],
-        model: str,
-        system: Any,
-        tools: Any,
-        store: str | None,
-        id: str | None,
-        params: JSON,
-    ) -> None:
-        given, options = parameters.split(params)
-        setup = Setup(detached(system), detached(tools or []))
-        checked(read_system, setup.system)
-        checked(read_tools, setup.tools)
-        if setup.tools and all(tool.get("defer_loading") for tool in setup.tools):
-            raise ConversationError("the API refuses `tools` that are all deferred; leave one that is not")
-        for index, message in enumerate(messages):
-            checked(read_message, message, f"messages.{index}")
-        head = Head(_text(model), given, effort=history.last_effort(messages))
-        state = State(setup, head, tuple(map(Entry, messages)))
-        self._attach(client, _open(store) if store else None, id or uuid4().hex, state, options)
-        if self._store:
-            self._store.create(self.id, state)
+    def _start(self, client: Any, state: State, store: str | None, id: str | None, params: JSON) -> None:
+        self._attach(client, state, None, id, params)
+        if store:  # last, so that a mistake in the arguments leaves no file behind
+            self._store = _open(store)
+            self._store.create(self.id, self._state)
         self._note_thinking()
 
     def _note_thinking(self) -> None:
         asked = self._state.head.params.get("thinking") or {}
-        if (sent := settings.standing_thinking(self._state.head, self._model)) != asked:
+        if (sent := settings.standing_thinking(self._state.head, self._target.model)) != asked:
             instead = sent.get("type", "its default")
             log.warning("%s refuses the thinking type %s, and gets %s", self.model, asked["type"], instead)
 
-    def _attach(self, client: Any, store: "Store | None", id: str, state: State, options: JSON) -> None:
+    def _attach(self, client: Any, state: State, store: "Store | None", id: str | None, params: JSON) -> None:
+        """Takes a state on, with `params` over its own."""
         if type(client).__name__.startswith("Async") != self._awaits and "Anthropic" in type(client).__name__:
             raise ConversationError(
                 "use Conversation with a synchronous client, and AsyncConversation with an async one"
             )
-        self.id = id
-        self._client, self._store, self._state, self._options = client, store, state, options
-        names = " ".join(kind.__name__ for kind in type(client).__mro__)
-        self._platform = platform_of_client(names)
+        self.id, self._client, self._store = id or uuid4().hex, client, store
+        given, self._options = parameters.split(params)
+        self._state = state.with_head(params=parameters.merged(state.head.params, given))
+        self._platform = platform_of_client(" ".join(kind.__name__ for kind in type(client).__mro__))
         self._lock = threading.RLock()
         self._in_flight = False
         self._rewrites = 0
@@ -223,10 +199,6 @@ class BaseConversation:
     @property
     def _target(self) -> Target:
         return Target.of(self.model, self._platform)
-
-    @property
-    def _model(self) -> Model:
-        return self._target.model
 
     def _commit(self, state: State, *, rewrite: bool = False) -> None:
         """Saves the state before it takes it on, so that a failure leaves this object unchanged."""
@@ -243,7 +215,7 @@ class BaseConversation:
             self._commit(replace(self._state, head=replace(head, pending=pending)))
 
     def _need_system_messages(self, method: str) -> None:
-        if not self._model.system_messages:
+        if not self._target.model.system_messages:
             raise ConversationError(
                 f"{method} needs system messages, which {self.model} does not take; try update_context()"
             )
@@ -257,9 +229,9 @@ class BaseConversation:
 
     def _new_turn(self, state: State, params: JSON, options: JSON) -> Turn:
         headers = {name.lower(): value for name, value in self._client.default_headers.items()}
-        client_betas = split_betas([line] if isinstance(line := headers.get("anthropic-beta"), str) else [])
-        target = Target.of(state.head.model, self._platform)
-        return Turn(state, params, options, target, client_betas, self._remember)
+        if isinstance(line := headers.get("anthropic-beta"), str):  # the request's own line replaces it
+            params = parameters.merged(params, {"betas": sorted(split_betas([line]))})
+        return Turn(state, params, options, Target.of(state.head.model, self._platform), self._remember)
 
     @contextmanager
     def _turn(self, content: Any, given: JSON) -> Iterator[Turn]:
@@ -295,12 +267,12 @@ class BaseConversation:
 
     def _remember(self, **changes: Any) -> None:
         with self._lock:
-            self._commit(replace(self._state, head=replace(self._state.head, **changes)))
+            self._commit(self._state.with_head(**changes))
 
     def _plan_compaction(self, keep_turns: int, own: bool, instructions: str | None) -> Compaction | None:
         if keep_turns < 0:
             raise ConversationError("keep_turns cannot be negative")
-        if not own and not (OFFERS[self._platform].on_demand_compaction and self._model.compaction):
+        if not own and not (OFFERS[self._platform].on_demand_compaction and self._target.model.compaction):
             raise ConversationError(
                 f"{self.model} has no on-demand compaction on this platform; pass a summarizer"
             )
@@ -336,6 +308,17 @@ def log_failure(compaction: Any) -> None:
     """Logs a background compaction's error, since nobody may be waiting for its result."""
     if not compaction.cancelled() and compaction.exception():
         log.warning("a background compaction failed: %s", compaction.exception())
+
+
+def _first_state(model: str, system: Any, tools: Any, messages: list[JSON]) -> State:
+    setup = Setup(detached(system), detached(tools or []))
+    checked(read_system, setup.system)
+    checked(read_tools, setup.tools)
+    if setup.tools and all(tool.get("defer_loading") for tool in setup.tools):
+        raise ConversationError("the API refuses `tools` that are all deferred; leave one that is not")
+    for index, message in enumerate(messages):
+        checked(read_message, message, f"messages.{index}")
+    return State(setup, Head(_text(model), effort=history.last_effort(messages)), tuple(map(Entry, messages)))
 
 
 def _open(url: str) -> "Store":

@@ -114,12 +114,8 @@ def without_repeats(texts: Sequence[str]) -> tuple[str, ...]:
 
 
 def last_effort(messages: Sequence[JSON]) -> str | None:
-    efforts = (
-        message["output_config"].get("effort")
-        for message in reversed(messages)
-        if message.get("output_config")
-    )
-    return next(efforts, None)
+    configs = (message["output_config"] for message in reversed(messages) if message.get("output_config"))
+    return next((config.get("effort") for config in configs), None)
 
 
 def declared_tools(state: State) -> dict[str, JSON]:
@@ -151,6 +147,10 @@ def without_thinking(entry: Entry, *also: str) -> Entry:
     if len(kept) == len(blocks):
         return entry
     return Entry(entry.message | {"content": kept or [dict(_NO_ANSWER)]}, entry.checked)
+
+
+def without_bound_thinking(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    return tuple(without_thinking(entry) if entry.checked else entry for entry in entries)
 
 
 def without_effort(entries: Iterable[Entry], *, keeps_thinking: bool) -> tuple[Entry, ...]:

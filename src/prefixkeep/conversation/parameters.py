@@ -1,7 +1,5 @@
 """Checks, copies and merges the request parameters that a user passes."""
 
-from typing import Any
-
 import msgspec
 
 from prefixkeep.conversation.errors import ConversationError
@@ -66,8 +64,6 @@ def merged(standing: JSON, given: JSON) -> JSON:
         elif name in ("extra_headers", "extra_query", "extra_body"):
             result[name] = {**standing[name], **given[name]}
         elif name == "mcp_servers":
-            servers: dict[Any, JSON] = {
-                server.get("name"): server for server in (*standing[name], *given[name])
-            }
+            servers = {server.get("name"): server for server in (*standing[name], *given[name])}
             result[name] = list(servers.values())
     return result

@@ -16,16 +16,14 @@ from prefixkeep.wire import betas
 _NOT_WITH_COMPACTION = ("context_management", "stop_sequences", "tool_choice", "fallbacks")
 
 
-def build(
-    state: State, added: list[JSON], params: JSON, target: Target, client_betas: frozenset[str]
-) -> JSON:
+def build(state: State, added: list[JSON], params: JSON, target: Target) -> JSON:
     head, (model, platform) = state.head, target
     body: JSON = parameters.merged(head.params, params) | {"model": head.model}
     entries = (*state.entries, *map(Entry, added))
     # Where this request differs from the history, a model that checks would find later thinking invalid.
     may_be_checked = model.checks or bool(body.get("fallbacks"))
     if may_be_checked and not model.system_messages and any(e.message["role"] == "system" for e in entries):
-        entries = tuple(history.without_thinking(entry) if entry.checked else entry for entry in entries)
+        entries = history.without_bound_thinking(entries)
     if not settings.takes_effort(state, target, params):
         entries = history.without_effort(entries, keeps_thinking=not may_be_checked)
         if head.effort:
@@ -43,11 +41,9 @@ def build(
     settings.check_combination(body, model)
 
     needed = betas.betas_for(body, platform) | ({betas.BINDING_CONTROLS} if head.sends_behavior else set())
-    own = client_betas | {*body.get("betas", ())}
+    own = set(body.get("betas", ()))
     if betas.MCP_LISTING in needed:  # it takes the place of the older ones
-        own = frozenset(
-            name for name in own if not (name.startswith("mcp-client-") and name < betas.MCP_LISTING)
-        )
+        own -= {name for name in own if name.startswith("mcp-client-") and name < betas.MCP_LISTING}
     body["betas"] = sorted(needed | own)
     # Middleware may change what it is given. This copies the lists and dictionaries, and shares the text.
     copy: JSON = msgspec.to_builtins(body)
@@ -77,10 +73,7 @@ def _flatten(body: JSON, state: State) -> None:
     texts = history.instructions(messages)
     texts += [block["text"] for message in reminders for block in history.blocks_of(message)]
     if texts:
-        body["system"] = [
-            *as_blocks(body.get("system", [])),
-            *({"type": "text", "text": text} for text in texts),
-        ]
+        body["system"] = as_blocks(body.get("system", [])) + [{"type": "text", "text": t} for t in texts]
     if changes := list(changes_in(messages)):
         offered, withdrawn = history.offered_tools(state, changes), history.withdrawn_tools(state, changes)
         searchable = [
@@ -99,6 +92,4 @@ def _fit_for_compaction(body: JSON) -> None:
     for name in _NOT_WITH_COMPACTION:
         body.pop(name, None)
     if config := body.get("output_config"):
-        body["output_config"] = {
-            key: value for key, value in config.items() if key not in ("format", "task_budget")
-        }
+        body["output_config"] = {k: v for k, v in config.items() if k not in ("format", "task_budget")}

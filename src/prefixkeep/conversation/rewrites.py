@@ -34,8 +34,7 @@ def shortened(state: State, cut: int) -> State:
     """Keeps the first `cut` messages, and queues the instructions and tool changes of the rest again."""
     removed = [message for message in state.messages[cut:] if message["role"] == "system"]
     again = Pending(tuple(history.instructions(removed)), tool_changes=tuple(changes_in(removed)))
-    head = replace(state.head, pending=again.then(state.head.pending))
-    return replace(state, head=head, entries=state.entries[:cut])
+    return replace(state, entries=state.entries[:cut]).with_head(pending=again.then(state.head.pending))
 
 
 def without_thinking_from(state: State, first: JSON) -> State:
@@ -57,8 +56,8 @@ def with_a_loaded_tool(state: State) -> State:
     if not late or not all(map(is_deferred, (*state.setup.tools, *late))):
         return state
     first = {key: value for key, value in late[0].items() if key not in ("defer_loading", "cache_control")}
-    entries = tuple(history.without_thinking(entry) if entry.checked else entry for entry in state.entries)
-    return replace(state, head=replace(state.head, late_tools=(first, *late[1:])), entries=entries)
+    entries = history.without_bound_thinking(state.entries)
+    return replace(state, entries=entries).with_head(late_tools=(first, *late[1:]))
 
 
 def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) -> State:
@@ -93,7 +92,7 @@ def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) ->
 
     effort = state.head.effort or history.last_effort(state.messages)
     pending = replace(pending, instructions=instructions, tool_changes=tuple(changes))
-    return replace(new, head=replace(state.head, pending=pending, effort=effort))
+    return new.with_head(pending=pending, effort=effort)
 
 
 def redacted(state: State, secret: str, replacement: str) -> tuple[State, int]:
@@ -128,17 +127,14 @@ def redacted(state: State, secret: str, replacement: str) -> tuple[State, int]:
     head = replace(state.head, params=clean(state.head.params), pending=pending, late_tools=late_tools)
     new = replace(state, setup=setup, head=head, entries=tuple(entries))
 
-    blocks = history.blocks_of(entries[0].message) if entries else []
-    if (
-        blocks
-        and history.is_summary(entries[0].message)
-        and blocks[0] != history.blocks_of(state.messages[0])[0]
-    ):
-        # Its signature no longer covers it, so it becomes a summary of our own.
-        rest = [Entry(entries[0].message | {"content": blocks[1:]})] if blocks[1:] else []
-        first = Entry(entries[0].message | {"content": blocks[:1]})
-        new = replace(new, entries=(first, *rest, *entries[1:]))
-        new = compacted(new, own_summary(blocks[0]["content"]), 1, keeps_thinking=False)
+    if not (entries and history.is_summary(first := entries[0].message)):
+        return new, found
+    summary, *rest = history.blocks_of(first)
+    if summary != history.blocks_of(state.messages[0])[0]:
+        # Its signature does not cover the new text, so it becomes a summary of our own.
+        parts = [Entry(first | {"content": blocks}) for blocks in ([summary], rest) if blocks]
+        new = replace(new, entries=(*parts, *entries[1:]))
+        new = compacted(new, own_summary(summary["content"]), 1, keeps_thinking=False)
     return new, found
 
 

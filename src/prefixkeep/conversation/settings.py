@@ -32,9 +32,7 @@ def standing_thinking(head: Head, model: Model) -> JSON:
     if kind in THINKING_OFF:
         return next(({"type": off} for off in THINKING_OFF if off in model.thinking), {})
     if kind == "enabled":
-        return {key: value for key, value in thinking.items() if key != "budget_tokens"} | {
-            "type": "adaptive"
-        }
+        return {k: v for k, v in thinking.items() if k != "budget_tokens"} | {"type": "adaptive"}
     return {}  # `enabled` needs a budget, which is not ours to choose
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.rules.canonical import JSON, Malformed
@@ -74,6 +75,12 @@ class State(Struct, frozen=True):
     @property
     def messages(self) -> list[JSON]:
         return [entry.message for entry in self.entries]
+
+    def with_head(self, **changes: Any) -> "State":
+        return replace(self, head=replace(self.head, **changes))
+
+    def extended(self, entries: Iterable[Entry]) -> "State":
+        return replace(self, entries=(*self.entries, *entries))
 
 
 def detached(value: Any) -> Any:

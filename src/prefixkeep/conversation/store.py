@@ -1,7 +1,7 @@
 """Conversations in SQLite or PostgreSQL. Each change is one transaction, guarded by a revision."""
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import msgspec
@@ -37,6 +37,8 @@ _ADVANCE = (
     .where(_conversations.c.id == sql.bindparam("of"), _conversations.c.revision == sql.bindparam("at"))
     .values(revision=sql.bindparam("revision"), head=sql.bindparam("head"))
 )
+_REWRITE = _ADVANCE.values(setup=sql.bindparam("setup"))
+_CLEAR = _records.delete().where(_records.c.conversation == sql.bindparam("of"))
 
 
 class Store:
@@ -47,61 +49,46 @@ class Store:
         if self._database.is_file:  # closing it moves the write-ahead log into the file
             weakref.finalize(self, self._database.close)
 
-    def create(self, conversation_id: str, state: State) -> None:
-        with self._transaction() as connection:
-            row = {
-                "id": conversation_id,
-                "revision": state.revision,
-                "head": _head(state),
-                "setup": _json(state.setup),
-            }
+    def create(self, id: str, state: State) -> None:
+        row = {"id": id, "revision": state.revision, "head": _head(state), "setup": _json(state.setup)}
+        with _as_conversation_errors(), self._database.transaction() as connection:
             try:
                 connection.execute(_conversations.insert(), row)
             except IntegrityError:
-                raise ConflictError(
-                    f"the conversation {conversation_id!r} already exists; resume it"
-                ) from None
-            _insert_all(connection, conversation_id, state)
+                raise ConflictError(f"the conversation {id!r} already exists; resume it") from None
+            if rows := _new_rows(id, state):
+                connection.execute(insertion(_records), rows)
 
-    def load(self, conversation_id: str) -> State:
-        of_conversation = _records.c.conversation == conversation_id
-        with self._transaction(write=False) as connection:
-            # The lock keeps a writer from coming between the two reads.
-            query = (
-                _conversations.select()
-                .where(_conversations.c.id == conversation_id)
-                .with_for_update(read=True)
-            )
-            row = connection.execute(query).first()
-            bodies = connection.scalars(
-                sql.select(_records.c.body).where(of_conversation).order_by(_records.c.position)
-            ).all()
+    def load(self, id: str) -> State:
+        # The lock keeps a writer from coming between the two reads.
+        conversation = _conversations.select().where(_conversations.c.id == id).with_for_update(read=True)
+        history = sql.select(_records.c.body).where(_records.c.conversation == id)
+        with _as_conversation_errors(), self._database.transaction(write=False) as connection:
+            row = connection.execute(conversation).first()
+            bodies = connection.scalars(history.order_by(_records.c.position)).all()
         if row is None:
-            raise ConversationError(f"the store has no conversation {conversation_id!r}")
+            raise ConversationError(f"the store has no conversation {id!r}")
         try:
             records = [msgspec.json.decode(body, type=Entry | Drop) for body in bodies]
             setup, head = msgspec.json.decode(row.setup, type=Setup), msgspec.json.decode(row.head, type=Head)
         except msgspec.DecodeError as error:
-            raise ConversationError(f"the conversation {conversation_id!r} is damaged: {error}") from None
+            raise ConversationError(f"the conversation {id!r} is damaged: {error}") from None
         entries = tuple(record for record in records if isinstance(record, Entry))
         drops = tuple(record for record in records if isinstance(record, Drop))
         return State(setup, head, entries, drops, row.revision)
 
-    def save(self, conversation_id: str, old: State, new: State, *, rewrite: bool) -> None:
+    def save(self, id: str, old: State, new: State, *, rewrite: bool) -> None:
         """Writes only what `new` adds to `old`, unless `rewrite` is set."""
-        advance = {"of": conversation_id, "at": old.revision, "revision": new.revision, "head": _head(new)}
+        row = {"of": id, "at": old.revision, "revision": new.revision, "head": _head(new)}
         if rewrite:
-            with self._transaction() as connection:
-                changed = connection.execute(_ADVANCE.values(setup=_json(new.setup)), advance).rowcount
-                _require_unchanged(conversation_id, changed)
-                connection.execute(_records.delete().where(_records.c.conversation == conversation_id))
-                _insert_all(connection, conversation_id, new)
-            return
-        added: list[Entry | Drop] = [*new.entries[len(old.entries) :], *new.drops[len(old.drops) :]]
+            row["setup"] = _json(new.setup)
         with _as_conversation_errors(), self._database.writing() as write:
-            _require_unchanged(conversation_id, write(_ADVANCE, [advance]))
-            if added:
-                write(insertion(_records), _rows(conversation_id, len(old.entries) + len(old.drops), added))
+            if write(_REWRITE if rewrite else _ADVANCE, [row]) != 1:
+                raise ConflictError(f"another writer has changed the conversation {id!r}; resume it")
+            if rewrite:
+                write(_CLEAR, [{"of": id}])
+            if rows := _new_rows(id, new, None if rewrite else old):
+                write(insertion(_records), rows)
 
     def erase_deleted(self) -> None:
         with _as_conversation_errors():
@@ -110,11 +97,6 @@ class Store:
                     "the history is redacted, but an open transaction keeps its old text in SQLite's "
                     "write-ahead log; call redact() again when that has ended"
                 )
-
-    @contextmanager
-    def _transaction(self, *, write: bool = True) -> Iterator[sql.Connection]:
-        with _as_conversation_errors(), self._database.transaction(write=write) as connection:
-            yield connection
 
 
 @contextmanager
@@ -125,21 +107,11 @@ def _as_conversation_errors() -> Iterator[None]:
         raise ConversationError(str(error)) from None
 
 
-def _require_unchanged(conversation_id: str, advanced_rows: int) -> None:
-    if advanced_rows != 1:
-        raise ConflictError(f"another writer has changed the conversation {conversation_id!r}; resume it")
-
-
-def _insert_all(connection: sql.Connection, conversation_id: str, state: State) -> None:
-    if rows := _rows(conversation_id, 0, [*state.entries, *state.drops]):
-        connection.execute(insertion(_records), rows)
-
-
-def _rows(conversation_id: str, start: int, records: Sequence[Entry | Drop]) -> Rows:
-    return [
-        {"conversation": conversation_id, "position": position, "body": _json(record)}
-        for position, record in enumerate(records, start)
-    ]
+def _new_rows(id: str, state: State, stored: State | None = None) -> Rows:
+    """Returns a row for each message and each drop that is not stored yet."""
+    entries, drops = (len(stored.entries), len(stored.drops)) if stored else (0, 0)
+    records = enumerate([*state.entries[entries:], *state.drops[drops:]], entries + drops)
+    return [{"conversation": id, "position": position, "body": _json(record)} for position, record in records]
 
 
 def _json(value: object) -> str:

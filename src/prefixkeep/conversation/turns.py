@@ -30,20 +30,14 @@ log = logging.getLogger("prefixkeep")
 
 class Turn:
     def __init__(
-        self,
-        state: State,
-        params: JSON,
-        options: JSON,
-        target: Target,
-        client_betas: frozenset[str],
-        remember: Callable[..., None],
+        self, state: State, params: JSON, options: JSON, target: Target, remember: Callable[..., None]
     ) -> None:
+        """`remember` saves a change to the head at once, so that it outlasts a turn that fails."""
         self.state, self.model = state, target.model
         self.reply: JSON | None = None
         self.rewritten = False
         self.commit: tuple[State, State] | None = None  # the conversation before and after it was kept
-        self._params, self._options, self._target = params, options, target
-        self._client_betas, self._remember = client_betas, remember
+        self._params, self._options, self._target, self._remember = params, options, target, remember
         self._added: list[JSON] = []
         self._taken = Pending()
         self._sent: JSON = {}
@@ -62,7 +56,7 @@ class Turn:
 
     def arguments(self) -> JSON:
         """Returns the arguments for `client.beta.messages.create` or `.stream`."""
-        self._sent = requests.build(self.state, self._added, self._params, self._target, self._client_betas)
+        self._sent = requests.build(self.state, self._added, self._params, self._target)
         return self._sent | self._options
 
     def recover(self, error: Exception) -> bool:
@@ -89,9 +83,8 @@ class Turn:
         named = None if self._mismatches else _named_block(self._sent["messages"], path_in(message))
         self._mismatches += 1
         log.warning("this conversation holds stale thinking, which is now removed: %s", message)
-        self._rewrite(
-            rewrites.without_thinking_from(self.state, named or next(iter(thinking.values()))), REMOVED
-        )
+        first = named or next(iter(thinking.values()))
+        self._rewrite(rewrites.without_thinking_from(self.state, first), REMOVED)
         return self._mismatches <= 2
 
     @contextmanager
@@ -125,11 +118,8 @@ class Turn:
         seen = {(drop.block, drop.reason) for drop in known}
         new = [drop for drop in self._drops if (drop.block, drop.reason) not in seen]
         if new:
-            log.warning(
-                "%d more thinking blocks were dropped (%s)",
-                len(new),
-                ", ".join(sorted({d.reason for d in new})),
-            )
+            reasons = ", ".join(sorted({drop.reason for drop in new}))
+            log.warning("%d more thinking blocks were dropped (%s)", len(new), reasons)
         return (*known, *new)
 
     def applied_to(self, present: State) -> State:
@@ -163,7 +153,7 @@ class Turn:
             return state
         # The model no longer reads what came before a threshold summary.
         said = Pending(instructions=history.without_repeats(history.instructions(state.messages)))
-        return replace(state, head=replace(state.head, pending=said.then(state.head.pending)))
+        return state.with_head(pending=said.then(state.head.pending))
 
     def _entry_for(self, reply: JSON) -> Entry:
         served_by = Target.of(str(reply.get("model")), self._target.platform).model
@@ -192,12 +182,11 @@ class Turn:
 
     def _change(self, **changes: Any) -> None:
         self._remember(**changes)
-        self.state = replace(self.state, head=replace(self.state.head, **changes))
+        self.state = self.state.with_head(**changes)
 
 
 def _extended(state: State, entries: list[Entry], sent: Pending) -> State:
-    head = replace(state.head, pending=state.head.pending.after(sent))
-    return replace(state, head=head, entries=(*state.entries, *entries))
+    return state.extended(entries).with_head(pending=state.head.pending.after(sent))
 
 
 def _thinking_in(messages: list[JSON], first: int = 0) -> dict[str, JSON]:
@@ -232,9 +221,8 @@ class Compaction(Struct):
 
     def messages(self) -> list[JSON]:
         """Returns the messages for a summarizer, without their thinking."""
-        copy: list[JSON] = detached(
-            [history.as_sent(history.without_thinking(e).message) for e in self.turn.state.entries]
-        )
+        entries = map(history.without_thinking, self.turn.state.entries)
+        copy: list[JSON] = detached([history.as_sent(entry.message) for entry in entries])
         return copy
 
     def outcome(self) -> tuple[JSON, bool]:

@@ -18,7 +18,7 @@ from sqlalchemy.exc import DisconnectionError, OperationalError, SQLAlchemyError
 Synchronous = Literal["OFF", "NORMAL", "FULL", "EXTRA"]
 Rows = Sequence[Mapping[str, Any]]
 # It runs a statement for each row, and counts the changes.
-Write = Callable[[sql.Insert | sql.Update, Rows], int]
+Write = Callable[[sql.UpdateBase, Rows], int]
 
 _SCHEMA_LOCK = 0x70726566
 _MEMORY = ":memory:"
@@ -191,7 +191,7 @@ def insertion(table: sql.Table) -> sql.Insert:
 
 
 @cache
-def _for_sqlite(statement: sql.Insert | sql.Update) -> str:
+def _for_sqlite(statement: sql.UpdateBase) -> str:
     return str(statement.compile(dialect=sqlite.dialect(paramstyle="named")))
 
 
