@@ -170,3 +170,14 @@ def test_the_platform_is_the_clients_whatever_its_user_agent(emulator, platform)
     chat.turn("More.", tools=[tool("weather"), tool("trains")])
     upstream.assert_all_thinking_kept()
     assert INLINE not in json.dumps(upstream.calls)
+
+
+def test_a_request_that_the_audit_cannot_read_keeps_the_report_from_passing(cleanup, emulator):
+    chat = Chat(None, sdk(emulator, middleware=[repair := Repair(store=None)]), tools=[])
+    chat.turn("Go.")
+    chat.turn("More.")
+    assert repair.report().verdict == "pass"
+    lenient = serve(cleanup, lambda request, _: request.answer(200, b'{"content": []}', JSON))
+    messages = [*chat.messages, {"role": "nobody", "content": "And?"}]
+    sdk(lenient, middleware=[repair]).messages.create(model=MODEL, max_tokens=9, messages=messages)
+    assert (repair.report().verdict, repair.report().totals.requests_not_checked) == ("inconclusive", 1)

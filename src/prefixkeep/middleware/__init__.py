@@ -1,7 +1,7 @@
 """Middleware for the official SDK's clients.
 
 `Guard` judges each request before it leaves, and `Repair` rewrites it. Both read the SDK's request as a
-`Call`, and go on with the same auditor and repairer as the proxy.
+`Call`, and go on with the same auditor (`auditing`) and repairer as the proxy.
 """
 
 # Older ones show a middleware neither a request's path nor its client's headers, so nothing would be checked.

@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 import sysconfig
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -15,23 +14,20 @@ import anthropic
 import httpx2
 import msgspec
 
-from prefixkeep.audit.auditor import Auditor
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import REMEMBERED_REQUESTS, Settings, check_rules
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.results import Report
+from prefixkeep.middleware.auditing import Auditing, log
 from prefixkeep.middleware.calls import as_sent, call_of
 from prefixkeep.middleware.clients import client_behind
-from prefixkeep.report.redact import finding_without_content
-from prefixkeep.report.text_view import diagnostic
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
 from prefixkeep.wire.tee import copy_body
 
-log = logging.getLogger("prefixkeep")
 _LEVELS = {"error": logging.ERROR, "warning": logging.WARNING, "note": logging.INFO}
 _NEVER_THE_CALLER = tuple(
     os.path.dirname(file) + os.sep for file in (os.path.dirname(__file__), anthropic.__file__)
@@ -53,7 +49,7 @@ class _Outgoing(msgspec.Struct):
     logged: set[Rule] = set()
 
 
-class Guard(anthropic.Middleware):
+class Guard(Auditing):
     """Logs each finding to the `prefixkeep` logger. Put it last, so that it sees what is really sent.
 
     The old side of a diff may be a secret that the client has just taken out. So the log, and the text of a
@@ -69,20 +65,16 @@ class Guard(anthropic.Middleware):
         ignore: Iterable[str] = (),
         content: bool = False,
     ) -> None:
-        settings = Settings(
-            strict, frozenset([ignore] if isinstance(ignore, str) else ignore), keep=REMEMBERED_REQUESTS
-        )
-        check_rules(settings.ignore)
-        self._raises, self._content, self._fails_on = raise_on_edit, content, Report(strict).fails_on
+        ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
+        check_rules(ignored)
+        self._raises, self._fails_on = raise_on_edit, Report(strict).fails_on
         self._opened: list[Finding] = []  # by the call that is being audited
-        self._auditor = Auditor(settings, on_finding=self._opened.append)
+        super().__init__(Settings(strict, ignored, keep=REMEMBERED_REQUESTS), content, self._opened.append)
         self._interpreter = Interpreter(self._auditor.parser, "")
         self._writer = CaptureWriter(record, append=True) if record else None
-        self._lock = threading.RLock()
 
     def report(self) -> Report:
-        with self._lock:
-            report = self._auditor.report()
+        report = super().report()
         report.not_recorded = self._writer.fault if self._writer else ""
         return report
 
@@ -105,15 +97,6 @@ class Guard(anthropic.Middleware):
         self._watch(outgoing, response.http_response)
         return response
 
-    @contextmanager
-    def _contained(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except Exception as error:
-            self._auditor.tally.count_missed()
-            log.warning("prefixkeep's guard could not check a request: %s", type(error).__name__)
-
     def _before(self, request: anthropic.APIRequest, call_next: Any) -> _Outgoing | None:
         outgoing, previews = None, []
         with self._contained():
@@ -129,9 +112,8 @@ class Guard(anthropic.Middleware):
                 self._log(finding, outgoing.caller)
         if failing:
             self._after(outgoing, None, b"")
-            raise PrefixEditError(
-                "\n\n".join(self._describe(each, outgoing.caller) for each in failing), failing
-            )
+            texts = (f"{outgoing.caller}: {self._diagnostic(finding)}" for finding in failing)
+            raise PrefixEditError("\n\n".join(texts), failing)
         return outgoing
 
     def _preview(self, call: Call) -> list[tuple[Finding, bool]]:
@@ -170,10 +152,7 @@ class Guard(anthropic.Middleware):
             self._writer.write(outgoing.call)
 
     def _log(self, finding: Finding, caller: str) -> None:
-        log.log(_LEVELS[finding.severity], "%s", self._describe(finding, caller))
-
-    def _describe(self, finding: Finding, caller: str) -> str:
-        return f"{caller}: {diagnostic(finding if self._content else finding_without_content(finding))}"
+        log.log(_LEVELS[finding.severity], "%s: %s", caller, self._diagnostic(finding))
 
 
 def _caller() -> str:

@@ -3,7 +3,6 @@
 import logging
 import os
 import secrets
-import threading
 from collections.abc import Iterable
 from copy import copy
 from typing import Any, cast
@@ -12,30 +11,26 @@ import anthropic
 import anyio.to_thread
 import httpx2
 
-from prefixkeep.audit.auditor import Auditor
 from prefixkeep.changes.repair_rules import read_rules
 from prefixkeep.config import REMEMBERED_REQUESTS, Settings
 from prefixkeep.findings.catalog import Severity
 from prefixkeep.findings.finding import Finding, State
-from prefixkeep.findings.results import Report
+from prefixkeep.middleware.auditing import Auditing, log
 from prefixkeep.middleware.calls import call_of
 from prefixkeep.middleware.clients import account_of_client, client_behind
 from prefixkeep.repair.attempts import HEADER, Attempt
 from prefixkeep.repair.memory import DEFAULT_EXPIRY
 from prefixkeep.repair.repairer import DEFAULT_STORE, Repairer, RepairOptions
-from prefixkeep.report.redact import finding_without_content
-from prefixkeep.report.text_view import diagnostic
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.wire.accounts import account_label
 from prefixkeep.wire.betas import split_betas
 from prefixkeep.wire.interpreter import Interpreter
 from prefixkeep.wire.tee import copy_body
 
-log = logging.getLogger("prefixkeep")
 _NOT_OF_A_NEW_BODY = ("content-length", "content-encoding")
 
 
-class Repair(anthropic.Middleware):
+class Repair(Auditing):
     """Put it after any middleware that changes requests. `store=None` keeps everything in memory."""
 
     def __init__(
@@ -50,19 +45,12 @@ class Repair(anthropic.Middleware):
         user_header: str | None = None,
     ) -> None:
         """Raises `ValueError` for a store's URL, a rules file or a pattern that can never work."""
-        read = read_rules(
-            None if rules is None else os.fspath(rules), [keep] if isinstance(keep, str) else keep
-        )
+        patterns = [keep] if isinstance(keep, str) else keep
+        read = read_rules(None if rules is None else os.fspath(rules), patterns)
+        super().__init__(Settings(keep=REMEMBERED_REQUESTS, repair_rules=read), content, self._log)
         self._repairer = Repairer(RepairOptions(store, store_expiry, read, None, account, user_header))
         self._own_account = account_label(secrets.token_hex())  # shared with no other process
-        self._content = content
-        self._auditor = Auditor(Settings(keep=REMEMBERED_REQUESTS, repair_rules=read), on_finding=self._log)
         self._interpreter = Interpreter(self._auditor.parser, "", live=True)
-        self._lock = threading.RLock()
-
-    def report(self) -> Report:
-        with self._lock:
-            return self._auditor.report()
 
     def close(self) -> None:
         self._repairer.close()
@@ -134,17 +122,13 @@ class Repair(anthropic.Middleware):
 
     def _finish(self, attempt: Attempt) -> None:
         self._repairer.finish(attempt)
-        try:
-            with self._lock:
-                for item in self._interpreter.feed(attempt.call):
-                    self._auditor.observe(item, attempt.outcome)
-        except Exception as error:  # its text could quote a conversation
-            log.warning("prefixkeep could not report on a request: %s", type(error).__name__)
+        with self._contained():
+            for item in self._interpreter.feed(attempt.call):
+                self._auditor.observe(item, attempt.outcome)
 
     def _log(self, finding: Finding) -> None:
         is_open = finding.state is State.NEW and finding.severity is not Severity.NOTE
-        text = diagnostic(finding if self._content else finding_without_content(finding))
-        log.log(logging.WARNING if is_open else logging.INFO, "%s", text)
+        log.log(logging.WARNING if is_open else logging.INFO, "%s", self._diagnostic(finding))
 
 
 def _rewritten(request: anthropic.APIRequest, attempt: Attempt) -> anthropic.APIRequest:
@@ -157,9 +141,8 @@ def _rewritten(request: anthropic.APIRequest, attempt: Attempt) -> anthropic.API
     if attempt.betas:
         lines = [headers.pop(name) for name in list(headers) if name.lower() == "anthropic-beta"]
         own = [line for line in lines if isinstance(line, str) and line]
-        headers["anthropic-beta"] = ",".join(
-            [*own, *(beta for beta in attempt.betas if beta not in split_betas(own))]
-        )
+        added = [beta for beta in attempt.betas if beta not in split_betas(own)]
+        headers["anthropic-beta"] = ",".join(own + added)
     bodiless = copy(request)  # `copy` of the SDK would first make a deep copy of the body that it replaces
     options: JSON = vars(request.options) | {"json_data": None}
     bodiless.options = request.options.construct(**options)
@@ -167,9 +150,5 @@ def _rewritten(request: anthropic.APIRequest, attempt: Attempt) -> anthropic.API
 
 
 def _without_switch(request: anthropic.APIRequest) -> anthropic.APIRequest:
-    names = [name for name in request.headers if name.lower() == HEADER]
-    return (
-        request.copy(headers={**request.headers, **dict.fromkeys(names, anthropic.omit)})
-        if names
-        else request
-    )
+    omitted = {name: anthropic.omit for name in request.headers if name.lower() == HEADER}
+    return request.copy(headers={**request.headers, **omitted}) if omitted else request
