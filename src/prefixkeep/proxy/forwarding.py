@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from hashlib import sha256
 
 import aiohttp
 import msgspec
-from starlette.responses import Response
+from starlette.responses import JSONResponse
 from starlette.types import Receive, Send
-from yarl import URL
 
 from prefixkeep.history.body import MAX_REQUEST_BYTES
 from prefixkeep.proxy.observer import Seen
@@ -21,12 +21,14 @@ _HOP_BY_HOP = frozenset(
     | {b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 )
 Headers = list[tuple[str, str]]
+# It sends the call to its address at the upstream, with the `data` and `headers` that it is given.
+Upstream = Callable[..., AbstractAsyncContextManager[aiohttp.ClientResponse]]
 
 _RESULTS_URL = lazy_regex(rb'("results_url"\s*:\s*)"[^"]*(/messages/batches/[\w-]+/results")')
 
 
 class Forwarding:
-    def __init__(self, receive: Receive, send: Send, seen: Seen | None) -> None:
+    def __init__(self, receive: Receive, send: Send, seen: Seen) -> None:
         self.seen = seen
         self.own_url: str | None = None  # what the address of a batch's results is to begin with
         self.change_body: Callable[[bytes], bytes] | None = None  # gets it whole, before any of it is sent
@@ -42,32 +44,33 @@ class Forwarding:
         if not self.answered:
             forwarding.cancel()
 
-    async def forward(self, session: aiohttp.ClientSession, method: str, url: URL, headers: Headers) -> None:
+    async def forward(self, upstream: Upstream, headers: Headers) -> None:
         try:
             first = await self._next_piece()
             if self.change_body:
-                first, headers = await self._changed(self.change_body, first, headers)
-            await self.exchange(session, method, url, headers, first)
+                first = await self.gather(first)
+                if self.whole_request.is_set() and (changed := self.change_body(first)) != first:
+                    first, headers, self.seen.request = changed, described(headers, changed), [changed]
+            await self.exchange(upstream, headers, first)
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
             if not self._started:  # otherwise the response stays unfinished, and the client sees the cut
-                failure = ApiError(
-                    f"prefixkeep's proxy got no answer from its upstream ({type(error).__name__})", 502
-                )
-                self.answered = True
-                if self.seen:
-                    self.seen.status = 502
-                await Response(msgspec.json.encode(failure.body()), 502, None, "application/json")(
-                    {"type": "http"}, self._receive, self._send
-                )
+                self.answered, self.seen.status = True, 502
+                message = f"prefixkeep's proxy got no answer from its upstream ({type(error).__name__})"
+                failure = JSONResponse(ApiError(message, 502).body(), 502)
+                await failure({"type": "http"}, self._receive, self._send)
 
-    async def exchange(
-        self, session: aiohttp.ClientSession, method: str, url: URL, headers: Headers, first: bytes
-    ) -> None:
+    async def exchange(self, upstream: Upstream, headers: Headers, first: bytes) -> None:
         body = (first or None) if self.whole_request.is_set() else self._pieces(first)
-        async with session.request(
-            method, url, data=body, headers=headers, allow_redirects=False
-        ) as response:
-            await self._return(response)
+        async with upstream(data=body, headers=headers) as response:
+            self.note(response)
+            if self.own_url and response.status == 200:
+                batches = _with_results_at(self.own_url, await response.read())
+                self.seen.keep(self.seen.response, batches)
+                await self.answer_whole(response, batches)
+                return
+            await self.begin(response)
+            while not self.answered:
+                await self.pass_on(*await self.next_of_answer(response))
 
     async def settle(self) -> None:
         """Does what is left to do once the call has ended, whether it succeeded or not."""
@@ -81,12 +84,15 @@ class Forwarding:
         return b"".join(pieces)
 
     def note(self, response: aiohttp.ClientResponse) -> None:
-        if self.seen:
-            self.seen.status = response.status
-            self.seen.response_encoding = response.headers.get("content-encoding", "")
-            self.seen.request_id = response.headers.get("request-id") or response.headers.get(
-                "x-amzn-requestid"
-            )
+        headers, self.seen.status = response.headers, response.status
+        self.seen.response_encoding = headers.get("content-encoding", "")
+        self.seen.request_id = headers.get("request-id") or headers.get("x-amzn-requestid")
+
+    async def next_of_answer(self, response: aiohttp.ClientResponse) -> tuple[bytes, bool]:
+        """Returns the next piece of the upstream's answer, and whether it is the last."""
+        piece = await response.content.readany()
+        self.seen.keep(self.seen.response, piece)
+        return piece, response.content.at_eof()
 
     async def begin(
         self, response: aiohttp.ClientResponse, *, same_length: bool = True, length: int | None = None
@@ -108,23 +114,12 @@ class Forwarding:
         await self.begin(response, same_length=False, length=len(body))
         await self.pass_on(body, is_last=True)
 
-    async def _changed(
-        self, change: Callable[[bytes], bytes], first: bytes, headers: Headers
-    ) -> tuple[bytes, Headers]:
-        received = await self.gather(first)
-        body = change(received) if self.whole_request.is_set() else received
-        if body == received:
-            return body, headers
-        if self.seen:
-            self.seen.request = [body]
-        return body, described(headers, body)
-
     async def _next_piece(self) -> bytes:
         message = await self._receive()
         if message["type"] == "http.disconnect":
             raise ConnectionResetError
         piece: bytes = message.get("body", b"")
-        if self.seen and piece:
+        if piece:
             self.seen.keep(self.seen.request, piece)
         if not message.get("more_body"):
             self.whole_request.set()
@@ -134,22 +129,6 @@ class Forwarding:
         yield first
         while not self.whole_request.is_set():
             yield await self._next_piece()
-
-    async def _return(self, response: aiohttp.ClientResponse) -> None:
-        seen = self.seen
-        self.note(response)
-        if self.own_url and response.status == 200:
-            body = _with_results_at(self.own_url, await response.read())
-            if seen:
-                seen.keep(seen.response, body)
-            await self.answer_whole(response, body)
-            return
-        await self.begin(response)
-        while not self.answered:
-            piece = await response.content.readany()
-            if seen:
-                seen.keep(seen.response, piece)
-            await self.pass_on(piece, response.content.at_eof())
 
 
 def described(headers: Headers, body: bytes) -> Headers:

@@ -37,6 +37,7 @@ class Seen(Struct):
 
     url: str
     headers: list[tuple[str, str]]
+    is_watched: bool  # otherwise no copy is kept, and the observer does not get it
     request: list[bytes] = []
     response: list[bytes] = []
     status: int | None = None
@@ -49,7 +50,7 @@ class Seen(Struct):
 
     def keep(self, pieces: list[bytes], piece: bytes) -> None:
         self.size += len(piece)
-        if self.size <= 2 * MAX_REQUEST_BYTES:
+        if self.is_watched and self.size <= 2 * MAX_REQUEST_BYTES:
             pieces.append(piece)
 
 
@@ -155,19 +156,15 @@ class Observer:
             lost_before = self._auditor.tally.blocks_lost
             with self._lock:
                 observation = self._auditor.observe(item, seen.outcome)
-            model = (
-                observation.judgement.recipient.model
-                if observation
-                else self._auditor.tracker.model(item.model)
-            )
+            named = self._auditor.tracker.model
+            model = observation.judgement.recipient.model if observation else named(item.model)
             self.metrics.lost(self._auditor.tally.blocks_lost - lost_before, call.app, model.id)
             self.metrics.count(item, model.id, observation)
 
 
 def _as_call(seen: Seen) -> Call:
     encoding = dict(seen.headers).get("content-encoding", "")
-    call = Call.sent(
-        seen.url, seen.headers, decompress_body(b"".join(seen.request), MAX_REQUEST_BYTES, encoding)
-    )
+    body = decompress_body(b"".join(seen.request), MAX_REQUEST_BYTES, encoding)
+    call = Call.sent(seen.url, seen.headers, body)
     call.answered(seen.status, b"".join(seen.response), seen.response_encoding)
     return call

@@ -50,7 +50,7 @@ class Relay:
         if route and self._add_beta and not route.dialect.betas_in_body:
             headers = with_beta(headers, BINDING_CONTROLS)
         watched = route or batch_of_results(path) or (scope["method"] == "POST" and speaks_other_api(path))
-        seen = Seen(self._base_path + path, headers) if watched else None
+        seen = Seen(self._base_path + path, headers, bool(watched))
         if self._repairer:
             headers = [(name, value) for name, value in headers if name != HEADER]
         call = self._forwarding(receive, send, seen, route)
@@ -61,7 +61,8 @@ class Relay:
             call.own_url = _own_url(scope) + path[: path.rindex("/messages/batches")]
         url = URL(f"{self._base}{path}{'?' if query else ''}{query}", encoded=True)
 
-        forwarding = asyncio.ensure_future(call.forward(self._connections(), scope["method"], url, headers))
+        upstream = partial(self._connections().request, scope["method"], url, allow_redirects=False)
+        forwarding = asyncio.ensure_future(call.forward(upstream, headers))
         watching = asyncio.ensure_future(call.cancel_when_client_leaves(forwarding))
         try:
             await asyncio.wait([forwarding])
@@ -69,13 +70,13 @@ class Relay:
             forwarding.cancel()
             watching.cancel()
             await call.settle()
-            if call.seen and call.whole_request.is_set():
-                self._observe(call.seen)
+            if watched and call.whole_request.is_set():
+                self._observe(seen)
         if not forwarding.cancelled():
             forwarding.result()
 
-    def _forwarding(self, receive: Receive, send: Send, seen: Seen | None, route: Route | None) -> Forwarding:
-        if self._repairer and route and seen:
+    def _forwarding(self, receive: Receive, send: Send, seen: Seen, route: Route | None) -> Forwarding:
+        if self._repairer and route:
             if not (untouched := left_alone(route.kind)):
                 return Repairing(receive, send, seen, self._repairer)
             seen.outcome = Outcome(untouched=untouched)

@@ -4,21 +4,16 @@ import asyncio
 
 import aiohttp
 from starlette.types import Receive, Send
-from yarl import URL
 
-from prefixkeep.proxy.forwarding import Forwarding, Headers, described, with_beta
+from prefixkeep.proxy.forwarding import Forwarding, Headers, Upstream, described, with_beta
 from prefixkeep.proxy.observer import Seen
 from prefixkeep.repair.attempts import Attempt
 from prefixkeep.repair.repairer import Repairer
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.framing import StreamEnd
 
-_NOT_STREAMS = ("application/json",)
-
 
 class Repairing(Forwarding):
-    seen: Seen
-
     def __init__(self, receive: Receive, send: Send, seen: Seen, repairer: Repairer) -> None:
         super().__init__(receive, send, seen)
         self._repairer = repairer
@@ -32,12 +27,10 @@ class Repairing(Forwarding):
             self._finishing = asyncio.ensure_future(asyncio.to_thread(self._finish, attempt))
         await asyncio.shield(self._finishing)
 
-    async def exchange(
-        self, session: aiohttp.ClientSession, method: str, url: URL, headers: Headers, first: bytes
-    ) -> None:
+    async def exchange(self, upstream: Upstream, headers: Headers, first: bytes) -> None:
         first = await self.gather(first)
         if not self.whole_request.is_set() or "content-encoding" in dict(headers):
-            await super().exchange(session, method, url, headers, first)
+            await super().exchange(upstream, headers, first)
             return
         call = Call.sent(self.seen.url, self.seen.headers, first)
         attempt, body = await asyncio.to_thread(self._prepare, call)
@@ -46,10 +39,8 @@ class Repairing(Forwarding):
             for beta in attempt.betas:
                 sent = with_beta(sent, beta)
             self.own_headers = attempt.headers
-            async with session.request(
-                method, url, data=body, headers=sent, allow_redirects=False
-            ) as response:
-                if response.status < 400 and response.content_type not in _NOT_STREAMS:
+            async with upstream(data=body, headers=sent) as response:
+                if response.status < 400 and response.content_type != "application/json":
                     await self._pass_stream(attempt, response)
                     return
                 answer = await response.read()
@@ -79,9 +70,7 @@ class Repairing(Forwarding):
         rewriter, end = attempt.stream(response.content_type, self.seen.response_encoding), StreamEnd()
         await self.begin(response, same_length=rewriter is None)
         while not self.answered:
-            piece = await response.content.readany()
-            self.seen.keep(self.seen.response, piece)
-            is_last = response.content.at_eof()
+            piece, is_last = await self.next_of_answer(response)
             if is_last or end.is_in(piece):
                 await self.settle()
             await self.pass_on(rewriter.feed(piece, is_last) if rewriter else piece, is_last)

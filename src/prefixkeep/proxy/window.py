@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from prefixkeep.config import REMEMBERED_REQUESTS
 from prefixkeep.findings.context import UpstreamError, Window
-from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.grid import Moment
 from prefixkeep.findings.results import Report, Source
 from prefixkeep.wire.call import Unchecked
@@ -22,7 +21,8 @@ def narrowed(report: Report, seconds: int, now: str) -> Report:
     listed = set(report.findings)
     seen = dict.fromkeys(finding for moment in reversed(moments) for finding in moment.findings)
     findings = [finding for finding in seen if finding in listed or report.fails_on(finding)]
-    earlier = _newest_first([finding for finding in report.findings if finding not in seen])
+    earlier = [finding for finding in report.findings if finding not in seen]
+    earlier.sort(key=lambda finding: finding.last_seen or "", reverse=True)
 
     not_checked = Counter(moment.unchecked for moment in moments if moment.unchecked)
     # Only the whole report knows whether a conversation went on after a refusal.
@@ -30,9 +30,8 @@ def narrowed(report: Report, seconds: int, now: str) -> Report:
     not_checked[Unchecked.REFUSED.value] = min(refused, report.not_checked[Unchecked.REFUSED.value])
     checked = sum(moment.checked for moment in moments)
 
-    window = Window(
-        seconds, REMEMBERED_REQUESTS, moments[0].time if moments else None, now, _errors(moments), earlier
-    )
+    since = moments[0].time if moments else None
+    window = Window(seconds, REMEMBERED_REQUESTS, since, now, _errors(moments), earlier)
     return replace(
         report,
         sources={"": Source(len(moments), checked, not_checked.total(), set(findings))},
@@ -40,10 +39,6 @@ def narrowed(report: Report, seconds: int, now: str) -> Report:
         not_checked=+not_checked,
         context=replace(report.context, window=window),
     )
-
-
-def _newest_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: finding.last_seen or "", reverse=True)
 
 
 def _errors(moments: list[Moment]) -> list[UpstreamError]:
