@@ -7,7 +7,7 @@ from textwrap import fill
 
 from conftest import ROOT, SURVEYS, causes, pass_of
 
-from prefixkeep.findings.frameworks import FRAMEWORKS
+from prefixkeep.findings import frameworks
 
 NOTICE = "<!-- Made by `make agents` from its runs. Edit the tests under agents/, not this page. -->"
 INTRODUCTION = (
@@ -106,6 +106,6 @@ if __name__ == "__main__":
     found = [json.loads(path.read_text()) for path in sorted(SURVEYS.iterdir())]
     found.sort(key=lambda survey: (survey["name"].lower(), survey["line"]))
     tried = {(survey["name"], fix) for survey in found for fix in survey["cures_tried"]}
-    if untried := {(each.name, cure.fix) for each in FRAMEWORKS for cure in each.cures} - tried:
+    if untried := {(cure.framework.name, cure.fix) for cure in frameworks.CURES} - tried:
         sys.exit(f"No test has tried these cures: {sorted(untried)}")
     (ROOT / "docs/agents.md").write_text(page(found))

@@ -4,7 +4,7 @@ from pathlib import Path
 from textwrap import fill
 
 from prefixkeep.findings.catalog import RULES
-from prefixkeep.findings.frameworks import FRAMEWORKS
+from prefixkeep.findings.frameworks import CURES
 from prefixkeep.rules.evidence import CACHE_FACTS, CONVERSE_FACTS, FACTS, MODEL_FACTS
 from prefixkeep.rules.models import TABLE
 from prefixkeep.rules.prices import PRICES_AS_OF, PUBLISHED
@@ -23,9 +23,8 @@ def wrapped(text):
 
 def rules():
     by_framework = [
-        (each.name, f"[`{cure.rule}`](#{cure.rule})", cure.fix[0].upper() + cure.fix[1:])
-        for each in FRAMEWORKS
-        for cure in each.cures
+        (cure.framework.name, f"[`{cure.rule}`](#{cure.rule})", cure.fix[0].upper() + cure.fix[1:])
+        for cure in CURES
     ]
     parts = [
         "# Rules",

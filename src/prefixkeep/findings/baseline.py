@@ -101,12 +101,8 @@ def review(baseline: Baseline, seen: Sequence[Occurrence], *, whole: bool, updat
     occurring = {part for each in seen for part in each.parts}
     unseen = [entry for key, entry in baseline.entries.items() if not parts_of([key]) <= occurring]
     known = parts_of(baseline.entries)
-    new_lines = [
-        each.entry
-        for each in seen
-        if names_a_line(each.entry.fingerprint) and not known.issuperset(each.parts)
-    ]
-    rules = {entry.rule for entry in new_lines}
+    new = [each.entry for each in seen if not known.issuperset(each.parts)]
+    rules = {entry.rule for entry in new if names_a_line(entry.fingerprint)}
     outdated = [entry for entry in unseen if entry.rule in rules and not names_a_line(entry.fingerprint)]
     if not update:
         return Review(baseline, whole, unseen, outdated=outdated)
@@ -135,7 +131,9 @@ def read_baseline(path: str, *, may_be_new: bool = False) -> Baseline:
         if may_be_new and not text.strip():
             return Baseline(path)
         version = msgspec.json.decode(text, type=_Versioned).version
-        entries = msgspec.json.decode(text, type=_Document).accepted if version == BASELINE_VERSION else None
+        if version == BASELINE_VERSION:
+            entries = msgspec.json.decode(text, type=_Document).accepted
+            return Baseline(path, {entry.fingerprint: entry for entry in entries})
     except FileNotFoundError:
         if may_be_new and Path(path).parent.is_dir():
             return Baseline(path)
@@ -145,9 +143,7 @@ def read_baseline(path: str, *, may_be_new: bool = False) -> Baseline:
         raise BaselineError(f"{path}: {error.strerror}") from None
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise BaselineError(f"{path}: this is not a baseline, or it is damaged: {error}") from None
-    if entries is None:
-        raise BaselineError(
-            f"{path}: this baseline has version {version}, and this prefixkeep reads version "
-            f"{BASELINE_VERSION}; upgrade prefixkeep"
-        )
-    return Baseline(path, {entry.fingerprint: entry for entry in entries})
+    raise BaselineError(
+        f"{path}: this baseline has version {version}, and this prefixkeep reads version "
+        f"{BASELINE_VERSION}; upgrade prefixkeep"
+    )

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from prefixkeep.findings.counts import Counts
+
 
 class Cost(Struct, frozen=True, gc=False):
     """Input that was written to the cache again, or left uncached, and its price beyond reading it."""
@@ -35,7 +37,7 @@ def total(costs: Iterable[Cost | None]) -> Cost | None:
     return whole
 
 
-class CacheUse(Struct):
+class CacheUse(Counts):
     """The input tokens of the answered requests whose `usage` is known."""
 
     read: int = 0
@@ -49,17 +51,8 @@ class CacheUse(Struct):
     def tokens(self) -> int:
         return self.read + self.written + self.uncached
 
-    def absorb(self, other: "CacheUse") -> None:
-        for name in self.__struct_fields__:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
 
-
-class App(Struct):
+class App(Counts):
     requests: int = 0
     blocks_lost: int = 0
     priced: int = 0  # the requests whose `usage` and prices are known
-
-    def absorb(self, other: "App") -> None:
-        self.requests += other.requests
-        self.blocks_lost += other.blocks_lost
-        self.priced += other.priced

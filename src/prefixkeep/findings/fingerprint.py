@@ -12,7 +12,7 @@ from prefixkeep.findings.finding import ANY_VARIANT, Finding
 _PARTS = 12
 _MEMBER = "|"
 _DIGITS = 12
-# Up to 0.2.0 lines were known by other rules. Their parts are longer now, so that old entries can be told.
+# A line's part is longer than any that release 0.2.0 wrote, so that a baseline's outdated entries show.
 _DIGITS_BY_LINE = 16
 
 

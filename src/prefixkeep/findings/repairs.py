@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from msgspec import Struct, field
 
+from prefixkeep.findings.counts import Counts
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.prefix import Transcript
 
@@ -35,7 +36,7 @@ class Outcome(Struct):
         return self.changed and not self.newly_missing and self.retried_after is None
 
 
-class Repairs(Struct):
+class Repairs(Counts):
     requests_repaired: int = 0
     blocks_kept: int = 0
     blocks_stripped: int = 0
@@ -60,10 +61,6 @@ class Repairs(Struct):
         self.faults += len(outcome.faults)
         if outcome.untouched:
             self.untouched[outcome.untouched] += 1
-
-    def absorb(self, other: "Repairs") -> None:
-        for name in self.__struct_fields__:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
 
 
 class Samples(Struct):

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from prefixkeep.findings.catalog import CACHE_RULES, RULES, Severity
 from prefixkeep.findings.context import Context
 from prefixkeep.findings.costs import App, CacheUse, Cost
+from prefixkeep.findings.counts import Counts
 from prefixkeep.findings.coverage import Coverage
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.grid import Moment, Row
 from prefixkeep.findings.merging import merge
 from prefixkeep.findings.repairs import Repairs, Samples
-from prefixkeep.findings.verdict import Standing, Verdict, could_hide_an_edit, decide
+from prefixkeep.findings.verdict import Standing, Verdict
 
 _NAMED_REFUSALS = 20
 
@@ -47,7 +48,7 @@ class Problem(Struct):
         return f"{self.source}:{self.line}: {self.message}" if self.line else f"{self.source}: {self.message}"
 
 
-class Totals(Struct):
+class Totals(Counts):
     requests: int = 0
     blocks_checked: int = 0
     blocks_unverifiable: int = 0
@@ -90,10 +91,6 @@ class Source(Struct):
     skipped: str | None = None  # why a file that is no capture was not read
 
 
-def _dearest_first(cost: Cost) -> tuple[int, int]:
-    return -cost.nanodollars, -cost.tokens
-
-
 class Report(Struct):
     strict: bool = False
     allow_unchecked: float = 0
@@ -133,12 +130,12 @@ class Report(Struct):
 
     @property
     def verdict(self) -> Verdict:
-        return decide(self._whole(), self.allow_unchecked)
+        return self._whole().verdict()
 
     @property
     def could_hide_an_edit(self) -> bool:
-        """Unlike traffic that is inconclusive only because it sent no thinking back."""
-        return could_hide_an_edit(self._whole(), self.allow_unchecked)
+        """It is false for traffic that is inconclusive only because it sent no thinking back."""
+        return self._whole().could_hide_an_edit()
 
     def verdict_of(self, name: str) -> Verdict | None:
         """Returns one file's verdict, or None if nothing of it was read."""
@@ -153,7 +150,7 @@ class Report(Struct):
         source = self.sources.get(name)
         if source is None or source.skipped or (damaged and not source.calls):
             return None
-        return decide(self._standing([source], source.findings, damaged), self.allow_unchecked)
+        return self._standing([source], source.findings, damaged).verdict()
 
     def _whole(self) -> Standing:
         return self._standing(self.sources.values(), self.findings, bool(self.problems))
@@ -165,6 +162,7 @@ class Report(Struct):
             unchecked=sum(source.unchecked for source in sources),
             failed=any(map(self.fails_on, findings)),
             incomplete=damaged or bool(self.cut_short or self.coverage.unreached),
+            allow_unchecked=self.allow_unchecked,
         )
 
     @property
@@ -186,7 +184,7 @@ class Report(Struct):
         self.totals.files_skipped += 1
 
     def note_unchecked(self, name: str, reason: str, count: int = 1) -> None:
-        """For requests that have been counted among the source's calls."""
+        """Notes why requests were not checked. They must have been counted among the source's calls."""
         self.note_read(name).unchecked += count
         self.totals.requests_not_checked += count
         self.not_checked[reason] += count
@@ -202,8 +200,7 @@ class Report(Struct):
         self.totals.blocks_unverifiable += 1
 
     def absorb(self, other: "Report") -> None:
-        for name in Totals.__struct_fields__:
-            setattr(self.totals, name, getattr(self.totals, name) + getattr(other.totals, name))
+        self.totals.absorb(other.totals)
         for name, theirs in other.sources.items():
             source = self.note_read(name)
             source.calls += theirs.calls
@@ -259,11 +256,16 @@ class Report(Struct):
                 source.findings = set(renamed(source.findings))
 
     def sort(self) -> None:
-        severities, rules = list(Severity), list(RULES)
         for finding in self.findings:
             finding.requests = sorted(set(finding.requests))
-        self.findings.sort(key=lambda f: (f.source, f.requests[0], rules.index(f.rule)))
-        self.findings.sort(key=lambda f: (severities.index(f.severity), *_dearest_first(f.cost or Cost())))
+        self.findings.sort(key=_order)
         self.requests.sort(key=lambda row: (row.source, row.index))
         self.refused.sort(key=lambda item: (item.source, item.index))
         self.disagreements.sort(key=lambda item: (item.source, item.index))
+
+
+def _order(finding: Finding) -> tuple[int | str, ...]:
+    """Puts errors first, then the dearest, and then the earliest."""
+    cost, severity = finding.cost or Cost(), list(Severity).index(finding.severity)
+    place = (finding.source, finding.requests[0], list(RULES).index(finding.rule))
+    return severity, -cost.nanodollars, -cost.tokens, *place

@@ -19,16 +19,12 @@ class Standing(Struct, frozen=True):
     unchecked: int  # calls that could hide an edit
     failed: bool
     incomplete: bool  # an unknown amount of it was not seen
+    allow_unchecked: float  # a percentage of the calls
 
+    def verdict(self) -> Verdict:
+        if self.failed:
+            return Verdict.FAIL
+        return Verdict.PASS if self.checked and not self.could_hide_an_edit() else Verdict.INCONCLUSIVE
 
-def decide(standing: Standing, allow_unchecked: float) -> Verdict:
-    """`allow_unchecked` is a percentage of the calls."""
-    if standing.failed:
-        return Verdict.FAIL
-    if could_hide_an_edit(standing, allow_unchecked) or not standing.checked:
-        return Verdict.INCONCLUSIVE
-    return Verdict.PASS
-
-
-def could_hide_an_edit(standing: Standing, allow_unchecked: float) -> bool:
-    return standing.incomplete or 100 * standing.unchecked > allow_unchecked * standing.calls
+    def could_hide_an_edit(self) -> bool:
+        return self.incomplete or 100 * self.unchecked > self.allow_unchecked * self.calls
