@@ -10,6 +10,7 @@ from prefixkeep.findings.catalog import Rule, Severity
 from prefixkeep.findings.finding import Action, Excerpt, Finding, Remedy, State
 from prefixkeep.findings.results import Report
 from prefixkeep.report import FORMATS, render
+from prefixkeep.report.redact import without_content
 
 HOSTILE = "PRIVATE</script><img src=x onerror=alert(1)>]]>&\x1b[2J\x9b\x00\x7f\u202e\nPASS"
 
@@ -109,7 +110,7 @@ def test_every_field_that_can_quote_a_conversation_is_shown_or_withheld():
         for part in ("one", "two", "append", "repair", "prompt"):
             assert f"PRIVATE {part}" in shown
         assert "repaired" in shown and "strip once" in shown and "needle" not in shown
-        assert "PRIVATE" not in render(Report(findings=[finding]), name, content=False)
+        assert "PRIVATE" not in render(without_content(Report(findings=[finding])), name)
 
 
 def test_the_cost_of_lost_thinking_is_left_to_explain(capture):

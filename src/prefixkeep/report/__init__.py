@@ -3,7 +3,7 @@
 Each format is a `*_view` module with a function `render`. A view decides nothing, since the verdict is the
 report's own. The views share their words: `describe` has those for one finding, and `wording` those for the
 whole. `redact` takes conversation text out of a report before a view sees it. The HTML page is one file, made
-of `page.html`, `page.css`, `page.js` and `grid.js`.
+of `page.html`, `page.css`, `page.js`, `grid.js` and `plot.js`.
 """
 
 from importlib import import_module
@@ -15,8 +15,5 @@ if TYPE_CHECKING:
 FORMATS = ("text", "json", "junit", "html", "sarif")
 
 
-def render(report: "Report", format_name: str, *, content: bool = True) -> str:
-    from prefixkeep.report.redact import without_content
-
-    view = import_module(f"prefixkeep.report.{format_name}_view")
-    return str(view.render(report if content else without_content(report)))
+def render(report: "Report", format_name: str) -> str:
+    return str(import_module(f"prefixkeep.report.{format_name}_view").render(report))

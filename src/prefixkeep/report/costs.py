@@ -8,8 +8,6 @@ from prefixkeep.findings.results import Report
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.text import plural
 
-_UNKNOWN = "unknown"
-
 
 class AppRow(NamedTuple):
     app: str | None  # None stands for the requests that name no app
@@ -20,8 +18,10 @@ class AppRow(NamedTuple):
 
 def dollars(usd: float | None) -> str:
     if usd is None:
-        return _UNKNOWN
-    return f"${usd:,.2f}" if usd >= 0.01 or not usd else f"${usd:.4f}" if usd >= 0.0001 else "under $0.0001"
+        return "unknown"
+    if usd and usd < 0.01:
+        return f"${usd:.4f}" if usd >= 0.0001 else "under $0.0001"
+    return f"${usd:,.2f}"
 
 
 def _price(cost: Cost) -> str:
@@ -37,11 +37,9 @@ def of_finding(cost: Cost | None) -> str:
 
 
 def finding_as_dict(cost: Cost | None) -> JSON:
-    return {
-        "tokens": cost and cost.tokens,
-        "usd": cost and cost.usd,
-        "estimated": bool(cost and cost.estimated),
-    }
+    if cost is None:
+        return {"tokens": None, "usd": None, "estimated": False}
+    return {"tokens": cost.tokens, "usd": cost.usd, "estimated": cost.estimated}
 
 
 def _wasted(findings: list[Finding], priced: int) -> Cost | None:

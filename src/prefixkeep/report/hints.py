@@ -6,18 +6,48 @@ from math import ceil
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.results import Refused, Report
 from prefixkeep.findings.verdict import Verdict
-from prefixkeep.report import coverage, describe
+from prefixkeep.report import describe
+from prefixkeep.report.coverage import ENOUGH_TURNS
 from prefixkeep.rules.judge import Doubt
 from prefixkeep.support.text import plural
 from prefixkeep.wire.call import Unchecked
 from prefixkeep.wire.errors import FINAL
 
 _EXAMPLE_MODEL = "claude-fable-5-1"
+_NOT_STARTED = (126, 127)  # a shell's statuses for a command that it cannot run
 _NOT_RECORDED = (Doubt.SIGNATURE, Doubt.EARLIER, Doubt.SUMMARY, Doubt.CHAIN, Doubt.AMBIGUOUS)
 
 
 def hints(report: Report) -> list[str]:
-    return _on_traffic(report) + (coverage.hints(report) if report.exit_code in (3, 4) else [])
+    advice = _on_traffic(report)
+    return advice + _on_confinement(report) + _on_passes(report) if report.exit_code in (3, 4) else advice
+
+
+def _on_confinement(report: Report) -> list[str]:
+    coverage, is_silent = report.coverage, not report.totals.requests
+    has_failed = report.program_exit not in (0, *_NOT_STARTED) and not report.cut_short
+    if coverage.hosts_refused and (has_failed or is_silent):
+        host = min(coverage.hosts_refused, key=lambda each: (each == "localhost", each))
+        name, _, port = (host if coverage.named else "HOST").partition(":")
+        advice = [f"the program could not reach {name}; if it needs to, add --allow {name}:{port or 'PORT'}"]
+        if name != "localhost" and is_silent:
+            advice.append(f"if it calls Claude there, add --intercept {name}")
+        return advice
+    if coverage.confined and has_failed and not report.refusals:
+        return ["if it could not write a file or open a socket, add --writable PATH, or else --unconfined"]
+    return []
+
+
+def _on_passes(report: Report) -> list[str]:
+    names, advice = [each.name for each in report.coverage.unreached], []
+    if not (names and report.totals.requests_checked) or report.cut_short or report.program_exit:
+        return []
+    if len(report.coverage.passes) > 1:
+        options = " ".join(f"--skip-pass {name}" for name in names)
+        advice.append(f"see the program's output with --pass {names[0]}, or do without with {options}")
+    if report.coverage.user_turns < ENOUGH_TURNS:
+        advice.append("more user turns may get there: pipe them in, or use --turns or --again")
+    return advice
 
 
 def _on_traffic(report: Report) -> list[str]:
@@ -34,7 +64,8 @@ def _on_traffic(report: Report) -> list[str]:
     if report.refused and report.not_checked[Unchecked.REFUSED.value]:
         return [_on_refusal(report.refused[-1 if window else 0], accept)]
     if is_checked:
-        return [f"{share:g}% of the requests could hide an edit; to accept that, use {accept}"] * bool(accept)
+        hint = f"{share:g}% of the requests could hide an edit; to accept that, use {accept}"
+        return [hint] if accept else []
     errors = Counter({each.status: each.count for each in window.errors}) if window else report.errors
     if 2 * errors.total() >= calls:
         return _on_errors(errors, calls)
@@ -47,9 +78,13 @@ def _on_silence(report: Report) -> list[str]:
         return ["no call has come through in this window; point ANTHROPIC_BASE_URL at the proxy"]
     if report.refusals:
         return []
-    if report.live:
-        return [coverage.why_no_request(report)]
-    return ["no Claude Messages request was found; record some with `prefixkeep run --record FILE`"]
+    if not report.live:
+        return ["no Claude Messages request was found; record some with `prefixkeep run --record FILE`"]
+    if not report.program_exit:
+        return ["no request arrived; let the program take its base URL from ANTHROPIC_BASE_URL"]
+    if report.program_exit in _NOT_STARTED:
+        return ["the program could not be started; check the command"]
+    return ["the program failed before any request arrived; its own output, above, should say why"]
 
 
 def _on_refusal(refused: Refused, accept: str) -> str:
@@ -82,9 +117,8 @@ def _on_nothing_checked(report: Report) -> list[str]:
         amount = "too little thinking" if report.totals.blocks_replayed else "no thinking block"
         advice.append(f"{amount} was sent back, so no edit could show; fix `thinking-lost` first")
     elif report.context.window:
-        advice = advice or [
-            "no call in this window sent thinking back; it takes a conversation's second call"
-        ]
+        if not advice:
+            advice.append("no call in this window sent thinking back; it takes a conversation's second call")
     elif not report.totals.blocks_replayed:
         if not (advice and report.live and report.replies_think is False):  # a newer model thinks unasked
             advice.append(_on_no_thinking(report))

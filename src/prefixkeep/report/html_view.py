@@ -19,19 +19,14 @@ _WORST_FIRST = ("fail", "unreadable", "inconclusive", "pass", "skipped")
 
 
 def render(report: Report) -> str:
-    assets = files(__package__)
-    page, style, *scripts = (
-        assets.joinpath(name).read_text("utf-8")
-        for name in ("page.html", "page.css", "grid.js", "plot.js", "page.js")
-    )
-    script = "".join(scripts)
+    script = "".join(map(_asset, ("grid.js", "plot.js", "page.js")))
     window = report.context.window
     current = report.findings if window else wording.new_first(report)
     findings = current + (window.earlier if window else [])
     sources = _files(report)
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"printable": printable, "time": describe.time, "plural": plural}
-    return environment.from_string(page).render(
+    return environment.from_string(_asset("page.html")).render(
         report=report,
         window=window,
         wording=wording,
@@ -48,10 +43,14 @@ def render(report: Report) -> str:
             "findings": _filed(report, findings),
             "conversations": _conversations(report, findings),
         },
-        style=style,
+        style=_asset("page.css"),
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
 
 
 def _files(report: Report) -> list[JSON]:

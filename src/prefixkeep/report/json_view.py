@@ -6,7 +6,7 @@ import msgspec
 
 from prefixkeep.findings.baseline import Review
 from prefixkeep.findings.finding import Finding
-from prefixkeep.findings.grid import MAX_FAILING, Row
+from prefixkeep.findings.grid import MAX_FAILING
 from prefixkeep.findings.results import Report
 from prefixkeep.report import costs, coverage, repairs, wording
 from prefixkeep.report.hints import hints
@@ -14,6 +14,7 @@ from prefixkeep.rules.canonical import JSON
 
 REPORT_VERSION = 1
 _INTERNAL = ("needles", "sites", "outcome", "appended", "newest_block")
+_OF_A_REQUEST = ("source", "index", "failing", "failing_count")
 
 
 def as_dict(report: Report) -> JSON:
@@ -26,7 +27,7 @@ def as_dict(report: Report) -> JSON:
             "totals": report.totals,
             "sources": _sources(report),
             "findings": list(map(_finding, report.findings)),
-            "requests": list(map(_request, report.requests)),
+            "requests": [{name: getattr(row, name) for name in _OF_A_REQUEST} for row in report.requests],
             "failing_limit": MAX_FAILING,
             "disagreements": report.disagreements,
             "coverage": coverage.as_dict(report),
@@ -59,15 +60,6 @@ def _finding(finding: Finding) -> JSON:
     fields = msgspec.structs.asdict(finding) | {"requests": [index for index in finding.requests if index]}
     fields["cost"] = costs.finding_as_dict(finding.cost)
     return {name: value for name, value in fields.items() if name not in _INTERNAL}
-
-
-def _request(row: Row) -> JSON:
-    return {
-        "source": row.source,
-        "index": row.index,
-        "failing": row.failing,
-        "failing_count": row.failing_count,
-    }
 
 
 def _baseline(review: Review) -> JSON:

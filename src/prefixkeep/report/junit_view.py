@@ -4,9 +4,11 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from prefixkeep.findings.finding import State
 from prefixkeep.findings.results import Report
-from prefixkeep.report import coverage, describe, wording
+from prefixkeep.report import describe, wording
 from prefixkeep.report.text_view import diagnostic
 from prefixkeep.support.text import printable
+
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def render(report: Report) -> str:
@@ -21,8 +23,7 @@ def render(report: Report) -> str:
                 SubElement(case, "skipped", message=describe.heading(finding))
             SubElement(case, "system-out").text = diagnostic(finding)
 
-    headline = f"{wording.label(report)}  {wording.summary(report)}"
-    notes = [f"{name}: {printable(text)}" for name, text in wording.notes(report) + coverage.lines(report)]
+    headline, notes = wording.headline(report), wording.plain_notes(report)
     verdict = SubElement(suite, "testcase", classname="prefixkeep", name="traffic could be checked")
     if report.problems or report.exit_code > 1:  # inconclusive is an error: dashboards show a skip as green
         SubElement(verdict, "error", message=headline).text = "\n".join(notes)
@@ -33,12 +34,7 @@ def render(report: Report) -> str:
 def document(suite: Element) -> str:
     suites = Element("testsuites")
     suites.append(suite)
-    for name, tag in (
-        ("tests", "testcase"),
-        ("failures", "failure"),
-        ("errors", "error"),
-        ("skipped", "skipped"),
-    ):
+    for name, tag in _COUNTED.items():
         suite.set(name, str(len(suite.findall(f".//{tag}"))))
     indent(suites)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(suites, encoding="unicode")}\n'

@@ -9,17 +9,13 @@ from prefixkeep.support.text import plural
 
 
 def notes(report: Report) -> list[tuple[str, str]]:
-    left = [
-        finding
-        for finding in report.findings
-        if report.fails_on(finding) or (finding.state is State.NEW and finding.repairable)
-    ]
-    drafting = (
-        [("rules", _drafting(count, report.live))] if (count := sum(f.needs_rule for f in left)) else []
-    )
+    new = [finding for finding in report.findings if finding.state is State.NEW]
+    left = [finding for finding in new if finding.repairable or report.fails_on(finding)]
+    needing_rules = sum(finding.needs_rule for finding in left)
+    drafting = [("rules", _drafting(needing_rules, report.live))] if needing_rules else []
     if report.repairs is None:
         curable = sum(finding.repairable for finding in left)
-        return [("repair", _offer(curable, len(left), report))] * bool(curable) + drafting
+        return [("repair", _offer(curable, len(left), report)), *drafting] if curable else drafting
     lines = [("repair", _work(report.repairs))]
     if report.repairs.requests_repaired:
         lines.append(("saved", _savings(report.repairs.saved_usd)))
@@ -27,12 +23,8 @@ def notes(report: Report) -> list[tuple[str, str]]:
         cured = sum(finding.state is State.REPAIRED for finding in report.findings)
         rules = ", ".join(dict.fromkeys(finding.rule for finding in left))
         lines.append(("not cured", f"{len(left)} of {plural(len(left) + cured, 'edit')}: {rules}"))
-    untouched = report.repairs.untouched.items()
-    return (
-        lines
-        + drafting
-        + [("not repaired", f"{plural(count, 'request')}: {why}") for why, count in untouched]
-    )
+    untouched = [f"{plural(count, 'request')}: {why}" for why, count in report.repairs.untouched.items()]
+    return lines + drafting + [("not repaired", text) for text in untouched]
 
 
 def as_dict(repairs: Repairs) -> JSON:

@@ -10,10 +10,9 @@ from urllib.parse import quote
 from prefixkeep.findings.catalog import RULES
 from prefixkeep.findings.finding import Finding, Location, State
 from prefixkeep.findings.results import Report
-from prefixkeep.report import coverage, wording
+from prefixkeep.report import wording
 from prefixkeep.report.text_view import diagnostic
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.support.text import printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _FINGERPRINT = "prefixkeep/v1"
@@ -28,8 +27,7 @@ _INCONCLUSIVE: JSON = {
 def render(report: Report) -> str:
     results = [_result(finding, report) for finding in wording.new_first(report)]
     rules = [_rule(name) for name in sorted({finding.rule for finding in report.findings})]
-    notes = [f"{name}: {printable(text)}" for name, text in wording.notes(report) + coverage.lines(report)]
-    headline = f"{wording.label(report)}  {wording.summary(report)}"
+    headline, notes = wording.headline(report), wording.plain_notes(report)
     complete = report.exit_code <= 1 and not report.problems
     if not complete:  # as a result too, since few viewers show an invocation's notifications
         rules.append(_INCONCLUSIVE)
@@ -73,12 +71,8 @@ def message(text: str) -> JSON:
 
 
 def location(place: Location) -> JSON:
-    return {
-        "physicalLocation": {
-            "artifactLocation": {"uri": _uri(place.file)},
-            "region": {"startLine": place.line},
-        }
-    }
+    physical = {"artifactLocation": {"uri": _uri(place.file)}, "region": {"startLine": place.line}}
+    return {"physicalLocation": physical}
 
 
 def _rule(name: str) -> JSON:
@@ -95,17 +89,17 @@ def _rule(name: str) -> JSON:
 def _result(finding: Finding, report: Report) -> JSON:
     first, *others = _places(finding, report)
     # Not every viewer heeds a suppression, so what cannot fail the run is a note as well.
-    level = (
-        "error" if report.fails_on(finding) else finding.severity if finding.state is State.NEW else "note"
-    )
-    result: JSON = {
+    is_new = finding.state is State.NEW
+    level = finding.severity if is_new else "note"
+    suppression = {"kind": "external", "status": "accepted", "justification": finding.state}
+    return {
         "ruleId": finding.rule,
-        "level": level,
+        "level": "error" if report.fails_on(finding) else level,
         "message": message(diagnostic(finding)),
         "locations": [location(first)],
         "relatedLocations": [location(other) | {"id": number} for number, other in enumerate(others)],
         "partialFingerprints": {_FINGERPRINT: finding.fingerprint},
-        "suppressions": [],
+        "suppressions": [] if is_new else [suppression],
         "properties": {
             "state": finding.state,
             "conversations": finding.conversations,
@@ -113,9 +107,6 @@ def _result(finding: Finding, report: Report) -> JSON:
             "lastSeen": finding.last_seen,
         },
     }
-    if finding.state is not State.NEW:
-        result["suppressions"] = [{"kind": "external", "status": "accepted", "justification": finding.state}]
-    return result
 
 
 def _places(finding: Finding, report: Report) -> list[Location]:
@@ -140,6 +131,6 @@ def _uri(file: str) -> str:
     """Returns the path from the root of the repository, wherever in it we were started."""
     here, path = Path.cwd(), Path(os.path.abspath(file))
     root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-    return (
-        quote(os.fsencode(path.relative_to(root).as_posix())) if path.is_relative_to(root) else path.as_uri()
-    )
+    if not path.is_relative_to(root):
+        return path.as_uri()
+    return quote(os.fsencode(path.relative_to(root).as_posix()))

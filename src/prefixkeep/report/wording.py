@@ -1,6 +1,7 @@
 """The sentences that all reports share."""
 
 from collections import Counter
+from collections.abc import Iterable
 from http import HTTPStatus
 
 from prefixkeep.findings.baseline import Entry, Review
@@ -8,9 +9,9 @@ from prefixkeep.findings.catalog import Severity
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Disagreement, Loss, Report, Source
 from prefixkeep.findings.verdict import Verdict
-from prefixkeep.report import describe, repairs
+from prefixkeep.report import coverage, describe, repairs
 from prefixkeep.report.hints import hints
-from prefixkeep.support.text import plural
+from prefixkeep.support.text import plural, printable
 
 _NAMED_FILES = 20
 _ONE_DROP = "+2.5, 3.9, 4.5 and 20.1% for one drop"
@@ -23,6 +24,10 @@ def label(report: Report) -> str:
     return {1: "FAIL", 2: "UNREADABLE", 4: "PROGRAM FAILED"}.get(report.exit_code, report.verdict.upper())
 
 
+def headline(report: Report) -> str:
+    return f"{label(report)}  {summary(report)}"
+
+
 def summary(report: Report) -> str:
     counts = Counter(finding.severity for finding in report.findings if finding.state is State.NEW)
     found = ", ".join(plural(counts[severity], severity) for severity in Severity if counts[severity])
@@ -33,11 +38,8 @@ def summary(report: Report) -> str:
     if report.context.window:
         traffic = report.sources[""]
         return f"{found} in the window's {plural(traffic.calls, 'call')}; {traffic.checked} checked"
-    return (
-        f"{found} in {plural(totals.requests, 'request')}; "
-        f"{plural(totals.blocks_checked, 'replayed block')} checked, {totals.blocks_unverifiable} "
-        "unverifiable"
-    )
+    checked, unverifiable = plural(totals.blocks_checked, "replayed block"), totals.blocks_unverifiable
+    return f"{found} in {plural(totals.requests, 'request')}; {checked} checked, {unverifiable} unverifiable"
 
 
 def meaning(report: Report) -> str:
@@ -85,9 +87,8 @@ def loss(report: Report) -> str | None:
 
 
 def cost(how_often: Loss = Loss.REPEATEDLY) -> str:
-    figures = {Loss.ONCE: _ONE_DROP, Loss.EVERY_TURN: _EVERY_TURN}.get(
-        how_often, f"{_ONE_DROP}, {_EVERY_TURN}"
-    )
+    both = f"{_ONE_DROP}, {_EVERY_TURN}"
+    figures = {Loss.ONCE: _ONE_DROP, Loss.EVERY_TURN: _EVERY_TURN}.get(how_often, both)
     return (
         "Anthropic's estimates of the extra output tokens, which have a wide error, at low, medium, high "
         f"and max effort: {figures}."
@@ -126,30 +127,33 @@ def notes(report: Report, *, name_files: bool = True) -> list[tuple[str, str]]:
     lines += [("disagreement", disagreement(item)) for item in report.disagreements]
     lines += [("lost", text)] if (text := loss(report)) else []
     lines += repairs.notes(report)
-    lines += [
-        ("unverifiable", f"{plural(n, 'replayed block')}: {why}") for why, n in report.unverifiable.items()
-    ]
-    lines += [("not checked", f"{plural(n, 'request')}: {why}") for why, n in report.not_checked.items()]
-    lines += [("passed over", f"{plural(n, 'request')}: {why}") for why, n in report.passed_over.items()]
+    lines += _by_reason("unverifiable", "replayed block", report.unverifiable.items())
+    lines += _by_reason("not checked", "request", report.not_checked.items())
+    lines += _by_reason("passed over", "request", report.passed_over.items())
     lines += [("cut short", report.cut_short)] if report.cut_short else []
     lines += [("not recorded", report.not_recorded)] if report.not_recorded else []
     lines += _source_notes(report) if name_files else []
-    lines += [("refused", f"{plural(n, 'request')}: {why}") for why, n in report.refusals.most_common(3)]
-    for name, count, text in (
-        ("inferred", totals.blocks_inferred, "{} checked against a binding inferred from requests alone"),
-        ("ignored", totals.findings_ignored, "{}"),
-    ):
-        noun = {"inferred": "replayed block", "ignored": "finding"}[name]
-        lines += [(name, text.format(plural(count, noun)))] if count else []
+    lines += _by_reason("refused", "request", report.refusals.most_common(3))
+    if totals.blocks_inferred:
+        blocks = plural(totals.blocks_inferred, "replayed block")
+        lines.append(("inferred", f"{blocks} checked against a binding inferred from requests alone"))
+    lines += [("ignored", plural(totals.findings_ignored, "finding"))] if totals.findings_ignored else []
     lines += baseline_notes(report.context.baseline) if report.context.baseline else []
     if unlisted := sorted(report.unlisted_models - {""}):
-        assumed = (
-            "assumed to run the check and to read only its own thinking" if report.live else "not judged"
-        )
-        lines.append(("unknown model", f"{', '.join(unlisted)}: {assumed}; add it with --models"))
+        fate = "assumed to run the check and to read only its own thinking" if report.live else "not judged"
+        lines.append(("unknown model", f"{', '.join(unlisted)}: {fate}; add it with --models"))
     if report.program_exit:
         lines.append(("program", f"exited with status {report.program_exit}"))
     return lines + [("try", hint) for hint in hints(report)]
+
+
+def _by_reason(heading: str, noun: str, counts: Iterable[tuple[str, int]]) -> list[tuple[str, str]]:
+    return [(heading, f"{plural(count, noun)}: {why}") for why, count in counts]
+
+
+def plain_notes(report: Report) -> list[str]:
+    """Returns the notes and what the traffic reached, as lines of text."""
+    return [f"{name}: {printable(text)}" for name, text in notes(report) + coverage.lines(report)]
 
 
 def window_notes(report: Report) -> list[tuple[str, str]]:
@@ -159,9 +163,8 @@ def window_notes(report: Report) -> list[tuple[str, str]]:
 
 
 def duration(seconds: int) -> str:
-    size, unit = next(
-        pair for pair in ((3600, "hour"), (60, "minute"), (1, "second")) if not seconds % pair[0]
-    )
+    units = {3600: "hour", 60: "minute", 1: "second"}
+    size, unit = next((size, unit) for size, unit in units.items() if not seconds % size)
     return unit if seconds == size else plural(seconds // size, unit)
 
 
@@ -186,7 +189,6 @@ def _source_notes(report: Report) -> list[tuple[str, str]]:
     lines = []
     for (heading, why), names in named.items():
         more = ", and others that --format json lists" if len(names) > _NAMED_FILES else ""
-        lines.append(
-            (heading, f"{plural(len(names), 'file')}, {why}: {', '.join(names[:_NAMED_FILES])}{more}")
-        )
+        listed = ", ".join(names[:_NAMED_FILES])
+        lines.append((heading, f"{plural(len(names), 'file')}, {why}: {listed}{more}"))
     return lines
