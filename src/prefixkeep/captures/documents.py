@@ -96,7 +96,7 @@ def _whole_entries(beginning: bytes) -> Iterator[Record]:
 
 
 def yaml_records(read: Callable[[int], bytes]) -> Iterator[Record | Fault]:
-    """Holds one exchange back, since only the last can be cut without breaking the syntax."""
+    """Yields the records, each once the next has been read, since the last may be cut and still be valid."""
     from prefixkeep.support.safe_yaml import YamlError, YamlStream
 
     stream = YamlStream(read)

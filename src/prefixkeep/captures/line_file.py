@@ -1,4 +1,4 @@
-"""A file of lines that is safe to kill, and that nothing changes before its first new line.
+"""A file of lines that stays readable if its writer is killed. It is not changed before the first new line.
 
 A compressed file holds one zstd frame for many lines, since each request repeats the last. Every line ends
 a block, so the file can be read to its end at any moment.

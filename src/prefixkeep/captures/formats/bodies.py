@@ -5,14 +5,7 @@ from typing import Any
 
 import msgspec
 
-from prefixkeep.captures.formats.base import (
-    RECORD_INSTEAD,
-    CannotJudge,
-    Entry,
-    Format,
-    first,
-    text_at,
-)
+from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Entry, Format, first, text_at
 from prefixkeep.history.body import Body
 from prefixkeep.support.json_values import objects_in
 from prefixkeep.support.regex import lazy_regex

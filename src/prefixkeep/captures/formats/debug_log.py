@@ -46,13 +46,11 @@ _NOT_A_LITERAL = (SyntaxError, ValueError, TypeError, MemoryError, RecursionErro
 class SdkDebugLog(TextFormat):
     name = "the Python SDK's debug log"
 
-    def __init__(self, surroundings: Surroundings) -> None:
-        super().__init__(surroundings)
-        self._latest: Entry | None = None
-        self._in_flight = 0
-        self._unanswered = 0  # unlike `_in_flight`, with those that failed, which anyone's line may claim
-        self._has_answers = False
-        self._overlapping = False  # then a status could be that of any of them
+    _latest: Entry | None = None
+    _in_flight = 0
+    _unanswered = 0  # unlike `_in_flight` it counts failed calls, since any library may have logged a failure
+    _has_answers = False
+    _overlapping = False  # several calls are in flight, so a status could be that of any of them
 
     def fits(self, record: Any) -> bool:
         return _OPTIONS in record and any(_OWN_LINE.match(_unwrapped(line)) for line in record.splitlines())

@@ -44,16 +44,14 @@ class LiteLLM(Format):
     def read(self, record: Any, document: Any) -> list[Entry]:
         model = text_at(record, "model")
         call = Call(b"", time=_time_of(record.get("startTime")))
-        call.app = app_name(
-            first(record, "metadata.user_api_key_team_alias") or first(record, "metadata.user_api_key_alias")
-        )
+        team = first(record, "metadata.user_api_key_team_alias")
+        call.app = app_name(team or first(record, "metadata.user_api_key_alias"))
         call.platform = _LITELLM_PLATFORMS.get(text_at(record, "custom_llm_provider"))
         if record.get("status") == "failure":
             code = str(first(record, "error_information.error_code"))
             call.status = int(code) if re.fullmatch("[45][0-9][0-9]", code) else 500
-            call.response = {
-                "error": {"message": text_at(record, "error_str error_information.error_message")}
-            }
+            message = text_at(record, "error_str error_information.error_message")
+            call.response = {"error": {"message": message}}
         else:
             call.status, call.response = 200, _from_chat_response(record.get("response"))
 
@@ -120,21 +118,15 @@ def _from_chat_usage(usage: Any) -> JSON | None:
     with suppress(TypeError, KeyError):
         cached = {name: usage[name] for name in ("cache_read_input_tokens", "cache_creation_input_tokens")}
         split = first(usage, "prompt_tokens_details.cache_creation_token_details")
-        return cached | {
-            "input_tokens": usage["prompt_tokens"] - sum(cached.values()),
-            "cache_creation": split,
-        }
+        uncached = usage["prompt_tokens"] - sum(cached.values())
+        return cached | {"input_tokens": uncached, "cache_creation": split}
     return None
 
 
 def _tool_use(call: JSON) -> JSON:
     arguments = decode_json((text_at(call, "function.arguments") or "{}").encode())
-    block = {
-        "type": "tool_use",
-        "id": call.get("id"),
-        "name": first(call, "function.name"),
-        "input": arguments,
-    }
+    name = first(call, "function.name")
+    block = {"type": "tool_use", "id": call.get("id"), "name": name, "input": arguments}
     return block | ({"caller": call["caller"]} if call.get("caller") else {})
 
 

@@ -1,4 +1,4 @@
-"""Rebuilds the request that pi sent from the branch of its session that leads to the reply.
+"""pi's sessions: a tree of entries. A request is rebuilt from the branch that leads to its reply.
 
 What pi words itself, such as the frame of a summary, stands here as plain data. The judge only asks
 whether it stayed the same, and at the same place.
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from prefixkeep.captures.formats.base import Entry, first, text_at, unreadable
+from prefixkeep.captures.formats.base import Entry, Format, Surroundings, first, text_at, unreadable
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.json_values import dict_or_empty, objects_in
 from prefixkeep.wire.call import Call, Unchecked
@@ -22,25 +22,44 @@ _KNOWN_ROLES = ("system", "user", "assistant", "toolResult", "custom", "bashExec
 class Node(NamedTuple):
     entry: JSON
     parent: "Node | None"
-    is_rooted: bool  # no entry above it is missing
 
 
-def call_of(entry: JSON, parent: Node | None, has_system: bool) -> Iterator[Entry]:
-    """Yields the call that got this reply. `has_system` says whether the file has shown a system prompt."""
-    reply = entry["message"]
-    model = text_at(reply, "model")
-    if "claude" not in model.lower() and reply.get("provider") != "anthropic":
-        return
-    call = Call(b"", *_answer(reply), time=text_at(entry, "timestamp") or None)
-    if reply.get("api") != "anthropic-messages":
-        yield unreadable(Unchecked.OTHER_API, model, call)
-    elif not has_system:
-        yield unreadable(Unchecked.PI_WITHOUT_SYSTEM, model, call)
-    elif body := _request(_context(parent), reply):
+class PiSession(Format):
+    name = "pi's sessions"
+    lines_stand_alone = False
+    takes_whole_file = True
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        super().__init__(surroundings)
+        self._nodes: dict[str, Node | None] = {}  # None where an entry above it is missing
+        self._has_system = False
+
+    def fits(self, record: Any) -> bool:
+        if first(record, "type") == "session":
+            return "cwd" in record and "id" in record
+        return first(record, "type") == "message" and "parentId" in record and "message" in record
+
+    def read(self, record: Any, document: Any) -> list[Entry]:
+        if not isinstance(record, dict) or record.get("type") == "session":
+            return []
+        parent = self._nodes.get(text_at(record, "parentId"))
+        is_rooted = parent is not None or record.get("parentId", "") is None
+        self._nodes[text_at(record, "id")] = Node(record, parent) if is_rooted else None
+        self._has_system |= first(record, "message.role systemMessage.role") == "system"
+        if record.get("type") != "message" or first(record, "message.role") != "assistant":
+            return []
+        reply, model = record["message"], text_at(record, "message.model")
+        if "claude" not in model.lower() and reply.get("provider") != "anthropic":
+            return []
+        call = Call(b"", *_answer(reply), time=text_at(record, "timestamp") or None)
+        if reply.get("api") != "anthropic-messages":
+            return [unreadable(Unchecked.OTHER_API, model, call)]
+        if not self._has_system:
+            return [unreadable(Unchecked.PI_WITHOUT_SYSTEM, model, call)]
+        if not (body := _request(_context(parent), reply)):
+            return [unreadable(Unchecked.ABRIDGED, model, call)]
         call.request = msgspec.json.encode(body)
-        yield Entry(call)
-    else:
-        yield unreadable(Unchecked.ABRIDGED, model, call)
+        return [Entry(call)]
 
 
 def _answer(reply: JSON) -> tuple[JSON | None, int | None]:
@@ -163,10 +182,9 @@ def _replayed(message: JSON, reply: JSON) -> list[JSON]:
 
 def _effort(message: JSON, reply: JSON) -> list[JSON]:
     level = message.get("providerThinkingLevel")
-    applies = (
-        level and reply.get("providerThinkingLevel") and message.get("provider") == reply.get("provider")
-    )
-    return [{"role": "system", "content": [], "output_config": {"effort": level}}] if applies else []
+    if level and reply.get("providerThinkingLevel") and message.get("provider") == reply.get("provider"):
+        return [{"role": "system", "content": [], "output_config": {"effort": level}}]
+    return []
 
 
 def _update(message: JSON) -> list[JSON]:
@@ -177,11 +195,8 @@ def _update(message: JSON) -> list[JSON]:
     for name in (tool.get("name") for tool in objects_in(message.get("toolsRemoved"))):
         if all(tool.get("name") != name for tool in added):
             blocks.append({"type": "tool_removal", "tool": {"type": "tool_reference", "name": name}})
-    for tool in added:
-        blocks.append(
-            {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": _tool(tool)}}
-        )
-    return blocks
+    definitions = ({"type": "tool_definition", "definition": _tool(tool)} for tool in added)
+    return blocks + [{"type": "tool_addition", "tool": definition} for definition in definitions]
 
 
 def _tool(tool: JSON) -> JSON:

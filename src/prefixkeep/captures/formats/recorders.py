@@ -26,9 +26,9 @@ class Recorder(NamedTuple):
 
     name: str
     marker: str
-    request: str
-    response: str = ""
-    status: str = ""
+    request: str = "request.body"
+    response: str = "response.body"
+    status: str = "response.status"
     url: str = "request.uri request.url request.path"
     time: str = ""
     account: str = ""
@@ -38,62 +38,40 @@ _CAPTURE = Recorder(
     "prefixkeep capture", "request.messages path", "request", "response", "status", "path", "time", "account"
 )
 _BARE = Recorder(
-    "bare request bodies", "messages params.messages body.messages", "params body .", "response", url=""
+    "bare request bodies", "messages params.messages body.messages", "params body .", "response", "", url=""
 )
 RECORDERS = (
     Recorder(
         "HAR",
         "request.postData request.httpVersion",
-        "request.postData",
-        "response.content",
-        "response.status",
+        request="request.postData",
+        response="response.content",
         time="startedDateTime",
     ),
     Recorder("httpmock", "when.method when.path", "when.body", "then.body", "then.status", "when.path"),
+    Recorder("Braintrust", "request.body.kind", time="recordedAt"),
     Recorder(
-        "Braintrust",
-        "request.body.kind",
-        "request.body",
-        "response.body",
-        "response.status",
-        time="recordedAt",
+        "cassetter", "request.body.type", "request.body.content", "response.body.content", time="recorded_at"
     ),
-    Recorder(
-        "cassetter",
-        "request.body.type",
-        "request.body.content",
-        "response.body.content",
-        "response.status",
-        time="recorded_at",
-    ),
-    Recorder(
-        "Ruby VCR",
-        "request.body.string request.body.base64_string",
-        "request.body",
-        "response.body",
-        "response.status.code",
-    ),
+    Recorder("Ruby VCR", "request.body.string request.body.base64_string", status="response.status.code"),
     Recorder(
         "vcrpy (LangChain's too)",
         "request.parsed_body response.status.code",
-        "request.parsed_body request.body",
-        "response.parsed_body response.body response.content",
-        "response.status.code response.status_code",
+        request="request.parsed_body request.body",
+        response="response.parsed_body response.body response.content",
+        status="response.status.code response.status_code",
     ),
-    Recorder("go-vcr", "response.code", "request.body", "response.body", "response.code"),
+    Recorder("go-vcr", "response.code", status="response.code"),
     Recorder(
         "SDK snapshot, claude-trace",
         "response.status_code",
-        "request.body",
-        "response.body response.body_raw response.content",
-        "response.status_code",
+        response="response.body response.body_raw response.content",
+        status="response.status_code",
     ),
     Recorder(
         "opencode, claude-tap",
         "request.body request.method",
-        "request.body",
-        "response.sse_events response.body",
-        "response.status",
+        response="response.sse_events response.body",
         time="timestamp",
     ),
     _CAPTURE,
@@ -196,10 +174,8 @@ def _unwrapped(body: Any, headers: Any) -> Any:
     if not isinstance(body, bytes):
         return body
     # Some recorders redact the header, and some keep it beside a body that they have decoded.
-    coding = ", ".join(_CODING.findall(header_of(headers, "content-encoding").lower())) or compression_of(
-        body
-    )
-    return decompress_body(body, 2 * MAX_REQUEST_BYTES, coding) or body
+    coding = ", ".join(_CODING.findall(header_of(headers, "content-encoding").lower()))
+    return decompress_body(body, 2 * MAX_REQUEST_BYTES, coding or compression_of(body)) or body
 
 
 def _by_kind(body: JSON) -> Any:

@@ -2,11 +2,12 @@
 
 from prefixkeep.captures.formats.base import Format, TextFormat
 from prefixkeep.captures.formats.bodies import ChatLog, MessageStore
+from prefixkeep.captures.formats.claude_code import ClaudeCodeTranscript
 from prefixkeep.captures.formats.debug_log import BuriedDebugLog, SdkDebugLog, WrappedDebugLog
 from prefixkeep.captures.formats.gateways import BedrockLog, LiteLLM
 from prefixkeep.captures.formats.own_logs import OwnLog
+from prefixkeep.captures.formats.pi import PiSession
 from prefixkeep.captures.formats.recorders import Recorded
-from prefixkeep.captures.formats.sessions import ClaudeCodeTranscript, PiSession
 from prefixkeep.captures.formats.traces import Langfuse, OpenTelemetry
 from prefixkeep.captures.formats.unusable import LangfuseTable, MitmproxyFlows, TypeScriptDebugLog
 

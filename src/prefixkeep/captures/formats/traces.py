@@ -2,14 +2,7 @@
 
 from typing import Any
 
-from prefixkeep.captures.formats.base import (
-    RECORD_INSTEAD,
-    CannotJudge,
-    Entry,
-    Format,
-    as_text,
-    first,
-)
+from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Entry, Format, as_text, first
 from prefixkeep.captures.formats.own_logs import field_at
 from prefixkeep.support.json_values import objects_in
 
@@ -54,10 +47,8 @@ class OpenTelemetry(_Export):
     bodies = ("attributes.input.value", "attributes.output.value")
 
     def is_entry(self, record: dict[str, Any]) -> bool:
-        if (
-            first(record, "resourceSpans resource_spans resourceLogs")
-            or {"traceID", "spans"} <= record.keys()
-        ):
+        is_batch = first(record, "resourceSpans resource_spans resourceLogs")
+        if is_batch or {"traceID", "spans"} <= record.keys():
             return True
         is_span = first(record, "traceId trace_id context.trace_id spanContext.traceId") is not None
         attributes = as_text(record.get("attributes")) if is_span else b""

@@ -1,49 +1,13 @@
-"""The files in which coding agents keep their sessions."""
+"""Claude Code's transcripts, which show what the API said of a request, but not the request."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from prefixkeep.captures.formats import pi
-from prefixkeep.captures.formats.base import (
-    Entry,
-    Format,
-    Surroundings,
-    first,
-    text_at,
-    unreadable,
-)
+from prefixkeep.captures.formats.base import Entry, Format, first, text_at, unreadable
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.json_values import objects_in
 from prefixkeep.wire.call import Call, Unchecked
 from prefixkeep.wire.errors import about_thinking
-
-
-class PiSession(Format):
-    """A tree of entries. Each reply stands for a request, made of the branch that leads to it."""
-
-    name = "pi's sessions"
-    lines_stand_alone = False
-    takes_whole_file = True
-
-    def __init__(self, surroundings: Surroundings) -> None:
-        super().__init__(surroundings)
-        self._nodes: dict[str, pi.Node] = {}
-        self._has_system = False
-
-    def fits(self, record: Any) -> bool:
-        if first(record, "type") == "session":
-            return "cwd" in record and "id" in record
-        return first(record, "type") == "message" and "parentId" in record and "message" in record
-
-    def read(self, record: Any, document: Any) -> Iterator[Entry]:
-        if not isinstance(record, dict) or record.get("type") == "session":
-            return
-        parent = self._nodes.get(text_at(record, "parentId"))
-        is_rooted = parent.is_rooted if parent else record.get("parentId", "") is None
-        self._nodes[text_at(record, "id")] = pi.Node(record, parent, is_rooted)
-        self._has_system |= first(record, "message.role systemMessage.role") == "system"
-        if record.get("type") == "message" and first(record, "message.role") == "assistant":
-            yield from pi.call_of(record, parent if is_rooted else None, self._has_system)
 
 
 class ClaudeCodeTranscript(Format):
@@ -56,10 +20,8 @@ class ClaudeCodeTranscript(Format):
     lines_stand_alone = False
     takes_whole_file = True
 
-    def __init__(self, surroundings: Surroundings) -> None:
-        super().__init__(surroundings)
-        self._reply: Entry | None = None  # each of its blocks has a line
-        self._has_replies = False
+    _reply: Entry | None = None  # each of its blocks has a line
+    _has_replies = False
 
     def fits(self, record: Any) -> bool:
         if not isinstance(record, dict) or first(record, "message.parts") is not None:
