@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from prefixkeep.history.cache import Prompt
 from prefixkeep.history.ledger import Ledger
-from prefixkeep.history.trace import Evidence, Mark, Trace, last_turn, marks, traces, turn_marks
+from prefixkeep.history.trace import Evidence, Index, Mark, Trace, last_turn, marks, traces, turn_marks
 from prefixkeep.history.tree import Tree
 from prefixkeep.rules.binding import Binding, Origin
 from prefixkeep.rules.content import System, Tools
@@ -62,14 +62,11 @@ class Replies:
         self._by_node: dict[Node, Reply] = {}
         self._by_thread_id: dict[str, Reply] = {}
         self._settled: set[Node] = set()
-        self._traced: dict[
-            Node, Trace[Reply] | None
-        ] = {}  # what a search found, by the turn that it began at
+        self._traced: dict[Node, Trace[Reply] | None] = {}  # by the turn that a search began at
         self._lacking_ids: list[Origin] = []  # those that are not in `_by_id` yet
-        self._unindexed: list[Reply] = []  # those that are not in the indexes after that yet
-        self._by_content: dict[object, list[Reply]] = {}  # wherever they stood, the latest first
+        self._unindexed: list[Reply] = []  # those that are not in `_by_mark` yet
         self._by_id: dict[bytes, Origin] = {}
-        self._by_mark: dict[Mark, list[Reply]] = {}  # the best first
+        self._by_mark: Index[Reply] = Index(_PER_MARK)
 
     def new_conversation(self) -> ConversationId:
         return ConversationId(next(self._numbers))
@@ -91,16 +88,11 @@ class Replies:
         """Returns the latest reply with this mark. Only a signature is found without digests."""
         if mark[0] is _SIGNATURE:
             return self._by_signature.get(mark[1])
-        self._index()
-        replies = self._by_mark.get(mark)
-        if not replies:
-            return None
+        replies = self._with(mark)
         # A mock may give the same id to calls in any number of conversations.
-        if mark[0] is Evidence.CALL_ID and any(
-            each.conversation is not replies[0].conversation for each in replies
-        ):
+        if mark[0] is Evidence.CALL_ID and len({each.conversation for each in replies}) > 1:
             return None
-        return replies[0]
+        return replies[0] if replies else None
 
     def origin(self, block: bytes) -> Origin | None:
         """Returns where the block with this id was made, while that is remembered."""
@@ -127,8 +119,7 @@ class Replies:
 
     def answering(self, node: Node) -> list[Reply]:
         """Returns the latest replies that were made at the place of this node's turn, newest first."""
-        self._index()
-        return self._by_mark.get((Evidence.LIKELY, node.turn_start)) or []
+        return self._with((Evidence.LIKELY, node.turn_start))
 
     def rebuilt_from(self, node: Node) -> Reply | None:
         """Returns the reply behind a turn that has no thinking, if every reply at its place had some."""
@@ -137,9 +128,8 @@ class Replies:
 
     def behind_reminder(self, node: Node) -> Reply | None:
         """Returns a reply that says what this turn says, to the same question with something added to it."""
-        self._index()
         question = _asked(node)
-        for reply in self._by_content.get(turn_marks(node)[0], ()):
+        for reply in self._with(turn_marks(node)[0]):
             if question and question in (then := _asked(reply.node)) and question != then:
                 return reply
         return None
@@ -195,8 +185,10 @@ class Replies:
                 return found
         if earlier and earlier.evidence is _SIGNATURE:
             return earlier
-        by_turns = traces(turn, self._find_unsigned, after=floor)
-        return next((each for each in by_turns if each.evidence or self.rebuilt_from(each.turn)), earlier)
+        for found in traces(turn, self._find_unsigned, after=floor):
+            if found.evidence > Evidence.LIKELY or self.rebuilt_from(found.turn):
+                return found
+        return earlier
 
     def keep_newest(self, tree: Tree) -> None:
         """Fills half of an emptied tree with the latest conversations, and forgets the others.
@@ -234,22 +226,17 @@ class Replies:
     def _find_unsigned(self, mark: Mark) -> Reply | None:
         return None if mark[0] is _SIGNATURE else self.find(mark)
 
-    def _index(self) -> None:
-        if not self._unindexed:
-            return
-        waiting, self._unindexed = self._unindexed, []
-        for reply in waiting:
-            content = turn_marks(reply.node)[0]
-            self._by_content[content] = [reply, *self._by_content.get(content, ())[: _PER_MARK - 1]]
-            for mark in marks(reply.node, at_most=Evidence.CALL_ID):
-                others = self._by_mark.get(mark) or []
-                is_worse = (
-                    mark[0] is Evidence.SAME_HISTORY
-                    and others
-                    and (others[0].node.turn_thinking < reply.node.turn_thinking)
-                )
-                if not is_worse:
-                    self._by_mark[mark] = [reply, *others[: _PER_MARK - 1]]
+    def _with(self, mark: Mark) -> list[Reply]:
+        """Returns the replies with this mark, the latest first."""
+        for reply in self._unindexed:
+            own = [turn_marks(reply.node)[0], *marks(reply.node, at_most=Evidence.CALL_ID)]
+            # Of the replies with one history, a turn is taken for the one with the least thinking.
+            alike = self._by_mark.latest(history := (Evidence.SAME_HISTORY, reply.node.digest))
+            if alike and alike.node.turn_thinking < reply.node.turn_thinking:
+                own.remove(history)
+            self._by_mark.add(reply, own)
+        self._unindexed.clear()
+        return list(reversed(self._by_mark.all(mark)))
 
 
 def _asked(turn: Node) -> str:

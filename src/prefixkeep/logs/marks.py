@@ -11,7 +11,7 @@ from typing import Final
 
 from msgspec import Struct, field
 
-from prefixkeep.history.trace import UNIQUE_ID_LENGTH, looks_issued
+from prefixkeep.history.trace import answered_call, looks_issued
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.prefix import ROOT, Node
@@ -114,7 +114,7 @@ class ConversationMarks:
                         self._add(self._place(node.index), FOLLOWS)
                 elif block.type == "compaction":
                     self._add(_key(str(block.data.get("content"))), SHARES)
-                elif len(call := str(block.data.get("tool_use_id"))) >= UNIQUE_ID_LENGTH:
+                elif call := answered_call(block):
                     self._add(_key(call), SHARES if seeks else MENTIONS)
 
     def _place(self, messages_before: int) -> int:

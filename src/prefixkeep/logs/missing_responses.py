@@ -1,26 +1,33 @@
 """Requests whose reply was not recorded, or lost its signatures. A later turn is bound to one of them."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 
 from msgspec import Struct
 
 from prefixkeep.history.replies import ConversationId, Reply
-from prefixkeep.history.trace import UNIQUE_ID_LENGTH, looks_issued, shares_content, turn_marks
+from prefixkeep.history.trace import (
+    Evidence,
+    Index,
+    Mark,
+    Place,
+    looks_issued,
+    place_of,
+    question_marks,
+    shares_content,
+    turn_marks,
+)
 from prefixkeep.logs.marks import NEARBY
 from prefixkeep.logs.ordering import Outline, precedes
 from prefixkeep.rules.binding import Prefix, bind_summary
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Node, Slot, Summary, Transcript
-from prefixkeep.support.memo import Memo
 from prefixkeep.wire.exchange import Exchange
 
-_HELD_BYTES = 400 * 2**20  # each request is weighed under about five keys
+_HELD_BYTES = 400 * 2**20  # each request is weighed under about five marks
 _CONSIDERED = 200
-
-Key = tuple[object, ...]
 
 
 class Unanswered(Struct, eq=False):
@@ -35,6 +42,13 @@ class Unanswered(Struct, eq=False):
     def transcript(self) -> Transcript:
         return Transcript(self.prefix.system, self.prefix.tools, self.prefix.tail)
 
+    @property
+    def marks(self) -> list[Mark]:
+        """Those that its reply would have had. The first is that of its whole prefix."""
+        place = _place(self.prefix.tail, self.prefix)
+        history: list[Mark] = [(Evidence.SAME_HISTORY, self.reply.node.digest)] if self.reply else []
+        return [place.prefix, *history, place.messages, *question_marks(self.prefix.tail)]
+
 
 def outline(exchange: Exchange, sent: Prefix | Transcript, messages: bytes = b"") -> Outline:
     digests = (messages, sent.system.digest, sent.tools.digest)
@@ -47,8 +61,8 @@ class MissingResponses:
         self.unclaimed: dict[tuple[str, int], Outline] = {}  # those that no block has been traced to
         self.out_of_order: set[str] = set()  # the sources in which a turn was traced to a later line
         self._compactions: list[Unanswered] = []
-        self._open: Memo[Key, dict[Unanswered, None]] = Memo(_HELD_BYTES)
-        self._taken: Memo[Key, Unanswered] = Memo(_HELD_BYTES // 5)
+        self._open: Index[Unanswered] = Index(capacity=_HELD_BYTES)
+        self._taken: Index[Unanswered] = Index(1, _HELD_BYTES // 5)
 
     def add(self, earlier: Unanswered) -> None:
         exchange, prefix = earlier.exchange, earlier.prefix
@@ -57,10 +71,7 @@ class MissingResponses:
             return
         if earlier.model.checks and (exchange.request.body.thinking or {}).get("type") != "disabled":
             self.unclaimed[exchange.source, exchange.index] = outline(exchange, prefix, prefix.tail.digest)
-        for key in _keys(earlier):
-            candidates = self._open.get(key) or {}
-            candidates[earlier] = None
-            self._open.put(key, candidates, earlier.exchange.request.weight + 2000)
+        self._open.add(earlier, earlier.marks, exchange.request.weight + 2000)
 
     def take_summary(self, exchange: Exchange, block: JSON, kept: list[Reply]) -> Summary | None:
         """Returns the record of `block` if just one compaction can have made it.
@@ -87,27 +98,27 @@ class MissingResponses:
 
     def take_exact(self, exchange: Exchange, transcript: Transcript, turn: Node) -> Unanswered | None:
         """Returns the request that was sent with exactly what now stands before `turn`."""
-        return self._take([_prefix_key(turn.parent or turn, transcript)], exchange, transcript, turn)
+        return self._take([_place(turn.parent or turn, transcript).prefix], exchange, transcript, turn)
 
     def take_likely(self, exchange: Exchange, transcript: Transcript, turn: Node) -> Unanswered | None:
         """Returns the request that led up to `turn`, although something before it has changed since."""
-        prompt = turn.parent or turn
-        keys: list[Key] = [("reply", prompt.digest, turn_marks(turn)[0]), ("messages", prompt.digest)]
-        if earlier := self._take(keys, exchange, transcript, turn):
+        question = turn.parent or turn
+        place, history = _place(question, transcript), (Evidence.SAME_HISTORY, turn.digest)
+        if earlier := self._take([history, place.messages], exchange, transcript, turn):
             return earlier
         # A request has one reply, but a log may hold a request once that was sampled twice.
-        answered = self._taken.get(_prefix_key(prompt, transcript))
+        answered = self._taken.latest(place.prefix)
         if answered and self._may_precede(answered, exchange, turn) is not False:
             return answered
         is_latest = all(node.role != "assistant" for node in transcript.nodes[turn.index + 1 :])
-        return self._take(list(_loose_keys(prompt)), exchange, transcript, turn) if is_latest else None
+        return self._take(question_marks(question), exchange, transcript, turn) if is_latest else None
 
     def _take(
-        self, keys: list[Key], exchange: Exchange, transcript: Transcript, turn: Node
+        self, marks: Iterable[Mark], exchange: Exchange, transcript: Transcript, turn: Node
     ) -> Unanswered | None:
-        for key in keys:
-            candidates = self._open.get(key) or {}
-            if key[0] == "words":  # many conversations say "go on", so it has to be close by as well
+        for mark in marks:
+            candidates, is_exact = self._open.all(mark), mark[0] is Evidence.SAME_PREFIX
+            if mark[0] is Evidence.WORDS:  # many conversations say "go on", so it has to be close by as well
                 latest = list(islice(reversed(candidates), _CONSIDERED))[::-1]
                 candidates = dict.fromkeys(each for each in latest if _is_near(each, exchange, transcript))
             orders = {
@@ -115,18 +126,17 @@ class MissingResponses:
             }
             eligible = [earlier for earlier, order in orders.items() if order]
             # A later line has to fit exactly, or to share a reply. Many conversations open alike.
-            if not eligible and (key[0] == "prefix" or _follows_a_reply(turn)):
+            if not eligible and (is_exact or _follows_a_reply(turn)):
                 eligible = [earlier for earlier, order in orders.items() if order is None]
-            if eligible and (key[0] == "prefix" or len(candidates) <= _CONSIDERED):
+            if eligible and (is_exact or len(candidates) <= _CONSIDERED):
                 # Retries and side requests can end in the same messages: the latest of the most alike.
                 earlier = max(reversed(eligible), key=lambda each: _likeness(each, transcript, turn))
                 _note_rivals(earlier, eligible)
                 if orders[earlier] is None:
                     self.out_of_order.add(exchange.source)
                 self.unclaimed.pop((earlier.exchange.source, earlier.exchange.index), None)
-                for own in _keys(earlier):
-                    (self._open.get(own) or {}).pop(earlier, None)
-                self._taken.put(_prefix_key(earlier.prefix.tail, earlier.prefix), earlier, 2000)
+                self._open.remove(earlier, own := earlier.marks)
+                self._taken.add(earlier, own[:1], 2000)
                 return earlier
         return None
 
@@ -158,25 +168,8 @@ def _note_rivals(taken: Unanswered, candidates: list[Unanswered]) -> None:
         ]
 
 
-def _prefix_key(tail: Node, sent: Prefix | Transcript) -> Key:
-    return ("prefix", tail.digest, sent.system.digest, sent.tools.digest)
-
-
-def _keys(earlier: Unanswered) -> list[Key]:
-    tail, reply = earlier.prefix.tail, earlier.reply
-    by_reply = [("reply", tail.digest, turn_marks(reply.node)[0])] if reply else []
-    return [_prefix_key(tail, earlier.prefix), *by_reply, ("messages", tail.digest), *_loose_keys(tail)]
-
-
-def _loose_keys(prompt: Node) -> Iterator[Key]:
-    """Yields the keys that still find a request once its last message, or all before that, is edited."""
-    blocks = prompt.message.blocks
-    if blocks and len(call := str(blocks[0].data.get("tool_use_id"))) >= UNIQUE_ID_LENGTH:
-        yield ("result", call)
-    if prompt.turn > 0:
-        yield ("history", prompt.turn_start)
-    if blocks:
-        yield ("words", blocks[0].digest)
+def _place(question: Node, sent: Prefix | Transcript) -> Place:
+    return place_of(question.digest, sent.system.digest, sent.tools.digest)
 
 
 def _is_near(earlier: Unanswered, exchange: Exchange, transcript: Transcript) -> bool:

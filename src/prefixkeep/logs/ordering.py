@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 
 from msgspec import Struct
 
-from prefixkeep.history.trace import looks_issued
+from prefixkeep.history.trace import looks_issued, place_of
 from prefixkeep.logs.marks import is_unanswered, readable_history, signature_of
 from prefixkeep.rules.prefix import Node
 from prefixkeep.wire.call import Unchecked, Unread
@@ -82,13 +82,13 @@ def member_of(call: Exchange | Unread, place: tuple[int, int], seen: set[Node]) 
     if request.body.thread and content is not None:
         member.gives.append(hash(str((call.response or {}).get("id"))))
     if is_unanswered(call):
-        member.sent = _prefix_key(call, tail)
+        member.sent = _prefix_key(call, tail.digest)
         member.gives += [member.sent, *map(_after, member.needs[-1:])]
     return member
 
 
-def _prefix_key(exchange: Exchange, tail: Node) -> int:
-    return hash((tail.digest, exchange.request.system.digest, exchange.request.tools.digest))
+def _prefix_key(exchange: Exchange, messages: bytes) -> int:
+    return hash(place_of(messages, exchange.request.system.digest, exchange.request.tools.digest).prefix)
 
 
 def _note_needs(member: Member, call: Exchange | Unread, tail: Node, seen: set[Node]) -> None:
@@ -107,7 +107,7 @@ def _key(signature: str, kind: object, call: Exchange | Unread, before: Node) ->
     if looks_issued(signature) or kind == "compaction" or isinstance(call, Unread):
         return hash(signature)
     place = before.turn_start if before.role == "assistant" else before.digest
-    return hash((signature, call.source, place, call.request.system.digest, call.request.tools.digest))
+    return hash((signature, call.source, _prefix_key(call, place)))
 
 
 def _after(key: int) -> int:
@@ -153,7 +153,7 @@ def _rank(
         turn = turn.parent
     if turn.parent is None or not looks_issued(turn.slots[-1].signature):
         return 0
-    fitting = unanswered.get(key := _prefix_key(call, turn.parent))
+    fitting = unanswered.get(key := _prefix_key(call, turn.parent.digest))
     if fitting is None:
         return 2
     member.needs.insert(0, key)

@@ -1,54 +1,52 @@
 """The ledger for recordings, whose signatures may be stand-ins that were used more than once."""
 
+from collections.abc import Iterable
+
 from prefixkeep.history.ledger import Ledger
-from prefixkeep.history.trace import looks_issued, shares_content, turn_marks
+from prefixkeep.history.trace import Index, Mark, Place, looks_issued, place_of, shares_content, turn_marks
 from prefixkeep.rules.binding import Binding, Origin, Record, binding_of
 from prefixkeep.rules.prefix import Slot, Summary, Transcript
 
 
-class _Index:
-    """Finds a binding by its signature and something more. A key that two bindings share finds none."""
+class _Blocks:
+    """Blocks by their signature, or None where it is that of several. Marks then tell those apart."""
 
     def __init__(self) -> None:
-        self.genuine: dict[str, Record | None] = {}
-        self.entries: dict[tuple[object, ...], Binding | None] = {}
-        self.origins: dict[str, Origin] = {}  # the first of each stand-in
-        self._marks: dict[str, list[object]] = {}  # of the genuine ones whose content is forgotten
+        self.issued: dict[str, Record | None] = {}
+        self.stand_ins: dict[str, Record | None] = {}
+        self._index: Index[Binding] = Index(2)
+        self._forgotten: dict[str, list[Mark]] = {}  # the marks of the turns whose content is gone
 
-    def add(self, signature: str, record: Record, is_issued: bool) -> bool:
-        """Returns whether the signature was known. A real one needs no further key until it is."""
-        if is_issued:
-            first = self.genuine.setdefault(signature, record)
-            if first is record:
-                return False
-            if first:
-                self._file(signature, binding_of(first), self.marks(signature))
-            self.genuine[signature] = first if first and binding_of(first) == binding_of(record) else None
-        was_known = is_issued or (signature,) in self.entries
-        if isinstance(record, Origin):
-            self.origins.setdefault(signature, record)
-        self._file(
-            signature, binding_of(record), turn_marks(record.node) if isinstance(record, Origin) else []
-        )
-        return was_known
+    def __contains__(self, signature: str) -> bool:
+        return signature in self.issued or signature in self.stand_ins
 
-    def marks(self, signature: str) -> list[object]:
-        record = self.genuine.get(signature)
-        return turn_marks(record.node) if isinstance(record, Origin) else self._marks.get(signature, [])
+    def add(self, origin: Origin, is_issued: bool) -> bool:
+        """Returns whether the signature was known. An issued one needs no marks until it is."""
+        signature, blocks = origin.slot.signature, self.issued if is_issued else self.stand_ins
+        first = blocks.setdefault(signature, origin)
+        if first is not origin or not is_issued:
+            self._file(signature, origin)
+        if first and first is not origin and binding_of(first) != origin.binding:
+            self._file(signature, first)
+            blocks[signature] = None
+        return first is not origin
+
+    def find(self, signature: str, marks: Iterable[Mark]) -> Binding | None:
+        if record := self.issued.get(signature):
+            self._file(signature, record)
+        return self._index.only((signature, mark) for mark in marks)
 
     def release(self, origin: Origin) -> None:
         signature = origin.slot.signature
-        if self.genuine.get(signature) is origin:
-            self._marks[signature], self.genuine[signature] = turn_marks(origin.node), origin.binding
-        if self.origins.get(signature) is origin:
-            del self.origins[signature]
+        for blocks in (self.issued, self.stand_ins):
+            if blocks.get(signature) is origin:
+                self._forgotten[signature], blocks[signature] = turn_marks(origin.node), origin.binding
 
-    def _file(self, signature: str, binding: Binding, marks: list[object]) -> None:
-        place = (signature, binding.messages)
-        keys = [(signature,), place, (*place, binding.system), (*place, binding.system, binding.tools)]
-        for key in (*keys, *((signature, "turn", mark) for mark in marks)):
-            if self.entries.setdefault(key, binding) != binding:
-                self.entries[key] = None
+    def _file(self, signature: str, record: Record) -> None:
+        made = binding_of(record)
+        of_turn = turn_marks(record.node) if isinstance(record, Origin) else self._forgotten[signature]
+        marks = (*place_of(made.messages, made.system, made.tools), *of_turn)
+        self._index.add(made, ((signature, mark) for mark in marks))
 
 
 class RecordedLedger(Ledger):
@@ -58,16 +56,16 @@ class RecordedLedger(Ledger):
         super().__init__()
         self._several_files = several_files
         self.rivals: dict[bytes, list[Binding]] = {}
-        self._by_source: dict[str, _Index] = {}
-        self._linked = _Index()
+        self._by_source: dict[str, _Blocks] = {}
+        self._linked = _Blocks()
         self._all_summaries: dict[tuple[str, str], Summary] = {}
         self._sources: dict[Origin, str] = {}
 
     def certain(self, transcript: Transcript, source: str, slots: list[Slot]) -> list[Record | None]:
         """Returns only those that cannot be another block's."""
         own = self._own(source)
-        genuine = own.genuine.get
-        return [genuine(slot.signature) or self._fitting(own, transcript, slot) for slot in slots]
+        issued = own.issued.get
+        return [issued(slot.signature) or self._fitting(own, transcript, slot) for slot in slots]
 
     def records(self, transcript: Transcript, source: str, slots: list[Slot]) -> list[Record | None]:
         found = self.certain(transcript, source, slots)
@@ -95,58 +93,54 @@ class RecordedLedger(Ledger):
             if is_shared:
                 self._all_summaries["", signature] = record
             return
-        if isinstance(record, Origin):
-            self._sources[record] = source
-        self._revision += self._own(source).add(signature, record, is_issued)
+        assert isinstance(record, Origin)
+        self._sources[record] = source
+        self._revision += self._own(source).add(record, is_issued)
         if is_shared:
-            self._revision += self._linked.add(signature, record, is_issued)
+            self._revision += self._linked.add(record, is_issued)
 
-    def _own(self, source: str) -> _Index:
-        return self._by_source.get(source) or self._by_source.setdefault(source, _Index())
+    def _own(self, source: str) -> _Blocks:
+        return self._by_source.get(source) or self._by_source.setdefault(source, _Blocks())
 
-    def _fitting(self, own: _Index, transcript: Transcript, slot: Slot) -> Record | None:
-        linked = self._linked.genuine.get(slot.signature)
-        if isinstance(linked, Origin) and linked.slot is slot and (slot.signature,) not in own.entries:
+    def _fitting(self, own: _Blocks, transcript: Transcript, slot: Slot) -> Record | None:
+        signature, linked = slot.signature, self._linked.issued.get(slot.signature)
+        if isinstance(linked, Origin) and linked.slot is slot and signature not in own:
             return linked  # It stands where another file saw it made, which takes no digest to tell.
-        tools = transcript.tools.digest_with(slot.context.references)
-        if exact := own.entries.get((slot.signature, slot.messages, transcript.system.digest, tools)):
+        if signature in own and (exact := own.find(signature, [_place(transcript, slot).prefix])):
             return exact
-        if slot.signature not in self._linked.genuine:
+        if signature not in self._linked:
             return None
-        if (only := self._linked.genuine[slot.signature]) is None:
-            return _by_turn(self._linked, transcript, slot)
+        if linked is None:
+            return self._linked.find(signature, turn_marks(transcript.nodes[slot.message]))
         # Hand-written files can share a signature, so something else about the block has to agree too.
-        made = binding_of(only)
+        made = binding_of(linked)
         if made.messages == slot.messages or (made.text and made.text == slot.block.digest):
-            return only
-        marks = self._linked.marks(slot.signature)
-        return only if any(mark in marks for mark in _marks_around(transcript, slot)) else None
+            return linked
+        return linked if self._linked.find(signature, _marks_around(transcript, slot)) else None
 
-    def _likely(self, own: _Index, transcript: Transcript, slot: Slot) -> Binding | None:
+    def _likely(self, own: _Blocks, transcript: Transcript, slot: Slot) -> Binding | None:
         """Finds a block with a stand-in whose prefix has changed, by its place or by its turn."""
-        if (slot.signature,) not in own.entries:
+        if slot.signature not in own:
             return None
-        place = (slot.signature, slot.messages)
-        found = own.entries.get((*place, transcript.system.digest)) or _by_turn(own, transcript, slot)
-        if found or (found := own.entries.get(place)):
+        place, node = _place(transcript, slot), transcript.nodes[slot.message]
+        if found := own.find(slot.signature, [place.system, *turn_marks(node), place.messages]):
             return found
-        only = own.entries[slot.signature,]
-        origin, node = own.origins.get(slot.signature) if only else None, transcript.nodes[slot.message]
-        if origin and (
-            origin.node.turn_start == node.turn_start or shares_content(origin.node.message, node.message)
+        only = own.stand_ins.get(slot.signature)
+        if isinstance(only, Origin) and (
+            only.node.turn_start == node.turn_start or shares_content(only.node.message, node.message)
         ):
-            return only
+            return only.binding
         return None
 
 
-def _marks_around(transcript: Transcript, slot: Slot) -> list[object]:
+def _place(transcript: Transcript, slot: Slot) -> Place:
+    tools = transcript.tools.digest_with(slot.context.references)
+    return place_of(slot.messages, transcript.system.digest, tools)
+
+
+def _marks_around(transcript: Transcript, slot: Slot) -> list[Mark]:
     """Returns the marks of its message and of its whole turn, which a client may have split up."""
     nodes, end = transcript.nodes, slot.message + 1
     while end < len(nodes) and nodes[end].turn == slot.turn:
         end += 1
     return turn_marks(nodes[slot.message]) + turn_marks(*nodes[slot.turn : end])
-
-
-def _by_turn(index: _Index, transcript: Transcript, slot: Slot) -> Binding | None:
-    marks = turn_marks(transcript.nodes[slot.message])
-    return next(filter(None, (index.entries.get((slot.signature, "turn", mark)) for mark in marks)), None)
