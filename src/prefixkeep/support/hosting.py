@@ -6,16 +6,19 @@ import socket
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import partial
 
 import uvicorn
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.server import ServerState
 
 from prefixkeep.support.http_protocol import HttpProtocol
 
 LOOPBACK = "127.0.0.1"
 _THREAD = "prefixkeep-host"
 _SECONDS_TO_FLUSH = 5
+_BACKLOG = 2048
 _log = logging.getLogger("prefixkeep")
 
 # uvicorn's log belongs to the user's process, which may run a server of its own. Ours stays out of it.
@@ -39,17 +42,16 @@ class Host:
             log_config=None,
             access_log=False,
             proxy_headers=False,
-            server_header=False,
-            date_header=False,
             timeout_keep_alive=120,
         )
         self._config.load()
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._socket = socket.create_server((host, port), family=family, backlog=2048)
+        self._socket = socket.create_server((host, port), family=family)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
         self.port: int = self._socket.getsockname()[1]
         self.url = f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
-        self._requests: set[asyncio.Task[None]] = set()
+        self._state = ServerState()
+        self._requests = self._state.tasks
         self._grace: Future[float] = Future()
         started: Future[None] = Future()
         self._thread = threading.Thread(target=self._run, args=(started,), name=_THREAD, daemon=True)
@@ -72,9 +74,6 @@ class Host:
         self._thread.join()
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = asyncio.current_task()
-        assert request
-        self._requests.add(request)
         try:
             await self._app(scope, receive, send)
         except asyncio.CancelledError:
@@ -84,8 +83,6 @@ class Host:
         except Exception:
             _log.exception("a request failed")
             raise
-        finally:
-            self._requests.remove(request)
 
     def _run(self, started: Future[None]) -> None:
         try:
@@ -97,22 +94,20 @@ class Host:
             started.set_exception(error)
 
     async def _serve(self, started: Future[None]) -> None:
-        self._loop, server = asyncio.get_running_loop(), uvicorn.Server(self._config)
-        serving = asyncio.create_task(server.serve([self._socket]))
-        while not server.started:
-            if serving.done():
-                serving.result()
-            await asyncio.sleep(0)
+        # `uvicorn.Server` looks for its end ten times a second, which would cost each test 0.2 s.
+        self._loop, connections = asyncio.get_running_loop(), self._state.connections
+        connect = partial(HttpProtocol, self._config, self._state, {})
+        listener = await self._loop.create_server(connect, sock=self._socket, backlog=_BACKLOG)
         started.set_result(None)
         grace = await asyncio.wrap_future(self._grace)
-        # Left to itself uvicorn looks for the end ten times a second, which would cost each test 0.2 s.
-        serving.cancel()
-        closing = asyncio.create_task(server.shutdown([self._socket]))
-        await asyncio.sleep(0)  # its first step closes the port and the idle connections
+        listener.close()
+        for connection in list(connections):
+            connection.shutdown()  # closes an idle one now, and any other after its response
         if self._requests and grace:
             await asyncio.wait(self._requests, timeout=grace)
-        if grace and not self._requests:  # the last bytes may still be on their way out
-            await asyncio.wait([closing], timeout=min(grace, _SECONDS_TO_FLUSH))
+        deadline = self._loop.time() + min(grace, _SECONDS_TO_FLUSH)
+        while connections and not self._requests and self._loop.time() < deadline:
+            await asyncio.sleep(0.01)  # the last bytes are still on their way out
         for request in self._requests:
             request.cancel()
         if self._requests:

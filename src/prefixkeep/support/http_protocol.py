@@ -14,7 +14,7 @@ _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 
 class HttpProtocol(HttpToolsProtocol):
-    """Adds three things to uvicorn's class: HTTP/2, a limit on headers, and bodies behind an `Upgrade`."""
+    """Adds HTTP/2, a limit on headers and bodies behind an `Upgrade` to uvicorn's class, and saves work."""
 
     _opening: bytes | None = b""  # the first bytes, until they show which version the client speaks
     _head_bytes = 0
@@ -42,9 +42,15 @@ class HttpProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if not self._offers_upgrade():
             super().on_headers_complete()
+            self.cycle.transport = _HeldHead(self.transport, self.loop)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
+        self._head_bytes, cycle = 0, self.cycle
+        # uvicorn copies a piece into its buffer and out again. Where the buffer is b"", neither is a copy.
+        if not cycle.body:
+            cycle.body = b""  # type: ignore[assignment]
+        elif isinstance(cycle.body, bytes):
+            cycle.body = bytearray(cycle.body)
         super().on_body(body)
 
     def on_message_complete(self) -> None:
@@ -72,6 +78,30 @@ class HttpProtocol(HttpToolsProtocol):
         self.transport.set_protocol(protocol)
         protocol.connection_made(self.transport)
         protocol.data_received(data)
+
+
+class _HeldHead:
+    """Holds a response's head for one turn of the loop, so that it can leave in one write with the body."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self.is_closing = transport, loop, transport.is_closing
+        self._head: bytes | None = None  # empty once it has left
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+            self._loop.call_soon(self._release)
+        else:
+            data, self._head = self._head + data, b""
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self._release()
+        self._transport.close()
+
+    def _release(self) -> None:
+        if self._head and not self.is_closing():
+            self.write(b"")
 
 
 class _Parser(httptools.HttpRequestParser):
