@@ -1,6 +1,6 @@
-"""How an emulator behaves."""
+"""How an emulator behaves. The manual's page on the emulator explains each option."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct, field
 
@@ -8,7 +8,7 @@ from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Models
 
 
-class Options(Struct, frozen=True):
+class Options(Struct):
     old_account: bool = False
     keep_going: bool = False
     strict: bool = False
@@ -17,19 +17,27 @@ class Options(Struct, frozen=True):
     multi_block: bool = False
     token_scale: float = 1
     cautious: bool = False
-    call: tuple[str, ...] = ()
-    skip: tuple[str, ...] = ()
+    call: Sequence[str] = ()
+    skip: Sequence[str] = ()
     every_tool: bool = False
     long_loop: int = 0
     max_rounds: int = 0
-    files: tuple[str, ...] = ()
+    files: Sequence[str] = ()
     large_results: bool = False
     fill_context: bool = False
     long_answers: int = 0
     rising_counts: bool = False
-    faults: tuple[str, ...] = ()
-    arguments: dict[str, JSON] = {}
-    linked_keys: tuple[tuple[str, ...], ...] = ()
-    fetch_from: tuple[str, ...] = ()
+    faults: bool | Sequence[str] = False
+    linked_keys: Iterable[Iterable[str]] = ()
+    fetch_from: Iterable[str] = ()
     on_left_alone: Callable[[list[str]], None] | None = None  # hears once of each tool that `cautious` avoids
+    # These two come from the script and the settings.
+    arguments: dict[str, JSON] = {}
     models: Models = field(default_factory=Models)
+
+    def __post_init__(self) -> None:
+        if not 0 < self.token_scale <= 1e6:
+            raise ValueError("the token scale should be above 0 and at most 1,000,000")
+        for name in ("call", "skip", "files", "fetch_from"):
+            given = getattr(self, name)
+            setattr(self, name, (given,) if isinstance(given, str) else tuple(given))

@@ -1,35 +1,55 @@
-"""Turns a judgement into the API's 400, word for word."""
+"""Decides whether a request that was judged is refused, and words the API's 400."""
 
 from prefixkeep.changes.items import Item
 from prefixkeep.diagnosis.edits import Edit, find_edits
+from prefixkeep.emulator.features.compaction import check_replayed_block
+from prefixkeep.emulator.validation.outline import unanswered_calls
+from prefixkeep.emulator.validation.validator import Accepted
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies
 from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
 from prefixkeep.rules.prefix import Node, folded, folded_path
-from prefixkeep.wire import errors
+from prefixkeep.wire import betas, errors
 from prefixkeep.wire.errors import ApiError, error_path
+from prefixkeep.wire.exchange import Kind
 
 
-def refuse_flaws(judgement: Judgement, keep_going: bool) -> ApiError | None:
+def enforce(accepted: Accepted, judgement: Judgement, replies: Replies, keep_going: bool) -> None:
+    """Raises the error that the API would give, if there is one."""
+    incoming, outline = accepted.incoming, accepted.outline
+    if accepted.invalid:
+        raise accepted.invalid
+    check_replayed_block(judgement)
+    _check_flaws(judgement, keep_going)
+    if judgement.failing and not judgement.recipient.lets_through:
+        behavior = accepted.request.behavior or ("drop_block" if incoming.kind is Kind.BATCH else "error")
+        if behavior != "drop_block":
+            sentences = (
+                f"{errors.mismatch_path(judgement)}: {errors.PREFIX_MISMATCH}",
+                None if betas.BINDING_CONTROLS in incoming.betas else errors.NEEDS_HEADER,
+                _closing_sentence(judgement, judgement.failing[0], replies),
+            )
+            raise ApiError(" ".join(filter(None, sentences)))
+    # Checked last, so that a window which also cuts a tool round is still reported as the edit it is.
+    if outline.unpaired:
+        raise ApiError(outline.unpaired)
+    if outline.open_calls and (outline.spoke == "user" or incoming.kind is not Kind.COUNT):
+        raise ApiError(unanswered_calls(outline))
+    # Another request may have continued the thread while this one's URLs were fetched.
+    if accepted.thread and accepted.thread.continued:
+        raise ApiError("Another request is continuing from this message", code="thread_continue_in_flight")
+
+
+def _check_flaws(judgement: Judgement, keep_going: bool) -> None:
     for flaw, slot in judgement.flaws:
         path = error_path(judgement.transcript.nodes, slot)
         if flaw is Flaw.SIGNATURE:
             field = "signature" if slot.block.type == "thinking" else "data"
             if field not in slot.block.data:
-                return ApiError(f"{slot.path}.{slot.block.type}.{field}: Field required")
-            return ApiError(f"{path}: {errors.BAD_SIGNATURE}")
+                raise ApiError(f"{slot.path}.{slot.block.type}.{field}: Field required")
+            raise ApiError(f"{path}: {errors.BAD_SIGNATURE}")
         if not keep_going and (flaw is Flaw.RUN or judgement.recipient.strict):
-            return ApiError(f"{path}: {errors.CANNOT_BE_MODIFIED}")
-    return None
-
-
-def refuse_mismatch(judgement: Judgement, replies: Replies, has_controls: bool) -> ApiError:
-    sentences = (
-        f"{errors.mismatch_path(judgement)}: {errors.PREFIX_MISMATCH}",
-        None if has_controls else errors.NEEDS_HEADER,
-        _closing_sentence(judgement, judgement.failing[0], replies),
-    )
-    return ApiError(" ".join(filter(None, sentences)))
+            raise ApiError(f"{path}: {errors.CANNOT_BE_MODIFIED}")
 
 
 def _closing_sentence(judgement: Judgement, ruling: Ruling, replies: Replies) -> str | None:

@@ -11,8 +11,11 @@ from msgspec import Meta, Struct
 from prefixkeep.history.body import malformed
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.content import read_message
+from prefixkeep.wire.errors import ApiError
 
 McpLists = dict[str, list[JSON]]
+
+_FAULTS = {429: "Rate limited (scripted)", 529: "Overloaded"}
 
 
 class Step(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -32,6 +35,14 @@ class Step(Struct, forbid_unknown_fields=True, kw_only=True):
     cut_after: Annotated[int, Meta(ge=0)] | None = None  # stream events
     delay: Annotated[float, Meta(ge=0, le=600)] = 0  # seconds before each stream event, or the reply
     mcp_servers: McpLists | None = None  # what these servers list from the next request on
+
+    def error(self, code: str | None = None) -> ApiError:
+        """Returns the error for its `status`. `code` serves where the step names none."""
+        status = self.status or 500
+        return ApiError(self.text or _FAULTS.get(status, "Scripted fault"), status, self.error_code or code)
+
+
+UNSCRIPTED = Step()
 
 
 class _ScriptFile(Struct, forbid_unknown_fields=True):

@@ -7,20 +7,20 @@ from itertools import islice
 from prefixkeep.audit.auditor import Auditor
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import Settings
-from prefixkeep.emulator.engine import Accepted, Answer, Engine
+from prefixkeep.emulator.answer import Answer
+from prefixkeep.emulator.engine import Engine
 from prefixkeep.emulator.http.fetcher import Fetcher
-from prefixkeep.emulator.incoming import Incoming
+from prefixkeep.emulator.incoming import Incoming, read_incoming
+from prefixkeep.emulator.validation.validator import Accepted
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.results import Report
-from prefixkeep.rules.canonical import JSON, Malformed
-from prefixkeep.rules.prices import read_usage
+from prefixkeep.rules.canonical import Malformed
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.dialects.messages import MESSAGES, Dialect
 from prefixkeep.wire.errors import FINAL, INVALID, ApiError
 from prefixkeep.wire.exchange import Exchange
 from prefixkeep.wire.interpreter import Interpreter
-
-_NEARLY_FULL = 0.9
+from prefixkeep.wire.routes import Route
 
 
 class Service:
@@ -46,25 +46,30 @@ class Service:
         report.not_recorded = self._writer.fault if self._writer else ""
         return report
 
+    async def receive(self, call: Call, route: Route) -> Answer:
+        try:
+            incoming = read_incoming(self._auditor.parser, call, route, self.engine.options.strict)
+        except (ApiError, Malformed) as fault:
+            return self.refuse(ApiError.of(fault), call, route.dialect)
+        return await self.handle(incoming)
+
     async def handle(self, incoming: Incoming) -> Answer:
-        progress, accepted = self.engine.responder.progress, None
+        progress = self.engine.responder.progress
         progress.requests += 1
         if self._on_request:
             self._on_request(progress.requests, len(incoming.body.messages or ()))
         try:
-            accepted = self.engine.accept(incoming)
+            accepted = self.engine.validator.accept(incoming)
             urls = accepted.transcript.tail.context.urls
-            answer = self.engine.answer(
-                accepted, await self._fetcher.digests(urls) if urls and not accepted.invalid else {}
-            )
+            fetched = await self._fetcher.digests(urls) if urls and not accepted.invalid else {}
+            answer = self.engine.answer(accepted, fetched)
         except (ApiError, Malformed) as fault:
-            answer = Answer(error=ApiError.of(fault))
-        self._observe(incoming, accepted, answer)
-        if answer.judgement and (usage := read_usage(answer.message.get("usage"))):
-            progress.filled |= usage.total >= _NEARLY_FULL * answer.judgement.recipient.model.window
+            return self.refuse(ApiError.of(fault), incoming.call, incoming.dialect)
+        _put_in_client_form(incoming, answer)
+        self._observe(accepted, answer)
         return answer
 
-    def note_refusal(self, error: ApiError, call: Call, dialect: Dialect = MESSAGES) -> None:
+    def refuse(self, error: ApiError, call: Call, dialect: Dialect = MESSAGES) -> Answer:
         """Audits a call that the engine did not judge, just as its recording would be audited."""
         call.status, call.response = dialect.refusal(error).status, error.body()
         with self._lock:
@@ -75,22 +80,17 @@ class Service:
                 self._auditor.tally.note_refusal(error.message)
         if self._writer and items:
             self._writer.write(call)
+        return Answer(error=error)
 
-    def _observe(self, incoming: Incoming, accepted: Accepted | None, answer: Answer) -> None:
-        call, error, dialect = incoming.call, answer.error, incoming.dialect
-        if accepted is None or answer.judgement is None:
-            assert error is not None
-            self.note_refusal(error, call, dialect)
-            return
-        whole = error is None and (answer.step is None or answer.step.cut_after is None)
-        call.status, call.response = (
-            (dialect.refusal(error).status, error.body()) if error else (200, _as_delivered(incoming, answer))
-        )
+    def _observe(self, accepted: Accepted, answer: Answer) -> None:
+        assert answer.judgement is not None
+        incoming, call = accepted.incoming, accepted.incoming.call
+        whole = answer.error is None and answer.step.cut_after is None
         with self._lock:
             exchange = Exchange(
                 accepted.request,
                 incoming.model,
-                response=answer.message if whole else dialect.read_reply(call.response),
+                response=answer.message if whole else incoming.dialect.read_reply(call.response),
                 status=call.status,
                 kind=incoming.kind,
                 platform=incoming.platform,
@@ -105,10 +105,14 @@ class Service:
             self._writer.write(call)
 
 
-def _as_delivered(incoming: Incoming, answer: Answer) -> JSON | None:
-    """Returns what reached the client, in its own form."""
-    dialect = incoming.dialect
-    if answer.step is None or answer.step.cut_after is None:
-        return dialect.write_reply(answer.message, incoming.kind, incoming.sent)
-    events = islice(dialect.events(answer.message, answer.opening, incoming.sent), answer.step.cut_after)
-    return dialect.assemble(events) if incoming.stream else None
+def _put_in_client_form(incoming: Incoming, answer: Answer) -> None:
+    """Gives the answer its `reply` and `events`, and the call as much of them as reaches the client."""
+    call, dialect, cut_after = incoming.call, incoming.dialect, answer.step.cut_after
+    if answer.error:
+        call.status, call.response = dialect.refusal(answer.error).status, answer.error.body()
+        return
+    answer.reply = dialect.write_reply(answer.message, incoming.kind, incoming.sent)
+    if incoming.stream:
+        answer.events = list(islice(dialect.events(answer.reply, answer.opening), cut_after))
+    call.status = 200
+    call.response = answer.reply if cut_after is None else dialect.assemble(answer.events or ())

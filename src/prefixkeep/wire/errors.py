@@ -126,6 +126,10 @@ class ApiError(Exception):
         return {"type": "error", "error": error, "request_id": request_id}
 
 
+def unsupported(what: str, status: int = 400) -> ApiError:
+    return ApiError(f"prefixkeep's emulator does not support {what}", status)
+
+
 def error_message(response: JSON | None) -> str:
     """Returns the text of an error body, in the Claude API's shape or in Bedrock's."""
     error = (response or {}).get("error", response)

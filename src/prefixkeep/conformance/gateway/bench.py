@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from prefixkeep.config import Settings
 from prefixkeep.conformance.endpoint import MESSAGES, Endpoint, Result
 from prefixkeep.conformance.gateway.openai_routes import Format
-from prefixkeep.emulator.engine import Answer, Engine
+from prefixkeep.emulator.answer import Answer
+from prefixkeep.emulator.engine import Engine
 from prefixkeep.emulator.http.app import create_app
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.options import Options

@@ -1,13 +1,11 @@
-"""On-demand compaction: when it is refused, and the block that it gives."""
+"""On-demand compaction: when a request for it is refused, and when its block is."""
 
-from prefixkeep.emulator.features.toolbox import net_changes
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation.outline import Outline
 from prefixkeep.emulator.validation.parameters import need_beta, need_offer
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
 
@@ -46,21 +44,12 @@ def check_request(incoming: Incoming, config: JSON, model: Model, outline: Outli
         )
 
 
-def check_replayed_block(judgement: Judgement) -> ApiError | None:
+def check_replayed_block(judgement: Judgement) -> None:
     transcript, at = judgement.transcript, "messages.0.content.0"
-    if transcript.summary_block and transcript.nodes[0].context.summary is None:
-        return ApiError(
+    if transcript.summary_block and transcript.first.context.summary is None:
+        raise ApiError(
             f"{at}: Invalid `signature` in `compaction` block", code="compaction_signature_invalid"
         )
     if field := judgement.altered_summary:
         message = f"{at}: `compaction` block `{field}` does not match its `signature`"
-        return ApiError(message, code=f"compaction_{field}_mismatch")
-    return None
-
-
-def summary_block(incoming: Incoming, transcript: Transcript, available: dict[str, JSON], text: str) -> JSON:
-    """Builds the compaction block, without its signature."""
-    block: JSON = {"type": "compaction", "content": text}
-    if betas.INLINE_TOOLS in incoming.betas and (changes := net_changes(transcript.tools, available)):
-        block["tool_changes"] = changes
-    return block
+        raise ApiError(message, code=f"compaction_{field}_mismatch")

@@ -126,8 +126,8 @@ def _unknown_tag(at: str, tag: str, expected: str) -> ApiError:
 
 def apply_edits(
     strategies: list[Strategy], transcript: Transcript, omitted: set[Block], tokens: int, scale: float
-) -> list[JSON]:
-    """Returns a request's `applied_edits`, and adds the blocks that they clear to `omitted`."""
+) -> tuple[list[JSON], int]:
+    """Returns the `applied_edits` and the tokens that are left. It adds the cleared blocks to `omitted`."""
     applied = []
     for strategy in strategies:
         if isinstance(strategy, ClearThinking):
@@ -144,7 +144,7 @@ def apply_edits(
             applied.append({"type": kind, counter: len(groups), "cleared_input_tokens": cleared})
             tokens -= cleared
             omitted.update(blocks)
-    return applied
+    return applied, tokens
 
 
 def _thinking_turns(

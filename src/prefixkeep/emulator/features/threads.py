@@ -6,8 +6,8 @@ from prefixkeep.emulator.features.context_management import ClearThinking, Strat
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation.parameters import need_beta, need_offer
 from prefixkeep.history.parse import Request
-from prefixkeep.rules.content import System, Tools, require
-from prefixkeep.rules.prefix import Node, Transcript
+from prefixkeep.rules.content import require
+from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
@@ -18,15 +18,10 @@ _FROZEN = ("thinking", "tool_choice", "output_config", "context_management", "mc
 
 
 class Thread(Struct):
-    system: System
-    tools: Tools
-    tail: Node
+    transcript: Transcript
     account: str
     frozen: dict[str, object]
     continued: bool = False
-
-    def transcript(self) -> Transcript:
-        return Transcript(self.system, self.tools, self.tail)
 
 
 class Threads:
@@ -52,7 +47,7 @@ class Threads:
                 "`system` and `tools` are stored with the thread, and cannot be sent when continuing it"
             )
         thread = self._by_reply.get(previous)
-        if thread is None or thread.account != incoming.account:
+        if thread is None or thread.account != incoming.call.account:
             raise ApiError(f"No thread was found for {previous}", 404, "thread_not_found")
         if thread.continued:
             raise ApiError(f"{previous} has already been continued", code="thread_already_continued")
@@ -61,16 +56,15 @@ class Threads:
             raise ApiError(message, code="thread_fingerprint_mismatch")
         return thread
 
-    def store(
-        self, reply_id: str, incoming: Incoming, transcript: Transcript, reply: Node, weight: int
-    ) -> None:
-        thread = Thread(transcript.system, transcript.tools, reply, incoming.account, _frozen(incoming))
-        self._by_reply.put(reply_id, thread, weight + 4000)
+    def store(self, reply_id: str, incoming: Incoming, transcript: Transcript, weight: int) -> None:
+        self._by_reply.put(
+            reply_id, Thread(transcript, incoming.call.account, _frozen(incoming)), weight + 4000
+        )
 
 
 def check_supported(incoming: Incoming, strategies: list[Strategy]) -> None:
     edits = any(not (isinstance(each, ClearThinking) and each.turns is None) for each in strategies)
-    if incoming.body.thread is not None and (edits or incoming.body.compaction is not None):
+    if edits or incoming.body.compaction is not None:
         message = (
             "Threads do not support compaction or context editing; send the whole conversation without "
             "`thread`"

@@ -5,12 +5,12 @@ from functools import lru_cache
 from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.script import McpLists
 from prefixkeep.emulator.validation.outline import Outline
-from prefixkeep.emulator.validation.parameters import check_tool, need_beta, unsupported
+from prefixkeep.emulator.validation.parameters import check_tool, need_beta
 from prefixkeep.rules.canonical import JSON, Malformed, canonical_tool, digest, encode
 from prefixkeep.rules.content import MCP, Tools, is_deferred, referenced_name, tool_name
 from prefixkeep.rules.tools import Toolbox, difference, family, tool_addition, tool_removal
 from prefixkeep.wire import betas
-from prefixkeep.wire.errors import ApiError
+from prefixkeep.wire.errors import ApiError, unsupported
 
 _MAX_TOOLS = 10_000
 _MAX_TOOL_BYTES = 4 * 2**20

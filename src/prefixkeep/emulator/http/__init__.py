@@ -1,5 +1,6 @@
 """The emulator's side of HTTP.
 
-`app` sends Messages calls, on any platform's route, straight to `messages`, and leaves files, batches and
-models to `resources`. `fetcher` makes the emulator's only requests of its own, for URLs that the user allows.
+`app` reads each call. It gives a Messages call, on any platform's route, straight to the service, and
+`responses` sends the answer. Files, batches and models are left to `resources`. `fetcher` makes the
+emulator's only requests of its own, for URLs that the user allows.
 """

@@ -1,60 +1,57 @@
 """The emulator's ASGI application."""
 
-from contextlib import suppress
-
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.routing import Mount, Route, Router
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from prefixkeep.emulator.environment import DUMMY_KEY, TOKEN_PATH
-from prefixkeep.emulator.http.messages import BODY, call_of, handle_messages, json_response, read_body
 from prefixkeep.emulator.http.resources import Resources
+from prefixkeep.emulator.http.responses import send_answer
 from prefixkeep.emulator.service import Service
-from prefixkeep.emulator.validation.parameters import unsupported
-from prefixkeep.rules.canonical import Malformed
+from prefixkeep.history.body import MAX_REQUEST_BYTES
+from prefixkeep.wire.call import Call
+from prefixkeep.wire.dialects.messages import MESSAGES
 from prefixkeep.wire.errors import ApiError
 from prefixkeep.wire.exchange import Kind
 from prefixkeep.wire.routes import find_route
 
+_TOO_LARGE = f"Request exceeds the maximum allowed size of {MAX_REQUEST_BYTES >> 20} MB"
+
 
 def create_app(service: Service) -> ASGIApp:
-    async def refuse(request: Request, fault: Exception) -> Response:
-        if isinstance(fault, HTTPException) and fault.status_code in (404, 405):
-            error = unsupported(f"{request.method} {request.scope['path']}", 404)
-        else:
-            error = fault if isinstance(fault, ApiError) else ApiError(str(getattr(fault, "detail", fault)))
-        if request.method == "POST":
-            if BODY not in request.scope:
-                with suppress(ApiError, RuntimeError):  # too large, or read in part
-                    await read_body(request)
-            service.note_refusal(error, call_of(request))
-        return json_response(error.body(), error.status)
-
-    async def issue_token(request: Request) -> Response:
-        return json_response({"access_token": DUMMY_KEY, "token_type": "Bearer", "expires_in": 86_400})
-
-    resources = Router(Resources(service).routes(), redirect_slashes=False)
-    bases = ("/v1", "/anthropic/v1", "/foundry/anthropic/v1", "")
-    others = Starlette(
-        routes=[
-            Route(TOKEN_PATH, issue_token, methods=["POST"]),
-            *(Mount(base, resources) for base in bases),
-        ],
-        exception_handlers=dict.fromkeys((ApiError, Malformed, HTTPException), refuse),
-    )
+    resources = Resources(service)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        route = find_route(scope["path"]) if scope["method"] == "POST" else None
         try:
-            if route is None or route.kind is Kind.BATCH:
-                await others(scope, receive, send)
-            else:
-                response = await handle_messages(service, Request(scope, receive), route)
-                await response(scope, receive, send)
+            body = await _read_body(receive)
         except ClientDisconnect:
-            pass
+            return
+        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
+        call = Call.sent(scope["path"], headers, body or b"")
+        route = find_route(scope["path"]) if scope["method"] == "POST" else None
+        if body is not None and (route is None or route.kind is Kind.BATCH):
+            await resources.serve(call, scope, send)
+            return
+        request_id = f"req_pk{service.engine.responder.unique().hex()}"
+        if body is not None and route:
+            route = route.carrying(body)
+            await send_answer(send, await service.receive(call, route), route.dialect, request_id)
+        else:
+            dialect = route.dialect if route else MESSAGES
+            await send_answer(
+                send, service.refuse(ApiError(_TOO_LARGE, 413), call, dialect), dialect, request_id
+            )
 
     return app
+
+
+async def _read_body(receive: Receive) -> bytes | None:
+    """Returns None for a body that is too large."""
+    chunks, size, more = [], 0, True
+    # Reading on for a while lets a client that is still sending see the refusal.
+    while more and size <= 4 * MAX_REQUEST_BYTES:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        size, more = size + len(message["body"]), message["more_body"]
+        if size <= MAX_REQUEST_BYTES:
+            chunks.append(message["body"])
+    return b"".join(chunks) if size <= MAX_REQUEST_BYTES else None

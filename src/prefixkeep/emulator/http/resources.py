@@ -1,4 +1,4 @@
-"""Models, files and message batches over HTTP."""
+"""Models, files, message batches and Google's tokens over HTTP."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -6,14 +6,16 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
+from starlette.applications import Starlette
 from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
-from starlette.types import Message
+from starlette.routing import Mount, Route, Router
+from starlette.types import Message, Scope, Send
 
+from prefixkeep.emulator.environment import DUMMY_KEY, TOKEN_PATH
 from prefixkeep.emulator.features.files import FILE_ID_PREFIX, File
-from prefixkeep.emulator.http.messages import call_of, json_response, read_body, read_incoming
 from prefixkeep.emulator.service import Service
 from prefixkeep.emulator.validation.parameters import find_model
 from prefixkeep.history.body import decode_json
@@ -22,11 +24,12 @@ from prefixkeep.rules.models import Model
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire import routes
-from prefixkeep.wire.call import now
-from prefixkeep.wire.errors import ApiError
+from prefixkeep.wire.call import Call, now
+from prefixkeep.wire.errors import ApiError, unsupported
 from prefixkeep.wire.exchange import Kind
 
 _BATCH_ROUTE = routes.Route(Kind.BATCH, Platform.API)
+_BASES = ("/v1", "/anthropic/v1", "/foundry/anthropic/v1", "")
 _BATCH_BYTES = 64 * 2**20
 _OUTCOMES = ("processing", "succeeded", "errored", "canceled", "expired")
 
@@ -77,9 +80,8 @@ class _Batch(Struct):
 class Resources:
     def __init__(self, service: Service) -> None:
         self._service, self._engine = service, service.engine
+        self._files = service.engine.validator.files
         self._batches: Memo[str, _Batch] = Memo(_BATCH_BYTES)
-
-    def routes(self) -> list[Route]:
         table = (
             ("GET", "/models", self.list_models),
             ("GET", "/models/{id}", self.get_model),
@@ -94,23 +96,42 @@ class Resources:
             ("GET", "/messages/batches/{id}/results", self.batch_results),
             ("POST", "/messages/batches/{id}/cancel", self.cancel_batch),
         )
-        return [Route(path, endpoint, methods=[method]) for method, path, endpoint in table]
+        own = [Route(path, endpoint, methods=[method]) for method, path, endpoint in table]
+        mounts = [Mount(base, Router(own, redirect_slashes=False)) for base in _BASES]
+        self._app = Starlette(
+            routes=[Route(TOKEN_PATH, self.issue_token, methods=["POST"]), *mounts],
+            exception_handlers=dict.fromkeys((ApiError, Malformed, HTTPException), self.refuse),
+        )
+
+    async def serve(self, call: Call, scope: Scope, send: Send) -> None:
+        """Answers a call whose body has been read. An endpoint finds it as `request["call"]`."""
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": call.request}
+
+        await self._app({**scope, "call": call}, replay, send)
+
+    async def refuse(self, request: Request, fault: Exception) -> Response:
+        if isinstance(fault, HTTPException) and fault.status_code in (404, 405):
+            error = unsupported(f"{request.method} {request['path']}", 404)
+        else:
+            error = fault if isinstance(fault, ApiError) else ApiError(str(getattr(fault, "detail", fault)))
+        if request.method == "POST":
+            self._service.refuse(error, request["call"])
+        return _json(error.body(), error.status)
+
+    async def issue_token(self, request: Request) -> Response:
+        return _json({"access_token": DUMMY_KEY, "token_type": "Bearer", "expires_in": 86_400})
 
     async def list_models(self, request: Request) -> Response:
         return _page([_model_info(model) for model in self._engine.options.models.listed()], request)
 
     async def get_model(self, request: Request) -> Response:
-        return json_response(
-            _model_info(find_model(request.path_params["id"], Platform.API, self._engine.options.models))
-        )
+        model = find_model(request.path_params["id"], Platform.API, self._engine.options.models)
+        return _json(_model_info(model))
 
     async def upload_file(self, request: Request) -> Response:
-        body = await read_body(request)
-
-        async def replay() -> Message:
-            return {"type": "http.request", "body": body}
-
-        async with Request(request.scope, replay).form(max_files=1) as form:
+        async with request.form(max_files=1) as form:
             upload = form.get("file")
             if not isinstance(upload, UploadFile):
                 raise ApiError("file: Field required")
@@ -124,15 +145,15 @@ class Resources:
             "created_at": now(),
             "downloadable": True,
         }
-        self._engine.files.add(File(metadata, call_of(request).account, data))
-        return json_response(metadata)
+        self._files.add(File(metadata, request["call"].account, data))
+        return _json(metadata)
 
     async def list_files(self, request: Request) -> Response:
-        files = self._engine.files.of(call_of(request).account)
+        files = self._files.of(request["call"].account)
         return _page(_newest_first([file.metadata for file in files]), request)
 
     async def get_file(self, request: Request) -> Response:
-        return json_response(self._file(request).metadata)
+        return _json(self._file(request).metadata)
 
     async def download_file(self, request: Request) -> Response:
         return Response(self._file(request).data, media_type="application/octet-stream")
@@ -140,25 +161,25 @@ class Resources:
     async def delete_file(self, request: Request) -> Response:
         file = self._file(request)
         file.deleted, file.data = True, b""
-        return json_response({"id": file.metadata["id"], "type": "file_deleted"})
+        return _json({"id": file.metadata["id"], "type": "file_deleted"})
 
     async def create_batch(self, request: Request) -> Response:
-        items: list[_Item] = decode_json(await read_body(request), _NewBatch).requests
+        items: list[_Item] = decode_json(await request.body(), _NewBatch).requests
         if len({item.custom_id for item in items}) < len(items):
             raise ApiError("requests: `custom_id` values must be unique within a batch")
         results = {item.custom_id: await self._answer_item(request, bytes(item.params)) for item in items}
         batch = _Batch(
-            f"msgbatch_pk{self._engine.responder.unique().hex()}", call_of(request).account, results, now()
+            f"msgbatch_pk{self._engine.responder.unique().hex()}", request["call"].account, results, now()
         )
         self._batches.put(batch.id, batch, 4 * len(msgspec.json.encode(results)))
-        return json_response(batch.view(request))
+        return _json(batch.view(request))
 
     async def list_batches(self, request: Request) -> Response:
-        own = [batch for batch in self._batches.remembered() if batch.account == call_of(request).account]
+        own = [batch for batch in self._batches.remembered() if batch.account == request["call"].account]
         return _page(_newest_first([batch.ended().view(request) for batch in own]), request)
 
     async def get_batch(self, request: Request) -> Response:
-        return json_response(self._batch(request).ended().view(request))
+        return _json(self._batch(request).ended().view(request))
 
     async def batch_results(self, request: Request) -> Response:
         results = self._batch(request).ended().results
@@ -171,31 +192,26 @@ class Resources:
             raise ApiError(f"Batch {batch.id} has already ended and cannot be canceled")
         batch.canceled_at = now()
         batch.results = {custom_id: {"type": "canceled"} for custom_id in batch.results}
-        return json_response(batch.view(request))
+        return _json(batch.view(request))
 
     async def _answer_item(self, request: Request, raw: bytes) -> JSON:
-        call = replace(call_of(request), request=raw)
-        try:
-            incoming = read_incoming(self._engine.parser, call, _BATCH_ROUTE)
-            if incoming.body.stream:
-                raise Malformed("stream", "streaming is not supported in a batch")
-        except (ApiError, Malformed) as fault:
-            error = ApiError.of(fault)
-            self._service.note_refusal(error, call)
-            return {"type": "errored", "error": error.body()}
-        answer = await self._service.handle(incoming)
+        answer = await self._service.receive(replace(request["call"], request=raw), _BATCH_ROUTE)
         if answer.error:
             return {"type": "errored", "error": answer.error.body()}
         return {"type": "succeeded", "message": answer.message}
 
     def _file(self, request: Request) -> File:
-        return self._engine.files.get(request.path_params["id"], call_of(request).account)
+        return self._files.get(request.path_params["id"], request["call"].account)
 
     def _batch(self, request: Request) -> _Batch:
         batch = self._batches.get(request.path_params["id"])
-        if batch is None or batch.account != call_of(request).account:
+        if batch is None or batch.account != request["call"].account:
             raise ApiError(f"Message batch not found: {request.path_params['id']}", 404)
         return batch
+
+
+def _json(content: JSON, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(content), status, media_type="application/json")
 
 
 def _model_info(model: Model) -> JSON:
@@ -227,7 +243,7 @@ def _page(items: list[JSON], request: Request) -> Response:
         page = rest[: int(limit)]
     first, last = (page[0]["id"], page[-1]["id"]) if page else (None, None)
     more = len(rest) > len(page)
-    return json_response(
+    return _json(
         {
             "data": page,
             "has_more": more,

@@ -49,6 +49,9 @@ class Offer(NamedTuple):
 class Experience(Struct):
     """What has been tried with one tool."""
 
+    calls: int = 0
+    failing: bool = False
+    result_bytes: int = 0  # of the latest result, if large ones are wanted
     uses: Counter[Choice] = field(default_factory=Counter)
     failures: Counter[Choice] = field(default_factory=Counter)
     error: str = ""  # the latest, which often lists what would have been valid

@@ -68,7 +68,7 @@ class Padding:
 
     def least_tokens(self, transcript: Transcript, model: Model) -> int:
         """Returns what a request counts as at least: a stage for each thinking block, under rising counts."""
-        blocks = len(transcript.slots) - (0 if self._options.max_rounds else 1)
-        if not self._options.rising_counts or blocks <= 0:
+        if not self._options.rising_counts:
             return 0
-        return round(model.window * self._stages[:blocks][-1])
+        blocks = len(transcript.slots) - (0 if self._options.max_rounds else 1)
+        return round(model.window * self._stages[:blocks][-1]) if blocks > 0 else 0

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain
 from random import Random
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies import context_padding
@@ -36,13 +36,13 @@ _SKIPPED, _NO_READER = "--skip", "its name does not say that it only reads"
 Callers = tuple[str, ...]  # the tools inside whose calls an agent runs; none for the main one
 
 
-class _Record(Struct):
-    """What has happened to one tool in the hands of one agent."""
+class _Records(Memo[tuple[Callers, str], Experience]):
+    """What has happened to each tool in the hands of each agent. One that is not known starts afresh."""
 
-    calls: int = 0
-    failing: bool = False
-    result_bytes: int = 0  # of the latest result, if large ones are wanted
-    experience: Experience = field(default_factory=Experience)
+    def __missing__(self, key: tuple[Callers, str]) -> Experience:
+        if (record := super().__missing__(key)) is None:
+            self.put(key, record := Experience())
+        return record
 
 
 class _Call(Struct, gc=False):
@@ -57,7 +57,7 @@ class Planner:
         self._options, self._random, self._progress = options, random, progress
         self._safe = SafeValues(options.files, options.large_results)
         self._tools: Memo[str, Tool] = Memo(REMEMBERED)
-        self._records: Memo[tuple[Callers, str], _Record] = Memo(REMEMBERED)
+        self._records = _Records(REMEMBERED)
         self._by_id: Memo[str, _Call] = Memo(REMEMBERED)
         self._by_made_up_word: Memo[str, _Call] = Memo(REMEMBERED)
         self._delegations: deque[list[_Call]] = deque(maxlen=_RECENT_REPLIES)  # of each reply
@@ -74,12 +74,12 @@ class Planner:
         for result in prompt.results:
             call = self._by_id.get(result["tool_use_id"])
             if call and not call.answered:
-                call.answered, record = True, self._record(call.callers, call.tool.name)
+                call.answered, record = True, self._records[call.callers, call.tool.name]
                 if call.tool.name in self._progress.usable:
                     self._progress.returned.add(call.tool.name)
                 record.failing = has_failed(result)
                 if record.failing:
-                    record.experience.blame(call.chosen, ends_of(result_text(result)))
+                    record.blame(call.chosen, ends_of(result_text(result)))
                 if self._options.large_results:
                     record.result_bytes = len(encode(result))
         prompt.callers = self._callers(prompt)
@@ -104,7 +104,7 @@ class Planner:
         barred = {*self.finishers, *callers, *self._nested_too_deep()}
         allowed = self._allowed if len(callers) < _MAX_NESTING else []
         workers = [name for name in allowed if name not in barred]
-        workers.sort(key=lambda name: self._record(callers, name).calls)
+        workers.sort(key=lambda name: self._records[callers, name].calls)
 
         if workers and not 0 < options.max_rounds <= done:
             if options.every_tool and done < _MAX_ROUNDS and (owed := self._owed(prompt, workers)):
@@ -118,12 +118,12 @@ class Planner:
         return self._demanded(workers) if must and self._callable else []
 
     def arguments(self, prompt: Prompt, name: str, call_id: str) -> JSON:
-        tool, record = self._tool(prompt.tools[name]), self._record(prompt.callers, name)
+        tool, record = self._tool(prompt.tools[name]), self._records[prompt.callers, name]
         made = self._arguments(prompt, tool, self._safe)
         values = made.make(self._random, self._options.arguments.get(name))
         record.calls += 1
         for choice in made.chosen:
-            record.experience.uses[choice] += 1
+            record.uses[choice] += 1
         call = _Call(tool, prompt.callers, made.chosen)
         self._by_id.put(call_id, call)
         if tool.delegates:
@@ -191,7 +191,7 @@ class Planner:
         """Returns the next of the calls still to be made. A handoff may not come back, so it is last."""
         owed = []
         for name in workers:
-            record, delegates = self._record(prompt.callers, name), self._callable[name].delegates
+            record, delegates = self._records[prompt.callers, name], self._callable[name].delegates
             if not record.calls or ((record.failing or delegates) and self._has_untried(prompt, name)):
                 owed.append(name)
         plain = [name for name in owed if not self._callable[name].delegates]
@@ -200,7 +200,7 @@ class Planner:
 
     def _next_worker(self, prompt: Prompt, workers: list[str]) -> str:
         """Returns the first of `workers`, unless another may give a large result or deserves a new try."""
-        records = {name: self._record(prompt.callers, name) for name in workers}
+        records = {name: self._records[prompt.callers, name] for name in workers}
         if self._options.large_results:
             for name in workers:
                 if not records[name].calls and may_show_a_file(self._callable[name]):
@@ -214,7 +214,7 @@ class Planner:
         return workers[0]
 
     def _has_untried(self, prompt: Prompt, name: str) -> bool:
-        if self._record(prompt.callers, name).calls >= _TRIES:
+        if self._records[prompt.callers, name].calls >= _TRIES:
             return False
         made = self._arguments(prompt, self._callable[name], SafeValues(self._options.files, False))
         try:
@@ -231,7 +231,7 @@ class Planner:
         return [name for name in still_open if still_open.count(name) >= _MAX_NESTING]
 
     def _arguments(self, prompt: Prompt, tool: Tool, safe: SafeValues) -> Arguments:
-        experience = self._record(prompt.callers, tool.name).experience
+        experience = self._records[prompt.callers, tool.name]
         return Arguments(tool, prompt.transcript.system.text, experience, safe, self._options.cautious)
 
     def _tool(self, definition: JSON) -> Tool:
@@ -239,12 +239,6 @@ class Planner:
         if tool is None or (tool.definition is not definition and tool.definition != definition):
             self._tools.put(definition["name"], tool := Tool(definition))
         return tool
-
-    def _record(self, callers: Callers, name: str) -> _Record:
-        record = self._records.get((callers, name))
-        if record is None:
-            self._records.put((callers, name), record := _Record())
-        return record
 
 
 @lru_cache(maxsize=64)

@@ -1,14 +1,12 @@
 """What the responder needs to know about the request that it answers."""
 
 import re
-from collections.abc import Iterator
 
 from prefixkeep.emulator.replies import tags
-from prefixkeep.history.body import Body
+from prefixkeep.emulator.validation.validator import Accepted
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Block
-from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Transcript
+from prefixkeep.rules.prefix import Node
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.prose_hints import asks_for_summary, ends_of
 
@@ -21,29 +19,22 @@ _LABEL_TOKENS = 256  # a request that allows no more wants a title or a label
 
 
 class Prompt:
-    def __init__(
-        self,
-        body: Body,
-        model: Model,
-        transcript: Transcript,
-        tools: dict[str, JSON],
-        hidden_tools: list[str],
-    ) -> None:
-        """`tools` are available now. `hidden_tools` are deferred, and neither loaded nor withdrawn."""
-        self.body, self.model, self.transcript = body, model, transcript
-        self.tools, self.hidden_tools = tools, hidden_tools
-        self.choice = body.tool_choice or {}
+    def __init__(self, accepted: Accepted) -> None:
+        self.accepted, self.transcript = accepted, accepted.transcript
+        self.body, self.model, self.tools = accepted.request.body, accepted.model, accepted.tools
+        self.choice = self.body.tool_choice or {}
         self.forces_a_tool = self.choice.get("type") == "tool"
         self.one_call_only = bool(self.choice.get("disable_parallel_tool_use"))
         self.callers: tuple[str, ...] = ()  # the tools inside whose calls its agent runs
         self.results: list[JSON] = []  # this and the next two are since the last reply
         self.instructions: list[str] = []  # the texts, from the user or in a system message
-        nodes = transcript.nodes
-        start = len(nodes)
-        while start and nodes[start - 1].role != "assistant":
-            start -= 1
-        self.last_reply = nodes[start - 1].message.blocks if start else []
-        self._since_reply = nodes[start:]
+        self._since_reply: list[Node] = []
+        node = self.transcript.tail
+        while node.parent is not None and node.role != "assistant":
+            self._since_reply.append(node)
+            node = node.parent
+        self._since_reply.reverse()
+        self.last_reply = node.message.blocks
         for node in self._since_reply:
             for block in node.message.blocks:
                 if block.type == "text":
@@ -51,16 +42,16 @@ class Prompt:
                 elif block.type == "tool_result" and node.role == "user":
                     self.results.append(block.data)
         # An agent's system prompt may well speak of summaries. One without tools is the summariser's own.
-        system = [] if tools or transcript.slots else [transcript.system.text]
+        system = [] if self.tools or self.transcript.slots else [self.transcript.system.text]
         self.asks_for_summary = any(map(asks_for_summary, self.instructions + system))
         self.rounds = self._rounds_done()
 
     @property
     def last_block(self) -> Block | None:
-        for node in reversed(self.transcript.nodes):
-            if node.message.role != "system" and node.message.blocks:
-                return node.message.blocks[-1]
-        return None
+        node = self.transcript.tail
+        while node.parent is not None and (node.message.role == "system" or not node.message.blocks):
+            node = node.parent
+        return node.message.blocks[-1] if node.message.blocks else None
 
     @property
     def text(self) -> str:
@@ -68,15 +59,11 @@ class Prompt:
         said = (block.data.get("text") or block.data.get("content") or "" for block in blocks)
         return "\n".join(map(str, said))
 
-    def opening(self) -> Iterator[str]:
-        """Yields the system prompt, and what the user said before the first reply."""
-        yield self.transcript.system.text
-        for node in self.transcript.nodes:
-            if node.role == "assistant":
-                return
-            for block in node.message.blocks:
-                if block.type == "text":
-                    yield block.data["text"]
+    def opening(self) -> list[str]:
+        """Returns the system prompt, and what the user said before the first reply."""
+        nodes = (self.accepted.outline.before_replies or self.transcript.tail).path()
+        said = [block.data["text"] for node in nodes for block in node.message.blocks if block.type == "text"]
+        return [self.transcript.system.text, *said]
 
     @property
     def forbids_calls(self) -> bool:

@@ -4,6 +4,7 @@ from itertools import count
 from random import Random
 from typing import Any
 
+from prefixkeep.emulator.features.toolbox import hidden_tools
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies import faults, server_tools
 from prefixkeep.emulator.replies.context_padding import Padding
@@ -11,12 +12,9 @@ from prefixkeep.emulator.replies.planner import Planner, is_callable
 from prefixkeep.emulator.replies.progress import Progress, Recorder
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.samples import UnusableSchema, sample
-from prefixkeep.emulator.script import Step
-from prefixkeep.emulator.validation.parameters import unsupported
+from prefixkeep.emulator.script import UNSCRIPTED, Step
 from prefixkeep.rules.canonical import JSON, digest, encode
-from prefixkeep.wire.errors import ApiError
-
-_UNSCRIPTED = Step()
+from prefixkeep.wire.errors import ApiError, unsupported
 
 
 class Responder:
@@ -27,7 +25,7 @@ class Responder:
         self._serial = count()
         self._replies = count(1)
         self.padding = Padding(options)
-        self.progress = Progress(faults_left=list(options.faults))
+        self.progress = Progress(faults_left=list(faults.chosen_faults(options.faults)))
         self._recorder = Recorder(self.progress, options.multi_block)
         self.planner = Planner(options, self._random, self.progress)
 
@@ -37,7 +35,7 @@ class Responder:
 
     def unscripted(self, prompt: Prompt) -> Step:
         """Returns the step for a request that the script has none for."""
-        return faults.next_fault(prompt, self.progress) or _UNSCRIPTED
+        return faults.next_fault(prompt, self.progress) or UNSCRIPTED
 
     def summary(self, prompt: Prompt) -> str:
         # A client may quote the history as one text, in which no round shows.
@@ -75,24 +73,22 @@ class Responder:
         return [*opening, *searches, *texts, *calls]
 
     def _searches(self, prompt: Prompt, step: Step) -> list[JSON]:
-        last, choice = prompt.last_block, prompt.choice
+        last = prompt.last_block
         if last and last.type == "server_tool_use" and last.data["name"] == "web_search":  # a paused turn
             return server_tools.web_search_outcome(last.data["id"], self._mark(prompt))
         if step.server_tool or _forces_web_search(prompt):
             call = server_tools.web_search_call(mark := self._mark(prompt))
             return [call, *server_tools.web_search_outcome(call["id"], mark)]
-        working = (
-            prompt.rounds < self._options.tool_rounds and choice.get("type") != "none" and step.text is None
-        )
-        if prompt.hidden_tools and working:
-            searchers = [
-                n for n, tool in prompt.tools.items() if str(tool.get("type")).startswith("tool_search")
-            ]
-            if searchers:
-                found = prompt.hidden_tools[0]
-                prompt.tools = prompt.tools | {found: prompt.transcript.tools.by_name[found]}
-                return server_tools.tool_search(searchers[0], found, self._mark(prompt))
-        return []
+        hidden = hidden_tools(prompt.transcript.tools, prompt.accepted.outline)
+        if not hidden or step.text is not None or prompt.choice.get("type") == "none":
+            return []
+        searchers = [
+            name for name, tool in prompt.tools.items() if str(tool.get("type")).startswith("tool_search")
+        ]
+        if not searchers or prompt.rounds >= self._options.tool_rounds:
+            return []
+        prompt.tools = prompt.tools | {hidden[0]: prompt.transcript.tools.by_name[hidden[0]]}
+        return server_tools.tool_search(searchers[0], hidden[0], self._mark(prompt))
 
     def _texts(self, prompt: Prompt, step: Step, number: int, calls: bool) -> list[JSON]:
         if step.text is not None:

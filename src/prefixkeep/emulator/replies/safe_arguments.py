@@ -6,6 +6,7 @@ examples, defaults or prose. A tool's description decides only which of the harm
 
 import os
 import shlex
+from collections.abc import Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import cycle
@@ -90,7 +91,7 @@ def _role(tool: Tool, name: str, description: str) -> Role | None:
 class SafeValues:
     """Gives each role its value. `files` are made up, and are the only ones that a call ever names."""
 
-    def __init__(self, files: tuple[str, ...], prints_files: bool) -> None:
+    def __init__(self, files: Sequence[str], prints_files: bool) -> None:
         self.has_files, self._prints_files = bool(files), prints_files and bool(files)
         self._files = cycle(files)
         self._folder = os.path.dirname(files[0]) if files else ""

@@ -1,36 +1,73 @@
 """What a request costs, and what the response says about the blocks that it dropped."""
 
-from prefixkeep.emulator.features.context_management import Strategy, apply_edits
-from prefixkeep.emulator.validation.outline import Outline, block_tokens
+import time
+
+from prefixkeep.emulator.features.context_management import apply_edits
+from prefixkeep.emulator.replies.context_padding import Padding
+from prefixkeep.emulator.validation.cache_markers import markers_in_head
+from prefixkeep.emulator.validation.outline import block_tokens
+from prefixkeep.emulator.validation.validator import Accepted
+from prefixkeep.history.cache import Cache, Layout, prompt_of
 from prefixkeep.history.cache_points import BYTES_PER_TOKEN
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Block
-from prefixkeep.rules.judge import Judgement, Validity
-from prefixkeep.rules.prefix import Slot
+from prefixkeep.rules.judge import Judgement, Ruling, Validity
 from prefixkeep.rules.prices import Usage
 
 _ROOM_FOR_REPLY = 1000  # the API never reports more input than fits
+_ASSUMED_CACHE_MINIMUM = 512  # where none is published
 
 
-def usage(input_tokens: int, output_tokens: int) -> JSON:
+class Meter:
+    def __init__(self, scale: float, padding: Padding) -> None:
+        self._scale, self._padding, self._cache = scale, padding, Cache()
+
+    def input_tokens(self, accepted: Accepted, judgement: Judgement) -> tuple[int, list[JSON], set[Block]]:
+        """Returns what the model reads, the context edits that made it less, and the blocks left out."""
+        outline, transcript, model = accepted.outline, accepted.transcript, judgement.recipient.model
+        omitted = {ruling.slot.block for ruling in judgement.flagged if _is_dropped(ruling, judgement)}
+        if not model.bills_earlier_thinking:
+            omitted.update(slot.block for slot in transcript.slots if slot.message < outline.prompt)
+        tokens = round(
+            (head_tokens(judgement) + outline.tokens - sum(map(block_tokens, omitted))) * self._scale
+        )
+        tokens = min(
+            max(tokens, self._padding.least_tokens(transcript, model)), model.window - _ROOM_FOR_REPLY
+        )
+        edits, tokens = apply_edits(accepted.strategies, transcript, omitted, tokens, self._scale)
+        return max(tokens, 1), edits, omitted
+
+    def spent(
+        self,
+        accepted: Accepted,
+        judgement: Judgement,
+        tokens: int,
+        output: int,
+        omitted: set[Block],
+        caches: bool,
+    ) -> JSON:
+        """Returns a reply's `usage`, with the input split into what the cache read, wrote and left."""
+        incoming, request, transcript = accepted.incoming, accepted.request, accepted.transcript
+        served, model = Usage(0, 0, tokens), judgement.recipient.model
+        marked = request.markers or request.body.cache_control or accepted.outline.cache_markers
+        if caches and (marked or markers_in_head(transcript.system, transcript.tools)):
+            layout = Layout(prompt_of(request, transcript, model, incoming.platform, incoming.betas), omitted)
+            minimum = model.cache_minimum or _ASSUMED_CACHE_MINIMUM
+            served = self._cache.serve(layout, tokens, minimum, time.time(), incoming.call.account)
+        split = {
+            "ephemeral_5m_input_tokens": served.written - served.written_long,
+            "ephemeral_1h_input_tokens": served.written_long,
+        }
+        return usage(served.uncached, output, served.written, served.read, cache_creation=split)
+
+
+def usage(input_tokens: int, output_tokens: int, written: int = 0, read: int = 0, **more: object) -> JSON:
     return {
         "input_tokens": input_tokens,
         "output_tokens": output_tokens,
-        "cache_creation_input_tokens": 0,
-        "cache_read_input_tokens": 0,
-    }
-
-
-def cached_usage(served: Usage, output_tokens: int) -> JSON:
-    return {
-        "input_tokens": served.uncached,
-        "output_tokens": output_tokens,
-        "cache_creation_input_tokens": served.written,
-        "cache_read_input_tokens": served.read,
-        "cache_creation": {
-            "ephemeral_5m_input_tokens": served.written - served.written_long,
-            "ephemeral_1h_input_tokens": served.written_long,
-        },
+        "cache_creation_input_tokens": written,
+        "cache_read_input_tokens": read,
+        **more,
     }
 
 
@@ -38,24 +75,10 @@ def head_tokens(judgement: Judgement) -> int:
     return (judgement.transcript.system.size + judgement.transcript.tools.size) // BYTES_PER_TOKEN
 
 
-def input_tokens(
-    judgement: Judgement, outline: Outline, strategies: list[Strategy], scale: float, least: int = 0
-) -> tuple[int, list[JSON], set[Block]]:
-    """Returns what the model reads, the context edits that made it less, and the blocks left out."""
-    omitted = {slot.block for slot in _dropped(judgement)}
-    if not judgement.recipient.model.bills_earlier_thinking:
-        omitted.update(slot.block for slot in judgement.transcript.slots if slot.message < outline.prompt)
-    tokens = head_tokens(judgement) + outline.tokens - sum(map(block_tokens, omitted))
-    tokens = min(max(round(tokens * scale), least), judgement.recipient.model.window - _ROOM_FOR_REPLY)
-    edits = apply_edits(strategies, judgement.transcript, omitted, tokens, scale)
-    return max(tokens - sum(edit["cleared_input_tokens"] for edit in edits), 1), edits, omitted
-
-
 def input_transformations(judgement: Judgement) -> list[JSON]:
-    dropped = set(_dropped(judgement))
     return [
         {
-            "type": "thinking_dropped" if ruling.slot in dropped else "thinking_mismatch_allowed",
+            "type": "thinking_dropped" if _is_dropped(ruling, judgement) else "thinking_mismatch_allowed",
             "path": ruling.slot.path,
             "reason": ruling.validity.value,
         }
@@ -64,10 +87,6 @@ def input_transformations(judgement: Judgement) -> list[JSON]:
     ]
 
 
-def _dropped(judgement: Judgement) -> list[Slot]:
-    kept = (
-        (Validity.UNVERIFIABLE, Validity.PREFIX)
-        if judgement.recipient.lets_through
-        else (Validity.UNVERIFIABLE,)
-    )
-    return [ruling.slot for ruling in judgement.flagged if ruling.validity not in kept]
+def _is_dropped(flagged: Ruling, judgement: Judgement) -> bool:
+    allowed = flagged.validity is Validity.PREFIX and judgement.recipient.lets_through
+    return not allowed and flagged.validity is not Validity.UNVERIFIABLE

@@ -43,11 +43,14 @@ def check_tool(tool: JSON) -> None:
         )
 
 
-def check_all(request: Request, in_nodes: tuple[Marker, ...], automatic: object) -> None:
+def check_all(request: Request, in_nodes: tuple[Marker, ...]) -> None:
     """Checks count and order. The request's own `cache_control` marks the last block, unless that has one."""
+    in_head, automatic = markers_in_head(request.system, request.tools), request.body.cache_control
+    if not (in_head or in_nodes or request.markers):
+        return
     in_messages = sorted((*in_nodes, *request.markers), key=lambda marker: marker[:2])
     markers = [
-        *_markers_in_head(request.system, request.tools),
+        *in_head,
         *((f"messages.{message}.content.{block}.", value) for message, block, value in in_messages),
     ]
     taken_out = [marker[:2] for marker in request.markers]
@@ -70,7 +73,7 @@ def check_all(request: Request, in_nodes: tuple[Marker, ...], automatic: object)
 
 
 @lru_cache(maxsize=8)
-def _markers_in_head(system: System, tools: Tools) -> list[tuple[str, object]]:
+def markers_in_head(system: System, tools: Tools) -> list[tuple[str, object]]:
     parts = {"tools": tools.declared, "system": system.declared}
     return [(f"{name}.{each.block}.", each.value) for name in parts for each in markers_in(parts[name])]
 

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from prefixkeep.emulator.validation import cache_markers
 from prefixkeep.rules.canonical import JSON, as_blocks
-from prefixkeep.rules.content import THINKING_TYPES, TOOL_CHANGE_TYPES, Message, require
+from prefixkeep.rules.content import THINKING_TYPES, TOOL_CHANGE_TYPES, Message
 from prefixkeep.rules.models import EFFORTS
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
@@ -13,25 +13,20 @@ _ANYWHERE = "; the directive-only form (content: [] with output_config) is accep
 _TURN_SCOPED = "(clear_at: 'next_user_message')"
 _COMPACTION_FIELDS = {"type", "content", "encrypted_content", "signature", "tool_changes", "cache_control"}
 _CALL_ID = lazy_regex("^[a-zA-Z0-9_-]+$")
-_STRINGS = {
-    "thinking": ("thinking",),
-    "tool_use": ("id", "name"),
-    "server_tool_use": ("id", "name"),
-    "tool_result": ("tool_use_id",),
-    "mcp_tool_listing": ("mcp_server_name",),
+_REQUIRED: dict[str, dict[str, type]] = {
+    "thinking": {"thinking": str},
+    "tool_use": {"id": str, "name": str, "input": dict},
+    "server_tool_use": {"id": str, "name": str},
+    "tool_result": {"tool_use_id": str},
+    "mcp_tool_listing": {"mcp_server_name": str},
+    "fallback": {"from": dict, "to": dict},
+    "image": {"source": dict},
+    "document": {"source": dict},
+    "tool_addition": {"tool": dict},
+    "tool_removal": {"tool": dict},
 }
-_OBJECTS = {
-    "tool_use": ("input",),
-    "image": ("source",),
-    "document": ("source",),
-    "fallback": ("from", "to"),
-    "tool_addition": ("tool",),
-    "tool_removal": ("tool",),
-}
-_ONLY_FROM = {
-    **dict.fromkeys((*THINKING_TYPES, "tool_use"), "assistant"),
-    "tool_result": "user",
-}
+_TYPE_NAMES: dict[type, str] = {str: "string", dict: "dictionary", list: "list"}
+_ONLY_FROM = dict.fromkeys((*THINKING_TYPES, "tool_use"), "assistant") | {"tool_result": "user"}
 
 
 def refuse_placement(index: int, neighbour: str) -> NoReturn:
@@ -67,25 +62,24 @@ def check_message(message: Message, at: str) -> None:
     if not isinstance(content, list):
         return
     for index, block in enumerate(content):
-        if block["type"] in TOOL_CHANGE_TYPES and message.role != "system":
+        if (kind := block["type"]) == "text":
+            if not block["text"]:
+                raise ApiError("messages: text content blocks must be non-empty")
+        elif kind in TOOL_CHANGE_TYPES and message.role != "system":
             raise ApiError(
                 f"{at}.content: 'tool_addition'/'tool_removal' blocks are only permitted within "
                 'role: "system" messages'
             )
-        if block["type"] != "text":
-            _check_block(block, message.role, f"{at}.content.{index}")
-        elif not block["text"]:
-            raise ApiError("messages: text content blocks must be non-empty")
+        else:
+            _check_block(block, kind, message.role, f"{at}.content.{index}")
 
 
-def _check_block(block: JSON, role: str, at: str) -> None:
-    kind = block["type"]
+def _check_block(block: JSON, kind: str, role: str, at: str) -> None:
     if _ONLY_FROM.get(kind, role) != role:
         raise ApiError(f"{at}: `{kind}` blocks can only be in `{_ONLY_FROM[kind]}` messages")
-    for key in _STRINGS.get(kind, ()):
-        require(block, key, f"{at}.{kind}")
-    for key in _OBJECTS.get(kind, ()):
-        _expect(block, key, dict, f"{at}.{kind}")
+    for key, wanted in _REQUIRED.get(kind, {}).items():
+        if type(block.get(key)) is not wanted:
+            _expect(block, key, wanted, f"{at}.{kind}")
     if kind == "tool_use" and not _CALL_ID.fullmatch(block["id"]):
         raise ApiError(f"{at}.tool_use.id: String should match pattern '{_CALL_ID.pattern}'")
     if "cache_control" in block or "tool" in block:
@@ -95,21 +89,23 @@ def _check_block(block: JSON, role: str, at: str) -> None:
     elif kind == "mcp_tool_listing":
         _expect_objects(block, "tools", f"{at}.{kind}")
     elif kind == "compaction":
-        if extra := sorted(block.keys() - _COMPACTION_FIELDS):
-            raise ApiError(f"{at}.compaction.{extra[0]}: {EXTRA_INPUT}")
-        if block.get("content") is not None:
-            require(block, "content", f"{at}.{kind}")
-        if block.get("tool_changes") is not None:
-            for change in _expect_objects(block, "tool_changes", f"{at}.{kind}"):
-                _expect(change, "tool", dict, f"{at}.{kind}.tool_changes")
+        _check_compaction(block, f"{at}.{kind}")
+
+
+def _check_compaction(block: JSON, at: str) -> None:
+    if extra := sorted(block.keys() - _COMPACTION_FIELDS):
+        raise ApiError(f"{at}.{extra[0]}: {EXTRA_INPUT}")
+    if block.get("content") is not None:
+        _expect(block, "content", str, at)
+    if block.get("tool_changes") is not None:
+        for change in _expect_objects(block, "tool_changes", at):
+            _expect(change, "tool", dict, f"{at}.tool_changes")
 
 
 def _expect(data: JSON, key: str, kind: type, at: str) -> Any:
     if not isinstance(data.get(key), kind):
-        wanted = "dictionary" if kind is dict else "list"
-        raise ApiError(
-            f"{at}.{key}: {f'Input should be a valid {wanted}' if key in data else 'Field required'}"
-        )
+        problem = f"Input should be a valid {_TYPE_NAMES[kind]}" if key in data else "Field required"
+        raise ApiError(f"{at}.{key}: {problem}")
     return data[key]
 
 

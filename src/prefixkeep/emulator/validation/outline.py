@@ -15,6 +15,8 @@ from prefixkeep.rules.content import MCP, THINKING_TYPES, TOOL_CHANGE_TYPES, Blo
 from prefixkeep.rules.prefix import Node
 from prefixkeep.wire.errors import ApiError
 
+_PLAIN_TYPES = frozenset(("text", "thinking", "tool_use"))
+
 
 class Feature(StrEnum):
     """Something in `messages` that not every request may hold."""
@@ -42,6 +44,7 @@ class Outline(Struct, gc=False):
     last_block: str = ""  # and the type of its last block
     spoke_at: int = -1
     prompt: int = -1  # the last user message that holds no tool result
+    before_replies: Node | None = None  # the parent of the first assistant message
     instructed: bool = False  # a system message with content has come since `spoke_at`
     misplaced: bool = False  # and it may not stand there
     cache_markers: tuple[Marker, ...] = ()
@@ -71,55 +74,42 @@ class Outlines:
     def of(self, tail: Node) -> Outline:
         """Raises `ApiError` for a message that no request may hold."""
         new: list[Node] = []
-        node, outline = tail, self._known.get(tail)
-        while outline is None and node.parent is not None:
+        node = tail
+        while node not in self._known and node.parent is not None:
             new.append(node)
             node = node.parent
-            outline = self._known.get(node)
-        outline = outline or Outline()
-        for node in reversed(new):
-            outline = self._known[node] = _advance(outline, node)
+        outline = self._known.get(node) or Outline()
+        for child in reversed(new):
+            outline = self._known[child] = _advance(outline, node, child)
+            node = child
         if outline.misplaced:
             refuse_placement(outline.spoke_at + 1, outline.spoke or "nothing")
         return outline
 
 
-def _advance(before: Outline, node: Node) -> Outline:
-    message, at = node.message, f"messages.{node.index}"
-    if node.parent and node.parent.role == "assistant" and not node.parent.message.data["content"]:
-        refuse_empty(f"messages.{node.parent.index}")
-    check_message(message, at)
-    outline = replace(before)
-    outline.cache_markers += markers_in(message.data.get("content"), node.index)
+def _advance(before: Outline, parent: Node, node: Node) -> Outline:
+    message, outline = node.message, replace(before)
+    if parent.role == "assistant" and not parent.message.data["content"]:
+        refuse_empty(f"messages.{parent.index}")
+    check_message(message, f"messages.{node.index}")
+    if b"cache_control" in node.text or not node.text:  # which is far quicker than a look at each block
+        outline.cache_markers += markers_in(message.data.get("content"), node.index)
     for block in message.blocks:
-        if block.index == node.restart:
-            outline.tokens, outline.transient_tokens, outline.open_calls = 0, 0, ()
-        outline.tokens += block_tokens(block)
-        if block.type not in ("text", "thinking", "tool_use") and not _is_plain_result(block):
+        if block.type not in _PLAIN_TYPES:
             _note_block(outline, block, node)
+        outline.tokens += block_tokens(block)
     if message.role == "system":
         _note_system_message(outline, before, node)
         return outline
     if before.misplaced:
         refuse_placement(before.spoke_at + 1, before.spoke or "nothing")
     if message.role == "user":
-        if before.instructed:
-            refuse_placement(node.index - 1, "user")
-        outline.tokens -= outline.transient_tokens
-        outline.transient_tokens = 0
-    _pair_calls(outline, node)
-    _note_round(outline, node)
+        _note_user_message(outline, node)
+    else:
+        _note_assistant_message(outline, node)
     outline.spoke, outline.spoke_at, outline.instructed = node.role or "summary", node.index, False
     outline.last_block = message.blocks[-1].type if message.blocks else ""
     return outline
-
-
-def _is_plain_result(block: Block) -> bool:
-    return (
-        block.type == "tool_result"
-        and isinstance(block.data.get("content"), str)
-        and "source" not in block.data
-    )
 
 
 def _use(outline: Outline, feature: Feature, path: str) -> None:
@@ -146,7 +136,10 @@ def _note_system_message(outline: Outline, before: Outline, node: Node) -> None:
 
 
 def _note_block(outline: Outline, block: Block, node: Node) -> None:
-    at, data = f"messages.{node.index}.content.{block.index}", block.data
+    data = block.data
+    if block.type == "tool_result" and isinstance(data.get("content"), str) and "source" not in data:
+        return
+    at = f"messages.{node.index}.content.{block.index}"
     if block.type in TOOL_CHANGE_TYPES:
         inline = data["tool"].get("type") == "tool_definition"
         _use(outline, Feature.INLINE_TOOL if inline else Feature.TOOL_CHANGE, at)
@@ -163,6 +156,8 @@ def _note_block(outline: Outline, block: Block, node: Node) -> None:
             outline.tool_changes += tuple((at, change) for change in changes)
     elif block.type == "compaction":
         _use(outline, Feature.THRESHOLD, at)
+        if block.index == node.restart:
+            outline.tokens, outline.transient_tokens, outline.open_calls = 0, 0, ()
     elif block.type == "mcp_tool_listing":
         _use(outline, Feature.MCP_LISTING, at)
         outline.listings = outline.listings | {f"{MCP}{data.get('mcp_server_name')}": data["tools"]}
@@ -186,56 +181,54 @@ def _note_sources(outline: Outline, block: Block, at: str) -> None:
         outline.tool_changes += ((at, found),)
 
 
-def _note_round(outline: Outline, node: Node) -> None:
-    """Notes what the last assistant turn left running, and what the user's turn answers it with."""
-    blocks = node.message.blocks
-    if node.message.role == "user":
-        for block in blocks:
-            if block.type == "tool_result":
-                outline.results = True
-            else:
-                outline.beside_results = True
-        outline.prompt = outline.prompt if outline.results else node.index
-        return
+def _note_assistant_message(outline: Outline, node: Node) -> None:
+    """Notes the calls that the turn makes, and what it leaves running."""
+    if outline.open_calls and outline.spoke == "user":
+        outline.unpaired = outline.unpaired or unanswered_calls(outline)
     if outline.spoke != "assistant":
         outline.server_calls, outline.programmatic = {}, False
+    if outline.before_replies is None and node.role:
+        outline.before_replies = node.parent
     outline.results = outline.beside_results = False
-    for block in blocks:
-        data = block.data
-        if block.type == "server_tool_use":
-            outline.server_calls = outline.server_calls | {data["id"]: data["name"]}
-        elif block.type.endswith("_tool_result"):
-            calls = outline.server_calls.items()
-            outline.server_calls = {id: name for id, name in calls if id != data.get("tool_use_id")}
-        elif block.type == "tool_use" and isinstance(caller := data.get("caller"), dict):
-            outline.programmatic |= str(caller.get("type")).startswith("code_execution")
+    calls = []
+    for block in node.message.blocks:
+        if block.type == "tool_use":
+            calls.append(block.data["id"])
+            if isinstance(caller := block.data.get("caller"), dict):
+                outline.programmatic |= str(caller.get("type")).startswith("code_execution")
+        elif block.type == "server_tool_use":
+            outline.server_calls = outline.server_calls | {block.data["id"]: block.data["name"]}
+        elif outline.server_calls and block.type.endswith("_tool_result"):
+            answered = block.data.get("tool_use_id")
+            outline.server_calls = {id: name for id, name in outline.server_calls.items() if id != answered}
+    if calls:
+        outline.open_calls, outline.caller = (*outline.open_calls, *calls), node.index
 
 
-def _pair_calls(outline: Outline, node: Node) -> None:
-    blocks = node.message.blocks
-    if node.message.role == "assistant":
-        if outline.open_calls and outline.spoke == "user":
-            outline.unpaired = outline.unpaired or unanswered_calls(outline)
-        if calls := [block.data["id"] for block in blocks if block.type == "tool_use"]:
-            outline.open_calls, outline.caller = (*outline.open_calls, *calls), node.index
-        return
+def _note_user_message(outline: Outline, node: Node) -> None:
+    """Pairs its results with the open calls. It also clears the turn-scoped messages before it."""
+    if outline.instructed:
+        refuse_placement(node.index - 1, "user")
+    outline.tokens, outline.transient_tokens = outline.tokens - outline.transient_tokens, 0
     waiting = dict.fromkeys(outline.open_calls, True)
-    for block in blocks:
+    for block in node.message.blocks:
         if block.type != "tool_result":
+            outline.beside_results = True
             continue
-        call = block.data["tool_use_id"]
-        expected = waiting.pop(call, False) or call in outline.running_calls
-        if block.data.get("status") == "running":
-            outline.running_calls |= {call}
-        elif outline.running_calls:
-            outline.running_calls -= {call}
-        if not expected:
+        outline.results, call = True, block.data["tool_use_id"]
+        if not (waiting.pop(call, False) or call in outline.running_calls):
             outline.unpaired = outline.unpaired or (
                 f"messages.{node.index}.content.{block.index}: unexpected `tool_use_id` found in "
                 f"`tool_result` blocks: {call}. Each `tool_result` block must have a corresponding "
                 "`tool_use` block in the previous message."
             )
+        if block.data.get("status") == "running":
+            outline.running_calls |= {call}
+        elif outline.running_calls:
+            outline.running_calls -= {call}
     outline.open_calls = tuple(waiting)
+    if not outline.results:
+        outline.prompt = node.index
 
 
 def unanswered_calls(outline: Outline) -> str:

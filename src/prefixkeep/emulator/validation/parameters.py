@@ -10,8 +10,10 @@ from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES, Tools, require
 from prefixkeep.rules.models import EFFORTS, THINKING_OFF, Model, Models
 from prefixkeep.rules.platforms import ACCEPTED, OFFERS, Offer, Platform
+from prefixkeep.rules.prefix import Transcript
 from prefixkeep.support.json_values import list_or_empty
 from prefixkeep.wire import betas
+from prefixkeep.wire.dialects.aws_errors import BedrockError
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
 from prefixkeep.wire.exchange import Kind
 
@@ -27,10 +29,6 @@ _USE_BETWEEN_TOOLS = (
     '{"type": "disabled"}. The model does not think before responding. The short updates it writes '
     "between tool calls come back as thinking blocks."
 )
-
-
-def unsupported(what: str, status: int = 400) -> ApiError:
-    return ApiError(f"prefixkeep's emulator does not support {what}", status)
 
 
 def need_beta(incoming: Incoming, what: str, beta: str) -> None:
@@ -202,6 +200,17 @@ def check_history(incoming: Incoming, model: Model, outline: Outline, resumes: b
             "This model does not support assistant message prefill. The conversation must end with a user "
             "message."
         )
+
+
+def check_converse(incoming: Incoming, transcript: Transcript) -> None:
+    """Bedrock itself refuses these, before the model sees them."""
+    kinds = (block.type for node in transcript.nodes for block in node.message.blocks)
+    if not transcript.tools.declared and not {"tool_use", "tool_result"}.isdisjoint(kinds):
+        raise BedrockError(
+            "The toolConfig field must be defined when using toolUse and toolResult content blocks."
+        )
+    if incoming.kind is Kind.MESSAGE and transcript.tail.message.role == "system":
+        raise BedrockError("This model requires the last turn in the conversation to be a user message.")
 
 
 def _check_results(outline: Outline) -> None:

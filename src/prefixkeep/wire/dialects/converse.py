@@ -120,8 +120,8 @@ class Converse(Bedrock):
             _copy_field(message, asked, pointer.split("/")[1:])
         return reply | ({"additionalModelResponseFields": asked} if asked else {})
 
-    def events(self, message: JSON, opening: JSON, sent: bytes) -> Iterator[JSON]:
-        return converse_stream.to_events(self.write_reply(message, Kind.MESSAGE, sent))
+    def events(self, reply: JSON, opening: JSON) -> Iterator[JSON]:
+        return converse_stream.to_events(reply)
 
     def assemble(self, events: Iterable[Any]) -> JSON | None:
         return converse_stream.assemble(events)

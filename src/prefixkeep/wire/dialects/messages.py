@@ -22,7 +22,7 @@ class Dialect:
     """Reads the client's form into that of the Messages API, and writes answers in the client's form."""
 
     betas_in_body = False
-    stream_type = "text/event-stream"
+    stream_type = "text/event-stream; charset=utf-8"
     request_id_header = "request-id"
 
     def is_other_vendor(self, model: str) -> bool:
@@ -50,8 +50,8 @@ class Dialect:
     def write_reply(self, message: JSON, kind: Kind, sent: bytes) -> JSON:
         return message
 
-    def events(self, message: JSON, opening: JSON, sent: bytes) -> Iterator[JSON]:
-        return stream.to_events(message, opening)
+    def events(self, reply: JSON, opening: JSON) -> Iterator[JSON]:
+        return stream.to_events(reply, opening)
 
     def assemble(self, events: Iterable[Any]) -> JSON | None:
         return stream.assemble(events)
