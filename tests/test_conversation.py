@@ -6,6 +6,7 @@ import threading
 
 import anthropic
 import httpx2
+import pydantic
 import pytest
 from helpers import (
     CLEAR_AT,
@@ -68,6 +69,27 @@ def test_nothing_passed_in_or_handed_back_can_change_the_history(emulator):
         with pytest.raises(ConversationError, match="frozen"):
             chat.send("More.", **frozen)
     assert_clean(emulator)
+
+
+def test_values_are_sent_as_the_sdk_would_send_them(emulator):
+    class Markup(str):
+        pass
+
+    class Score(float):
+        pass
+
+    class Metadata(pydantic.BaseModel):
+        user_id: str
+
+    chat = start(emulator, system=Markup("Plan."), metadata=Metadata(user_id="u"))
+    chat.instruct(Markup("Be brief."))
+    chat.add_untrusted(Markup("A page."), input={"score": Score(0.5)})
+    chat.send(Markup("Go."))
+    request = last(emulator)["request"]
+    said, call, result, instruction = (message["content"] for message in request["messages"])
+    assert (request["system"], request["metadata"], said) == ("Plan.", {"user_id": "u"}, "Go.")
+    assert (call[0]["input"], result[0]["content"]) == ({"score": 0.5}, "A page.")
+    assert instruction == [text("Be brief.")]
 
 
 @pytest.mark.parametrize("streamed", [False, True])

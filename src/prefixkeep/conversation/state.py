@@ -1,6 +1,6 @@
 """What a conversation consists of. The store keeps these as JSON, so only add fields, with defaults."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.support.json_values import as_plain
 
 
 class Setup(Struct, frozen=True):
@@ -99,12 +100,11 @@ def checked(read: Callable[[Any], Any], value: Any, within: str = "") -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    if hasattr(value, "model_fields_set") and hasattr(value, "to_dict"):  # one of the SDK's models
-        return value.to_dict(mode="json", warnings=False)
-    if hasattr(value, "to_dict"):
-        return value.to_dict()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Iterable) and not hasattr(value, "read"):
-        return list(value)
-    raise TypeError(f"{type(value).__name__} is not supported")
+    try:
+        return as_plain(value)
+    except TypeError:
+        if hasattr(value, "to_dict"):  # such as a tool that the SDK has made of a function
+            return value.to_dict()
+        if isinstance(value, Iterable) and not hasattr(value, "read"):
+            return list(value)
+        raise

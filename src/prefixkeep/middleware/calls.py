@@ -8,6 +8,7 @@ import msgspec
 
 from prefixkeep.middleware.clients import platform_behind
 from prefixkeep.rules.platforms import Platform
+from prefixkeep.support.json_values import as_plain
 from prefixkeep.wire.call import Call
 from prefixkeep.wire.routes import batch_of_results, find_route
 
@@ -18,7 +19,8 @@ def call_of(request: anthropic.APIRequest, client: Any) -> Call | None:
     if not (posted or batch_of_results(request.path)):
         return None
     headers = [(name.lower(), value) for name, value in request.headers.items() if isinstance(value, str)]
-    call = Call.sent(request.path, headers, msgspec.json.encode(request.json) if posted else b"")
+    body = msgspec.json.encode(request.json, enc_hook=as_plain) if posted else b""
+    call = Call.sent(request.path, headers, body)
     platform = platform_behind(client)
     call.platform = None if platform is Platform.API else platform
     return call

@@ -70,7 +70,6 @@ class Guard(Auditing):
         self._raises, self._fails_on = raise_on_edit, Report(strict).fails_on
         self._opened: list[Finding] = []  # by the call that is being audited
         super().__init__(Settings(strict, ignored, keep=REMEMBERED_REQUESTS), content, self._opened.append)
-        self._interpreter = Interpreter(self._auditor.parser, "")
         self._writer = CaptureWriter(record, append=True) if record else None
 
     def report(self) -> Report:
@@ -127,8 +126,8 @@ class Guard(Auditing):
     def _sending(self, outgoing: _Outgoing | None) -> Iterator[None]:
         try:
             yield
-        except Exception:
-            if outgoing:  # a request that got no answer is still reported
+        except BaseException:
+            if outgoing:  # a request that got no answer, or was cancelled, is still reported
                 self._after(outgoing, None, b"")
             raise
 
@@ -143,8 +142,7 @@ class Guard(Auditing):
         with self._contained():
             self._opened.clear()
             outgoing.call.answered(status, body, encoding)
-            for item in self._interpreter.feed(outgoing.call):
-                self._auditor.observe(item)
+            self._observe(outgoing.call)
             for finding in self._opened:
                 if finding.rule not in outgoing.logged:
                     self._log(finding, outgoing.caller)

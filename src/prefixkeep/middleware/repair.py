@@ -24,8 +24,7 @@ from prefixkeep.repair.repairer import DEFAULT_STORE, Repairer, RepairOptions
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.wire.accounts import account_label
 from prefixkeep.wire.betas import split_betas
-from prefixkeep.wire.interpreter import Interpreter
-from prefixkeep.wire.tee import copy_body
+from prefixkeep.wire.tee import copy_body, run_shielded
 
 _NOT_OF_A_NEW_BODY = ("content-length", "content-encoding")
 
@@ -47,10 +46,9 @@ class Repair(Auditing):
         """Raises `ValueError` for a store's URL, a rules file or a pattern that can never work."""
         patterns = [keep] if isinstance(keep, str) else keep
         read = read_rules(None if rules is None else os.fspath(rules), patterns)
-        super().__init__(Settings(keep=REMEMBERED_REQUESTS, repair_rules=read), content, self._log)
+        super().__init__(Settings(keep=REMEMBERED_REQUESTS, repair_rules=read), content, self._log, live=True)
         self._repairer = Repairer(RepairOptions(store, store_expiry, read, None, account, user_header))
         self._own_account = account_label(secrets.token_hex())  # shared with no other process
-        self._interpreter = Interpreter(self._auditor.parser, "", live=True)
 
     def close(self) -> None:
         self._repairer.close()
@@ -58,10 +56,14 @@ class Repair(Auditing):
     def handle(self, request: anthropic.APIRequest, call_next: Any) -> Any:
         attempt = self._prepare(request, call_next)
         while attempt:
-            response = call_next(_rewritten(request, attempt))
-            if self._follows_stream(attempt, response.http_response):
-                return response
-            response.http_response.read()
+            try:
+                response = call_next(_rewritten(request, attempt))
+                if self._follows_stream(attempt, response.http_response):
+                    return response
+                response.http_response.read()
+            except BaseException:  # a request that got no answer is still reported
+                self._finish(attempt)
+                raise
             if self._conclude(attempt, response):
                 return response
         return call_next(_without_switch(request))
@@ -69,20 +71,22 @@ class Repair(Auditing):
     async def handle_async(self, request: anthropic.APIRequest, call_next: Any) -> Any:
         attempt = await anyio.to_thread.run_sync(self._prepare, request, call_next)
         while attempt:
-            response = await call_next(_rewritten(request, attempt))
-            if self._follows_stream(attempt, response.http_response):
-                return response
-            await response.http_response.aread()
-            if await anyio.to_thread.run_sync(self._conclude, attempt, response):
+            try:
+                response = await call_next(_rewritten(request, attempt))
+                if self._follows_stream(attempt, response.http_response):
+                    return response
+                await response.http_response.aread()
+            except (Exception, anyio.get_cancelled_exc_class()):
+                await run_shielded(self._finish, attempt)
+                raise
+            if await run_shielded(self._conclude, attempt, response):
                 return response
         return await call_next(_without_switch(request))
 
     def _prepare(self, request: anthropic.APIRequest, call_next: Any) -> Attempt | None:
-        client = client_behind(call_next)
-        try:
+        client, call = client_behind(call_next), None
+        with self._contained():
             call = call_of(request, client)
-        except (TypeError, ValueError, RecursionError):  # the SDK will say what is wrong with it
-            return None
         if not (call and call.request):
             return None
         call.account = call.account or account_of_client(client) or self._own_account
@@ -108,6 +112,7 @@ class Repair(Auditing):
         http = response.http_response
         attempt.call.answered(http.status_code, http.content)
         if self._repairer.retry(attempt):
+            attempt.call.answered(None, b"")  # the refusal is not the answer to the second request
             return False
         self._finish(attempt)
         if attempt.missing:
@@ -123,8 +128,7 @@ class Repair(Auditing):
     def _finish(self, attempt: Attempt) -> None:
         self._repairer.finish(attempt)
         with self._contained():
-            for item in self._interpreter.feed(attempt.call):
-                self._auditor.observe(item, attempt.outcome)
+            self._observe(attempt.call, attempt.outcome)
 
     def _log(self, finding: Finding) -> None:
         is_open = finding.state is State.NEW and finding.severity is not Severity.NOTE

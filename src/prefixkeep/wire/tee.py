@@ -23,6 +23,12 @@ def copy_body(
         response.stream = _Tee(response, done, rewrite, slow)
 
 
+async def run_shielded(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Runs work in a thread, also where the caller has been cancelled, so that its request is reported."""
+    with anyio.CancelScope(shield=True):
+        return await anyio.to_thread.run_sync(work, *arguments)
+
+
 class _Tee(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     def __init__(self, response: httpx2.Response, done: Done, rewrite: Rewrite | None, slow: bool) -> None:
         self._source: Any = response.stream
@@ -67,7 +73,7 @@ class _Tee(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     async def _finish_async(self) -> None:
         if self._slow and self._done:
-            await anyio.to_thread.run_sync(self._finish)
+            await run_shielded(self._finish)
         self._finish()
 
     def _finish(self) -> None:
