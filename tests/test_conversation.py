@@ -71,7 +71,7 @@ def test_nothing_passed_in_or_handed_back_can_change_the_history(emulator):
     assert_clean(emulator)
 
 
-def test_values_are_sent_as_the_sdk_would_send_them(emulator):
+def test_values_are_sent_as_the_sdk_would_send_them(emulator, tmp_path):
     class Markup(str):
         pass
 
@@ -81,9 +81,12 @@ def test_values_are_sent_as_the_sdk_would_send_them(emulator):
     class Metadata(pydantic.BaseModel):
         user_id: str
 
-    chat = start(emulator, system=Markup("Plan."), metadata=Metadata(user_id="u"))
+    chat = start(
+        emulator, system=Markup("Plan."), metadata=Metadata(user_id="u"), store=f"sqlite:///{tmp_path}/a.db"
+    )
+    chat.switch_model(Markup(MODEL))
     chat.instruct(Markup("Be brief."))
-    chat.add_untrusted(Markup("A page."), input={"score": Score(0.5)})
+    chat.add_untrusted(Markup("A page."), tool=Markup("read"), input={"score": Score(0.5)})
     chat.send(Markup("Go."))
     request = last(emulator)["request"]
     said, call, result, instruction = (message["content"] for message in request["messages"])

@@ -9,10 +9,11 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from prefixkeep.conversation import additions, history, parameters, requests, rewrites, settings, tool_changes
+from prefixkeep.conversation import additions, history, parameters, requests, rewrites, settings
 from prefixkeep.conversation.errors import ConflictError, ConversationError
 from prefixkeep.conversation.settings import Target
 from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State, checked, detached
+from prefixkeep.conversation.tools import adding, removing
 from prefixkeep.conversation.turns import Compaction, Turn
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import read_message, read_system, read_tools
@@ -121,14 +122,14 @@ class BaseConversation:
         tool = detached(definition)
         checked(read_tools, [tool])
         with self._lock:
-            change, head = tool_changes.adding(self._state, tool, detached(server), self._platform)
+            change, head = adding(self._state, tool, detached(server), self._platform)
             self._queue("tool_changes", change, head)
 
     def remove_tool(self, name: str) -> None:
         """Withdraws a tool, or an MCP server's toolset."""
         self._need_system_messages("remove_tool()")
         with self._lock:
-            self._queue("tool_changes", tool_changes.removing(self._state, name))
+            self._queue("tool_changes", removing(self._state, name))
 
     def set_effort(self, level: str) -> None:
         """Sets the effort by a message, which keeps the cache, or else by `output_config`."""

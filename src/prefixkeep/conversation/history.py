@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from prefixkeep.conversation.state import Entry, State
+from prefixkeep.conversation.state import Entry
 from prefixkeep.rules.appends import is_scoped
 from prefixkeep.rules.canonical import DIRECT_CALLER, JSON, as_blocks
-from prefixkeep.rules.content import THINKING_TYPES, referenced_name, tool_name
+from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.echo import sendable
-from prefixkeep.rules.tools import Toolbox, tool_addition
 
 OWN_CALL = "toolu_prefixkeep_"  # begins the id of a call that we wrote
 OWN_SUMMARY = "Summary of the conversation so far:\n\n"
@@ -116,29 +115,6 @@ def without_repeats(texts: Sequence[str]) -> tuple[str, ...]:
 def last_effort(messages: Sequence[JSON]) -> str | None:
     configs = (message["output_config"] for message in reversed(messages) if message.get("output_config"))
     return next((config.get("effort") for config in configs), None)
-
-
-def declared_tools(state: State) -> dict[str, JSON]:
-    return {tool_name(tool): tool for tool in (*state.setup.tools, *state.head.late_tools)}
-
-
-def offered_tools(state: State, changes: Iterable[JSON]) -> dict[str, JSON]:
-    return Toolbox(declared_tools(state), changes).offered
-
-
-def withdrawn_tools(state: State, changes: Sequence[JSON]) -> list[str]:
-    """Returns the declared tools that were removed. Unlike deferred ones, a search cannot find them."""
-    removed = {referenced_name(change["tool"]) for change in changes if change["type"] == "tool_removal"}
-    offered = offered_tools(state, changes)
-    return [name for name in declared_tools(state) if name in removed and name not in offered]
-
-
-def addition(state: State, tool: JSON, changes: Iterable[JSON]) -> JSON:
-    """Returns the block that adds a tool, by reference if its name stands for this very definition."""
-    name = tool_name(tool)
-    redefined = any(tool_name(c["tool"]["definition"]) == name for c in changes if "definition" in c["tool"])
-    by_reference = declared_tools(state).get(name) == tool and not redefined
-    return tool_addition(name, None if by_reference else tool)
 
 
 def without_thinking(entry: Entry, *also: str) -> Entry:

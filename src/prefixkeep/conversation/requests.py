@@ -6,11 +6,11 @@ from prefixkeep.conversation import cache_marks, history, parameters, settings
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.settings import Target
 from prefixkeep.conversation.state import Entry, State
+from prefixkeep.conversation.tools import Tools
 from prefixkeep.rules.appends import is_scoped
 from prefixkeep.rules.canonical import JSON, as_blocks
-from prefixkeep.rules.content import is_deferred
 from prefixkeep.rules.platforms import Platform
-from prefixkeep.rules.tools import changes_in
+from prefixkeep.support.json_values import as_plain
 from prefixkeep.wire import betas
 
 _NOT_WITH_COMPACTION = ("context_management", "stop_sequences", "tool_choice", "fallbacks")
@@ -46,7 +46,7 @@ def build(state: State, added: list[JSON], params: JSON, target: Target) -> JSON
         own -= {name for name in own if name.startswith("mcp-client-") and name < betas.MCP_LISTING}
     body["betas"] = sorted(needed | own)
     # Middleware may change what it is given. This copies the lists and dictionaries, and shares the text.
-    copy: JSON = msgspec.to_builtins(body)
+    copy: JSON = msgspec.to_builtins(body, enc_hook=as_plain)
     cache_marks.trim(copy)
     return copy
 
@@ -74,15 +74,8 @@ def _flatten(body: JSON, state: State) -> None:
     texts += [block["text"] for message in reminders for block in history.blocks_of(message)]
     if texts:
         body["system"] = as_blocks(body.get("system", [])) + [{"type": "text", "text": t} for t in texts]
-    if changes := list(changes_in(messages)):
-        offered, withdrawn = history.offered_tools(state, changes), history.withdrawn_tools(state, changes)
-        searchable = [
-            tool
-            for name, tool in history.declared_tools(state).items()
-            if is_deferred(tool) and name not in offered and name not in withdrawn
-        ]
-        loaded = [{k: v for k, v in tool.items() if k != "defer_loading"} for tool in offered.values()]
-        body["tools"] = loaded + searchable if loaded else []  # with none loaded, nothing can search
+    if (tools := Tools(state, messages)).changes:
+        body["tools"] = tools.as_list()
     body["messages"] = [message for message in messages if message["role"] != "system"]
 
 

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from prefixkeep.conversation import history
 from prefixkeep.conversation.state import Entry, Pending, Setup, State
+from prefixkeep.conversation.tools import Tools
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES, is_deferred
-from prefixkeep.rules.tools import changes_in, tool_removal
+from prefixkeep.rules.tools import changes_in
 
 # Replacing a part of these would break the request, and they hold nothing of the user's.
 _STRUCTURAL = (
@@ -79,19 +80,9 @@ def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) ->
     restated = said if said != history.instructions(new.messages) else []
     instructions = history.without_repeats([*restated, *pending.instructions])
 
-    made = [*changes_in(state.messages), *pending.tool_changes]
-    wanted = history.offered_tools(state, made)
-    carried = list(changes_in(new.messages))
-    offered = history.offered_tools(new, carried)
-    gone = dict.fromkeys([*offered, *history.withdrawn_tools(state, made)])
-    still_gone = history.withdrawn_tools(new, carried)
-    changes = [tool_removal(name) for name in gone if name not in wanted and name not in still_gone]
-    changes += [
-        history.addition(new, tool, carried) for name, tool in wanted.items() if offered.get(name) != tool
-    ]
-
+    changes = Tools(new, new.messages).changes_to(Tools(state))
     effort = state.head.effort or history.last_effort(state.messages)
-    pending = replace(pending, instructions=instructions, tool_changes=tuple(changes))
+    pending = replace(pending, instructions=instructions, tool_changes=changes)
     return new.with_head(pending=pending, effort=effort)
 
 

@@ -10,6 +10,7 @@ from sqlalchemy.exc import IntegrityError
 
 from prefixkeep.conversation.errors import ConflictError, ConversationError
 from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State
+from prefixkeep.support.json_values import as_plain
 from prefixkeep.support.sql import Database, DatabaseError, Rows, insertion, version_table
 from prefixkeep.wire.credentials import without_credentials
 
@@ -115,7 +116,7 @@ def _new_rows(id: str, state: State, stored: State | None = None) -> Rows:
 
 
 def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+    return msgspec.json.encode(value, enc_hook=as_plain).decode()
 
 
 def _head(state: State) -> str:
