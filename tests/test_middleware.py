@@ -11,7 +11,7 @@ import pytest
 from helpers import MODEL, Chat, rules, sdk, user
 from servers import serve
 
-from prefixkeep import Guard, Repair
+from prefixkeep import Guard, PrefixEditError, Repair
 
 
 class Markup(str):
@@ -127,3 +127,19 @@ def test_subclasses_of_text_and_numbers_are_read(emulator, middleware, edited):
     with suppress(anthropic.BadRequestError):
         sdk(emulator, middleware=[middleware]).messages.create(**edited)
     assert_reported(middleware)
+
+
+def test_a_batch_is_judged_when_it_is_sent_and_counted_once(emulator, middleware, edited):
+    batches = sdk(emulator, middleware=[middleware]).messages.batches
+    batch = batches.create(requests=[{"custom_id": "one", "params": edited}])
+    assert_reported(middleware)
+    assert len(list(batches.results(batch.id))) == 1
+    assert_reported(middleware)
+
+
+@pytest.mark.parametrize("middleware", [Guard(raise_on_edit=True)])
+def test_a_batch_with_an_edit_is_held_back(emulator, middleware, edited):
+    batches = sdk(emulator, middleware=[middleware]).messages.batches
+    with pytest.raises(PrefixEditError, match="first-message-changed"):
+        batches.create(requests=[{"custom_id": "one", "params": edited}])
+    assert emulator.report().totals.requests == 1

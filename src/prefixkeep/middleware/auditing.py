@@ -21,11 +21,9 @@ log = logging.getLogger("prefixkeep")
 
 
 class Auditing(anthropic.Middleware):
-    def __init__(
-        self, settings: Settings, content: bool, on_finding: Callable[[Finding], None], *, live: bool = False
-    ) -> None:
+    def __init__(self, settings: Settings, content: bool, on_finding: Callable[[Finding], None]) -> None:
         self._auditor = Auditor(settings, on_finding=on_finding)
-        self._interpreter = Interpreter(self._auditor.parser, "", live=live)
+        self._interpreter = Interpreter(self._auditor.parser, "", live=True)
         self._content, self._lock = content, threading.RLock()
 
     def report(self) -> Report:

@@ -117,8 +117,9 @@ class Guard(Auditing):
 
     def _preview(self, call: Call) -> list[tuple[Finding, bool]]:
         previews = []
+        interpreter = Interpreter(self._auditor.parser, "", live=True, count=self._interpreter.count)
         with suppress(Malformed):  # the API will refuse it, and it is counted then
-            for item in Interpreter(self._auditor.parser, "", count=self._interpreter.count).feed(call):
+            for item in interpreter.feed(call):
                 previews += self._auditor.preview(item, self._raises) if isinstance(item, Exchange) else []
         return previews
 

@@ -46,7 +46,7 @@ class Repair(Auditing):
         """Raises `ValueError` for a store's URL, a rules file or a pattern that can never work."""
         patterns = [keep] if isinstance(keep, str) else keep
         read = read_rules(None if rules is None else os.fspath(rules), patterns)
-        super().__init__(Settings(keep=REMEMBERED_REQUESTS, repair_rules=read), content, self._log, live=True)
+        super().__init__(Settings(keep=REMEMBERED_REQUESTS, repair_rules=read), content, self._log)
         self._repairer = Repairer(RepairOptions(store, store_expiry, read, None, account, user_header))
         self._own_account = account_label(secrets.token_hex())  # shared with no other process
 
