@@ -138,6 +138,15 @@ def test_errors_cuts_and_the_apis_own_verdicts(emulate, proxy, free_port):
     assert post(proxy(f"http://127.0.0.1:{free_port()}").url, BODY).status == 502
 
 
+@pytest.mark.parametrize("size", [10, 2_000_000])
+def test_a_request_that_cannot_be_forwarded_is_judged_whatever_its_size(cleanup, proxy, size):
+    deaf = cleanup.enter_context(socket.socket())
+    deaf.bind(("127.0.0.1", 0))
+    watched = proxy(f"http://127.0.0.1:{deaf.getsockname()[1]}")
+    assert post(watched.url, BODY | {"system": "x" * size}).status == 502
+    eventually(lambda: metric(watched, "requests") == 1)
+
+
 @pytest.mark.parametrize(
     ("name", "compress"), [("gzip", gzip.compress), ("br", brotli.compress), ("deflate", zlib.compress)]
 )

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from hashlib import sha256
 
 import aiohttp
@@ -54,6 +54,8 @@ class Forwarding:
             await self.exchange(upstream, headers, first)
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
             if not self._started:  # otherwise the response stays unfinished, and the client sees the cut
+                with suppress(ConnectionResetError):  # the observer gets only a request that was read whole
+                    await self.gather(b"")
                 self.answered, self.seen.status = True, 502
                 message = f"prefixkeep's proxy got no answer from its upstream ({type(error).__name__})"
                 failure = JSONResponse(ApiError(message, 502).body(), 502)
