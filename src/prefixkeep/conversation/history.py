@@ -162,12 +162,12 @@ def find_cut(messages: Sequence[JSON], keep_turns: int) -> int:
         prompt -= 2
     if keep_turns and not open_calls(messages[:prompt], _CALLS):
         cut = prompt  # a new user message stays with its reply
-    while cut > 0 and not _is_seam(messages, cut):
+    while cut > 0 and not _can_cut_at(messages, cut):
         cut -= 1
     return 0 if cut == 1 and is_summary(messages[0]) else cut
 
 
-def _is_seam(messages: Sequence[JSON], cut: int) -> bool:
+def _can_cut_at(messages: Sequence[JSON], cut: int) -> bool:
     speakers = [message["role"] for message in messages[:cut] if message["role"] != "system"]
     # What is sent next begins with a user message.
     following = messages[cut]["role"] if cut < len(messages) else "user"

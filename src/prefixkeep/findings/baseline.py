@@ -35,7 +35,7 @@ class Occurrence(Struct):
     """A finding as a baseline sees it. A fingerprint has a part for each changed place."""
 
     entry: Entry
-    parts: list[str]  # those that accept it, or else its own
+    parts: list[str]  # the baseline's parts that accept the finding, or else the finding's own
 
 
 class _Versioned(Struct):
@@ -59,7 +59,7 @@ class Baseline(Struct, frozen=True):
 
     def put_new_first(self, finding: Finding) -> None:
         """Shows a new edit first where it began together with a known one, and so shares its finding."""
-        if not 1 < len(finding.changes) == len(finding.sites):  # they were noted in step
+        if not 1 < len(finding.changes) == len(finding.sites):  # each change needs its own site
             return
         known = parts_of(self.entries)
 
@@ -87,7 +87,7 @@ class Review(Struct, frozen=True):
     updated: bool = False
     added: list[Entry] = []
     removed: list[Entry] = []
-    outdated: list[Entry] = []  # those of `unseen` that an earlier release may have written for a line
+    outdated: list[Entry] = []  # unseen entries that may stand for a changed line in the form of 0.2.0
 
 
 def _entry_for(finding: Finding) -> Entry:

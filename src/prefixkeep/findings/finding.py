@@ -88,15 +88,15 @@ class Finding(Struct, eq=False):
     first_seen: str | None = None
     last_seen: str | None = None
     reproduce: str | None = None  # a command that shows it alone
-    condition: str | None = None  # under which it shows, as far as the passes tell
+    condition: str | None = None  # when the edit shows, as far as the passes tell
     repairable: bool = False
     needs_rule: bool = False  # a repair rule that can be drafted would make it repairable
     appended: int = 0  # the characters that the repair appends for it, which have a limit
-    newest_block: bytes = b""  # that it harms; with another, the change has been made again
-    framework: str | None = None  # that made the request, if it is one with cures of its own
+    newest_block: bytes = b""  # the newest block that it harms; a newer one means that the edit recurred
+    framework: str | None = None  # the one that made the request, if it has cures of its own
     framework_fix: str | None = None
     sent_instead: str | None = None  # by the repair
-    sites: dict[str, str] = {}  # a digest of each changed place, with one of what happens there
+    sites: dict[str, str] = {}  # maps the digest of each changed place to a digest of the change
     outcome: str = ""  # `effect`, without the count of blocks
 
     def advise(self, remedies: list[Remedy]) -> None:

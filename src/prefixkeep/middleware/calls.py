@@ -14,7 +14,7 @@ from prefixkeep.wire.routes import batch_of_results, find_route
 
 
 def call_of(request: anthropic.APIRequest, client: Any) -> Call | None:
-    """Returns None unless it is a Messages call, a batch, or a batch's results."""
+    """Returns the request as a call, or None unless it is for Messages, a batch or a batch's results."""
     posted = request.method.upper() == "POST" and find_route(request.path) is not None
     if not (posted or batch_of_results(request.path)):
         return None

@@ -12,7 +12,7 @@ _IDENTITIES = ("project_id", "aws_access_key", "aws_profile", "api_key", "worksp
 
 
 def client_behind(call_next: Any) -> Any:
-    """Returns None if it is not found. The SDK hands us no client, but `call_next` leads to it."""
+    """Returns the client, or None. The SDK does not hand it to us, but `call_next` leads to it."""
     while inspect.isfunction(call_next):
         cells = dict(zip(call_next.__code__.co_freevars, call_next.__closure__ or (), strict=True))
         if "self" in cells and hasattr(cells["self"].cell_contents, "base_url"):

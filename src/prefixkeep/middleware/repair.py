@@ -108,7 +108,7 @@ class Repair(Auditing):
         return True
 
     def _conclude(self, attempt: Attempt, response: Any) -> bool:
-        """Returns False if it is to be sent once more."""
+        """Takes in a whole answer, and returns False if the request is to be sent once more."""
         http = response.http_response
         attempt.call.answered(http.status_code, http.content)
         if self._repairer.retry(attempt):

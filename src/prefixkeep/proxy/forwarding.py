@@ -30,8 +30,8 @@ _RESULTS_URL = lazy_regex(rb'("results_url"\s*:\s*)"[^"]*(/messages/batches/[\w-
 class Forwarding:
     def __init__(self, receive: Receive, send: Send, seen: Seen) -> None:
         self.seen = seen
-        self.own_url: str | None = None  # what the address of a batch's results is to begin with
-        self.change_body: Callable[[bytes], bytes] | None = None  # gets it whole, before any of it is sent
+        self.own_url: str | None = None  # the proxy's address, to put into a batch's `results_url`
+        self.change_body: Callable[[bytes], bytes] | None = None  # rewrites the whole body before sending
         self.whole_request = asyncio.Event()
         self.own_headers: Headers = []  # to add to the answer
         self._receive, self._send = receive, send

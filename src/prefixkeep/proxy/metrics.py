@@ -69,11 +69,11 @@ class Metrics:
         self._up.labels(name).set_function(is_up)
 
     def lost(self, blocks: int, app: str, model: str) -> None:
-        """Is called for every request, so that an app's series exists before its first loss."""
+        """Counts a request's lost blocks, also none, so that an app's series exists before its first loss."""
         self._lost.labels(self._app(app), self._label(model)).inc(blocks)
 
     def repair(self, outcome: Outcome) -> None:
-        if not outcome.outside_share:  # or the many outside a small share would hide how it fares
+        if not outcome.outside_share:  # requests outside a small share would drown those within it
             self._repaired.inc(outcome.changed)
             self._saved.labels("kept").inc(outcome.kept)
             self._saved.labels("stripped").inc(outcome.stripped)

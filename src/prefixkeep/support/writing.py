@@ -61,7 +61,7 @@ def _replace(path: str, data: bytes, private: bool) -> None:
 
 
 def _overwrite(path: str, data: bytes, private: bool) -> None:
-    """Takes the room first, so that a full disk shows before the old file is touched."""
+    """Grows the file first, so that a full disk shows before the old content is touched."""
     if private:
         os.chmod(path, 0o600)
     size = os.path.getsize(path)

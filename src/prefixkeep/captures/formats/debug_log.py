@@ -105,7 +105,7 @@ class SdkDebugLog(TextFormat):
 
 
 class WrappedDebugLog(Format):
-    """The same, where a JSON logger, Docker or a log service has made a record of each line."""
+    """Reads the debug log where a JSON logger, Docker or a log service has made a record of each line."""
 
     name = SdkDebugLog.name
     lines_stand_alone = False
@@ -164,7 +164,7 @@ def _unwrapped(line: bytes) -> bytes:
 def _texts_in(value: Any, depth: int = 0) -> Iterator[bytes]:
     if isinstance(value, str):
         yield value.encode(errors="replace")
-    elif isinstance(value, list) and value and isinstance(value[0], int):  # So the journal gives colours.
+    elif isinstance(value, list) and value and isinstance(value[0], int):  # journald's form for coloured text
         with suppress(TypeError, ValueError):
             yield bytes(value)
     elif isinstance(value, dict) and depth < _WRAPPED_LEVELS:
