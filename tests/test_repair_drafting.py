@@ -373,16 +373,43 @@ def test_a_finding_is_repairable_exactly_when_the_repair_cures_it(emulate, tmp_p
     assert promised == cured != set()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PREFIXKEEP_TEST_SEEDS", 25))))
-def test_also_for_clients_that_make_several_edits(emulate, tmp_path, seed):
-    rng = random.Random(seed)
-    chosen = sorted(rng.sample(SHAPES, 2), key=lambda shape: shape in TRAILING)
-    starts = [rng.randrange(3) for _ in chosen]
+def together(starts):
+    """Returns the shape that makes each of these edits from its step on."""
 
     def shape(request, words, step):
-        for each, start in zip(chosen, starts, strict=True):
+        for each, start in starts.items():
             if step >= start:
                 each(request, words, step)
 
-    promised, cured = promised_and_cured(emulate, tmp_path, shape, rng.choice(list(SETTINGS)))
-    assert promised == cured, (chosen, starts)
+    return shape
+
+
+@pytest.mark.parametrize(
+    ("starts", "setting"),
+    [
+        ({no_thinking: 0, redacted_question: 0}, "plain"),
+        ({no_thinking: 0, window: 0}, "plain"),
+        ({no_thinking: 0, stamp: 2}, "rules"),
+        ({no_thinking: 0, reminder_block: 2}, "plain"),
+        ({one_step_note: 0, moving_message: 0}, "rules"),
+        ({one_step_note: 0, moving_message: 1}, "rules"),
+        ({removed_calls: 0, cleared_results: 0}, "rules"),
+        ({removed_calls: 0, cleared_results: 0}, "compaction"),
+        ({cleared_results: 0, removed_calls: 0}, "compaction"),
+        ({removed_calls: 0, reminder_block: 0}, "compaction"),
+    ],
+)
+def test_also_where_one_edit_stands_in_the_way_of_anothers_cure(emulate, tmp_path, starts, setting):
+    promised, cured = promised_and_cured(emulate, tmp_path, together(starts), setting)
+    assert promised == cured != set()
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PREFIXKEEP_TEST_SEEDS", 25))))
+def test_also_for_clients_that_make_several_edits(emulate, tmp_path, seed):
+    rng = random.Random(seed)
+    # These go last, since other shapes count the messages, or expect a question to be a string.
+    last = [removed_calls, reminder_block, *TRAILING]
+    chosen = sorted(rng.sample(SHAPES, 2), key=lambda shape: last.index(shape) if shape in last else -1)
+    starts = {shape: rng.randrange(3) for shape in chosen}
+    promised, cured = promised_and_cured(emulate, tmp_path, together(starts), rng.choice(list(SETTINGS)))
+    assert promised == cured, starts

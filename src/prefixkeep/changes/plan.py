@@ -18,6 +18,7 @@ from prefixkeep.changes.values import gains_placeholder, only_values_differ, tem
 from prefixkeep.findings.finding import Action, Remedy
 from prefixkeep.rules import appends, tools
 from prefixkeep.rules.content import THINKING_TYPES, TOOL_CHANGE_TYPES, System, Tools
+from prefixkeep.rules.judge import Judgement, Part
 from prefixkeep.support.text import show
 from prefixkeep.wire import betas
 
@@ -77,15 +78,25 @@ def repair_size(change: Change, then: tuple[System, Tools], situation: Situation
         return len(show(remedy.append or "")) if remedy else None
     if change.kind in (Kind.TURN_REBUILT, Kind.THINKING_REMOVED):
         return None if change.how is How.MERGED else 0
-    rules = situation.rules
-    if rules.names_calls(item.content for item in change.old) and takes_out_only_calls(change, rules):
-        return None if situation.changes_only_turns else 0
+    if situation.rules.names_calls(item.content for item in change.old):
+        rules = situation.rules if situation.can_carry(Addition.USER_TEXT) else NO_RULES
+        return 0 if takes_out_only_calls(change, rules) and not situation.changes_only_turns else None
     if change.kind is not Kind.SYSTEM_LINES and not may_put_back(change, situation):
         return None
     if change.kind is Kind.SYSTEM_LINES or change.how is How.HOISTED:
         note = _note_since(then[0], situation, merged_texts(change, situation) if change.how else [])
         return None if note is None else len(note)
     return 0
+
+
+def ends_clearing(change: Change, judgement: Judgement, situation: Situation) -> bool:
+    """Tells whether a result is back in place of a marker that the repair never sent."""
+    if change.kind is not Kind.REPLACED or not all(situation.is_cleared(item.content) for item in change.old):
+        return False
+    if situation.compacts or not situation.offer.context_editing:
+        return False
+    behind = (each for each in judgement.rulings if each.slot.message > change.new[-1].message)
+    return any(each.record and Part.MESSAGES not in each.parts for each in behind)
 
 
 def takes_out_only_calls(change: Change, rules: RepairRules = NO_RULES) -> bool:
@@ -110,7 +121,7 @@ def hides_something(old: Sequence[str], new: Sequence[str]) -> bool:
 
 
 def _note_since(then: System, situation: Situation, merged: Sequence[str]) -> str | None:
-    rules = situation.rules if situation.can_move_parts() else NO_RULES
+    rules = situation.rules if situation.began_moving_parts and situation.can_move_parts() else NO_RULES
     old, new = (read_prompt(each.written, rules) for each in (then, situation.transcript.system))
     if old.parts != new.parts and (hides_something(old.parts, new.parts) or not situation.ends_in_user_turn):
         return None

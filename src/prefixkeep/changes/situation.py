@@ -1,6 +1,6 @@
 """What may be added to one request, given its model, its platform and what the client has put in it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 from functools import cached_property
 
@@ -47,6 +47,8 @@ class Situation:
     def __init__(self, body: Body, transcript: Transcript, recipient: Recipient, rules: RepairRules) -> None:
         self.body, self.transcript, self.rules = body, transcript, rules
         self.refused: Collection[str] = ()  # the additions that the API has refused in this conversation
+        self.with_removed_calls: Iterable[Message] | None = None  # the messages, if calls are put back
+        self.began_moving_parts = True  # false if the conversation's first request did not allow that
         self.model, self.offer = recipient.model, OFFERS[recipient.platform]
         self.changes_only_turns = recipient.platform is Platform.CONVERSE
         self.budget = self.model.window * _SHARE_OF_WINDOW * _BYTES_PER_TOKEN  # for all that is appended
@@ -122,17 +124,19 @@ class Situation:
             for block in blocks
             if block.type == "tool_result" and self.is_cleared(block.data)
         }
-        calls = [block for block in blocks if block.type.endswith("tool_use")]
-        old = max(
-            (place + 1 for place, call in enumerate(calls) if call.data.get("id") in cleared), default=0
-        )
+        own = {block.data.get("id") for block in blocks}
+        if self.with_removed_calls is not None:  # the API counts those too
+            blocks = [block for message in self.with_removed_calls for block in message.blocks]
+        calls = [block.data for block in blocks if block.type.endswith("tool_use")]
+        old = max((place + 1 for place, call in enumerate(calls) if call.get("id") in cleared), default=0)
         keep = len(calls) - old
-        spared = {str(call.data.get("name")) for call in calls[:old] if call.data.get("id") not in cleared}
+        # Whether the API clears an old call that the client has taken out does not matter.
+        older = [call for call in calls[:old] if call.get("id") in own]
+        spared = {str(call.get("name")) for call in older if call.get("id") not in cleared}
         # The docs do not say whether a server's tool or an excluded one counts towards `keep`.
-        is_exact = all(
-            call.type == "tool_use"
-            and (call.data.get("name") in spared) == (place < old and call.data.get("id") not in cleared)
-            for place, call in enumerate(calls)
+        unspared = [call for call in older if call.get("id") in cleared] + calls[old:]
+        is_exact = all(call["type"] == "tool_use" for call in calls) and not any(
+            call.get("name") in spared for call in unspared
         )
         is_free = self.offer.context_editing and CLEAR_TOOL_USES not in self._strategies
         if not (old and is_exact and is_free and len(calls) > 1):

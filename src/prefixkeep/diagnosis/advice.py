@@ -89,7 +89,7 @@ class Adviser:
         """Tells whether another edit of this request, which has no cure, costs the same thinking."""
         return any(
             other is not cause
-            and other.since_last_reply
+            and (other.since_last_reply or _came_after_call(other, cause))
             and RULES[other.rule].severity is Severity.ERROR
             and self._remedies.repair_size(other) is None
             for other in self._causes
@@ -98,6 +98,13 @@ class Adviser:
     def _give_remedies(self, finding: Finding, cause: Cause) -> None:
         finding.advise(worded(self._remedies.of(cause), cause, self._exchange, self._remedies.situation))
         finding.needs_rule = not finding.repairable and self._remedies.needs_rule(cause)
+
+
+def _came_after_call(edit: Cause, removal: Cause) -> bool:
+    """Tells whether the edit followed the call that is now gone. No call is put back behind a fresh start."""
+    if not (edit.origin and removal.change and removal.how is How.TOOL_ROUNDS):
+        return False
+    return edit.origin.node.index >= removal.change.old[0].message
 
 
 def _is_bystander(cause: Cause, places: list[Place]) -> bool:

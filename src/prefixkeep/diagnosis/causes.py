@@ -6,9 +6,10 @@ from prefixkeep.changes.change import Change, How
 from prefixkeep.diagnosis.places import Place
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import UNSEEN_SITE
-from prefixkeep.history.replies import Replies
+from prefixkeep.history.replies import Replies, Reply
 from prefixkeep.rules.binding import Basis, Origin
 from prefixkeep.rules.judge import Part, Ruling
+from prefixkeep.rules.prefix import Node
 
 UNSEEN = [Place(UNSEEN_SITE)]
 
@@ -28,7 +29,8 @@ class Cause(Struct):
     not_claudes: list[str] = []  # the paths of blocks that Claude was not seen to make, if it is about one
     empty: bool = False  # the blocks that are lost had no text
     after_fallback: bool = False
-    restorable: bool = False  # the turn as it was returned says just what the client's copy says
+    stripped: list[tuple[Node, Reply]] = []  # the turns that lack thinking, each with its reply
+    latest: list["Cause"] = []  # what the newest failing block shows at the same place
     since_last_reply: bool = True  # it shows at the newest failing block, and not only at older ones
 
     @property

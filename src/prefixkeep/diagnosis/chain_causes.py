@@ -40,7 +40,6 @@ def _gap(judgement: Judgement, rulings: list[Ruling], replies: Replies) -> Cause
     cause.detail = f"{failing.slot.path} was made after a block that is missing {where}"
     if missing and (redacted := dropped_redacted([missing.slot])):
         cause.detail += f": {redacted}"
-    cause.restorable = True
     return cause
 
 

@@ -24,6 +24,8 @@ def find_causes(judgement: Judgement, replies: Replies) -> list[Cause]:
         return causes
     foreign = foreign_blocks(judgement, replies)
     found = [cause_of(Rule.FOREIGN_BLOCK, foreign[0].slot.path, foreign, replies)] if foreign else []
+    if foreign:
+        found[0].since_last_reply = foreign[-1].slot.message == judgement.rulings[-1].slot.message
     by_part: dict[Part, list[Ruling]] = {}
     strangers = {ruling.slot for ruling in foreign}
     for ruling in judgement.failing:

@@ -35,7 +35,7 @@ def message_causes(judgement: Judgement, rulings: list[Ruling], replies: Replies
         or not any(_overlap(cause, other) and other.rule != cause.rule for other in late)
     ]
     for cause in early:
-        same = [other for other in late if _overlap(cause, other)]
+        same = cause.latest = [other for other in late if _overlap(cause, other)]
         cause.lasted, cause.since_last_reply = any(each.lasted for each in (cause, *same)), bool(same)
     causes = early + [cause for cause in late if not any(_overlap(cause, other) for other in early)]
     if any(cause.how is How.TOOL_ROUNDS for cause in causes):
@@ -87,7 +87,6 @@ def _explain(judgement: Judgement, ruling: Ruling, replies: Replies) -> list[Cau
             continue
         places = fingerprints.of_change(rule, change)
         cause = Cause(rule, change.path, [], Part.MESSAGES, origin, change, places=places)
-        cause.restorable = change.kind is Kind.TURN_REBUILT and change.how is not How.MERGED
         if change.role == "system" and {item.type for item in change.old or change.new} == {"settings"}:
             cause.detail = _about_effort(change)
         if rule is Rule.CONTENT_REMOVED:

@@ -3,9 +3,9 @@
 from functools import cached_property
 
 from prefixkeep.changes import plan
-from prefixkeep.changes.change import How, Kind
+from prefixkeep.changes.change import Change, How, Kind
 from prefixkeep.changes.diff import diff
-from prefixkeep.changes.items import head_items
+from prefixkeep.changes.items import head_items, items_of
 from prefixkeep.changes.repair_rules import RepairRules
 from prefixkeep.changes.situation import Situation, left_alone
 from prefixkeep.changes.stale_thinking import stale_paths
@@ -13,8 +13,15 @@ from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import Action, Remedy
 from prefixkeep.findings.repairs import Samples
+from prefixkeep.history.replies import Reply
+from prefixkeep.history.trace import last_turn, unguessable_marks
+from prefixkeep.rules.binding import Origin
 from prefixkeep.rules.judge import Judgement, Part
+from prefixkeep.rules.prefix import Node, Transcript
 from prefixkeep.wire.exchange import Exchange
+
+# The repair sends each turn as it was returned, so no block is ever missing for a while.
+_CURED_BY_WHOLE_TURNS = (Rule.THINKING_GAP, Rule.THINKING_RESTORED, Rule.THINKING_RUN_BROKEN)
 
 
 class Remedies:
@@ -33,23 +40,21 @@ class Remedies:
 
     def repair_size(self, cause: Cause, situation: Situation | None = None) -> int | None:
         """Returns how much the repair appends to cure it. None: it does not cure it."""
-        exchange, origin = self._exchange, cause.origin
+        exchange, change, origin = self._exchange, cause.change, cause.origin
         if left_alone(exchange.kind, bool(exchange.request.body.thread)):
             return None
         situation = situation or self.situation
-        if cause.change and origin and not cause.after_fallback:
-            return plan.repair_size(cause.change, (origin.system, origin.tools), situation)
-        if cause.restorable and origin:  # thinking that is put back needs the head that it was made under
-            then, now = (
-                head_items(each.system, each.tools.by_name) for each in (origin, situation.transcript)
-            )
-            sizes = [
-                plan.repair_size(each, (origin.system, origin.tools), situation) for each in diff(then, now)
-            ]
-            return None if None in sizes else 0
-        # The repair sends each turn as it was returned, so no block is ever missing for a while.
-        by_turns = cause.rule in (Rule.THINKING_RESTORED, Rule.THINKING_RUN_BROKEN)
-        return 0 if by_turns or cause.restorable or cause.after_fallback else None
+        if cause.rule in _CURED_BY_WHOLE_TURNS or cause.after_fallback:
+            return 0
+        if cause.stripped:
+            return 0 if _restores(cause.stripped, situation) else None
+        if change is None or any(self.repair_size(each, situation) is None for each in cause.latest):
+            return None
+        if origin is None:
+            return 0 if change.kind is Kind.TURN_REBUILT else None
+        if plan.ends_clearing(change, self._judgement, situation):
+            return 0
+        return plan.repair_size(change, (origin.system, origin.tools), situation)
 
     def needs_rule(self, cause: Cause) -> bool:
         """Tells whether a rule that can be drafted from this change would let the repair cure it."""
@@ -63,8 +68,15 @@ class Remedies:
         return bool(drafts) and self.repair_size(cause, situation) is not None
 
     def _situation(self, rules: RepairRules) -> Situation:
-        judgement = self._judgement
-        return Situation(self._exchange.request.body, judgement.transcript, judgement.recipient, rules)
+        body, judgement = self._exchange.request.body, self._judgement
+        situation = Situation(body, judgement.transcript, judgement.recipient, rules)
+        oldest = judgement.rulings[0].record if judgement.rulings and rules else None
+        if isinstance(oldest, Origin) and oldest.node.parent:
+            first = Situation(
+                body, Transcript(oldest.system, oldest.tools, oldest.node.parent), judgement.recipient, rules
+            )
+            situation.began_moving_parts = first.can_move_parts(from_now_on=True)
+        return situation
 
     @cached_property
     def _stale_paths(self) -> list[str]:
@@ -126,3 +138,38 @@ class Remedies:
                 kept.append(position)
         staying = set(kept)
         return [ruling.slot.path for position, ruling in enumerate(rulings) if position not in staying]
+
+
+def _restores(stripped: list[tuple[Node, Reply]], situation: Situation) -> bool:
+    """Tells whether the repair knows these turns, and cures what has changed since they were made."""
+    now = situation.transcript
+    altered = [(turn, reply) for turn, reply in stripped if turn.digest != reply.node.digest]
+    headed = [(turn, reply) for turn, reply in stripped if _head(reply) != _head(now)]
+    newest, its_reply = stripped[-1]
+    if newest is last_turn(now.tail) and not unguessable_marks(newest):
+        # Its history alone shows such a reply, and under another head only behind one that has a mark.
+        if newest.turn_start != its_reply.node.turn_start:
+            return False
+        if headed and not any(unguessable_marks(node) for node in now.nodes if node.role == "assistant"):
+            return False
+    # The oldest and the newest show every change, and comparing each would cost the square of the history.
+    return all(
+        plan.repair_size(change, (reply.system, reply.tools), situation) is not None
+        for turn, reply in (*altered[:1], *altered[1:][-1:], *headed[-1:])
+        for change in _changes_since(reply, turn, now)
+    )
+
+
+def _head(request: Reply | Transcript) -> tuple[bytes, bytes]:
+    return request.system.digest, request.tools.digest
+
+
+def _changes_since(reply: Reply, turn: Node, now: Transcript) -> list[Change]:
+    old, new = (head_items(each.system, each.tools.by_name) for each in (reply, now))
+    if turn.digest == reply.node.digest:
+        return diff(old, new)
+    then, messages = ([node.message for node in nodes] for nodes in (reply.node.path(), now.nodes))
+    end = turn.index + 1
+    changes = diff(old + items_of(then), new + items_of(messages[:end]), items_of(messages[end:], end))
+    is_hoisted = any(change.how is How.HOISTED for change in changes)  # that change covers the prompt's
+    return [change for change in changes if not (is_hoisted and change.kind is Kind.SYSTEM_LINES)]

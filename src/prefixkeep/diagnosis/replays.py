@@ -11,51 +11,81 @@ from prefixkeep.diagnosis.chain_causes import dropped_redacted
 from prefixkeep.diagnosis.fingerprints import of_change
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies, Reply
-from prefixkeep.history.trace import last_turn, shares_content
+from prefixkeep.history.trace import Evidence, last_turn, shares_content, traces, turn_marks
 from prefixkeep.rules.judge import Judgement
-from prefixkeep.rules.prefix import Node, Transcript
+from prefixkeep.rules.prefix import Node
+from prefixkeep.support.memo import Memo
 
 _MESSAGE = attrgetter("message")
 
 
-def check_replays(judgement: Judgement, replies: Replies) -> list[Cause]:
-    """Compares each assistant turn with the reply that it stands for."""
-    transcript, tail = judgement.transcript, judgement.transcript.tail
-    turns = replies.unfamiliar_turns(transcript)
-    if not turns:
-        return []
-    has_less_thinking, sent = False, set[str]()
-    altered: list[Cause] = []
-    stripped: list[tuple[Node, Reply]] = []
-    for node in turns:
-        reply = replies.ending_in(node)
-        if reply is None and (reply := _earlier_version(node, judgement, replies)):
-            if not altered and reply.checked and not _is_resent_as_text(node, reply):
-                altered = _alterations(reply, node)
-        elif reply is None:
-            reply = replies.rebuilt_from(node)
-        if reply is None and not (tail.turn_thinking or tail.earlier_thinking) and node is last_turn(tail):
-            reply = replies.behind_reminder(node)
-        if reply and node.turn_thinking < reply.node.turn_thinking and reply.checked:
-            has_less_thinking, sent = True, sent or {slot.signature for slot in transcript.slots}
-            if not sent.issuperset(reply.signatures):  # a turn that was split may have all of it elsewhere
-                stripped.append((node, reply))
-    if not (altered or has_less_thinking):
-        replies.settle(turns[-1])
-    return [*altered, _loss(stripped, sent, transcript)] if stripped else altered
+class Replays:
+    """Compares each assistant turn with the reply that it stands for.
+
+    A turn that lacks its thinking behind an edit may be the documented recovery, so it proves no loss. It
+    does belong to the loss of a client that drops thinking elsewhere too, and the edit may prevent a cure.
+    """
+
+    def __init__(self, replies: Replies) -> None:
+        self._replies = replies
+        self._asked_after: Memo[int, bytes] = Memo(10_000)  # the digest of a request, by its newest turn
+
+    def check(self, judgement: Judgement, *, drops_thinking: bool) -> list[Cause]:
+        transcript, tail = judgement.transcript, judgement.transcript.tail
+        turns = self._replies.unfamiliar_turns(transcript)
+        if not turns:
+            return []
+        altered: list[Cause] = []
+        found: dict[Node, Reply | None] = {}
+        for node in turns:
+            reply = self._replies.ending_in(node)
+            if reply is None:
+                reply = _earlier_version(node, judgement, self._replies)
+                if reply and not altered and reply.checked and not _is_resent_as_text(node, reply):
+                    altered = _alterations(reply, node)
+            found[node] = reply or self._without_thinking(node, tail)
+        self._asked_after.put(_content_key(last_turn(tail)), tail.digest)
+        if drops_thinking or any(_has_less_thinking(*each) for each in found.items()):
+            found = {node: reply or self._behind_edit(node) for node, reply in found.items()}
+        short = [(node, reply) for node, reply in found.items() if reply and _has_less_thinking(node, reply)]
+        if not (altered or short):
+            self._replies.settle(turns[-1])
+        sent = {slot.signature for slot in transcript.slots} if short else set()
+        # A turn that was split may have all of its thinking elsewhere.
+        stripped = [(node, reply) for node, reply in short if not sent.issuperset(reply.signatures)]
+        return [*altered, _loss(stripped, sent)] if stripped else altered
+
+    def _without_thinking(self, node: Node, tail: Node) -> Reply | None:
+        if reply := self._replies.rebuilt_from(node):
+            return reply
+        is_newest_of_none = not (tail.turn_thinking or tail.earlier_thinking) and node is last_turn(tail)
+        return self._replies.behind_reminder(node) if is_newest_of_none else None
+
+    def _behind_edit(self, node: Node) -> Reply | None:
+        """Returns the reply with this turn's call, or the one that says the same after the same turn."""
+        if node.turn_thinking or node.parent is None:
+            return None
+        if by_call := next(traces(node, self._replies.find, Evidence.CALL_ID, after=node.turn - 1), None):
+            return by_call.reply
+        request = self._asked_after.get(_content_key(last_turn(node.parent)))
+        reply = self._replies.find((Evidence.LIKELY, request)) if request else None
+        return reply if reply and shares_content(reply.node.message, node.message) else None
 
 
-def _loss(stripped: list[tuple[Node, Reply]], sent: set[str], transcript: Transcript) -> Cause:
-    cause = Cause(Rule.THINKING_LOST, f"messages.{stripped[0][0].index}")
+def _content_key(turn: Node) -> int:
+    return hash(turn_marks(turn)[0])
+
+
+def _has_less_thinking(node: Node, reply: Reply | None) -> bool:
+    return reply is not None and node.turn_thinking < reply.node.turn_thinking and reply.checked
+
+
+def _loss(stripped: list[tuple[Node, Reply]], sent: set[str]) -> Cause:
+    cause = Cause(Rule.THINKING_LOST, f"messages.{stripped[0][0].index}", stripped=stripped)
     origins = [each for _, reply in stripped for each in reply.origins if not each.was_voided]
     missing = [each for each in origins if each.slot.signature not in sent]
     cause.blocks = [each.binding.id for each in missing]
     cause.empty = not any(each.slot.block.size for each in origins)
-    head = transcript.system.digest, transcript.tools.digest
-    cause.origin = next((o for o in reversed(missing) if (o.system.digest, o.tools.digest) != head), None)
-    # Under another head, the repair knows a turn without thinking only by a call's id.
-    is_known = not cause.origin or any(b.type == "tool_use" for n, _ in stripped for b in n.message.blocks)
-    cause.restorable = is_known and all(reply.node.digest == node.digest for node, reply in stripped)
     cause.detail = dropped_redacted(each.slot for each in missing)
     if _is_resent_as_text(*stripped[0]):
         cause.detail = (
@@ -99,10 +129,8 @@ def _earlier_version(node: Node, judgement: Judgement, replies: Replies) -> Repl
 
 def _alterations(reply: Reply, node: Node) -> list[Cause]:
     old, new = (items_of([each.message], node.index) for each in (reply.node, node))
-    causes = []
-    for change in diff(old, new):
-        if change.kind is not Kind.THINKING_REMOVED:
-            cause = Cause(Rule.REPLAY_ALTERED, change.path, change=change)
-            cause.places, cause.restorable = of_change(cause.rule, change), change.kind is Kind.TURN_REBUILT
-            causes.append(cause)
-    return causes
+    return [
+        Cause(Rule.REPLAY_ALTERED, change.path, change=change, places=of_change(Rule.REPLAY_ALTERED, change))
+        for change in diff(old, new)
+        if change.kind is not Kind.THINKING_REMOVED
+    ]

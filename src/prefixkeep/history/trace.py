@@ -21,6 +21,7 @@ from prefixkeep.support.memo import Memo
 R = TypeVar("R")
 
 UNIQUE_ID_LENGTH = 12  # a shorter id of a tool call may be a counter, which other conversations have too
+_UNGUESSABLE_ID_LENGTH = 20
 
 
 class Evidence(IntEnum):
@@ -101,6 +102,16 @@ def marks(
         yield Evidence.SAME_HISTORY, turn.digest
     if at_least <= Evidence.LIKELY:
         yield Evidence.LIKELY, turn.turn_start
+
+
+def unguessable_marks(turn: Node) -> list[Mark]:
+    """Returns the marks that a client can hold only if it was given the reply."""
+    return [
+        (evidence, value)
+        for evidence, value in marks(turn, Evidence.CALL_ID)
+        if evidence is Evidence.SIGNATURE
+        or (len(value) >= _UNGUESSABLE_ID_LENGTH and len(set(value[-16:])) > 4)
+    ]
 
 
 def place_of(messages: bytes, system: bytes, tools: bytes) -> Place:

@@ -8,11 +8,9 @@ by an earlier reply, or hold nothing that the client does not send itself.
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from prefixkeep.history.trace import Evidence, traces
 from prefixkeep.repair import heads
 from prefixkeep.repair.inputs import RepairInput
 from prefixkeep.repair.records import Reply, SentRequest
-from prefixkeep.repair.rounds import key_for
 from prefixkeep.repair.sent_history import SentHistory, Step, Totals
 
 _Chain = list[tuple[Reply, SentRequest]]
@@ -24,10 +22,8 @@ class Recognition:
 
     def certain(self) -> Iterator[Reply]:
         """Yields the replies that the request holds an unguessable mark of, newest first."""
-        found = traces(
-            self._given.request.tail, lambda mark: self._known.find(key_for(mark)), Evidence.CALL_ID
-        )
-        return (each.reply for each in found)
+        keys = (key for own in reversed(self._given.rounds) for key in reversed(own.keys))
+        return filter(None, map(self._known.find, keys))
 
     def candidates(self) -> Iterator[tuple[Reply, Step]]:
         """Yields the replies whose history we can send as the API saw it, newest first."""

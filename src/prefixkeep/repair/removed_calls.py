@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from prefixkeep.changes.situation import Situation
 from prefixkeep.changes.visible_content import visible
 from prefixkeep.history.body import decode_json
 from prefixkeep.repair.inputs import RepairInput
@@ -42,7 +43,13 @@ def with_calls_put_back(given: RepairInput, newest: Reply) -> RepairInput | None
                 return None
             own.put_back = previous, missing, new
         rounds += own.put_back[2]
-    return replace(given, rounds=rounds) if len(rounds) > len(given.rounds) else None
+    if len(rounds) <= len(given.rounds):
+        return None
+    own_view = given.situation
+    situation = Situation(given.body, own_view.transcript, given.recipient, own_view.rules)
+    situation.refused = own_view.refused
+    situation.with_removed_calls = (piece.message for each in rounds for piece in each.turn)
+    return replace(given, rounds=rounds, situation=situation)
 
 
 def _rounds_for(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Raw, Struct
 
 from prefixkeep.changes.visible_content import visible
-from prefixkeep.history.trace import Evidence, Mark, marks
+from prefixkeep.history.trace import unguessable_marks
 from prefixkeep.history.tree import Tree
 from prefixkeep.repair.records import Reply, Scope, SentRequest, TurnDigests, key_of
 from prefixkeep.rules.canonical import JSON, digest, encode
@@ -17,7 +17,6 @@ from prefixkeep.rules.tools import changes_in
 if TYPE_CHECKING:
     from prefixkeep.repair.sent_history import Step
 
-_UNGUESSABLE_ID = 20
 _ROUND_BYTES = 2500
 
 
@@ -106,16 +105,8 @@ def with_turns_joined(last: Round, scope: Scope, reply_in: Callable[[Round], Rep
     return whole
 
 
-def key_for(mark: Mark) -> bytes:
-    """Returns nothing for a mark that somebody could guess."""
-    evidence, value = mark
-    text = str(value)
-    is_varied = len(text) >= _UNGUESSABLE_ID and len(set(text[-16:])) > 4
-    return key_of(text) if evidence is Evidence.SIGNATURE or is_varied else b""
-
-
 def keys_in(turn: Iterable[Node]) -> tuple[bytes, ...]:
-    return tuple(filter(None, [key_for(mark) for node in turn for mark in marks(node, Evidence.CALL_ID)]))
+    return tuple([key_of(str(value)) for node in turn for _, value in unguessable_marks(node)])
 
 
 def prompt_digest(messages: Iterable[Message]) -> bytes:
