@@ -5,6 +5,8 @@ from functools import partial
 from prefixkeep.emulator.answer import Answer
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.refusals import enforce
+from prefixkeep.emulator.replies.faults import chosen_faults, unscripted_step
+from prefixkeep.emulator.replies.progress import Progress
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.responder import Responder
 from prefixkeep.emulator.replies.writer import Writer
@@ -29,7 +31,8 @@ class Engine:
         self.options, self._script, self._signer = options, script, Signer()
         self.history = History(ledger=self._signer)  # the service's auditor adds the replies
         self.validator = Validator(options.models, script, self.history.parser, self._signer)
-        self.responder = Responder(options)
+        self.progress = Progress(faults_left=list(chosen_faults(options.faults)))
+        self.responder = Responder(options, self.progress)
         self._writer = Writer(options, self.responder, self._signer)
         self._links = [{*map(account_label, keys)} for keys in options.linked_keys]
 
@@ -94,11 +97,11 @@ class Engine:
         if prompt.body.max_tokens == 0:  # it only warms the cache
             return Step(content=[], stop_reason="max_tokens")
         if not (script.steps or script.function):
-            return self.responder.unscripted(prompt)
+            return unscripted_step(prompt, self.progress)
         try:
             step = script.next(prompt.text, lambda: decode_json(prompt.accepted.incoming.raw))
         except Exception as error:
             raise ApiError(f"the emulator's script failed: {error!r}") from error
-        step = step or self.responder.unscripted(prompt)
+        step = step or unscripted_step(prompt, self.progress)
         script.mcp_servers |= step.mcp_servers or {}
         return step

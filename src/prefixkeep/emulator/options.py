@@ -1,11 +1,38 @@
 """How an emulator behaves. The manual's page on the emulator explains each option."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypedDict
 
 from msgspec import Struct, field
 
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Models
+
+
+class Keywords(TypedDict, total=False):
+    """The options that `Emulator` passes on, declared so that a user's editor and type checker know them."""
+
+    old_account: bool
+    keep_going: bool
+    seed: int | None
+    tool_rounds: int
+    multi_block: bool
+    token_scale: float
+    cautious: bool
+    call: Iterable[str]
+    skip: Iterable[str]
+    every_tool: bool
+    long_loop: int
+    max_rounds: int
+    files: Sequence[str]
+    large_results: bool
+    fill_context: bool
+    long_answers: int
+    rising_counts: bool
+    faults: bool | Sequence[str]
+    linked_keys: Iterable[Iterable[str]]
+    fetch_from: Iterable[str]
+    on_left_alone: Callable[[list[str]], None] | None
 
 
 class Options(Struct):
@@ -17,8 +44,8 @@ class Options(Struct):
     multi_block: bool = False
     token_scale: float = 1
     cautious: bool = False
-    call: Sequence[str] = ()
-    skip: Sequence[str] = ()
+    call: Iterable[str] = ()
+    skip: Iterable[str] = ()
     every_tool: bool = False
     long_loop: int = 0
     max_rounds: int = 0

@@ -64,19 +64,17 @@ def _closing_sentence(judgement: Judgement, ruling: Ruling, replies: Replies) ->
         return errors.SYSTEM_DIFFERS
     if Part.MEDIA in parts:
         _, message, _, block = changed_url(ruling.slot, binding, judgement.recipient.fetched).split(".")
-        return errors.CONTENT_DIFFERS.format(
-            folded_path(judgement.transcript.nodes[int(message)], int(block))
-        )
+        node = judgement.transcript.nodes[int(message)]
+        return errors.CONTENT_DIFFERS.format(folded_path(node, int(block)))
     if Part.CHAIN in parts:
         if not binding.chain.last:
             return errors.NO_LONGER_FIRST
         sent = any(other.binding and other.binding.id == binding.chain.last for other in judgement.rulings)
         return None if sent else errors.PREDECESSOR_MISSING
     origin = replies.origin(binding.id) if messages else None
-    edits = find_edits(origin, judgement.transcript, ruling.slot) if origin else []
-    return (
-        _about_content(edits[0], origin.node.path(), judgement.transcript.nodes) if origin and edits else None
-    )
+    if origin and (edits := find_edits(origin, judgement.transcript, ruling.slot)):
+        return _about_content(edits[0], origin.node.path(), judgement.transcript.nodes)
+    return None
 
 
 def _about_content(edit: Edit, then: list[Node], now: list[Node]) -> str:

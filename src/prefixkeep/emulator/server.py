@@ -4,14 +4,14 @@ import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, Unpack
 
 from prefixkeep.captures.writer import CaptureWriter
 from prefixkeep.config import Settings
 from prefixkeep.emulator.engine import Engine
 from prefixkeep.emulator.environment import emulated
 from prefixkeep.emulator.http.app import create_app
-from prefixkeep.emulator.options import Options
+from prefixkeep.emulator.options import Keywords, Options
 from prefixkeep.emulator.replies.progress import Progress
 from prefixkeep.emulator.script import Script, ScriptSource
 from prefixkeep.emulator.service import Service
@@ -21,7 +21,7 @@ from prefixkeep.support.hosting import LOOPBACK, Host
 
 
 class Emulator:
-    """Listens from its creation until `close`. The other `keywords` are the fields of `Options`."""
+    """Listens from its creation until `close`. The manual's page on the emulator explains each keyword."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class Emulator:
         on_finding: Callable[[Finding], None] | None = None,
         on_request: Callable[[int, int], None] | None = None,
         strict: bool = False,
-        **keywords: Any,
+        **keywords: Unpack[Keywords],
     ) -> None:
         settings = settings or Settings(strict=strict, grid=True)
         self.script, self.record = Script(script), record
@@ -56,12 +56,12 @@ class Emulator:
         """Returns the findings on all requests so far."""
         report = self._service.report()
         report.coverage.emulated = True
-        report.coverage.avoided = dict(self._service.engine.responder.planner.left_alone)
+        report.coverage.avoided = dict(self._service.engine.progress.left_alone)
         return report
 
     def progress(self) -> Progress:
         """Returns how far the program has come. Any thread may ask, also after `close`."""
-        return self._service.engine.responder.progress.snapshot()
+        return self._service.engine.progress.snapshot()
 
     def environment(self, url: str | None = None) -> dict[str, str | None]:
         """Returns the variables that send a program here, or to a proxy in front. None means unset."""

@@ -54,7 +54,7 @@ class Service:
         return await self.handle(incoming)
 
     async def handle(self, incoming: Incoming) -> Answer:
-        progress = self.engine.responder.progress
+        progress = self.engine.progress
         progress.requests += 1
         if self._on_request:
             self._on_request(progress.requests, len(incoming.body.messages or ()))

@@ -6,7 +6,7 @@ key lets any emulator process verify what another has signed.
 """
 
 import hmac
-from base64 import b64decode, b64encode
+from binascii import a2b_base64, b2a_base64
 from typing import TypeVar
 
 import msgspec
@@ -68,11 +68,11 @@ class Signer(Ledger):
 def _mac(label: str, payload: str) -> str:
     mac = _KEYED.copy()
     mac.update((label + payload).encode())
-    return b64encode(mac.digest()).decode()[:_MAC_CHARACTERS]
+    return b2a_base64(mac.digest()).decode()[:_MAC_CHARACTERS]
 
 
 def _seal(label: str, record: object) -> str:
-    payload = b64encode(msgspec.msgpack.encode(record)).decode()
+    payload = b2a_base64(msgspec.msgpack.encode(record), newline=False).decode()
     return label + _mac(label, payload) + payload
 
 
@@ -81,6 +81,6 @@ def _open(label: str, signature: str, shape: type[T]) -> T | None:
     if not signature.startswith(label + _mac(label, payload)):
         return None
     try:
-        return msgspec.msgpack.decode(b64decode(payload), type=shape)
+        return msgspec.msgpack.decode(a2b_base64(payload), type=shape)
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None

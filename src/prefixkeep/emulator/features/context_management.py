@@ -164,11 +164,12 @@ def _tool_uses(strategy: ClearToolUses, transcript: Transcript, tokens: int) -> 
         return []
     results = {block.data["tool_use_id"]: [block] for block in blocks if block.type == "tool_result"}
     inputs = strategy.clear_tool_inputs or []
-    return [
-        results.get(call.data["id"], []) + [call] * (inputs is True or call.data["name"] in inputs)
-        for call in _all_but_last(calls, strategy.keep.value)
-        if call.data["name"] not in (strategy.exclude_tools or [])
-    ]
+    cleared = []
+    for call in _all_but_last(calls, strategy.keep.value):
+        name, result = call.data["name"], results.get(call.data["id"], [])
+        if name not in (strategy.exclude_tools or []):
+            cleared.append([*result, call] if inputs is True or name in inputs else result)
+    return cleared
 
 
 def _all_but_last(items: list[T], count: int) -> list[T]:

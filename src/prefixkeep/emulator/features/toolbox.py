@@ -54,10 +54,9 @@ def _check_limits(tools: Tools, toolbox: Toolbox, changed: bool) -> None:
         "4 MB of tools defined in `messages`": len(encode(late)) > _MAX_TOOL_BYTES,
         "4 MB of available tools": rendered > _MAX_TOOL_BYTES,
     }
-    for limit in filter(exceeded.get, exceeded):
-        raise ApiError(
-            f"The request exceeds the limit of at most {limit}", code="available_tools_limit_exceeded"
-        )
+    if limit := next(filter(exceeded.get, exceeded), None):
+        message = f"The request exceeds the limit of at most {limit}"
+        raise ApiError(message, code="available_tools_limit_exceeded")
 
 
 def hidden_tools(tools: Tools, outline: Outline) -> list[str]:
@@ -87,10 +86,9 @@ def net_changes(tools: Tools, available: dict[str, JSON]) -> list[JSON]:
     """Returns the changes that take the request's `tools` to `available`."""
     added, removed, redefined = difference(Toolbox(tools.by_name).offered, available)
     changes = [tool_removal(name) for name in removed]
-    for name in (name for name in available if name in added or name in redefined):
-        changes.append(
-            tool_addition(name, None if tools.by_name.get(name) == available[name] else available[name])
-        )
+    for name, tool in available.items():
+        if name in added or name in redefined:
+            changes.append(tool_addition(name, None if tools.by_name.get(name) == tool else tool))
     return changes
 
 
@@ -130,10 +128,7 @@ def list_mcp_tools(
             )
         digests[name] = digest(encode(listed))
         _check_references(server, listed, outline)
-        if (
-            name in available
-            and name not in outline.listings
-            and betas.has_beta_since(incoming.betas, betas.MCP_LISTING)
-        ):
+        is_new = name in available and name not in outline.listings
+        if is_new and betas.has_beta_since(incoming.betas, betas.MCP_LISTING):
             pins.append({"type": "mcp_tool_listing", "mcp_server_name": server, "tools": listed})
     return digests, pins

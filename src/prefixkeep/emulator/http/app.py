@@ -1,5 +1,7 @@
 """The emulator's ASGI application."""
 
+from itertools import count
+
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -18,6 +20,7 @@ _TOO_LARGE = f"Request exceeds the maximum allowed size of {MAX_REQUEST_BYTES >>
 
 def create_app(service: Service) -> ASGIApp:
     resources = Resources(service)
+    id_prefix, numbers = f"req_pk{service.engine.responder.unique()[:8].hex()}", count()
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -27,18 +30,16 @@ def create_app(service: Service) -> ASGIApp:
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
         call = Call.sent(scope["path"], headers, body or b"")
         route = find_route(scope["path"]) if scope["method"] == "POST" else None
-        if body is not None and (route is None or route.kind is Kind.BATCH):
+        if body is None:
+            dialect = route.dialect if route else MESSAGES
+            answer = service.refuse(ApiError(_TOO_LARGE, 413), call, dialect)
+        elif route and route.kind is not Kind.BATCH:
+            route = route.carrying(body)
+            dialect, answer = route.dialect, await service.receive(call, route)
+        else:
             await resources.serve(call, scope, send)
             return
-        request_id = f"req_pk{service.engine.responder.unique().hex()}"
-        if body is not None and route:
-            route = route.carrying(body)
-            await send_answer(send, await service.receive(call, route), route.dialect, request_id)
-        else:
-            dialect = route.dialect if route else MESSAGES
-            await send_answer(
-                send, service.refuse(ApiError(_TOO_LARGE, 413), call, dialect), dialect, request_id
-            )
+        await send_answer(send, answer, dialect, f"{id_prefix}{next(numbers):08x}")
 
     return app
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
+from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies.names import listed_in
 from prefixkeep.emulator.replies.safe_arguments import (
     RUNNABLE,
@@ -19,6 +20,7 @@ from prefixkeep.emulator.replies.safe_arguments import (
 from prefixkeep.emulator.replies.samples import MADE_UP, UNGUIDED, sample
 from prefixkeep.emulator.replies.tool_roles import Tool, acts, only_reads, parameters_of, words_of
 from prefixkeep.rules.canonical import JSON, encode
+from prefixkeep.support.json_values import dict_or_empty, list_or_empty
 from prefixkeep.support.regex import lazy_regex
 
 _PROSE = lazy_regex(
@@ -63,27 +65,27 @@ class Experience(Struct):
 
 
 class Arguments:
-    """Makes the arguments of one call, as the sampler's guide. `cautious` avoids actions that act."""
+    """Makes the arguments of one call, as the sampler's guide."""
 
     def __init__(
-        self, tool: Tool, system: str, experience: Experience, safe: SafeValues, cautious: bool
+        self, tool: Tool, system: str, experience: Experience, safe: SafeValues, options: Options
     ) -> None:
         self._tool, self._system, self._experience = tool, system, experience
-        self._safe, self._cautious = safe, cautious
+        self._safe, self._cautious, self._fixed = safe, options.cautious, options.arguments.get(tool.name)
         self.chosen: list[Choice] = []
         self.untried = False  # one of them was offered, and has not been used yet
 
-    def make(self, random: Random, fixed: JSON | None) -> JSON:
-        """The `fixed` arguments are taken as they are, and only required ones are added to them."""
+    def make(self, random: Random) -> JSON:
+        """Returns the arguments. To those that the script fixes, only required ones are added."""
+        fixed = self._fixed
         if "type" in self._tool.definition and (known := self._safe.built_in_input(self._tool)):
             return known if fixed is None else fixed
         self._random, schema = random, self._tool.schema
-        values = sample(schema, random, self)
-        values = values if isinstance(values, dict) else {}
+        values = dict_or_empty(sample(schema, random, self))
         if fixed is None:
             return values
         self.chosen, self.untried = [], False
-        required = schema.get("required") or () if isinstance(schema, dict) else ()
+        required = dict_or_empty(schema).get("required") or ()
         return {name: values[name] for name in values if name in required} | fixed
 
     def insists_on(self, name: str, schema: JSON) -> bool:
@@ -104,7 +106,9 @@ class Arguments:
         if not self._cautious:
             return True
         schemas = (option, *parameters_of(option).values())
-        allowed = ([each["const"]] if "const" in each else _list(each.get("enum")) for each in schemas)
+        allowed = (
+            [each["const"]] if "const" in each else list_or_empty(each.get("enum")) for each in schemas
+        )
         return all(quietest(values) for values in allowed if values)
 
     def value(self, name: str, schema: JSON) -> Any:
@@ -131,16 +135,17 @@ class Arguments:
 
     def _offers(self, name: str, schema: JSON) -> list[Offer]:
         tool, words = self._tool.definition, words_of(name)
-        given = [schema.get("default"), *_list(schema.get("examples")), schema.get("example")]
+        given = [schema.get("default"), *list_or_empty(schema.get("examples")), schema.get("example")]
         for examples in (tool.get("input_examples"), tool["input_schema"].get("examples")):
-            given += [example.get(name) for example in _list(examples) if isinstance(example, dict)]
+            given += [example.get(name) for example in list_or_empty(examples) if isinstance(example, dict)]
         offers = [Offer(value) for value in given if value not in (None, "", [])]
         # No name is tried against the schema's pattern, since that match could take any time.
         is_free = schema["type"] == "string" and "format" not in schema and "pattern" not in schema
         if not (is_free and words) or _PROSE.fullmatch(words[-1]):
             return offers
         offers += [Offer(listed.name) for listed in listed_in(str(schema.get("description") or ""))]
-        offers += [Offer("GET")] if words[-1] == "method" and "http" in str(tool).lower() else []
+        if words[-1] == "method" and "http" in str(tool).lower():
+            offers.append(Offer("GET"))
         return offers + self._listed_names(words)
 
     def _listed_names(self, words: tuple[str, ...]) -> list[Offer]:
@@ -175,10 +180,6 @@ class Arguments:
         self.chosen.append(choice := (name, encode(best)))
         self.untried |= not experience.uses[choice]
         return best
-
-
-def _list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def _fits(value: Any, schema: JSON) -> bool:

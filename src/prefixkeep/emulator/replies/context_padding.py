@@ -19,7 +19,7 @@ _STAGES_WITHOUT_TOOLS = sorted(_STAGES[:3])
 ROUNDS = len(_STAGES) + 1  # in the last, the client has been told of the fullest count
 _LONG_REPLIES = 2 * ROUNDS
 # Short words, so that a real tokenizer also counts about four bytes a token.
-_LINE = "The old fox ran far and saw the big red sun set low over the bay, so we sat by it all day.\n"
+_LINE = "\nThe old fox ran far and saw the big red sun set low over the bay, so we sat by it all day."
 
 
 class Padding:
@@ -30,18 +30,16 @@ class Padding:
         self._last_answer = 0
         self._stages = sorted(_STAGES[: options.max_rounds or None])
 
-    @property
-    def pads(self) -> bool:
-        return self._left > 0
-
     def needs_rounds(self, most_rounds: int) -> bool:
         """Tells whether the tool loop must go on, when the longest conversation has had `most_rounds`."""
         rising = self._options.rising_counts and most_rounds < ROUNDS
-        return rising or (self._options.fill_context and self.pads)
+        return rising or (self._options.fill_context and self._left > 0)
 
     def text(self, prompt: Prompt, calls: bool) -> str:
         """Returns the text that takes the conversation to its next stage."""
         transcript, fills = prompt.transcript, self._options.fill_context
+        if not self._left or prompt.asks_for_summary or prompt.callers:
+            return ""
         if prompt.wants_a_label or (calls and not fills):
             return ""
         if fills and not (prompt.tools or transcript.slots):  # as likely a side request as a first one

@@ -34,6 +34,7 @@ _NUMBERED = lazy_regex(r"-\d")
 _SKIPPED, _NO_READER = "--skip", "its name does not say that it only reads"
 
 Callers = tuple[str, ...]  # the tools inside whose calls an agent runs; none for the main one
+Workers = dict[str, Experience]  # the tools that may be called and do not finish, the least called first
 
 
 class _Records(Memo[tuple[Callers, str], Experience]):
@@ -48,6 +49,7 @@ class _Records(Memo[tuple[Callers, str], Experience]):
 class _Call(Struct, gc=False):
     tool: Tool
     callers: Callers
+    record: Experience
     chosen: list[Choice]
     answered: bool = False
 
@@ -61,7 +63,6 @@ class Planner:
         self._by_id: Memo[str, _Call] = Memo(REMEMBERED)
         self._by_made_up_word: Memo[str, _Call] = Memo(REMEMBERED)
         self._delegations: deque[list[_Call]] = deque(maxlen=_RECENT_REPLIES)  # of each reply
-        self.left_alone: dict[str, str] = {}
         # The rest is about the latest request.
         self._offered: dict[str, JSON] = {}
         self._callable: dict[str, Tool] = {}
@@ -74,7 +75,7 @@ class Planner:
         for result in prompt.results:
             call = self._by_id.get(result["tool_use_id"])
             if call and not call.answered:
-                call.answered, record = True, self._records[call.callers, call.tool.name]
+                call.answered, record = True, call.record
                 if call.tool.name in self._progress.usable:
                     self._progress.returned.add(call.tool.name)
                 record.failing = has_failed(result)
@@ -93,7 +94,7 @@ class Planner:
                     return (*call.callers, call.tool.name)
         return ()
 
-    def choose(self, prompt: Prompt, *, fills: bool) -> list[str]:
+    def choose(self, prompt: Prompt, fills: bool) -> list[str]:
         """Returns the tools to call next. `fills` says that the context is still to be filled."""
         must, options = prompt.choice.get("type") == "any", self._options
         if prompt.forbids_calls and not must:
@@ -103,8 +104,8 @@ class Planner:
         callers, done = prompt.callers, prompt.rounds
         barred = {*self.finishers, *callers, *self._nested_too_deep()}
         allowed = self._allowed if len(callers) < _MAX_NESTING else []
-        workers = [name for name in allowed if name not in barred]
-        workers.sort(key=lambda name: self._records[callers, name].calls)
+        records = {name: self._records[callers, name] for name in allowed if name not in barred}
+        workers = dict(sorted(records.items(), key=lambda item: item[1].calls))
 
         if workers and not 0 < options.max_rounds <= done:
             if options.every_tool and done < _MAX_ROUNDS and (owed := self._owed(prompt, workers)):
@@ -115,16 +116,16 @@ class Planner:
         finished = any(call and call.tool.finishes for call in answered)
         if self.finishers and (must or not (finished or done > self._most_rounds())):
             return self.finishers[:1]
-        return self._demanded(workers) if must and self._callable else []
+        return self._demanded(list(workers)) if must and self._callable else []
 
     def arguments(self, prompt: Prompt, name: str, call_id: str) -> JSON:
         tool, record = self._tool(prompt.tools[name]), self._records[prompt.callers, name]
-        made = self._arguments(prompt, tool, self._safe)
-        values = made.make(self._random, self._options.arguments.get(name))
+        made = Arguments(tool, prompt.transcript.system.text, record, self._safe, self._options)
+        values = made.make(self._random)
         record.calls += 1
         for choice in made.chosen:
             record.uses[choice] += 1
-        call = _Call(tool, prompt.callers, made.chosen)
+        call = _Call(tool, prompt.callers, record, made.chosen)
         self._by_id.put(call_id, call)
         if tool.delegates:
             self._delegations[-1].append(call)
@@ -138,9 +139,10 @@ class Planner:
         news = []
         for name, tool in self._callable.items():
             if reason := self._reason_to_leave(tool):
-                if name not in self.left_alone and len(self.left_alone) < REMEMBERED:
-                    self.left_alone[name] = reason
-                    news += [name] if reason == _NO_READER else []
+                if name not in progress.left_alone and len(progress.left_alone) < REMEMBERED:
+                    progress.left_alone[name] = reason
+                    if reason == _NO_READER:
+                        news.append(name)
                 continue
             self._allowed.append(name)
             if tool.finishes:
@@ -187,38 +189,39 @@ class Planner:
         explores = options.every_tool or options.fill_context or options.rising_counts or options.faults
         return max(options.tool_rounds, options.long_loop, _MAX_ROUNDS if explores else 0)
 
-    def _owed(self, prompt: Prompt, workers: list[str]) -> list[str]:
+    def _owed(self, prompt: Prompt, workers: Workers) -> list[str]:
         """Returns the next of the calls still to be made. A handoff may not come back, so it is last."""
         owed = []
-        for name in workers:
-            record, delegates = self._records[prompt.callers, name], self._callable[name].delegates
-            if not record.calls or ((record.failing or delegates) and self._has_untried(prompt, name)):
+        for name, record in workers.items():
+            may_retry = record.failing or self._callable[name].delegates
+            if not record.calls or (may_retry and self._has_untried(prompt, name, record)):
                 owed.append(name)
         plain = [name for name in owed if not self._callable[name].delegates]
         at_once = 1 if prompt.one_call_only else 1 + len(workers) // (_FEW_ROUNDS + 1)
         return plain[:at_once] or owed[:1]
 
-    def _next_worker(self, prompt: Prompt, workers: list[str]) -> str:
+    def _next_worker(self, prompt: Prompt, workers: Workers) -> str:
         """Returns the first of `workers`, unless another may give a large result or deserves a new try."""
-        records = {name: self._records[prompt.callers, name] for name in workers}
         if self._options.large_results:
-            for name in workers:
-                if not records[name].calls and may_show_a_file(self._callable[name]):
+            for name, record in workers.items():
+                if not record.calls and may_show_a_file(self._callable[name]):
                     return name
-            largest = max(workers, key=lambda name: records[name].result_bytes)
-            if records[largest].result_bytes >= _LARGE_BYTES:
+            largest = max(workers, key=lambda name: workers[name].result_bytes)
+            if workers[largest].result_bytes >= _LARGE_BYTES:
                 return largest
-        for name in workers:
-            if records[name].failing and self._has_untried(prompt, name):
+        for name, record in workers.items():
+            if record.failing and self._has_untried(prompt, name, record):
                 return name
-        return workers[0]
+        return next(iter(workers))
 
-    def _has_untried(self, prompt: Prompt, name: str) -> bool:
-        if self._records[prompt.callers, name].calls >= _TRIES:
+    def _has_untried(self, prompt: Prompt, name: str, record: Experience) -> bool:
+        """Tells whether the next call would use a value that the request offers and no call has used."""
+        if record.calls >= _TRIES:
             return False
-        made = self._arguments(prompt, self._callable[name], SafeValues(self._options.files, False))
+        safe = SafeValues(self._options.files, False)  # the real one would move on to the next file
+        made = Arguments(self._callable[name], prompt.transcript.system.text, record, safe, self._options)
         try:
-            made.make(Random(0), self._options.arguments.get(name))
+            made.make(Random(0))
         except UnusableSchema:
             return False
         return made.untried
@@ -229,10 +232,6 @@ class Planner:
             return []
         still_open = [call.tool.name for call in chain.from_iterable(self._delegations) if not call.answered]
         return [name for name in still_open if still_open.count(name) >= _MAX_NESTING]
-
-    def _arguments(self, prompt: Prompt, tool: Tool, safe: SafeValues) -> Arguments:
-        experience = self._records[prompt.callers, tool.name]
-        return Arguments(tool, prompt.transcript.system.text, experience, safe, self._options.cautious)
 
     def _tool(self, definition: JSON) -> Tool:
         tool = self._tools.get(definition["name"])

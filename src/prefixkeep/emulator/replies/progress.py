@@ -28,6 +28,7 @@ class Progress(Struct):
     usable: set[str] = set()  # the tools that may be called, but for those that finish
     uncalled: set[str] = set()  # of those
     returned: set[str] = set()  # the tools from which a result has come
+    left_alone: dict[str, str] = {}  # the tools that may not be called, each with the reason
     # The rest leaves out side requests, such as those for a title or from a sub-agent.
     said: str = ""  # the latest text from the user
     loop_rounds: int = 0  # the most answered tool rounds in one conversation

@@ -2,40 +2,34 @@
 
 from itertools import count
 from random import Random
-from typing import Any
 
 from prefixkeep.emulator.features.toolbox import hidden_tools
 from prefixkeep.emulator.options import Options
-from prefixkeep.emulator.replies import faults, server_tools
+from prefixkeep.emulator.replies import server_tools
 from prefixkeep.emulator.replies.context_padding import Padding
 from prefixkeep.emulator.replies.planner import Planner, is_callable
 from prefixkeep.emulator.replies.progress import Progress, Recorder
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.samples import UnusableSchema, sample
-from prefixkeep.emulator.script import UNSCRIPTED, Step
+from prefixkeep.emulator.script import Step
 from prefixkeep.rules.canonical import JSON, digest, encode
 from prefixkeep.wire.errors import ApiError, unsupported
 
 
 class Responder:
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, progress: Progress) -> None:
+        self._options, self.progress = options, progress
         self._random = Random(options.seed)
         self._salt = self._random.randbytes(16)
         self._serial = count()
         self._replies = count(1)
         self.padding = Padding(options)
-        self.progress = Progress(faults_left=list(faults.chosen_faults(options.faults)))
-        self._recorder = Recorder(self.progress, options.multi_block)
-        self.planner = Planner(options, self._random, self.progress)
+        self._recorder = Recorder(progress, options.multi_block)
+        self._planner = Planner(options, self._random, progress)
 
     def unique(self, history: bytes = b"") -> bytes:
         """Returns new bytes. With `history` they are new even when a saved run resumes under its seed."""
         return digest(b"%b%d%b" % (self._salt, next(self._serial), history))[:12]
-
-    def unscripted(self, prompt: Prompt) -> Step:
-        """Returns the step for a request that the script has none for."""
-        return faults.next_fault(prompt, self.progress) or UNSCRIPTED
 
     def summary(self, prompt: Prompt) -> str:
         # A client may quote the history as one text, in which no round shows.
@@ -46,11 +40,11 @@ class Responder:
 
     def reply(self, prompt: Prompt, step: Step) -> list[JSON]:
         """Returns the blocks of a reply, with its thinking not yet signed."""
-        self.planner.learn(prompt)
+        self._planner.learn(prompt)
         self._recorder.note_request(prompt)
         blocks = self._blocks(prompt, step, next(self._replies))
         if step.cut_after is None:
-            self._recorder.note_reply(prompt, blocks, self.planner.finishers)
+            self._recorder.note_reply(prompt, blocks, self._planner.finishers)
         return blocks
 
     def _blocks(self, prompt: Prompt, step: Step, number: int) -> list[JSON]:
@@ -61,12 +55,14 @@ class Responder:
             return [*opening, server_tools.web_search_call(self._mark(prompt))]
 
         searches = self._searches(prompt, step)
-        searches += _thought(prompt, number) if searches else []
+        if searches:
+            searches += _thought(prompt, number)
         calls = self._calls(prompt, step)
         texts = self._texts(prompt, step, number, bool(calls))
         if self._options.multi_block and not (step.text or step.tool):
-            opening += [{"type": "redacted_thinking", "data": ""}] if opening else []
-            if calls and self._may_repeat(prompt, calls[0]["name"]):
+            if opening:
+                opening.append({"type": "redacted_thinking", "data": ""})
+            if calls and not (prompt.one_call_only or calls[0]["name"] in self._planner.finishers):
                 calls += [*_thought(prompt, number), self._call(prompt, calls[0]["name"], None)]
             if texts and not prompt.output_schema:
                 texts.append({"type": "text", "text": f"More of reply {number}."})
@@ -94,22 +90,17 @@ class Responder:
         if step.text is not None:
             text = step.text
         elif schema := prompt.output_schema:
-            text = "" if calls else encode(self._sample(schema, "output_config.format.schema")).decode()
+            try:
+                text = "" if calls else encode(sample(schema, self._random)).decode()
+            except UnusableSchema as error:
+                raise ApiError(f"output_config.format.schema: {error}") from None
         elif calls:
-            text = f"Emulated step {number}: calling a tool.{self._padded(prompt, calls)}"
+            text = f"Emulated step {number}: calling a tool.{self.padding.text(prompt, calls)}"
         else:
             text = self.summary(prompt) if prompt.asks_for_summary else f"Emulated answer {number}."
             tagged = "\n".join(f"<{tag}>{text}</{tag}>" for tag in prompt.answer_tags)
-            text = tagged or text + self._padded(prompt, calls)
+            text = tagged or text + self.padding.text(prompt, calls)
         return [{"type": "text", "text": text}] if text else []
-
-    def _padded(self, prompt: Prompt, calls: bool) -> str:
-        if not self.padding.pads or prompt.asks_for_summary or prompt.callers:
-            return ""
-        return f"\n{padding}".rstrip() if (padding := self.padding.text(prompt, calls)) else ""
-
-    def _may_repeat(self, prompt: Prompt, name: str) -> bool:
-        return not (prompt.one_call_only or name in self.planner.finishers)
 
     def _calls(self, prompt: Prompt, step: Step) -> list[JSON]:
         choice = prompt.choice
@@ -125,13 +116,12 @@ class Responder:
         if choice.get("type") == "none" or step.text is not None:
             return []
         fills = self.padding.needs_rounds(self.progress.loop_rounds)
-        names = self.planner.choose(prompt, fills=fills)
-        return [self._call(prompt, name, None) for name in names]
+        return [self._call(prompt, name, None) for name in self._planner.choose(prompt, fills)]
 
     def _call(self, prompt: Prompt, name: str, arguments: JSON | None) -> JSON:
         call_id = self._call_id(prompt)
         try:
-            arguments = self.planner.arguments(prompt, name, call_id) if arguments is None else arguments
+            arguments = self._planner.arguments(prompt, name, call_id) if arguments is None else arguments
         except UnusableSchema as error:
             raise ApiError(f"the schema of {name!r}: {error}") from None
         return {
@@ -147,12 +137,6 @@ class Responder:
 
     def _call_id(self, prompt: Prompt) -> str:
         return f"toolu_pk{prompt.rounds + 1}r{self._mark(prompt)}"
-
-    def _sample(self, schema: object, at: str) -> Any:
-        try:
-            return sample(schema, self._random)
-        except UnusableSchema as error:
-            raise ApiError(f"{at}: {error}") from None
 
     def _completed(self, block: JSON, prompt: Prompt) -> JSON:
         kind = block["type"]
@@ -170,9 +154,8 @@ def _thought(prompt: Prompt, number: int) -> list[JSON]:
     if kind == "disabled" or (kind == "between_tools" and not prompt.rounds):
         return []
     shown = config.get("display") not in (None, "omitted")
-    return [
-        {"type": "thinking", "thinking": f"Emulated reasoning for reply {number}." * shown, "signature": ""}
-    ]
+    text = f"Emulated reasoning for reply {number}." if shown else ""
+    return [{"type": "thinking", "thinking": text, "signature": ""}]
 
 
 def _forces_web_search(prompt: Prompt) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from uuid import UUID
 
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.json_values import objects_in
 from prefixkeep.support.regex import lazy_regex
 
 _OPTIONAL_DEPTH = 3  # deeper than this only what is required, so that recursive schemas end
@@ -99,9 +100,8 @@ class _Sampler:
             return self._string({})
         if "$ref" in schema or "allOf" in schema:
             parts = [self._resolve(schema["$ref"])] if "$ref" in schema else []
-            return self.value(
-                self._merged(schema, parts + schema.get("allOf", []), "$ref", "allOf"), depth + 1, name
-            )
+            parts = parts + schema.get("allOf", [])
+            return self.value(self._merged(schema, parts, "$ref", "allOf"), depth + 1, name)
         if "description" in schema:
             schema = _described_constraints(schema) | schema
         if "const" in schema:
@@ -115,11 +115,8 @@ class _Sampler:
         )
         if isinstance(kind, list):
             kind = self._pick([{"type": each} for each in kind], depth)["type"]
-        if (
-            self._guide
-            and name
-            and (guided := self._guide.value(name, schema | {"type": kind})) is not UNGUIDED
-        ):
+        guided = self._guide.value(name, schema | {"type": kind}) if self._guide and name else UNGUIDED
+        if guided is not UNGUIDED:
             return guided
         if schema.get("enum"):
             return self._random.choice(schema["enum"])
@@ -139,21 +136,20 @@ class _Sampler:
     def _resolve(self, pointer: str) -> Any:
         target = self._root
         for step in pointer.removeprefix("#").split("/")[1:]:
-            target = target[
-                int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")
-            ]
+            key = int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")
+            target = target[key]
         return target
 
     def _merged(self, schema: JSON, parts: list[Any], *spent: str) -> JSON:
         merged = {key: value for key, value in schema.items() if key not in spent}
-        for part in filter(lambda part: isinstance(part, dict), parts):
+        for part in objects_in(parts):
             if "$ref" in part and len(parts) > 1:
                 part = self._merged(part, [self._resolve(part["$ref"])], "$ref")
             properties = merged.get("properties", {}) | part.get("properties", {})
             required = merged.get("required", []) + part.get("required", [])
-            merged = (
-                part | merged | ({"properties": properties} if properties else {}) | {"required": required}
-            )
+            merged = part | merged | {"required": required}
+            if properties:
+                merged["properties"] = properties
         return merged
 
     def _preferred(self, options: list[Any], name: str) -> list[Any]:
@@ -204,19 +200,19 @@ class _Sampler:
         return values
 
     def _number(self, schema: JSON, whole: bool) -> float:
-        def bound(name: str) -> Fraction | None:
+        def bounds(name: str) -> list[Fraction]:
             value = schema.get(name)
-            return None if value is None or isinstance(value, bool) else Fraction(str(value))
+            return [] if value is None or isinstance(value, bool) else [Fraction(str(value))]
 
-        step = bound("multipleOf")
-        steps = (
-            [Fraction(step.numerator) if whole else step] if step else [Fraction(1, 10**n) for n in range(12)]
-        )
-        for step in steps[: 1 if whole else None]:
-            lows = [math.ceil(v / step) for v in [bound("minimum")] if v is not None]
-            lows += [math.floor(v / step) + 1 for v in [bound("exclusiveMinimum")] if v is not None]
-            highs = [math.floor(v / step) for v in [bound("maximum")] if v is not None]
-            highs += [math.ceil(v / step) - 1 for v in [bound("exclusiveMaximum")] if v is not None]
+        if multiple := next(iter(bounds("multipleOf")), None):
+            steps = [Fraction(multiple.numerator) if whole else multiple]
+        else:
+            steps = [Fraction(1, 10**places) for places in range(1 if whole else 12)]
+        for step in steps:  # the bounds are counted in steps, from the coarsest to the finest
+            lows = [math.ceil(each / step) for each in bounds("minimum")]
+            lows += [math.floor(each / step) + 1 for each in bounds("exclusiveMinimum")]
+            highs = [math.floor(each / step) for each in bounds("maximum")]
+            highs += [math.ceil(each / step) - 1 for each in bounds("exclusiveMaximum")]
             low = max(lows, default=min([1, *highs]))
             high = min([low + 8, *highs])
             if low <= high:

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from prefixkeep.rules.canonical import JSON
+from prefixkeep.support.json_values import dict_or_empty
 from prefixkeep.support.regex import lazy_regex
 
 _READING = (
@@ -81,6 +82,5 @@ def only_reads(name: str) -> bool:
 
 
 def parameters_of(schema: object) -> dict[str, JSON]:
-    properties = schema.get("properties") if isinstance(schema, dict) else None
-    listed = properties.items() if isinstance(properties, dict) else ()
-    return {name: value for name, value in listed if isinstance(value, dict)}
+    properties = dict_or_empty(dict_or_empty(schema).get("properties"))
+    return {name: value for name, value in properties.items() if isinstance(value, dict)}

@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec import Struct
+
 from prefixkeep.emulator.features.context_management import apply_edits
 from prefixkeep.emulator.replies.context_padding import Padding
 from prefixkeep.emulator.validation.cache_markers import markers_in_head
@@ -12,48 +14,45 @@ from prefixkeep.history.cache_points import BYTES_PER_TOKEN
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Block
 from prefixkeep.rules.judge import Judgement, Ruling, Validity
+from prefixkeep.rules.models import Model
 from prefixkeep.rules.prices import Usage
 
 _ROOM_FOR_REPLY = 1000  # the API never reports more input than fits
 _ASSUMED_CACHE_MINIMUM = 512  # where none is published
 
 
+class Input(Struct, gc=False):
+    """What the model reads of a request."""
+
+    tokens: int
+    edits: list[JSON]  # the context edits that made it less
+    omitted: set[Block] | None  # None where a summary has replaced it all, so that nothing is cached
+
+
 class Meter:
     def __init__(self, scale: float, padding: Padding) -> None:
         self._scale, self._padding, self._cache = scale, padding, Cache()
 
-    def input_tokens(self, accepted: Accepted, judgement: Judgement) -> tuple[int, list[JSON], set[Block]]:
-        """Returns what the model reads, the context edits that made it less, and the blocks left out."""
+    def input_of(self, accepted: Accepted, judgement: Judgement) -> Input:
         outline, transcript, model = accepted.outline, accepted.transcript, judgement.recipient.model
         omitted = {ruling.slot.block for ruling in judgement.flagged if _is_dropped(ruling, judgement)}
         if not model.bills_earlier_thinking:
             omitted.update(slot.block for slot in transcript.slots if slot.message < outline.prompt)
-        tokens = round(
-            (head_tokens(judgement) + outline.tokens - sum(map(block_tokens, omitted))) * self._scale
-        )
-        tokens = min(
-            max(tokens, self._padding.least_tokens(transcript, model)), model.window - _ROOM_FOR_REPLY
-        )
+        read = head_tokens(judgement) + outline.tokens - sum(map(block_tokens, omitted))
+        tokens = max(round(read * self._scale), self._padding.least_tokens(transcript, model))
+        tokens = min(tokens, model.window - _ROOM_FOR_REPLY)
         edits, tokens = apply_edits(accepted.strategies, transcript, omitted, tokens, self._scale)
-        return max(tokens, 1), edits, omitted
+        return Input(max(tokens, 1), edits, omitted)
 
-    def spent(
-        self,
-        accepted: Accepted,
-        judgement: Judgement,
-        tokens: int,
-        output: int,
-        omitted: set[Block],
-        caches: bool,
-    ) -> JSON:
+    def spent(self, accepted: Accepted, model: Model, read: Input, output: int) -> JSON:
         """Returns a reply's `usage`, with the input split into what the cache read, wrote and left."""
         incoming, request, transcript = accepted.incoming, accepted.request, accepted.transcript
-        served, model = Usage(0, 0, tokens), judgement.recipient.model
+        served = Usage(0, 0, read.tokens)
         marked = request.markers or request.body.cache_control or accepted.outline.cache_markers
-        if caches and (marked or markers_in_head(transcript.system, transcript.tools)):
-            layout = Layout(prompt_of(request, transcript, model, incoming.platform, incoming.betas), omitted)
-            minimum = model.cache_minimum or _ASSUMED_CACHE_MINIMUM
-            served = self._cache.serve(layout, tokens, minimum, time.time(), incoming.call.account)
+        if read.omitted is not None and (marked or markers_in_head(transcript.system, transcript.tools)):
+            prompt = prompt_of(request, transcript, model, incoming.platform, incoming.betas)
+            layout, minimum = Layout(prompt, read.omitted), model.cache_minimum or _ASSUMED_CACHE_MINIMUM
+            served = self._cache.serve(layout, read.tokens, minimum, time.time(), incoming.call.account)
         split = {
             "ephemeral_5m_input_tokens": served.written - served.written_long,
             "ephemeral_1h_input_tokens": served.written_long,

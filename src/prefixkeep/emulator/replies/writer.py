@@ -9,7 +9,7 @@ from prefixkeep.emulator.features.toolbox import net_changes
 from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.responder import Responder
-from prefixkeep.emulator.replies.usage import Meter, head_tokens, input_transformations, usage
+from prefixkeep.emulator.replies.usage import Input, Meter, head_tokens, input_transformations, usage
 from prefixkeep.emulator.script import UNSCRIPTED, Step
 from prefixkeep.emulator.signer import Signer
 from prefixkeep.emulator.validation.outline import block_tokens
@@ -33,11 +33,11 @@ class Writer:
         self._meter = Meter(options.token_scale, responder.padding)
 
     def count(self, accepted: Accepted, judgement: Judgement) -> JSON:
-        tokens, edits, _ = self._meter.input_tokens(accepted, judgement)
+        read = self._meter.input_of(accepted, judgement)
         if accepted.incoming.body.context_management is None:
-            return {"input_tokens": tokens}
-        original = tokens + sum(edit["cleared_input_tokens"] for edit in edits)
-        return {"input_tokens": tokens, "context_management": {"original_input_tokens": original}}
+            return {"input_tokens": read.tokens}
+        original = read.tokens + sum(edit["cleared_input_tokens"] for edit in read.edits)
+        return {"input_tokens": read.tokens, "context_management": {"original_input_tokens": original}}
 
     def summary(self, prompt: Prompt, judgement: Judgement, step: Step) -> JSON:
         """Answers a request for compaction."""
@@ -50,7 +50,7 @@ class Writer:
                 block["tool_changes"] = changes
             summary = bind_summary(prompt.transcript, accepted.model, block)
             content = [block | {"signature": self._signer.sign_summary(summary, self._responder.unique())}]
-        tokens, _, _ = self._meter.input_tokens(accepted, judgement)
+        tokens = self._meter.input_of(accepted, judgement).tokens
         spent = usage(0, 0, iterations=[usage(tokens, len(text) // BYTES_PER_TOKEN, type="compaction")])
         stop_reason = "compaction" if content else step.stop_reason or "max_tokens"
         return self._message(accepted, judgement, content, stop_reason, spent)
@@ -61,12 +61,12 @@ class Writer:
         declined = self._decline(answer, prompt, asked, serving) if step.fallback else []
         stop_reason = "refusal" if step.fallback and serving is asked else None
         content, iterations = [*accepted.pins, *declined], []
-        tokens, edits, omitted = self._meter.input_tokens(accepted, serving)
-        if compact := _due_compaction(accepted, tokens):
+        read = self._meter.input_of(accepted, serving)
+        if compact := _due_compaction(accepted, read.tokens):
             block = {"type": "compaction", "content": self._responder.summary(prompt)}
             content.insert(0, block | {"encrypted_content": self._responder.unique().hex()})
-            iterations.append(usage(tokens, _SUMMARY_TOKENS, type="compaction"))
-            tokens = _SUMMARY_TOKENS + head_tokens(serving)
+            iterations.append(usage(read.tokens, _SUMMARY_TOKENS, type="compaction"))
+            read = Input(_SUMMARY_TOKENS + head_tokens(serving), read.edits, None)
         paused = compact is not None and compact.pause_after_compaction
         if not (stop_reason or paused):
             content += self._responder.reply(prompt, step)
@@ -75,11 +75,11 @@ class Writer:
         node = answer.bound.node
 
         output = sum(map(block_tokens, node.message.blocks))
-        spent = self._meter.spent(accepted, serving, tokens, output, omitted, caches=compact is None)
-        self._responder.progress.filled |= tokens >= _NEARLY_FULL * accepted.model.window
+        spent = self._meter.spent(accepted, serving.recipient.model, read, output)
+        self._responder.progress.filled |= read.tokens >= _NEARLY_FULL * accepted.model.window
         if serving is not asked:
             if declined:
-                iterations.append(usage(tokens, 0, type="message", model=incoming.model))
+                iterations.append(usage(read.tokens, 0, type="message", model=incoming.model))
             iterations.append(spent | {"type": "fallback_message", "model": serving.recipient.model.id})
         elif compact and not paused:
             iterations.append(spent | {"type": "message"})
@@ -93,7 +93,7 @@ class Writer:
         if details := resumption.stop_details(incoming, prompt.transcript, node, stop_reason, self._signer):
             answer.message["stop_details"] = details
         if incoming.body.context_management is not None:
-            answer.message["context_management"] = {"applied_edits": edits}
+            answer.message["context_management"] = {"applied_edits": read.edits}
         return node
 
     def _decline(self, answer: Answer, prompt: Prompt, asked: Judgement, serving: Judgement) -> list[JSON]:

@@ -7,6 +7,7 @@ from prefixkeep.history.parse import Request
 from prefixkeep.history.tree import Marker
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES, System, Tools
+from prefixkeep.support.json_values import dict_or_empty, list_or_empty
 from prefixkeep.wire.errors import EXTRA_INPUT, ApiError
 
 _MAX_MARKERS = 4
@@ -16,7 +17,7 @@ _MAY_HOLD_ONE = frozenset({"cache_control", "tool", "content"})
 def markers_in(content: object, message: int = -1) -> tuple[Marker, ...]:
     """Returns the markers in a list of blocks or of tools, in order. A nested one has its holder's place."""
     markers = []
-    for index, item in enumerate(content if isinstance(content, list) else []):
+    for index, item in enumerate(list_or_empty(content)):
         if isinstance(item, dict) and not _MAY_HOLD_ONE.isdisjoint(item):
             values = [inner.value for inner in markers_in(item.get("content"))]
             values += [each["cache_control"] for each in (_definition(item), item) if _is_marked(each)]
@@ -88,5 +89,4 @@ def _is_marked(item: JSON) -> bool:
 
 def _definition(block: JSON) -> JSON:
     tool = block.get("tool") if block.get("type") == "tool_addition" else None
-    definition = tool.get("definition") if isinstance(tool, dict) else None
-    return definition if isinstance(definition, dict) else {}
+    return dict_or_empty(dict_or_empty(tool).get("definition"))

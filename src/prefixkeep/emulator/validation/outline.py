@@ -13,6 +13,7 @@ from prefixkeep.rules.appends import may_follow
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, THINKING_TYPES, TOOL_CHANGE_TYPES, Block
 from prefixkeep.rules.prefix import Node
+from prefixkeep.support.json_values import dict_or_empty, objects_in
 from prefixkeep.wire.errors import ApiError
 
 _PLAIN_TYPES = frozenset(("text", "thinking", "tool_use"))
@@ -166,10 +167,8 @@ def _note_block(outline: Outline, block: Block, node: Node) -> None:
 
 
 def _note_sources(outline: Outline, block: Block, at: str) -> None:
-    nested = block.data.get("content")
-    for item in (block.data, *(nested if isinstance(nested, list) else ())):
-        source = item.get("source") if isinstance(item, dict) else None
-        if isinstance(source, dict) and source.get("type") == "file":
+    for item in (block.data, *objects_in(block.data.get("content"))):
+        if (source := dict_or_empty(item.get("source"))).get("type") == "file":
             _use(outline, Feature.FILE, at)
             outline.files += (str(source.get("file_id")),)
     if block.mentions is None:

@@ -61,9 +61,8 @@ def find_model(name: str, platform: Platform, models: Models) -> Model:
 def check_parameters(incoming: Incoming, model: Model) -> None:
     body = incoming.body
     if incoming.kind is not Kind.COUNT and (body.max_tokens is None or body.max_tokens < 0):
-        raise ApiError(
-            f"max_tokens: {'Field required' if body.max_tokens is None else 'Input should be at least 0'}"
-        )
+        problem = "Field required" if body.max_tokens is None else "Input should be at least 0"
+        raise ApiError(f"max_tokens: {problem}")
     if incoming.version[-10:] >= _NO_SAMPLING_SINCE:
         for name in ("temperature", "top_p", "top_k"):
             if getattr(body, name) is not None:
@@ -139,9 +138,8 @@ def _check_thinking(incoming: Incoming, thinking: JSON, model: Model, effort: st
             f"output_config.effort '{effort}' is not supported when thinking is disabled on this model. "
             "Use effort 'high' or below, or enable thinking."
         )
-    if kind == "enabled" and not (
-        isinstance(budget := thinking.get("budget_tokens"), int) and budget >= 1024
-    ):
+    budget = thinking.get("budget_tokens")
+    if kind == "enabled" and not (isinstance(budget, int) and budget >= 1024):
         raise ApiError("thinking.enabled.budget_tokens: Input should be an integer of at least 1024")
     display = thinking.get("display")
     if display not in (None, "summarized", "omitted", *_DISPLAY_BETAS):
@@ -175,9 +173,8 @@ def _unsupported_thinking(kind: str, model: Model) -> str:
     if kind == "disabled" and "between_tools" in model.thinking:
         return _USE_BETWEEN_TOOLS
     instead = ' Use "thinking.type.adaptive" and "output_config.effort" to control thinking behavior.'
-    return (
-        f'"thinking.type.{kind}" is not supported for this model.{"" if kind == "between_tools" else instead}'
-    )
+    refusal = f'"thinking.type.{kind}" is not supported for this model.'
+    return refusal if kind == "between_tools" else refusal + instead
 
 
 def check_history(incoming: Incoming, model: Model, outline: Outline, resumes: bool) -> None:
@@ -222,7 +219,8 @@ def _check_results(outline: Outline) -> None:
             f"messages.{outline.spoke_at}: When responding to programmatic tool calling, only tool_result "
             "blocks are allowed"
         )
-    for call, name in outline.server_calls.items():
+    if outline.server_calls:
+        call, name = next(iter(outline.server_calls.items()))
         raise ApiError(
             f"messages.{outline.caller}: `{name}` tool use with id `{call}` was found without a "
             f"corresponding `{name}_tool_result` block"
