@@ -41,16 +41,25 @@ class Bedrock(Dialect):
     stream_exceptions = aws_errors.IN_STREAM
 
     def read_request(self, sent: bytes, kind: Kind) -> tuple[bytes, Paths]:
-        return _counted(sent) if kind is Kind.COUNT else sent, SAME_PATHS
+        return self.unwrap(sent) if kind is Kind.COUNT else sent, SAME_PATHS
 
     def read_reply(self, response: Any) -> Any:
         counted = isinstance(response, dict) and "inputTokens" in response
         return {"input_tokens": response["inputTokens"]} if counted else response
 
     def rewrite(self, sent: bytes, kind: Kind, change: Callable[[bytes], bytes]) -> bytes:
-        if kind is not Kind.COUNT:
-            return change(sent)
-        return encode({"input": {"invokeModel": {"body": b64encode(change(_counted(sent))).decode()}}})
+        return self.wrap(change(self.unwrap(sent))) if kind is Kind.COUNT else change(sent)
+
+    def unwrap(self, sent: bytes) -> bytes:
+        """Returns the request inside the envelope of CountTokens."""
+        wrapped = decode_json(sent, _Count).input.invoke_model.body
+        try:
+            return b64decode(wrapped, validate=True)
+        except ValueError:
+            raise Malformed("input.invokeModel.body", "Input should be valid base64") from None
+
+    def wrap(self, request: bytes) -> bytes:
+        return encode({"input": {"invokeModel": {"body": b64encode(request).decode()}}})
 
     def with_beta(self, sent: bytes, kind: Kind, model: str, beta: str) -> bytes:
         def change(body: bytes) -> bytes:
@@ -105,11 +114,3 @@ def from_chunks(frames: Iterable[JSON]) -> Iterator[Any]:
         for frame in frames:
             [(name, payload)] = frame.items()
             yield aws_errors.read_exception(name, payload) or decode_json(b64decode(payload["bytes"]))
-
-
-def _counted(sent: bytes) -> bytes:
-    wrapped = decode_json(sent, _Count).input.invoke_model.body
-    try:
-        return b64decode(wrapped, validate=True)
-    except ValueError:
-        raise Malformed("input.invokeModel.body", "Input should be valid base64") from None

@@ -1,6 +1,6 @@
 """Bedrock's Converse and ConverseStream, which have a form of their own for requests and replies."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -58,7 +58,7 @@ class Converse(Bedrock):
 
     def read_request(self, sent: bytes, kind: Kind) -> tuple[bytes, Paths]:
         decode_json(sent, _Asked)
-        return converse_request.read_request(_counted(sent) if kind is Kind.COUNT else sent)
+        return converse_request.read_request(self.unwrap(sent) if kind is Kind.COUNT else sent)
 
     def read_reply(self, response: Any) -> Any:
         if isinstance(response, list):
@@ -70,10 +70,11 @@ class Converse(Bedrock):
                 return {"type": "error", "error": {"message": text}}
         return super().read_reply(response)
 
-    def rewrite(self, sent: bytes, kind: Kind, change: Callable[[bytes], bytes]) -> bytes:
-        if kind is not Kind.COUNT:
-            return change(sent)
-        return msgspec.json.encode({"input": {"converse": Raw(change(_counted(sent)))}})
+    def unwrap(self, sent: bytes) -> bytes:
+        return bytes(decode_json(sent, _Count).input.converse)
+
+    def wrap(self, request: bytes) -> bytes:
+        return msgspec.json.encode({"input": {"converse": Raw(request)}})
 
     def with_beta(self, sent: bytes, kind: Kind, model: str, beta: str) -> bytes:
         def change(body: bytes) -> bytes:
@@ -137,7 +138,7 @@ CONVERSE = Converse()
 def counts_converse(sent: bytes) -> bool:
     """CountTokens has one route for both of Bedrock's dialects."""
     with suppress(Malformed):
-        return _counted(sent) != b"null"
+        return CONVERSE.unwrap(sent) != b"null"
     return False
 
 
@@ -174,10 +175,6 @@ def _read_usage(own: JSON) -> JSON:
             for each in map(dict_or_empty, details)
         }
     return usage
-
-
-def _counted(sent: bytes) -> bytes:
-    return bytes(decode_json(sent, _Count).input.converse)
 
 
 def _as_message(reply: JSON, content: Any) -> JSON:

@@ -23,11 +23,8 @@ def to_events(reply: JSON) -> Iterator[JSON]:
         for delta in _deltas(block):
             yield {"contentBlockDelta": at | {"delta": delta}}
         yield {"contentBlockStop": at}
-    yield {
-        "messageStop": {
-            key: reply[key] for key in ("stopReason", "additionalModelResponseFields") if key in reply
-        }
-    }
+    closing = {key: reply[key] for key in ("stopReason", "additionalModelResponseFields") if key in reply}
+    yield {"messageStop": closing}
     yield {"metadata": {"usage": reply["usage"], "metrics": reply["metrics"]}}
 
 
