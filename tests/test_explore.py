@@ -115,6 +115,12 @@ def test_a_pass_that_meets_a_limit_is_inconclusive_until_it_is_skipped(run):
     assert (report["exit_code"], report["coverage"]["passes"][2]["result"]) == (0, "skipped")
 
 
+def test_the_report_names_each_skipped_pass_as_it_would_be_typed(run, tmp_path):
+    (tmp_path / "prefixkeep.toml").write_text('skip-pass = ["tools"]')
+    report = run(shlex.join(["--explore", *(f"--skip-pass={name}" for name in PASSES[2:])]), ["true"])
+    assert report["options"] == ["--explore", *(f"--skip-pass {name}" for name in PASSES[1:])]
+
+
 def test_the_plain_pass_decides_what_no_finding_does(run):
     options = shlex.join(["--explore", *ONLY_MIDNIGHT])
     failing = run(options, ["sh", "-c", f"{shlex.join(AGENT)}; exit 9"])

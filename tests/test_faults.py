@@ -24,7 +24,7 @@ def test_a_fault_of_our_own(monkeypatch, capture, error, words):
     def fail(*_):
         raise error
 
-    monkeypatch.setattr("prefixkeep.cli.common.show", fail)
+    monkeypatch.setattr("prefixkeep.cli.conclusion.show", fail)
     result = cli("audit", capture)
     [line] = result.stderr.splitlines()
     assert (result.exit_code, words in line, "private" in line) == (2, True, False)

@@ -94,9 +94,7 @@ def _read_config(path: Path) -> Config:
     return config
 
 
-def to_settings(
-    config: Config, *, grid: bool = False, keep: int | None = None, updating: bool = False
-) -> Settings:
+def to_settings(config: Config, *, updating: bool = False) -> Settings:
     """`updating`: the baseline is about to be written, so it need not exist."""
     models = _read_models(Path(config.models)) if config.models else Models()
     check_rules(config.ignore)
@@ -114,8 +112,6 @@ def to_settings(
         ignore=frozenset(config.ignore),
         as_model=config.as_model,
         models=models,
-        grid=grid,
-        keep=keep,
         allow_unchecked=config.allow_unchecked,
         check_cache=config.check_cache,
         baseline=baseline,

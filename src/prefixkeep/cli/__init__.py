@@ -1,4 +1,8 @@
-"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+"""The command line.
+
+A command lists its `options`, lays their values over the settings file (`choices`), does its work, and hands
+the report to `conclusion`. It imports what it needs when it runs, so that `--help` is instant.
+"""
 
 import io
 import sys
@@ -6,9 +10,10 @@ import sys
 import click
 
 from prefixkeep.cli.audit import audit, explain
-from prefixkeep.cli.endpoints import check_gateway, probe, proxy
+from prefixkeep.cli.endpoints import check_gateway, probe
 from prefixkeep.cli.faults import Commands
 from prefixkeep.cli.forget import forget
+from prefixkeep.cli.proxy import proxy
 from prefixkeep.cli.run import demo, run, serve
 from prefixkeep.cli.skill import skill
 

@@ -1,31 +1,67 @@
-"""What is done between the last request and the report: sources are found, and the baseline is reviewed."""
+"""Ends a command that reports: finds the sources, reviews the baseline, and shows the report."""
 
-import shlex
+import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
-import click
-from click.core import ParameterSource
 from msgspec.structs import replace
 
+from prefixkeep.cli import log
+from prefixkeep.cli.choices import Choices
+from prefixkeep.cli.console import BadInput, describe, explained, remark, save_and_show, show
 from prefixkeep.findings.baseline import Baseline, Review, review
 from prefixkeep.findings.finding import State
 from prefixkeep.findings.frameworks import name_cure
 from prefixkeep.findings.results import Report
 from prefixkeep.findings.verdict import Verdict
+from prefixkeep.report import render, text_view
+from prefixkeep.report.redact import without_content
+from prefixkeep.report.wording import baseline_notes
+from prefixkeep.support.text import printable
 from prefixkeep.support.writing import write_file
 
 if TYPE_CHECKING:
-    from prefixkeep.config import Config
     from prefixkeep.diagnosis.source_files import Program
 
-_SHAPING_THE_TRAFFIC = (
-    *("explore", "repair", "old_account", "keep_going", "script", "seed", "tool_rounds", "multi_block"),
-    *("token_scale", "timeout", "max_requests", "add_beta", "turns", "skip_pass", "unconfined"),
-)
+
+def finish(report: Report, choices: Choices, programs: Sequence["Program"] = ()) -> NoReturn:
+    """With `--output`, the text report is printed as well. `programs` are those that made the traffic."""
+    baseline = choices.settings.baseline
+    _find_sources(report, choices.source, programs, baseline)
+    report.context.options = choices.in_force()
+    if baseline:
+        try:
+            report.context.baseline = _review_baseline(report, baseline, update=choices.update_baseline)
+        except OSError as error:
+            remark(text_view.coloured(without_content(report) if choices.no_content else report))
+            raise BadInput(describe(error, baseline.path)) from None
+    if choices.update_repair_rules:
+        from prefixkeep.cli.rules_file import update_rules
+
+        update_rules(report, choices)
+    report = without_content(report) if choices.no_content else report
+    if choices.output:
+        saved = render(report, choices.format)
+        save_and_show(choices.output, saved, text_view.coloured(report), private=not choices.no_content)
+    elif choices.format == "text":
+        show(text_view.coloured(report))
+    else:
+        show(render(report, choices.format).encode(errors="backslashreplace"))
+        for problem in report.problems:
+            remark(f"unreadable: {printable(str(problem))}\n")
+    sys.exit(report.exit_code)
 
 
-def find_sources(
+def close_baseline(report: Report, choices: Choices) -> None:
+    """For a server that has stopped. It cannot know that it saw everything, so it removes no entry."""
+    if baseline := choices.settings.baseline:
+        with explained():
+            result = _review_baseline(report, baseline, update=choices.update_baseline, ended=False)
+        for name, text in baseline_notes(result):
+            log.write("info", f"{name}: {text}")
+
+
+def _find_sources(
     report: Report, folders: Sequence[str], programs: Sequence["Program"], baseline: Baseline | None
 ) -> None:
     if baseline:
@@ -44,7 +80,7 @@ def find_sources(
             name_cure(finding, packages=packages)
 
 
-def review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: bool = True) -> Review:
+def _review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: bool = True) -> Review:
     """`ended`: the traffic had an end of its own, which that of a server has not."""
     passes = report.coverage.passes
     all_passes = len(passes) != 1 and all(each.completed for each in passes)  # one alone was chosen by --pass
@@ -58,38 +94,3 @@ def review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: 
             if finding.state is State.NEW:
                 finding.state = State.ACCEPTED
     return result
-
-
-def options_in_force(config: "Config") -> list[str]:
-    """As they would be typed, whether they were or come from the settings."""
-    names = (
-        "strict",
-        "check_cache",
-        "as_model",
-        "ignore",
-        "allow_unchecked",
-        "baseline",
-        "models",
-        "repair_rules",
-    )
-    values = {name: getattr(config, name) for name in names}
-    command = click.get_current_context()
-    for name in _SHAPING_THE_TRAFFIC:
-        source = command.get_parameter_source(name)
-        if source is ParameterSource.DEFAULT:
-            values[name] = getattr(config, name, None)
-        elif source:
-            values[name] = command.params[name]
-    return [
-        _typed(name, each)
-        for name, value in values.items()
-        for each in (dict.fromkeys(value) if isinstance(value, list) else [value])
-        if each
-    ]
-
-
-def _typed(name: str, value: object) -> str:
-    flag = f"--{name.replace('_', '-')}"
-    if value is True:
-        return flag
-    return f"{flag} {value:g}" if isinstance(value, float) else f"{flag} {shlex.quote(str(value))}"

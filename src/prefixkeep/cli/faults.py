@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from prefixkeep.cli import log
-from prefixkeep.cli.common import BadInput, describe
+from prefixkeep.cli.console import BadInput, describe
 from prefixkeep.support import signals
 
 
@@ -71,7 +71,6 @@ def _faults_explained() -> Iterator[None]:
 
 
 def _fault(error: Exception) -> str:
-
     if os.environ.get("PREFIXKEEP_TRACEBACK"):
         traceback.print_exception(error)
     if isinstance(error, MemoryError):

@@ -4,27 +4,27 @@ from contextlib import closing
 
 import click
 
-from prefixkeep.cli.common import BadInput, explained, remark, show
+from prefixkeep.cli.console import BadInput, explained, remark, show
+from prefixkeep.cli.options import option
+from prefixkeep.support.text import plural
+
+_OPTIONS = [
+    option(
+        "--store URL",
+        "The repair's store: sqlite:///FILE or postgresql://…",
+        required=True,
+        envvar="PREFIXKEEP_STORE",
+    ),
+    option("--user ID", "The value of metadata.user_id, or of the --user-header.", required=True),
+]
 
 
-@click.command()
-@click.option(
-    "--store",
-    required=True,
-    metavar="URL",
-    envvar="PREFIXKEEP_STORE",
-    show_envvar=True,
-    help="The repair's store: sqlite:///FILE or postgresql://…",
-)
-@click.option(
-    "--user", required=True, metavar="ID", help="The value of metadata.user_id, or of the --user-header."
-)
+@click.command(params=list(_OPTIONS))
 def forget(store: str, user: str) -> None:
     """Erase one end user from the repair's store, in every account."""
     from prefixkeep.repair.records import user_digest
     from prefixkeep.repair.store import Store
     from prefixkeep.support.sql import DatabaseError
-    from prefixkeep.support.text import plural
 
     if not user:  # as from an unset variable; it would match every request that named no user
         raise click.BadParameter("is empty", param_hint="--user")

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from prefixkeep.cli.common import remark
+from prefixkeep.cli.console import remark
+from prefixkeep.support.text import printable
 
 if TYPE_CHECKING:
     from prefixkeep.findings.finding import Finding
@@ -36,8 +37,6 @@ def formatted(name: str) -> Iterator[None]:
 
 
 def write(level: str, message: str) -> None:
-    from prefixkeep.support.text import printable
-
     remark(_json(level, "message", message) if _as_json else f"prefixkeep: {printable(message)}\n")
 
 

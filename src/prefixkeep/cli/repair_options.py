@@ -1,90 +1,67 @@
 """`--repair` and its options, for `proxy` and `run`, and the repair rules, which `audit` takes too."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from prefixkeep.cli import log, options
-from prefixkeep.cli.common import BadInput
+from prefixkeep.cli import log
+from prefixkeep.cli.console import BadInput
+from prefixkeep.cli.option_types import FILE, PERCENT, Line
+from prefixkeep.cli.options import flag, option, repeatable
+from prefixkeep.support.text import printable
 
 if TYPE_CHECKING:
     from prefixkeep.config import Settings
-    from prefixkeep.repair.repairer import Repairer
+    from prefixkeep.repair.repairer import RepairOptions
 
-NAMES = ("repair", "store", "store_expiry", "repair_keep", "account", "user_header", "repair_share")
-
-_rules = click.option(
-    "--repair-rules",
-    type=click.Path(dir_okay=False),
-    help="A TOML file that names the text which is changing state of your own.",
-)
-drafting = options.together(
-    _rules,
-    click.option(
-        "--update-repair-rules",
-        is_flag=True,
-        help="Draft rules from this traffic, and add them to that file.",
-    ),
-)
+_NAMES = ("repair", "store", "store_expiry", "repair_keep", "account", "user_header", "repair_share")
 
 
-def _with_store(default: str) -> Callable[[Any], Any]:
-    return options.together(
-        click.option(
-            "--repair", is_flag=True, help="Send edits on as appended messages, so that thinking stays valid."
-        ),
-        click.option(
-            "--store",
-            metavar="URL",
-            help="Where the repair keeps conversation content: sqlite:///FILE or postgresql://…  "
-            f"[default: {default}]",
-        ),
-        click.option(
-            "--store-expiry",
+def _with_store(default: str) -> list[click.Option]:
+    where = "Where the repair keeps conversation content: sqlite:///FILE or postgresql://…"
+    return [
+        flag("--repair", "Send edits on as appended messages, so that thinking stays valid."),
+        option("--store URL", f"{where}  [default: {default}]"),
+        option(
+            "--store-expiry SECONDS",
+            "How long the store keeps a conversation.  [default: 30 days]",
             type=click.IntRange(1, 3650 * 86_400),
-            metavar="SECONDS",
-            help="How long the store keeps a conversation.  [default: 30 days]",
         ),
-        click.option(
-            "--repair-keep",
-            multiple=True,
-            type=options.Line(),
-            metavar="REGEX",
-            help="Treat the lines that this matches as a part, as a repair rule would. Repeatable.",
+        repeatable(
+            "--repair-keep REGEX",
+            "Treat the lines that this matches as a part, as a repair rule would.",
+            type=Line(),
         ),
-        click.option(
-            "--account",
-            metavar="NAME",
-            help="Take all credentials for this one account, so that keys can rotate.",
-        ),
-        click.option(
-            "--user-header",
-            metavar="NAME",
-            help="The header that names the end user, in place of metadata.user_id.",
-        ),
-    )
+        option("--account NAME", "Take all credentials for this one account, so that keys can rotate."),
+        option("--user-header NAME", "The header that names the end user, in place of metadata.user_id."),
+    ]
 
 
-for_proxy = options.together(
-    _with_store("sqlite:///prefixkeep-repair.db"),
-    click.option(
-        "--repair-share",
-        type=options.Percent(),
-        help="Repair this share of new conversations. Those that it has begun always go on.  [default: 100]",
-    ),
-    _rules,
+_RULES = option(
+    "--repair-rules", "A TOML file that names the text which is changing state of your own.", type=FILE
 )
-for_run = options.together(_with_store("in memory"), drafting)
+DRAFTING = [
+    _RULES,
+    flag("--update-repair-rules", "Draft rules from this traffic, and add them to that file."),
+]
+FOR_RUN = [*_with_store("in memory"), *DRAFTING]
+FOR_PROXY = [
+    *_with_store("sqlite:///prefixkeep-repair.db"),
+    option(
+        "--repair-share",
+        "Repair this share of new conversations. Those that it has begun always go on.  [default: 100]",
+        type=PERCENT,
+    ),
+    _RULES,
+]
 
 
-def take(given: dict[str, Any], settings: "Settings", *, lasting: bool) -> "Callable[[], Repairer] | None":
+def take(given: dict[str, Any], settings: "Settings", *, lasting: bool) -> "RepairOptions | None":
     """Takes these options out of `given`, and tries the store. `lasting`: the default one is a file."""
-    wanted, store, expiry, _, account, user_header, share = (given.pop(name, None) for name in NAMES)
+    wanted, store, expiry, _, account, user_header, share = (given.pop(name, None) for name in _NAMES)
     if not wanted:
-        for name in NAMES[1:]:
+        for name in _NAMES[1:]:
             source = click.get_current_context().get_parameter_source(name)
             if source is ParameterSource.COMMANDLINE:
                 raise click.UsageError(f"--{name.replace('_', '-')} needs --repair")
@@ -94,7 +71,6 @@ def take(given: dict[str, Any], settings: "Settings", *, lasting: bool) -> "Call
 
     from prefixkeep.repair.memory import DEFAULT_EXPIRY, StoreFault
     from prefixkeep.repair.repairer import DEFAULT_STORE, Repairer, RepairOptions
-    from prefixkeep.support.text import printable
 
     chosen = RepairOptions(
         store=store or (DEFAULT_STORE if lasting else None),
@@ -114,4 +90,4 @@ def take(given: dict[str, Any], settings: "Settings", *, lasting: bool) -> "Call
         if not fault.may_pass:
             raise BadInput(printable(str(fault))) from None
         log.write("warning", f"{fault}; until it answers, requests are not repaired")
-    return partial(Repairer, chosen)
+    return chosen

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from prefixkeep.support.writing import same_file as same_file
+from prefixkeep.support.writing import same_file
 
 if TYPE_CHECKING:
     from prefixkeep.findings.results import Report

@@ -5,7 +5,8 @@ from pathlib import Path
 from prefixkeep.changes.drafting import Drafted, draft
 from prefixkeep.changes.drafting.drafted import updated_file
 from prefixkeep.changes.repair_rules import Part, RulesError, ToolCalls, parse_rules
-from prefixkeep.cli.common import Reporting, explained, remark
+from prefixkeep.cli.choices import Choices
+from prefixkeep.cli.console import explained, remark
 from prefixkeep.findings.repairs import Samples
 from prefixkeep.findings.results import Report
 from prefixkeep.support.text import clip, plural, printable
@@ -18,9 +19,9 @@ _CAUTION = (
 )
 
 
-def update_rules(report: Report, reporting: Reporting) -> None:
-    path = Path(str(reporting.config.repair_rules))
-    drafts = draft(report.samples or Samples(), reporting.settings.repair_rules)
+def update_rules(report: Report, choices: Choices) -> None:
+    path = Path(str(choices.repair_rules))
+    drafts = draft(report.samples or Samples(), choices.settings.repair_rules)
     with explained(RulesError):
         if drafts or not path.exists():
             text = path.read_text("utf-8-sig") if path.exists() else None
@@ -32,7 +33,7 @@ def update_rules(report: Report, reporting: Reporting) -> None:
     if not drafts:
         remark(f"prefixkeep: no new rule for {name}; these edits need none, or no rule can bound them\n\n")
         return
-    lines = [line for each in drafts for line in (*_described(each, reporting.content), "")]
+    lines = [line for each in drafts for line in (*_described(each, not choices.no_content), "")]
     lines += [
         f"prefixkeep: added {plural(len(drafts), 'rule')} to {name}. Review them, then add `--repair`.",
         _CAUTION,

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from prefixkeep.cli.common import BadInput, describe, show
+from prefixkeep.cli.console import BadInput, explained, show
+from prefixkeep.support.text import printable
 from prefixkeep.support.writing import write_file
 
 
@@ -17,16 +18,12 @@ def skill(folder: Path, force: bool) -> None:
     This writes DIR/SKILL.md. A folder named `skills`, such as .claude/skills, holds a folder for each skill,
     so there it writes DIR/prefixkeep/SKILL.md.
     """
-    from prefixkeep.support.text import printable
-
     text = Path(__file__).with_name("SKILL.md").read_text("utf-8")
     target = (folder / "prefixkeep" if folder.absolute().name == "skills" else folder) / "SKILL.md"
     name = printable(str(target))
-    try:
+    with explained(name=str(target)):
         if target.exists() and target.read_text("utf-8-sig", "replace") != text and not force:
             raise BadInput(f"{name} differs from this version's skill. To replace it, add --force")
         target.parent.mkdir(parents=True, exist_ok=True)
         write_file(str(target), text, private=False)
-    except OSError as error:
-        raise BadInput(describe(error, str(target))) from None
     show(f"Installed {name}. Ask your coding agent to check the project for edits of preserved thinking.\n")

@@ -1,6 +1,7 @@
 """A table of named checks, as the gateway test and the probe report them."""
 
 import json
+from collections import Counter
 from enum import StrEnum
 from html import escape
 from textwrap import fill
@@ -44,11 +45,8 @@ class Table(NamedTuple):
 
     @property
     def summary(self) -> str:
-        counts = {outcome: sum(check.outcome is outcome for check in self.checks) for outcome in Outcome}
-        return (
-            ", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count)
-            or "nothing to check"
-        )
+        counts = Counter(check.outcome for check in self.checks)
+        return ", ".join(f"{counts[each]} {each}" for each in Outcome if counts[each]) or "nothing to check"
 
 
 def render(table: Table, format_name: str) -> str:
@@ -72,10 +70,8 @@ def _text(table: Table) -> str:
 
 def _json(table: Table) -> str:
     checks = [check._asdict() for check in table.checks]
-    return (
-        json.dumps({"version": 1, "title": table.title, "verdict": table.verdict, "checks": checks}, indent=2)
-        + "\n"
-    )
+    whole = {"version": 1, "title": table.title, "verdict": table.verdict, "checks": checks}
+    return json.dumps(whole, indent=2) + "\n"
 
 
 def _junit(table: Table) -> str:
@@ -113,14 +109,10 @@ def _sarif(table: Table) -> str:
 
 
 def _html(table: Table) -> str:
-    rows = "".join(
-        "<tr>"
-        + "".join(
-            f"<td>{escape(cell)}</td>"
-            for cell in (c.outcome, c.name, c.evidence, c.fix * (c.outcome == "fail"))
-        )
-        for c in table.checks
-    )
+    rows = ""
+    for name, outcome, evidence, fix in table.checks:
+        cells = (outcome, name, evidence, fix if outcome is Outcome.FAIL else "")
+        rows += "<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in cells)
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
         f"<title>{escape(table.title)}</title>"

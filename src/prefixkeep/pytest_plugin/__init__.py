@@ -68,6 +68,8 @@ def prefixkeep(
     request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator["Emulator"]:
     """An emulator of this test's own, which Claude clients reach by default. The test fails on an edit."""
+    from msgspec.structs import replace
+
     from prefixkeep.config import ConfigError, check_rules, find_config, to_settings
     from prefixkeep.emulator.server import Emulator
 
@@ -89,7 +91,7 @@ def prefixkeep(
             config.baseline = str(request.config.invocation_params.dir / named)
         if updating and not config.baseline:
             raise ConfigError("there is no baseline to update; name one with --prefixkeep-baseline FILE")
-        settings = to_settings(config, grid=True, updating=updating)
+        settings = replace(to_settings(config, updating=updating), grid=True)
     except ConfigError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     if settings.baseline and not expected:  # or an accepted edit would end the test before a new one

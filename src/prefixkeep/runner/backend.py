@@ -14,9 +14,7 @@ from prefixkeep.findings.results import Report
 from prefixkeep.runner.merging import behind_repair
 
 if TYPE_CHECKING:
-    from prefixkeep.repair.repairer import Repairer
-
-    Repairing = Callable[[], Repairer]  # each pass gets its own
+    from prefixkeep.repair.repairer import RepairOptions
 
 OnRequest = Callable[[int, int], None]  # takes a request's number from 1, and how many messages it has
 
@@ -28,55 +26,49 @@ class Backend(NamedTuple):
     progress: Callable[[], Progress] = Progress  # only the emulator knows it
 
 
-# Takes what a pass wants of the emulator, and whom to tell of each request.
+# `emulator` or `upstream`, with all but their last two arguments given.
 Opener = Callable[[Mapping[str, Any], OnRequest], AbstractContextManager[Backend]]
 
 
-def emulator(settings: Settings, chosen: Mapping[str, Any], repairing: "Repairing | None" = None) -> Opener:
-    """`chosen` holds the user's keywords for `Emulator`."""
+@contextmanager
+def emulator(
+    settings: Settings,
+    chosen: Mapping[str, Any],
+    repair: "RepairOptions | None",
+    wanted: Mapping[str, Any],
+    on_request: OnRequest,
+) -> Iterator[Backend]:
+    """`chosen` holds the user's keywords for `Emulator`, and `wanted` those of the pass."""
     from prefixkeep.emulator.server import Emulator
 
-    @contextmanager
-    def open_one(wanted: Mapping[str, Any], on_request: OnRequest) -> Iterator[Backend]:
-        keywords = {**chosen, **wanted, "skip": [*chosen.get("skip", ()), *wanted.get("skip", ())]}
-        record = keywords.pop("record", None) if repairing else None  # of what the program itself sent
-        with Emulator(settings=settings, on_request=on_request, **keywords) as server:
-            if repairing is None:
-                yield Backend(server.url, server.environment(), server.report, server.progress)
-                return
-            with _proxy(settings, server.url, record, repairing, None) as (url, report):
-                yield Backend(
-                    url,
-                    server.environment(url),
-                    lambda: behind_repair(report(), server.report()),
-                    server.progress,
-                )
-
-    return open_one
-
-
-def upstream(
-    settings: Settings, url: str, record: str | None, repairing: "Repairing | None" = None
-) -> Opener:
-    @contextmanager
-    def open_one(_: Mapping[str, Any], on_request: OnRequest) -> Iterator[Backend]:
-        with _proxy(settings, url, record, repairing, on_request) as (own_url, report):
-            yield Backend(own_url, redirect(own_url, os.environ), report)
-
-    return open_one
+    keywords = {**chosen, **wanted, "skip": [*chosen.get("skip", ()), *wanted["skip"]]}
+    record = keywords.pop("record", None) if repair else None  # of what the program itself sent
+    with Emulator(settings=settings, on_request=on_request, **keywords) as server:
+        if repair is None:
+            yield Backend(server.url, server.environment(), server.report, server.progress)
+            return
+        with upstream(settings, server.url, record, repair, {}, None) as front:
+            yield Backend(
+                front.url,
+                server.environment(front.url),
+                lambda: behind_repair(front.report(), server.report()),
+                server.progress,
+            )
 
 
 @contextmanager
-def _proxy(
+def upstream(
     settings: Settings,
     url: str,
     record: str | None,
-    repairing: "Repairing | None",
+    repair: "RepairOptions | None",
+    wanted: Mapping[str, Any],
     on_request: OnRequest | None,
-) -> Iterator[tuple[str, Callable[[], Report]]]:
-    """Without `on_request`, the emulator is behind it, which counts requests and has routes of its own."""
+) -> Iterator[Backend]:
+    """A proxy. Without `on_request` the emulator is behind it, which counts and has routes of its own."""
     from prefixkeep.proxy.observer import Observer, Seen
     from prefixkeep.proxy.server import Proxy
+    from prefixkeep.repair.repairer import Repairer
 
     class Counting(Observer):
         requests = 0
@@ -90,13 +82,13 @@ def _proxy(
         def report(self) -> Report:
             report = super().report()
             report.live = True
-            report.repairs = report.repairs or (Repairs() if repairing else None)
+            report.repairs = report.repairs or (Repairs() if repair else None)
             return report
 
     observer = Counting(settings, CaptureWriter(record, append=False) if record else None)
-    repairer = repairing() if repairing else None
+    repairer = Repairer(repair) if repair else None
     proxy = Proxy(url, observer, repairer=repairer, own_routes=on_request is not None)
     try:
-        yield proxy.url, observer.report
+        yield Backend(proxy.url, redirect(proxy.url, os.environ), observer.report)
     finally:
         proxy.close(grace=1)

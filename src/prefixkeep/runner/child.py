@@ -136,16 +136,13 @@ class Child:
         # A second SIGTERM would break into the program's own cleaning up.
         to_ask = [each for each in alive if each.pid != tree.pid or not self._has_had_sigterm]
         _each(to_ask, psutil.Process.terminate)
-        self._wait_until(lambda: not tree.alive(), _SECONDS_AFTER_SIGTERM)
+        deadline = time.monotonic() + _SECONDS_AFTER_SIGTERM
+        while tree.alive() and not self.is_hurried and time.monotonic() < deadline:
+            time.sleep(_TICK)
         # Again and again, since one may fork as it is killed; not for ever, since one may be another user's.
         deadline = time.monotonic() + _SECONDS_AFTER_SIGTERM
         while (alive := tree.alive()) and time.monotonic() < deadline:
             _each(alive, psutil.Process.kill)
-            time.sleep(_TICK)
-
-    def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not (condition() or self.is_hurried) and time.monotonic() < deadline:
             time.sleep(_TICK)
 
 

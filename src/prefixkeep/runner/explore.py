@@ -4,7 +4,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Collection
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import IO, NamedTuple
 
@@ -12,7 +12,7 @@ from prefixkeep.findings.coverage import Pass, Result
 from prefixkeep.findings.verdict import Verdict
 from prefixkeep.runner import goals
 from prefixkeep.runner.clock import NoClock
-from prefixkeep.runner.limits import BOUND, Limits
+from prefixkeep.runner.limits import Limits
 from prefixkeep.runner.merging import add_pass
 from prefixkeep.runner.passes import DEFAULT_TURNS, PASSES, PLAIN, Plan, seed_of
 from prefixkeep.runner.process_tree import Streams
@@ -35,24 +35,13 @@ class _Tried(NamedTuple):
 
 
 class Exploration:
-    def __init__(
-        self,
-        runner: Runner,
-        limits: Limits,
-        streams: Streams,
-        *,
-        turns: int | None,
-        seed: int | None,
-        reproduce: Callable[[str], str],
-        say: Callable[[str], None],
-    ) -> None:
-        """`reproduce` gives the command for a pass's name, and `say` shows a line of progress."""
-        self._runner, self._limits, self._streams = runner, limits, streams
-        self._seed, self._reproduce, self._say = seed, reproduce, say
-        self._input = SharedInput(wanted=not turns or bool(runner.job.again))
-        if turns is None:
-            turns = DEFAULT_TURNS if runner.job.again or not self._input.is_piped else 0
-        self._turns = turns
+    def __init__(self, runner: Runner, seed: int | None, say: Callable[[str], None]) -> None:
+        """`say` shows a line of progress."""
+        job = runner.job
+        self._runner, self._limits, self._seed, self._say = runner, job.limits, seed, say
+        self._input = SharedInput(wanted=not job.turns or bool(job.again))
+        usual_turns = DEFAULT_TURNS if job.again or not self._input.is_piped else 0
+        self._turns = usual_turns if job.turns is None else job.turns
         self._plain: Outcome | None = None
         self._fatal_tools: dict[str, bool] = {}
 
@@ -61,8 +50,8 @@ class Exploration:
         entry, outcomes = self._try(plan, shown=True, until_failure=recorded)
         return _merged(outcomes[-1], [_Tried(entry, outcomes)])
 
-    def all(self, skipped: Collection[str]) -> Outcome:
-        """The outcome of the plain pass, with the others merged into its report."""
+    def all(self, skipped: Collection[str], reproduce: Callable[[str], str]) -> Outcome:
+        """Returns the plain pass, with the others merged in. `reproduce` gives the command for a pass."""
         if math.isinf(self._limits.seconds):
             self._limits = self._limits._replace(seconds=_PLAIN_SECONDS)
         workers = _PASSES_A_CORE * len(os.sched_getaffinity(0)) if self._runner.job.is_sealed else 1
@@ -71,7 +60,9 @@ class Exploration:
             for name, plan in list(PASSES.items())[1:]:
                 if name not in skipped:
                     running[name] = pool.submit(self._later, plan)
-            self._tell_until_done(running)
+            while wait(running.values(), _SECONDS_BETWEEN_NEWS).not_done:
+                busy = [name for name, each in running.items() if each.running()]
+                self._say(f"still running: {', '.join(busy)}")
         plain = running[PLAIN.name].result().outcomes[-1]
         tried = []
         for name in PASSES:
@@ -84,15 +75,11 @@ class Exploration:
         for entry, outcomes in tried:
             for finding in (finding for outcome in outcomes for finding in outcome.report.findings):
                 finding.condition = PASSES[entry.name].condition
-                finding.reproduce = self._reproduce(entry.name)
+                finding.reproduce = reproduce(entry.name)
                 if self._input.has_content:
                     finding.reproduce += "  # with the same standard input"
         plain.report.cut_short = plain.report.cut_short or self._runner.interruption
         return _merged(plain, tried)
-
-    def _tell_until_done(self, running: dict[str, Future[_Tried]]) -> None:
-        while wait(running.values(), _SECONDS_BETWEEN_NEWS).not_done:
-            self._say(f"still running: {', '.join(name for name, each in running.items() if each.running())}")
 
     def _first(self) -> _Tried:
         tried = self._try(PLAIN, shown=True)
@@ -123,10 +110,10 @@ class Exploration:
         if (plain := self._plain) is None:
             return self._limits
         if self._pointless(name):
-            return self._limits.within(0, 0, BOUND)
+            return self._limits.within(0, 0)
         multiple = 0 if plain.report.cut_short else _MULTIPLE
         seconds = _BASE_SECONDS + math.ceil(multiple * plain.seconds)
-        return self._limits.within(seconds, _BASE_REQUESTS + multiple * plain.requests, BOUND)
+        return self._limits.within(seconds, _BASE_REQUESTS + multiple * plain.requests)
 
     def _try(self, plan: Plan, *, shown: bool, until_failure: bool = False) -> _Tried:
         name, outcomes = plan.name, []
@@ -173,24 +160,22 @@ class Exploration:
             self._input.for_pass(shown=shown or bool(plan.turns)) as stdin,
             tempfile.TemporaryFile() as output,
         ):
-            hidden = Streams(stdin, output.fileno(), output.fileno())
-            outcome = self._runner.run(
-                plan, limits, self._streams._replace(stdin=stdin) if shown else hidden, shown
-            )
+            hidden = Streams(stdout=output.fileno(), stderr=output.fileno())
+            streams = self._runner.job.streams if shown else hidden
+            outcome = self._runner.run(plan, limits, streams._replace(stdin=stdin), shown)
             return outcome, _last_lines(output)
 
 
 def _merged(main: Outcome, tried: list[_Tried]) -> Outcome:
-    known = {tuple(program.arguments) for program in main.programs[1:]}
+    programs = {tuple(each.arguments): each for each in main.programs[1:]}
     for entry, outcomes in tried:
         for number, outcome in enumerate(outcomes, 1):
             if outcome is not main:
                 label = f"{entry.name} pass" + (f", try {number}" if len(outcomes) > 1 else "")
                 add_pass(main.report, outcome.report, label)
-                main.programs.extend(
-                    each for each in outcome.programs[1:] if tuple(each.arguments) not in known
-                )
-                known.update(tuple(each.arguments) for each in outcome.programs[1:])
+                for each in outcome.programs[1:]:
+                    programs.setdefault(tuple(each.arguments), each)
+    main.programs[1:] = programs.values()
     main.report.coverage.passes = [entry for entry, _ in tried]
     main.report.sort()
     return main

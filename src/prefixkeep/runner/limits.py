@@ -24,10 +24,11 @@ class Limits(NamedTuple):
         limits = cls(timeout or math.inf)
         return limits._replace(requests=max_requests, rounds=math.inf) if max_requests else limits
 
-    def within(self, seconds: float, requests: int, set_by: str) -> "Limits":
-        limits = self._replace(seconds=seconds, seconds_set_by=set_by) if seconds < self.seconds else self
+    def within(self, seconds: float, requests: int) -> "Limits":
+        """Adds the bounds of a pass."""
+        limits = self._replace(seconds=seconds, seconds_set_by=BOUND) if seconds < self.seconds else self
         return (
-            limits._replace(requests=requests, requests_set_by=set_by) if requests < self.requests else limits
+            limits._replace(requests=requests, requests_set_by=BOUND) if requests < self.requests else limits
         )
 
     @property

@@ -21,9 +21,10 @@ from prefixkeep.runner.clock import Clock, Midnight, NoClock
 from prefixkeep.runner.confinement import Confinement
 from prefixkeep.runner.intercept import Interceptor
 from prefixkeep.runner.limits import Limits, Meter
-from prefixkeep.runner.passes import Plan
+from prefixkeep.runner.passes import DEFAULT_TURNS, PLAIN, Plan
 from prefixkeep.runner.process_tree import ProcessTree, Streams
 from prefixkeep.runner.sandbox import Sandbox
+from prefixkeep.runner.shared_input import SharedInput
 from prefixkeep.support import signals
 
 if TYPE_CHECKING:
@@ -42,6 +43,9 @@ class Job(NamedTuple):
     again: str | None = None  # a shell command for each further turn
     intercept: Sequence[str] = ()
     confinement: Confinement | None = None
+    turns: int | None = None
+    limits: Limits = Limits()
+    streams: Streams = Streams()
 
     @property
     def is_sealed(self) -> bool:
@@ -68,6 +72,15 @@ class Runner:
         self._children: set[Child] = set()
         signals.handle(signals.STOPPING, self._on_signal)
         signals.handle(signals.PASSED_ON, self._pass_on)
+
+    def run_plain(self) -> Outcome:
+        """Runs the program once, with no goal."""
+        job = self.job
+        turns = DEFAULT_TURNS if job.again and job.turns is None else job.turns or 0
+        with SharedInput(wanted=bool(job.again)).for_pass(shown=True) as stdin:
+            return self.run(
+                PLAIN._replace(turns=turns), lambda: job.limits, job.streams._replace(stdin=stdin)
+            )
 
     def run(self, plan: Plan, limits: Callable[[], Limits], streams: Streams, shown: bool = True) -> Outcome:
         """Raises `NoClock` if the pass needs one, and `OSError` if the program cannot be started.
@@ -118,10 +131,8 @@ class _Run:
         assert self._clients
         report, progress = self._backend.report(), self._backend.progress()
         report.program_exit, report.cut_short = status, self._child.cut_short or self._gap(status, progress)
-        report.coverage.confined, report.coverage.resumed = (
-            bool(self._job.confinement),
-            bool(self._resumptions),
-        )
+        report.coverage.confined = bool(self._job.confinement)
+        report.coverage.resumed = bool(self._resumptions)
         report.coverage.hosts_refused = set(self._interceptor.refused)
         no_midnight = ""
         if isinstance(self._clock, Midnight):

@@ -44,13 +44,13 @@ class Sandbox:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="prefixkeep-")))
             self._launch(confinement, [*_name_files(folder, addresses), *((p, p) for p in shared)], stack)
-            interceptor.refuse_names(self._listen(str(_NAME_SERVER), _DNS_PORT, socket.SOCK_DGRAM))
+            interceptor.listener.refuse_names(self._listen(str(_NAME_SERVER), _DNS_PORT, socket.SOCK_DGRAM))
             # By address, since each can be opened only once.
             routes = {(addresses[host], port): (host, port) for host, port in confinement.allowed}
             routes |= {(addresses[host], HTTPS_PORT): (host, HTTPS_PORT) for host in interceptor.hosts}
             routes |= {(LOOPBACK, port): (LOOPBACK, port) for port in ports}
             for inside, outside in routes.items():
-                interceptor.forward(self._listen(*inside, socket.SOCK_STREAM), *outside)
+                interceptor.listener.forward(self._listen(*inside, socket.SOCK_STREAM), *outside)
             [self._init] = psutil.Process(self._bubblewrap.pid).children()
             self.close = stack.pop_all().close
 

@@ -22,14 +22,10 @@ _TOOLS = [
 _THOUGHT = {"type": "thinking", "thinking": "Some reasoning."}
 _TEXT = {"type": "text", "text": "An answer."}
 _CALL = {"type": "tool_use", "name": "lookup", "input": {}}
-_SIX_BLOCKS: list[JSON] = [
-    _THOUGHT,
-    _TEXT,
-    _TEXT | {"text": "More."},
-    _CALL,
-    _THOUGHT | {"thinking": "Again."},
-    _CALL,
-]
+_EMPTY_THOUGHT, _REDACTED = _THOUGHT | {"thinking": ""}, {"type": "redacted_thinking"}
+_MORE, _AGAIN = _TEXT | {"text": "More."}, _THOUGHT | {"thinking": "Again."}
+_SIX_BLOCKS: list[JSON] = [_THOUGHT, _TEXT, _MORE, _CALL, _AGAIN, _CALL]
+_DROPPING: JSON = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 _NEXT = {"role": "user", "content": "Go on."}
 
 
@@ -62,26 +58,15 @@ def _how(sent: list[JSON], got: list[JSON]) -> str:
 def _continued(trip: Trip) -> list[JSON]:
     """Returns the history with the reply as the API gave it, whatever the gateway made of that."""
     content = _accepted(trip)["content"]
-    results = [
-        {"type": "tool_result", "tool_use_id": b["id"], "content": "Found."}
-        for b in content
-        if b["type"] == "tool_use"
-    ]
-    return [
-        *trip.sent["messages"],
-        {"role": "assistant", "content": content},
-        {"role": "user", "content": results or "Go on."},
-    ]
+    calls = [block["id"] for block in content if block["type"] == "tool_use"]
+    results = [{"type": "tool_result", "tool_use_id": call, "content": "Found."} for call in calls]
+    answer = {"role": "user", "content": results} if results else _NEXT
+    return [*trip.sent["messages"], {"role": "assistant", "content": content}, answer]
 
 
 def _assistant_blocks(arrival: Arrival) -> list[JSON]:
-    messages = arrival.body["messages"]
-    return [
-        block
-        for message in messages
-        if message["role"] == "assistant"
-        for block in as_blocks(message["content"])
-    ]
+    replies = [message for message in arrival.body["messages"] if message["role"] == "assistant"]
+    return [block for reply in replies for block in as_blocks(reply["content"])]
 
 
 def _both_ways(bench: Bench, reply: list[JSON], view: Callable[[list[JSON]], Any], what: str) -> str:
@@ -107,9 +92,8 @@ def _of_type(kind: str, field: str) -> Callable[[list[JSON]], Any]:
 
 
 def _digests(blocks: list[JSON]) -> list[tuple[str, bytes]]:
-    return [
-        (block.type, block.digest) for block in read_message({"role": "assistant", "content": blocks}).blocks
-    ]
+    message = read_message({"role": "assistant", "content": blocks})
+    return [(block.type, block.digest) for block in message.blocks]
 
 
 def beta_header(bench: Bench) -> str:
@@ -120,12 +104,9 @@ def beta_header(bench: Bench) -> str:
 
 
 def block_binding(bench: Bench) -> str:
-    binding = {"prefix_mismatch_behavior": "drop_block"}
-    thinking = {"type": "adaptive", "block_binding": binding}
-    arrived = _arrival(bench.send(bench.opening(), betas=(BINDING_CONTROLS,), thinking=thinking)).body.get(
-        "thinking"
-    )
-    if (arrived or {}).get("block_binding") != binding:
+    trip = bench.send(bench.opening(), betas=(BINDING_CONTROLS,), thinking=_DROPPING)
+    arrived = _arrival(trip).body.get("thinking")
+    if (arrived or {}).get("block_binding") != _DROPPING["block_binding"]:
         raise _Failed(f"`thinking` arrived as {clip(show(arrived))}")
     return "`thinking.block_binding` arrived"
 
@@ -134,9 +115,8 @@ def unknown_fields(bench: Bench) -> str:
     block = {"type": "text", "text": bench.opening()[0]["content"], "future_block": 1}
     message, tool = {"role": "user", "content": [block], "future_message": 1}, _TOOLS[0] | {"future_tool": 1}
     arrived = show(_arrival(bench.send([message], tools=[tool], future_request=1)).body)
-    if lost := [
-        place for place in ("request", "message", "block", "tool") if f'"future_{place}"' not in arrived
-    ]:
+    places = ("request", "message", "block", "tool")
+    if lost := [place for place in places if f'"future_{place}"' not in arrived]:
         raise _Failed(f"an unknown field did not arrive on: {', '.join(lost)}")
     return "unknown fields of the request, a message, a block and a tool arrived"
 
@@ -148,29 +128,25 @@ def unknown_blocks(bench: Bench) -> str:
 
 def input_transformations(bench: Bench) -> str:
     history = _continued(bench.send(bench.opening()))
-    thinking = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-    trip = bench.send(history, betas=(BINDING_CONTROLS,), system="Changed.", thinking=thinking)
+    trip = bench.send(history, betas=(BINDING_CONTROLS,), system="Changed.", thinking=_DROPPING)
     if _arrival(trip, _NotShown).answer.error:  # the setting was lost, which another check reports
         trip = bench.send(history, betas=(BINDING_CONTROLS,))
     sent = _arrival(trip, _NotShown).answer.message.get("input_transformations")
     if sent is None:
         raise _NotShown("the API refused what arrived")
-    if trip.result.body.get("input_transformations") != sent:
-        raise _Failed(
-            f"the API sent {len(sent)} entries; the client got "
-            f"{clip(show(trip.result.body.get('input_transformations')))}"
-        )
+    if (got := trip.result.body.get("input_transformations")) != sent:
+        raise _Failed(f"the API sent {len(sent)} entries; the client got {clip(show(got))}")
     return "the API's entries came back"
 
 
 def empty_thinking(bench: Bench) -> str:
-    reply = [_THOUGHT | {"thinking": ""}, _TEXT]
-    return _both_ways(bench, reply, _of_type("thinking", "thinking"), "thinking with empty text")
+    return _both_ways(
+        bench, [_EMPTY_THOUGHT, _TEXT], _of_type("thinking", "thinking"), "thinking with empty text"
+    )
 
 
 def redacted_thinking(bench: Bench) -> str:
-    reply = [{"type": "redacted_thinking"}, _TEXT]
-    return _both_ways(bench, reply, _of_type("redacted_thinking", "data"), "redacted thinking")
+    return _both_ways(bench, [_REDACTED, _TEXT], _of_type("redacted_thinking", "data"), "redacted thinking")
 
 
 def signatures(bench: Bench) -> str:
@@ -183,16 +159,13 @@ def block_order(bench: Bench) -> str:
 
 def system_message(bench: Bench) -> str:
     instruction = {"role": "system", "content": "Answer in verse."}
-    arrived = _arrival(
-        bench.send([*bench.opening(), instruction, {"role": "assistant", "content": "Yes."}, _NEXT])
-    )
+    history = [*bench.opening(), instruction, {"role": "assistant", "content": "Yes."}, _NEXT]
+    arrived = _arrival(bench.send(history))
     messages = [read_message(message) for message in arrived.body["messages"]]
     wanted = read_message(instruction).blocks[0].digest
-    places = [
-        index for index, message in enumerate(messages) if any(b.digest == wanted for b in message.blocks)
-    ]
+    place = next((at for at, each in enumerate(messages) if any(b.digest == wanted for b in each.blocks)), 0)
     roles = [message.role for message in messages]
-    if not places or not places[0] or roles[places[0] + 1 : places[0] + 2] != ["assistant"]:
+    if not place or roles[place + 1 : place + 2] != ["assistant"]:
         hoisted = "; its text is in `system`" if "in verse" in show(arrived.body.get("system")) else ""
         raise _Failed(f"the roles arrived as {roles}{hoisted}")
     return "it stayed in place"
@@ -215,10 +188,8 @@ def stable_additions(bench: Bench) -> str:
         trip = bench.send(_continued(trip))
         judgement = _arrival(trip, _NotShown).answer.judgement
         if judgement and judgement.failing:
-            raise _Failed(
-                f"an append-only conversation arrived with its {' and '.join(judgement.failing[0].parts)} "
-                "changed"
-            )
+            parts = " and ".join(judgement.failing[0].parts)
+            raise _Failed(f"an append-only conversation arrived with its {parts} changed")
         checked += judgement.checked if judgement else 0
     if not checked:
         raise _NotShown("no thinking block reached the check")
@@ -296,8 +267,8 @@ def _thinking(blocks: list[JSON]) -> list[list[object]]:
 _REPLIES: dict[str, tuple[list[JSON], str]] = {
     "answer": ([_THOUGHT, _TEXT], "give the client each block with its signature, and take it back"),
     "tool-call": ([_THOUGHT, _TEXT, _CALL], "send a call's thinking back to the API with that call"),
-    "empty-thinking": ([_THOUGHT | {"thinking": ""}, _CALL], CHECKS[empty_thinking]),
-    "redacted-thinking": ([{"type": "redacted_thinking"}, _CALL], CHECKS[redacted_thinking]),
+    "empty-thinking": ([_EMPTY_THOUGHT, _CALL], CHECKS[empty_thinking]),
+    "redacted-thinking": ([_REDACTED, _CALL], CHECKS[redacted_thinking]),
     "block-order": (_SIX_BLOCKS, "keep each block's place in the reply, and rebuild the turn in that order"),
 }
 _FORMATS: dict[str, Format] = {"chat": Chat(), "responses": Responses()}
@@ -327,9 +298,11 @@ def check_gateway(bench: Bench) -> list[Check]:
     ]
     results = []
     for path, name, check, fix in planned:
-        for bench.stream in () if routes[path] else (False, True):
-            outcome, evidence = _outcome(check, bench)
-            results.append(Check(f"{name} ({'stream' if bench.stream else 'json'})", outcome, evidence, fix))
+        if routes[path]:
+            continue
+        for mode in ("json", "stream"):
+            bench.stream = mode == "stream"
+            results.append(Check(f"{name} ({mode})", *_outcome(check, bench), fix))
     return results + obstacles
 
 

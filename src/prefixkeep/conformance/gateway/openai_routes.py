@@ -1,21 +1,17 @@
 """Append-only clients of the OpenAI formats. Each sends a reply back as it came, with every field of it."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from prefixkeep.rules.canonical import JSON
 
-_FUNCTION = {
-    "name": "lookup",
-    "description": "Look a word up.",
-    "parameters": {"type": "object", "properties": {}},
-}
+_SCHEMA = {"type": "object", "properties": {}}
+_FUNCTION = {"name": "lookup", "description": "Look a word up.", "parameters": _SCHEMA}
 _FOUND = "Found."
 _NAMING = ("id", "type", "role", "format")  # a stream may repeat these, and they are no pieces of a text
 
 
 class Format(Protocol):
-    @property
-    def path(self) -> str: ...
+    path: str
 
     def request(self, system: str, history: list[JSON]) -> JSON:
         """Returns the body, without `model` and `stream`."""
@@ -24,8 +20,8 @@ class Format(Protocol):
         """Returns what the history gains: the reply, from the body or the stream, and its calls' results."""
 
 
-class Chat(NamedTuple):
-    path: str = "/v1/chat/completions"
+class Chat:
+    path = "/v1/chat/completions"
 
     def request(self, system: str, history: list[JSON]) -> JSON:
         return {
@@ -43,8 +39,8 @@ class Chat(NamedTuple):
         return [message, *({"role": "tool", "tool_call_id": call["id"], "content": _FOUND} for call in calls)]
 
 
-class Responses(NamedTuple):
-    path: str = "/v1/responses"
+class Responses:
+    path = "/v1/responses"
 
     def request(self, system: str, history: list[JSON]) -> JSON:
         return {

@@ -1,13 +1,22 @@
 """One experiment for each rule that is only observed or assumed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prefixkeep.conformance.checklist import Check, Outcome
 from prefixkeep.conformance.endpoint import EndpointError, Result
-from prefixkeep.conformance.probe.prober import QUESTIONS, NoThinking, Prober, asking, with_messages
+from prefixkeep.conformance.probe.prober import (
+    EACH_REQUEST,
+    QUESTIONS,
+    NoThinking,
+    Probe,
+    Prober,
+    asking,
+    user,
+    with_messages,
+)
 from prefixkeep.rules.appends import effort, instruction
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES
@@ -17,8 +26,7 @@ from prefixkeep.rules.tools import tool_addition, tool_removal
 from prefixkeep.support.text import clip
 from prefixkeep.wire import betas, errors
 
-ANSWERED_REQUESTS = 10  # if the model thinks each time, and the endpoint can count tokens
-
+_ANSWERED_REQUESTS = 10  # if the model thinks each time, and the endpoint can count tokens
 _ACCEPTED = ""
 _MISMATCH = errors.DIFFERENT_CONVERSATION
 _NOT_PROBED = {
@@ -38,33 +46,24 @@ _NOT_PROBED = {
     },
 }
 _THINKING_OFF = {"claude-sonnet-5-5": "between_tools", "claude-haiku-5-5": "disabled"}
-_ONLY_ON = {"effort-thinking-off": tuple(_THINKING_OFF)}
 _MARKER = {"cache_control": {"type": "ephemeral"}}
 _BRIEF = instruction("Be brief.")
+_BRIEF_TEXT = {"type": "text", "text": "Be brief."}
 _SCHEMA = {"type": "object", "properties": {}}
-_CALL = {
-    "type": "tool_use",
-    "id": "toolu_probe1",
-    "name": "lookup",
-    "input": {},
-    "caller": {"type": "direct"},
-}
+_LOOKUP = {"name": "lookup", "description": "Look a word up.", "input_schema": _SCHEMA}
+_SPARE = {"name": "spare", "description": "Not needed.", "input_schema": _SCHEMA, "defer_loading": True}
+_BARE_CALL = {"type": "tool_use", "id": "toolu_probe1", "name": "lookup", "input": {}}
+_CALL = _BARE_CALL | {"caller": {"type": "direct"}}
 _RESULT = {"type": "tool_result", "tool_use_id": "toolu_probe1", "content": "Nothing found."}
 # A made-up tool round stands before the first block, so that there is something to vary.
 _OPENING: JSON = {
     "system": "You solve puzzles.",
-    "tools": [
-        {"name": "lookup", "description": "Look a word up.", "input_schema": _SCHEMA},
-        {"name": "spare", "description": "Not needed.", "input_schema": _SCHEMA, "defer_loading": True},
-    ],
+    "tools": [_LOOKUP, _SPARE],
     "tool_choice": {"type": "none"},
     "messages": [
-        {
-            "role": "user",
-            "content": [{"type": "text", "text": "Look it up."}, {"type": "text", "text": "Then go on."}],
-        },
+        user({"type": "text", "text": "Look it up."}, {"type": "text", "text": "Then go on."}),
         {"role": "assistant", "content": [_CALL]},
-        {"role": "user", "content": [_RESULT, {"type": "text", "text": QUESTIONS[0]}]},
+        user(_RESULT, {"type": "text", "text": QUESTIONS[0]}),
     ],
 }
 
@@ -81,18 +80,88 @@ def _refused(request: JSON, expected: str, names: tuple[str, ...] | None = None)
     return Trial(request, expected, countable=False, betas=names)
 
 
+def _changed(request: JSON, path: str, value: object) -> JSON:
+    """Returns a copy that has this value at a path such as `messages.0.content`."""
+    *steps, last = (int(step) if step.isdigit() else step for step in path.split("."))
+    place: Any
+    place = request = deepcopy(request)
+    for step in steps:
+        place = place[step]
+    place[last] = value
+    return request
+
+
+def _spliced(request: JSON, start: int, end: int, *new: JSON) -> JSON:
+    messages = request["messages"]
+    return request | {"messages": [*messages[:start], *new, *messages[end:]]}
+
+
+def _with_call_id(request: JSON, call_id: str) -> JSON:
+    request = _changed(request, "messages.1.content.0.id", call_id)
+    return _changed(request, "messages.2.content.0.tool_use_id", call_id)
+
+
 def _editing(*kinds: str) -> JSON:
     return _OPENING | {"context_management": {"edits": [{"type": kind} for kind in kinds]}}
 
 
-class Experiments:
-    """Each public method is named after its rule."""
+_HOUR_MARKER = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+_UNSIGNED_SUMMARY = {"role": "assistant", "content": [{"type": "compaction", "content": "So far."}]}
+# By rule, the trials that need no reply from the model.
+_FIXED = {
+    "open-round": Trial(_spliced(_OPENING, 2, 3, user(_RESULT)), _ACCEPTED, countable=False),
+    "empty-text": Trial(_OPENING | {"messages": [user({"type": "text", "text": ""})]}, "must be non-empty"),
+    "marked-deferred": _refused(_changed(_OPENING, "tools.1", _SPARE | _MARKER), "cannot use prompt caching"),
+    "five-markers": _refused(
+        _OPENING | {"system": [_BRIEF_TEXT | _MARKER] * 5}, "A maximum of 4 blocks with cache_control"
+    ),
+    "marker-order": _refused(
+        _OPENING | {"system": [_BRIEF_TEXT | _MARKER, _BRIEF_TEXT | _HOUR_MARKER]},
+        "must not come after a ttl='5m' cache_control block",
+    ),
+    "call-id": _refused(_with_call_id(_OPENING, "lookup.1"), "tool_use.id: String should match pattern"),
+    "all-deferred": _refused(
+        _changed(_OPENING, "tools.0.defer_loading", True), "At least one tool must have defer_loading=false"
+    ),
+    "blank-system-message": _refused(
+        with_messages(_OPENING, instruction(" ")), "must contain non-whitespace text"
+    ),
+    "undeclared-tool": _refused(
+        with_messages(_OPENING, instruction([tool_removal("absent")])), "references unknown tool 'absent'"
+    ),
+    "user-tool-change": _refused(
+        with_messages(_OPENING, user(tool_removal("lookup"))), "blocks are only permitted within role"
+    ),
+    "clear-thinking-first": _refused(
+        _editing("clear_tool_uses_20250919", "clear_thinking_20251015"), "must be the first strategy"
+    ),
+    "unsigned-summary": _refused(
+        asking({"messages": [_UNSIGNED_SUMMARY]}, 0), "requires its `signature`", (betas.COMPACT_ON_DEMAND,)
+    ),
+    "compaction-beta": _refused(
+        _OPENING | {"compaction": {"type": "summarize"}},
+        f"requires anthropic-beta: {betas.COMPACT_ON_DEMAND}",
+        (),
+    ),
+    "threshold-beta": _refused(
+        _editing("compact_20260112"), "Input tag 'compact_20260112'", (betas.CONTEXT_EDITING,)
+    ),
+    "clearing-beta": Trial(_editing("clear_tool_uses_20250919"), _ACCEPTED, betas=(betas.COMPACT_THRESHOLD,)),
+    "per-turn-control": Trial(
+        with_messages(_OPENING, effort("low")), _ACCEPTED, betas=(betas.PER_TURN_CONTROL,)
+    ),
+}
+
+
+class _Experiments:
+    """Makes the trials that depend on the model. Each public method is named after its rule."""
 
     def __init__(self, prober: Prober) -> None:
         self._prober = prober
 
     @cached_property
     def _one(self) -> JSON:
+        """Returns a request whose message 3 is a reply with thinking. `_two` has another as message 5."""
         return asking(self._prober.turn(_OPENING), 1)
 
     @cached_property
@@ -105,29 +174,16 @@ class Experiments:
         return self._behind(effort("medium"), _BRIEF, effort("high"))
 
     def _with_system_messages(self, *new: JSON) -> JSON:
-        messages = self._with_efforts["messages"]
-        return self._with_efforts | {"messages": [*messages[:3], *new, *messages[6:]]}
-
-    def _inserted(self, index: int, *new: JSON) -> JSON:
-        messages = self._one["messages"]
-        return self._one | {"messages": [*messages[:index], *new, *messages[index:]]}
+        return _spliced(self._with_efforts, 3, 6, *new)
 
     def _reply_of(self, content: list[JSON]) -> JSON:
-        return self._varied(lambda request: request["messages"][3].update(content=content))
+        return _changed(self._one, "messages.3.content", content)
 
-    def _varied(self, change: Callable[[JSON], object], base: JSON | None = None) -> JSON:
-        request = deepcopy(base or self._one)
-        change(request)
-        return request
-
-    def _with_block(self, message: int, block: JSON) -> JSON:
-        return self._varied(lambda request: request["messages"][message]["content"].__setitem__(0, block))
+    def _with_call(self, call: JSON) -> JSON:
+        return _changed(self._one, "messages.1.content.0", call)
 
     def _behind(self, *system_messages: JSON) -> JSON:
         return asking(self._prober.turn(with_messages(_OPENING, *system_messages)), 1)
-
-    def _with_spare_changed(self, request: JSON) -> JSON:
-        return self._varied(lambda varied: varied["tools"][1].update(description="Changed."), request)
 
     def control(self) -> Trial:
         return Trial(self._one | {"system": "Changed."}, _MISMATCH)
@@ -140,34 +196,19 @@ class Experiments:
         block["thinking"] += " Edited."
         return Trial(request, _ACCEPTED, countable=False)
 
-    def open_round(self) -> Trial:
-        messages = [*_OPENING["messages"][:2], {"role": "user", "content": [_RESULT]}]
-        return Trial(_OPENING | {"messages": messages}, _ACCEPTED, countable=False)
-
     def tools_sentence(self) -> Trial:
-        return Trial(
-            self._varied(lambda request: request["tools"][0].update(description="Changed.")),
-            errors.TOOLS_DIFFER,
-        )
+        return Trial(_changed(self._one, "tools.0.description", "Changed."), errors.TOOLS_DIFFER)
 
     def content_sentence(self) -> Trial:
-        request = self._with_block(0, {"type": "text", "text": "Changed."})
+        request = _changed(self._one, "messages.0.content.0.text", "Changed.")
         return Trial(request, errors.CONTENT_DIFFERS.format("messages.0.content.0"))
 
     def gap_sentence(self) -> Trial:
         three = asking(self._prober.turn(self._two), 0)
         return Trial(_without_thinking(three, 5), errors.PREDECESSOR_MISSING)
 
-    def empty_text(self) -> Trial:
-        return Trial(
-            _OPENING | {"messages": [{"role": "user", "content": [{"type": "text", "text": ""}]}]},
-            "must be non-empty",
-        )
-
     def system_placement(self) -> Trial:
-        request = self._varied(
-            lambda request: request["messages"].insert(4, {"role": "system", "content": "Be brief."})
-        )
+        request = _spliced(self._one, 4, 4, {"role": "system", "content": "Be brief."})
         return Trial(request, "role 'system' must follow a 'user' message")
 
     def attribution(self) -> Trial:
@@ -191,83 +232,22 @@ class Experiments:
         return _refused(self._reply_of([*_thinking_in(first), *second]), errors.CANNOT_BE_MODIFIED)
 
     def final_thinking(self) -> Trial:
-        thinking = _thinking_in(self._one["messages"][3]["content"])
-        request = self._reply_of(thinking)
-        del request["messages"][4:]
-        return _refused(request, "The final block in an assistant message cannot be")
+        request = self._reply_of(_thinking_in(self._one["messages"][3]["content"]))
+        return _refused(_spliced(request, 4, 5), "The final block in an assistant message cannot be")
 
     def marked_thinking(self) -> Trial:
         content = [block | _MARKER for block in self._one["messages"][3]["content"]]
         return _refused(self._reply_of(content), f"thinking.cache_control: {errors.EXTRA_INPUT}")
 
-    def marked_deferred(self) -> Trial:
-        lookup, spare = _OPENING["tools"]
-        return _refused(_OPENING | {"tools": [lookup, spare | _MARKER]}, "cannot use prompt caching")
-
-    def five_markers(self) -> Trial:
-        system = [{"type": "text", "text": "Be brief."} | _MARKER] * 5
-        return _refused(_OPENING | {"system": system}, "A maximum of 4 blocks with cache_control")
-
-    def marker_order(self) -> Trial:
-        text = {"type": "text", "text": "Be brief."}
-        system = [text | _MARKER, text | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}]
-        return _refused(_OPENING | {"system": system}, "must not come after a ttl='5m' cache_control block")
-
-    def call_id(self) -> Trial:
-        request = deepcopy(_OPENING)
-        call, result = (request["messages"][index]["content"][0] for index in (1, 2))
-        call["id"] = result["tool_use_id"] = "lookup.1"
-        return _refused(request, "tool_use.id: String should match pattern")
-
-    def all_deferred(self) -> Trial:
-        tools = [tool | {"defer_loading": True} for tool in _OPENING["tools"]]
-        return _refused(_OPENING | {"tools": tools}, "At least one tool must have defer_loading=false")
-
-    def blank_system_message(self) -> Trial:
-        return _refused(with_messages(_OPENING, instruction(" ")), "must contain non-whitespace text")
-
     def misplaced_run(self) -> Trial:
-        return _refused(self._inserted(4, _BRIEF, _BRIEF), "messages.4: role 'system' must follow")
-
-    def undeclared_tool(self) -> Trial:
-        request = with_messages(_OPENING, instruction([tool_removal("absent")]))
-        return _refused(request, "references unknown tool 'absent'")
-
-    def user_tool_change(self) -> Trial:
-        request = with_messages(_OPENING, {"role": "user", "content": [tool_removal("lookup")]})
-        return _refused(request, "blocks are only permitted within role")
-
-    def clear_thinking_first(self) -> Trial:
-        request = _editing("clear_tool_uses_20250919", "clear_thinking_20251015")
-        return _refused(request, "must be the first strategy")
-
-    def unsigned_summary(self) -> Trial:
-        summary = {"role": "assistant", "content": [{"type": "compaction", "content": "So far."}]}
-        return _refused(
-            asking({"messages": [summary]}, 0), "requires its `signature`", (betas.COMPACT_ON_DEMAND,)
-        )
-
-    def compaction_beta(self) -> Trial:
-        request = _OPENING | {"compaction": {"type": "summarize"}}
-        return _refused(request, f"requires anthropic-beta: {betas.COMPACT_ON_DEMAND}", ())
-
-    def threshold_beta(self) -> Trial:
-        return _refused(
-            _editing("compact_20260112"), "Input tag 'compact_20260112'", (betas.CONTEXT_EDITING,)
-        )
-
-    def clearing_beta(self) -> Trial:
-        return Trial(_editing("clear_tool_uses_20250919"), _ACCEPTED, betas=(betas.COMPACT_THRESHOLD,))
-
-    def per_turn_control(self) -> Trial:
-        return Trial(with_messages(_OPENING, effort("low")), _ACCEPTED, betas=(betas.PER_TURN_CONTROL,))
+        return _refused(_spliced(self._one, 4, 4, _BRIEF, _BRIEF), "messages.4: role 'system' must follow")
 
     def folded_sentence(self) -> Trial:
         request = self._with_system_messages(effort("medium"), instruction("Be long."), effort("high"))
         return Trial(request, "first at `messages.2.content.2`")
 
     def inserted_sentence(self) -> Trial:
-        return Trial(self._inserted(1, _BRIEF), "content before this block that was not present")
+        return Trial(_spliced(self._one, 1, 1, _BRIEF), "content before this block that was not present")
 
     def effort_thinking_off(self) -> Trial:
         thinking = {"type": _THINKING_OFF[plain_id(self._prober.model)]}
@@ -279,30 +259,22 @@ class Experiments:
         return Trial(request, _ACCEPTED) if accepted else _refused(request, "thinking")
 
     def defaults(self) -> Trial:
-        request = self._with_block(2, _RESULT | {"is_error": False, "cache_control": None})
-        request["tools"][0]["type"] = "custom"
-        return Trial(request, _ACCEPTED)
+        result = _RESULT | {"is_error": False, "cache_control": None}
+        request = _changed(self._one, "messages.2.content.0", result)
+        return Trial(_changed(request, "tools.0.type", "custom"), _ACCEPTED)
 
     def call_ids(self) -> Trial:
-        request = self._with_block(1, _CALL | {"id": "toolu_probe2"})
-        request["messages"][2]["content"][0]["tool_use_id"] = "toolu_probe2"
-        return Trial(request, _MISMATCH)
+        return Trial(_with_call_id(self._one, "toolu_probe2"), _MISMATCH)
 
     def direct_caller(self) -> Trial:
-        return Trial(
-            self._with_block(1, {key: value for key, value in _CALL.items() if key != "caller"}), _ACCEPTED
-        )
+        return Trial(self._with_call(_BARE_CALL), _ACCEPTED)
 
     def same_role(self) -> Trial:
-        first, *rest = self._one["messages"]
-        split = [{"role": "user", "content": [block]} for block in first["content"]]
-        return Trial(self._one | {"messages": split + rest}, _ACCEPTED)
+        return Trial(_spliced(self._one, 0, 1, *map(user, _OPENING["messages"][0]["content"])), _ACCEPTED)
 
     def clear_at_never(self) -> Trial:
         request = self._behind({"role": "system", "content": "Be brief."})
-        return Trial(
-            self._varied(lambda varied: varied["messages"][3].update(clear_at="never"), request), _ACCEPTED
-        )
+        return Trial(_changed(request, "messages.3.clear_at", "never"), _ACCEPTED)
 
     def fallback_marker(self) -> Trial:
         marker = {
@@ -310,35 +282,29 @@ class Experiments:
             "from": {"model": "claude-fable-5-1"},
             "to": {"model": "claude-opus-4-8"},
         }
-        return Trial(
-            self._varied(lambda request: request["messages"][1]["content"].insert(0, marker)), _ACCEPTED
-        )
+        return Trial(_changed(self._one, "messages.1.content", [marker, _CALL]), _ACCEPTED)
 
     def null_in_input(self) -> Trial:
-        return Trial(self._with_block(1, _CALL | {"input": {"word": None}}), _MISMATCH)
+        return Trial(self._with_call(_CALL | {"input": {"word": None}}), _MISMATCH)
 
     def cache_control_in_input(self) -> Trial:
-        return Trial(
-            self._with_block(1, _CALL | {"input": {"cache_control": {"type": "ephemeral"}}}), _MISMATCH
-        )
+        return Trial(self._with_call(_CALL | {"input": _MARKER}), _MISMATCH)
 
     def oldest_restored(self) -> Trial:
         made_without = self._prober.turn(_without_thinking(self._two, 3))["messages"][-1]
         return Trial(asking(with_messages(self._two, made_without), 0), _MISMATCH)
 
     def survivor(self) -> Trial:
-        edited = self._varied(
-            lambda request: request["messages"][4].update(content=f"{QUESTIONS[1]} Thanks."), self._two
-        )
+        edited = _changed(self._two, "messages.4.content", f"{QUESTIONS[1]} Thanks.")
         return Trial(_without_thinking(asking(self._prober.turn(edited, "drop_block"), 0), 5), _ACCEPTED)
 
     def late_reference(self) -> Trial:
-        addition = {"role": "system", "content": [tool_addition("spare")]}
-        return Trial(self._with_spare_changed(with_messages(self._one, addition)), _ACCEPTED)
+        request = with_messages(self._one, {"role": "system", "content": [tool_addition("spare")]})
+        return Trial(_changed(request, "tools.1.description", "Changed."), _ACCEPTED)
 
     def removal_refers(self) -> Trial:
-        removal = {"role": "system", "content": [tool_removal("spare")]}
-        return Trial(self._with_spare_changed(self._behind(removal)), _MISMATCH)
+        request = self._behind({"role": "system", "content": [tool_removal("spare")]})
+        return Trial(_changed(request, "tools.1.description", "Changed."), _MISMATCH)
 
 
 def _thinking_in(content: list[JSON]) -> list[JSON]:
@@ -346,14 +312,17 @@ def _thinking_in(content: list[JSON]) -> list[JSON]:
 
 
 def _without_thinking(request: JSON, index: int) -> JSON:
-    request = deepcopy(request)
-    message = request["messages"][index]
-    message["content"] = [block for block in message["content"] if block["type"] not in THINKING_TYPES]
-    return request
+    kept = [block for block in request["messages"][index]["content"] if block["type"] not in THINKING_TYPES]
+    return _changed(request, f"messages.{index}.content", kept)
 
 
-def try_rules(prober: Prober) -> Iterator[Check]:
-    experiments = Experiments(prober)
+def probe(model: str) -> Probe:
+    sends = f"{_ANSWERED_REQUESTS} requests for {model}, {EACH_REQUEST}"
+    return Probe(f"{sends}, and about 40 to be counted or refused, on made-up puzzles", _try_rules)
+
+
+def _try_rules(prober: Prober) -> Iterator[Check]:
+    experiments = _Experiments(prober)
     # Unless a plain edit is refused, an endpoint that accepts everything would confirm every harmless rule.
     try:
         control = experiments.control().request
@@ -362,25 +331,21 @@ def try_rules(prober: Prober) -> Iterator[Check]:
         return
     counting = _MISMATCH in prober.send(control, "error", count=True).error
     if not counting and _MISMATCH not in prober.send(control, "error").error:
-        yield Check(
-            "control", Outcome.UNKNOWN, "a changed system prompt was not refused, so no rule can be tried"
-        )
+        evidence = "a changed system prompt was not refused, so no rule can be tried"
+        yield Check("control", Outcome.UNKNOWN, evidence)
         return
-    yield Check(
-        "control",
-        Outcome.PASS,
-        f"a changed system prompt is refused{' by token counting' if counting else ''}",
-    )
+    how = " by token counting" if counting else ""
+    yield Check("control", Outcome.PASS, f"a changed system prompt is refused{how}")
 
     for fact in (*FACTS, *MODEL_FACTS, *CONVERSE_FACTS):
         name = f"{fact.name} ({fact.label})"
         if fact.name in _NOT_PROBED:
             yield Check(name, Outcome.SKIPPED, _NOT_PROBED[fact.name])
-        elif fact.name in _ONLY_ON and plain_id(prober.model) not in _ONLY_ON[fact.name]:
-            yield Check(name, Outcome.SKIPPED, f"it needs --model {' or '.join(_ONLY_ON[fact.name])}")
+        elif fact.name == "effort-thinking-off" and plain_id(prober.model) not in _THINKING_OFF:
+            yield Check(name, Outcome.SKIPPED, f"it needs --model {' or '.join(_THINKING_OFF)}")
         elif fact.label is not Label.DOCUMENTED:
             try:
-                trial: Trial = getattr(experiments, fact.name.replace("-", "_"))()
+                trial = _FIXED.get(fact.name) or getattr(experiments, fact.name.replace("-", "_"))()
                 count = counting and trial.countable
                 result = prober.send(trial.request, "error", count=count, betas=trial.betas)
             except (NoThinking, EndpointError) as why:
@@ -400,9 +365,5 @@ def _compared(name: str, statement: str, trial: Trial, result: Result) -> Check:
     if replays and result.error and not about_thinking and expected in (_ACCEPTED, _MISMATCH):
         return Check(name, Outcome.UNKNOWN, f"refused for another reason: {got}")
     wanted = f"400 with {expected!r}" if expected else "200"
-    return Check(
-        name,
-        Outcome.FAIL,
-        f"expected {wanted}; got {got}",
-        f"please report this. Our table says: {statement}",
-    )
+    fix = f"please report this. Our table says: {statement}"
+    return Check(name, Outcome.FAIL, f"expected {wanted}; got {got}", fix)

@@ -6,29 +6,29 @@ from collections.abc import Iterator
 from prefixkeep.changes.prompts import read_prompt
 from prefixkeep.changes.repair_rules import Part, RepairRules
 from prefixkeep.conformance.checklist import Check, Outcome
-from prefixkeep.conformance.probe.prober import Prober
+from prefixkeep.conformance.probe.prober import Probe, Prober
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.support.text import clip
 
-REQUESTS = 3
+_REQUESTS = 3
 _RULES = RepairRules(system_parts=(Part("system", after="## Status", until="## Style"),))
 _ASK = "Which word does your status give as the word of the day? Answer with that word, or with 'none'."
 _TOOL = {"name": "get_time", "description": "Gives the time.", "input_schema": {"type": "object"}}
 _FIX = "move no part of `system` for this model: set `heeds_reminders = false` for it in a `--models` file"
 
 
-def try_moved_parts(prober: Prober) -> Iterator[Check]:
+def probe(model: str) -> Probe:
+    return Probe(f"{_REQUESTS} requests for {model}, each asking for a made-up word of the day", _try_parts)
+
+
+def _try_parts(prober: Prober) -> Iterator[Check]:
     """The earlier turns are written by us, so that no thinking of the model's can hold a word."""
-    first, second, old = (f"heron{secrets.randbelow(900_000) + 100_000}" for _ in range(REQUESTS))
+    first, second, old = (f"heron{secrets.randbelow(900_000) + 100_000}" for _ in range(_REQUESTS))
     yield (read := _asked(prober, "after a user turn", first, True, [_user(_ASK), first]))
 
     call = {"type": "tool_use", "id": f"toolu_{secrets.token_hex(12)}", "name": _TOOL["name"], "input": {}}
     result = {"type": "tool_result", "tool_use_id": call["id"], "content": "It is noon."}
-    loop: list[JSON | str] = [
-        _user(f"Get the time. Then: {_ASK}"),
-        "none",
-        {"role": "assistant", "content": [call]},
-    ]
+    loop = _user(f"Get the time. Then: {_ASK}"), "none", {"role": "assistant", "content": [call]}
     yield _asked(prober, "after a tool result", second, True, [*loop, _user([result]), second])
 
     earlier: list[JSON | str] = [_user("Hello."), old, {"role": "assistant", "content": "Hello."}]
@@ -50,10 +50,9 @@ def _asked(prober: Prober, name: str, word: str, is_expected: bool, turns: list[
     said = " ".join(str(block.get("text")) for block in result.content if block.get("type") == "text")
     if not said.strip():
         return Check(name, Outcome.UNKNOWN, "the model gave no text, so this shows nothing")
-    evidence = f"it {'named' if word in said.lower() else 'did not name'} {word}: {clip(said, 80)!r}"
-    return Check(
-        name, Outcome.PASS if (word in said.lower()) == is_expected else Outcome.FAIL, evidence, _FIX
-    )
+    named = word in said.lower()
+    evidence = f"it {'named' if named else 'did not name'} {word}: {clip(said, 80)!r}"
+    return Check(name, Outcome.PASS if named == is_expected else Outcome.FAIL, evidence, _FIX)
 
 
 def _moved(word: str) -> tuple[list[JSON], JSON]:

@@ -1,10 +1,13 @@
 """Sends the probe's requests. Their signatures are those that the endpoint issued, unaltered."""
 
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
 from prefixkeep.conformance.checklist import Check, Outcome
 from prefixkeep.conformance.endpoint import Endpoint, EndpointError, Result
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.models import Model
+from prefixkeep.rules.models import Model, Models
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.text import clip
 from prefixkeep.wire.betas import BINDING_CONTROLS, betas_for
@@ -13,6 +16,7 @@ from prefixkeep.wire.exchange import known_transformations
 
 TRIES = 3
 MAX_TOKENS = 4096
+EACH_REQUEST = f"each with up to {MAX_TOKENS} output tokens and up to {TRIES} tries"
 QUESTIONS = (
     "How many integers from 1 to 400 are divisible by 6 or 15 but not by 4? Work it out, then give only "
     "the number.",
@@ -41,9 +45,8 @@ class Prober:
         """Sends the request with the betas that it needs, or with `betas` in their place."""
         thinking: JSON = {"type": "adaptive", "display": "summarized"}
         thinking |= {"block_binding": {"prefix_mismatch_behavior": behavior}} if behavior else {}
-        body = {"model": self.model, "thinking": thinking, **request} | (
-            {} if count else {"max_tokens": MAX_TOKENS}
-        )
+        limit = {} if count else {"max_tokens": MAX_TOKENS}
+        body = {"model": self.model, "thinking": thinking, **request, **limit}
         names = betas_for(body, Platform.API) if betas is None else betas
         result = self._endpoint.post(body, {BINDING_CONTROLS, *names}, count=count)
         if result.status not in (200, 400) and not (count and result.status in (404, 405)):
@@ -63,8 +66,17 @@ class Prober:
         raise NoThinking
 
 
+class Probe(NamedTuple):
+    sends: str  # what the user has to agree to, before it is run
+    run: Callable[[Prober], Iterable[Check]]
+
+
 def _unexpected(result: Result) -> EndpointError:
     return EndpointError(f"the endpoint answered {result.status}: {clip(result.error, 300)}")
+
+
+def user(*blocks: JSON) -> JSON:
+    return {"role": "user", "content": list(blocks)}
 
 
 def with_messages(request: JSON, *messages: JSON) -> JSON:
@@ -75,29 +87,31 @@ def asking(request: JSON, question: int) -> JSON:
     return with_messages(request, {"role": "user", "content": QUESTIONS[question]})
 
 
-def find_case(prober: Prober, model: Model) -> Check:
+def case_probe(model: str, models: Models) -> Probe:
+    sends = f"2 requests for {model}, {EACH_REQUEST}: {QUESTIONS[0]!r}"
+    return Probe(
+        f"{sends}, then a follow-up under a changed system prompt",
+        lambda prober: [Check("case", *_find_case(prober, models.find(model)))],
+    )
+
+
+def _find_case(prober: Prober, model: Model) -> tuple[Outcome, str]:
     """Runs the documented test: it changes the system prompt behind a block, with the behaviour unset."""
     try:
         history = prober.turn(asking({"messages": []}, 0))
     except NoThinking as why:
-        return Check("case", Outcome.UNKNOWN, str(why))
+        return Outcome.UNKNOWN, str(why)
     result = prober.send(asking(history, 1) | {"system": "Answer briefly."}, None)
     if DIFFERENT_CONVERSATION in result.error:
-        return Check("case", Outcome.PASS, "400: an edited request is refused")
+        return Outcome.PASS, "400: an edited request is refused"
     if result.error:
         raise _unexpected(result)
     entries = known_transformations(result.body)
     kinds = {entry["type"] for entry in entries or [] if entry["reason"] == "prefix_binding_mismatch"}
     if "thinking_dropped" in kinds:
-        return Check(
-            "case", Outcome.PASS, "dropped: an edited request succeeds, and the model loses that thinking"
-        )
+        return Outcome.PASS, "dropped: an edited request succeeds, and the model loses that thinking"
     if kinds:
-        return Check(
-            "case",
-            Outcome.PASS,
-            "let through: an edited request succeeds, and the model reads stale thinking",
-        )
+        return Outcome.PASS, "let through: an edited request succeeds, and the model reads stale thinking"
     reason = "no block failed" if entries is not None else "`input_transformations` did not come back"
     hint = "" if model.checks else f"; {model.id} does not run the check"
-    return Check("case", Outcome.UNKNOWN, f"this shows nothing: {reason}{hint}")
+    return Outcome.UNKNOWN, f"this shows nothing: {reason}{hint}"

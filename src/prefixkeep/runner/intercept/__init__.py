@@ -4,14 +4,15 @@ We become the program's HTTPS proxy. What it sends to an intercepted host is dec
 to our own server. Everything else goes where it would have gone without us, unless the program is confined.
 """
 
-import socket
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
 
+from prefixkeep.runner.intercept.certificates import issue, trust
+from prefixkeep.runner.intercept.listener import Listener
+from prefixkeep.runner.intercept.outside import Outside
 from prefixkeep.support.regex import lazy_regex
 
 API_HOST = "api.anthropic.com"
@@ -40,7 +41,7 @@ def address(text: str) -> tuple[str, int]:
     return found["name"], int(found["port"])
 
 
-class Interceptor:
+class Interceptor(ExitStack):
     """Answers for Anthropic's API host and for `hosts`, from its creation until `close`."""
 
     def __init__(
@@ -49,62 +50,34 @@ class Interceptor:
         current: Mapping[str, str],
         allowed: Collection[tuple[str, int]] | None = None,
     ) -> None:
-        """`current` is the user's environment. Raises `ValueError` for a bad host.
-
-        For a confined program, `allowed` holds the only other addresses that it may reach.
-        """
-        self._allowed = allowed
-        self.refused: set[str] = set()
-        names = self.hosts = sorted({API_HOST, *map(host_name, hosts)})
+        """`current` is the user's environment. A confined program reaches only the `allowed` addresses."""
+        super().__init__()
+        self.hosts = sorted({API_HOST, *hosts})
         self.port = self.tls_port = 0  # where the program connects to us
+        self.refused: set[str] = set()
         self.distrusted: set[str] = set()  # hosts for which a client refused our certificate
         self._variables: dict[str, str] = {}
-        self._cleanup = ExitStack()
-        if sys.platform != "win32":
-            self._start(names, current)
-        elif names != [API_HOST]:
-            raise ValueError("hosts cannot be intercepted on Windows")
+        if sys.platform == "win32":
+            if self.hosts != [API_HOST]:
+                raise ValueError("hosts cannot be intercepted on Windows")
+            return
+        authority, tls = issue(self.hosts)
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="prefixkeep-"))
+        trusting = trust(authority, Path(folder), current)
+        outside = Outside(current, trusting["SSL_CERT_FILE"], allowed)
+        self.listener = Listener(self.hosts, tls, outside, self.distrusted.add, self.refused.add)
+        self.callback(self.listener.close)
+        self.port, self.tls_port = self.listener.port, self.listener.tls_port
+        preload = str(_PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
+        self._variables = {
+            **trusting,
+            **outside.variables(self.listener.url, self.hosts),
+            "NODE_OPTIONS": f'--require "{preload}" {current.get("NODE_OPTIONS", "")}'.strip(),
+            "PREFIXKEEP_INTERCEPT": " ".join([str(self.tls_port), *self.hosts]),
+        }
 
     def environment(self, target: str) -> dict[str, str]:
         """Sends what is caught to the local URL `target` from now on. Returns the variables to set last."""
         if self._variables:
-            self._listener.target = target
+            self.listener.target = target
         return dict(self._variables)
-
-    def forward(self, server: socket.socket, host: str, port: int) -> None:
-        """Takes over a port of a sandbox that stands for this address."""
-        self._listener.forward(server, host, port)
-
-    def refuse_names(self, server: socket.socket) -> None:
-        """Takes over the port of a sandbox's name server."""
-        self._listener.refuse_names(server)
-
-    def close(self) -> None:
-        self._cleanup.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _start(self, hosts: list[str], current: Mapping[str, str]) -> None:
-        # Not at the top, so that checking an option with `host_name` stays instant.
-        from prefixkeep.runner.intercept.certificates import issue, trust
-        from prefixkeep.runner.intercept.listener import Listener
-        from prefixkeep.runner.intercept.outside import Outside
-
-        authority, tls = issue(hosts)
-        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="prefixkeep-"))
-        trusting = trust(authority, Path(folder), current)
-        outside = Outside(current, trusting["SSL_CERT_FILE"], self._allowed)
-        self._listener = Listener(hosts, tls, outside, self.distrusted.add, self.refused.add)
-        self._cleanup.callback(self._listener.close)
-        self.port, self.tls_port = self._listener.port, self._listener.tls_port
-        preload = str(_PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
-        self._variables = {
-            **trusting,
-            **outside.variables(self._listener.url, hosts),
-            "NODE_OPTIONS": f'--require "{preload}" {current.get("NODE_OPTIONS", "")}'.strip(),
-            "PREFIXKEEP_INTERCEPT": " ".join([str(self.tls_port), *hosts]),
-        }

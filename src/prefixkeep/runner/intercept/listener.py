@@ -7,16 +7,16 @@ import ssl
 import threading
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Collection
-from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from functools import partial
 from http import HTTPStatus
 from http.client import HTTPS_PORT
 from urllib.parse import urlsplit
 
 from prefixkeep.runner.intercept.outside import Outside, Streams
 from prefixkeep.support.hosting import LOOPBACK
+
+_Handler = Callable[[Streams], Awaitable[None]]
 
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _DNS_HEADER = 12  # bytes
@@ -61,33 +61,38 @@ class Listener:
         on_refusal: Callable[[str], None],
     ) -> None:
         self.target = ""
-        self._on_refusal = on_refusal
-        self._hosts, self._tls, self._outside, self._on_distrust = hosts, tls, outside, on_distrust
-        self._proxy_socket = socket.create_server((LOOPBACK, 0))
-        self._tls_socket = socket.create_server((LOOPBACK, 0))
-        self.port: int = self._proxy_socket.getsockname()[1]
-        self.tls_port: int = self._tls_socket.getsockname()[1]
+        self._hosts, self._tls, self._outside = hosts, tls, outside
+        self._on_distrust, self._on_refusal = on_distrust, on_refusal
+        proxy_socket = socket.create_server((LOOPBACK, 0))
+        tls_socket = socket.create_server((LOOPBACK, 0))
+        self.port: int = proxy_socket.getsockname()[1]
+        self.tls_port: int = tls_socket.getsockname()[1]
         # Without a password, any user of this machine could borrow the user's own proxy.
         login = f"prefixkeep:{secrets.token_hex(16)}"
         self._login = b64encode(login.encode())
         self.url = f"http://{login}@{LOOPBACK}:{self.port}"
         self._connections: set[asyncio.Task[None]] = set()
-        self._stop: Future[None] = Future()
-        self._loop: Future[asyncio.AbstractEventLoop] = Future()
         self._servers = ExitStack()
-        self._thread = threading.Thread(target=asyncio.run, args=(self._serve(),), daemon=True)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
+        self._serve(proxy_socket, self._as_proxy)
+        self._serve(tls_socket, self._as_host, tls)
 
     def forward(self, server: socket.socket, host: str, port: int) -> None:
+        """Takes over a port of a sandbox that stands for this address."""
+
         async def relay(client: Streams) -> None:
             if host in self._hosts and port == HTTPS_PORT:
                 await self._decrypt(client, host)
             else:
                 await _join(client, await asyncio.open_connection(host, port))
 
-        asyncio.run_coroutine_threadsafe(self._open(relay, server), self._loop.result()).result()
+        self._serve(server, relay)
 
     def refuse_names(self, server: socket.socket) -> None:
+        """Takes over the port of a sandbox's name server."""
+
         def refuse() -> None:
             with suppress(OSError):
                 query, sender = server.recvfrom(512)
@@ -97,46 +102,30 @@ class Listener:
                 server.sendto(answer, sender)
 
         server.setblocking(False)
-        loop = self._loop.result()
-        loop.call_soon_threadsafe(loop.add_reader, self._servers.enter_context(server), refuse)
+        self._loop.call_soon_threadsafe(self._loop.add_reader, self._servers.enter_context(server), refuse)
 
     def close(self) -> None:
-        if not self._stop.done():
-            self._stop.set_result(None)
+        self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(1)  # a name lookup cannot be broken off
 
-    async def _serve(self) -> None:
-        with self._servers:
-            await self._open(self._as_proxy, self._proxy_socket)
-            await self._open(self._as_host, self._tls_socket, self._tls)
-            self._loop.set_result(asyncio.get_running_loop())
-            await asyncio.wrap_future(self._stop)
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop), self._servers:  # it ends the open connections
+            self._loop.run_forever()
 
-    async def _open(
-        self,
-        handle: Callable[[Streams], Awaitable[None]],
-        listening: socket.socket,
-        tls: ssl.SSLContext | None = None,
-    ) -> None:
-        accept = partial(self._accept, handle)
-        server = await asyncio.start_server(accept, sock=listening, ssl=tls, backlog=socket.SOMAXCONN)
-        self._servers.callback(server.close)
-
-    def _accept(
-        self,
-        handle: Callable[[Streams], Awaitable[None]],
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-    ) -> None:
-        async def connection() -> None:
+    def _serve(self, listening: socket.socket, handle: _Handler, tls: ssl.SSLContext | None = None) -> None:
+        async def connection(client: Streams) -> None:
             # A client that leaves, or speaks no HTTP, sees the connection close.
-            with closing(writer), suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
-                await handle((reader, writer))
+            with closing(client[1]), suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
+                await handle(client)
 
-        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        task = asyncio.create_task(connection())
-        self._connections.add(task)
-        task.add_done_callback(self._connections.discard)
+        def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            task = asyncio.create_task(connection((reader, writer)))
+            self._connections.add(task)
+            task.add_done_callback(self._connections.discard)
+
+        starting = asyncio.start_server(accept, sock=listening, ssl=tls, backlog=socket.SOMAXCONN)
+        self._servers.callback(asyncio.run_coroutine_threadsafe(starting, self._loop).result().close)
 
     async def _as_proxy(self, client: Streams) -> None:
         reader, writer = client
@@ -145,22 +134,19 @@ class Listener:
         tunnel = head.method == "CONNECT"
         url = urlsplit(f"https://{head.target}" if tunnel else head.target)
         host = (url.hostname or "").removesuffix(".")
+        secure = url.scheme == "https"
+        login = head.value("proxy-authorization").rpartition(" ")[2].encode()
         if host in self._hosts and tunnel:
             writer.write(_ESTABLISHED)
             await self._decrypt(client, host)
         elif host in self._hosts:
             await self._hand_over(client, head)
-        elif not secrets.compare_digest(
-            head.value("proxy-authorization").rpartition(" ")[2].encode(), self._login
-        ):
+        elif not secrets.compare_digest(login, self._login):
             _refuse(writer, HTTPStatus.PROXY_AUTHENTICATION_REQUIRED, "use the password in HTTPS_PROXY")
+        elif not self._outside.allows(host, port := url.port or (HTTPS_PORT if secure else 80)):
+            self._on_refusal(f"{host}:{port}")
+            _refuse(writer, HTTPStatus.FORBIDDEN, f"the program is confined; add --allow {host}:{port}")
         else:
-            secure = url.scheme == "https"
-            port = url.port or (HTTPS_PORT if secure else 80)
-            if not self._outside.allows(host, port):
-                self._on_refusal(f"{host}:{port}")
-                _refuse(writer, HTTPStatus.FORBIDDEN, f"the program is confined; add --allow {host}:{port}")
-                return
             try:
                 server = await self._outside.connect(host, port, encrypt=secure and not tunnel)
             except (OSError, ValueError) as error:

@@ -3,9 +3,17 @@
 import shlex
 from collections.abc import Sequence
 
+import click
+
+from prefixkeep.cli.run_options import typed
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.credentials import without_credentials
 
+# These decide where the report goes and which passes run, not what a pass finds. A store may have a password.
+_NOT_REPEATED = {
+    *("command", "explore", "only", "skip_pass", "keep_going", "store", "store_expiry"),
+    *("format", "output", "baseline", "update_baseline"),
+}
 _HIDDEN = "REDACTED"
 _SECRET = lazy_regex(r"\bsk-[\w-]{8,}|(?<=://)[^/\s@]+(?=@)|(?i:(?<=bearer )\S+)")
 # NAME=value and `name: value` anywhere, and `--name value`.
@@ -14,13 +22,25 @@ _NAMED_VALUE = lazy_regex(
 )
 
 
-def command_line(name: str, options: Sequence[str], command: Sequence[str]) -> str:
+def command_line(context: click.Context, command: Sequence[str], name: str) -> str:
     """Reports are uploaded and shared, so whatever looks like a credential is left out."""
-    words = ["prefixkeep", "run", "--pass", name, *options, "--", *command]
+    words = ["prefixkeep", "run", "--pass", name]
+    for option in typed(context):
+        if option.name not in _NOT_REPEATED:
+            words += _words(option, context.params[option.name])
+    words += ["--", *command]
     return shlex.join(
         _HIDDEN if before.startswith("--") and "=" not in before and _is_secret(before) else _masked(word)
         for before, word in zip(["", *words], words, strict=False)
     )
+
+
+def _words(option: click.Parameter, value: object) -> list[str]:
+    if isinstance(value, tuple):
+        return [word for each in value for word in _words(option, each)]
+    if isinstance(value, bool):
+        return [option.opts[0] if value else option.secondary_opts[0]]
+    return [option.opts[0], str(value).removesuffix(".0") if isinstance(value, float) else str(value)]
 
 
 def _masked(word: str) -> str:
