@@ -36,15 +36,17 @@ class QuickLines:
     """Learns the fields that a log adds to its lines, so that one pass also shows what they hold."""
 
     def __init__(self, parser: Parser) -> None:
-        self._parser = parser
+        self._shortcuts = parser.shortcuts
         self._added: dict[str, str] = {}  # by the attribute that takes each
         self._decoder = msgspec.json.Decoder(_Line)
         self.has_ids = False
 
     def call(self, data: bytes) -> Call | None:
         """Returns the line's call, or None if the line needs a closer look."""
+        if b"{" not in data[:64]:
+            return None
         try:
-            line = self._parser.decode_with(data, self._decode, lambda line: line.request or line)
+            line = self._shortcuts.decode(data, self._decode, lambda line: line.request or line)
         except (*BROKEN_JSON, ValueError):
             return None
         body = line.request or line

@@ -28,6 +28,8 @@ MAX_DOCUMENT_BYTES = 256 * 2**20
 MAX_PROBLEMS = 1000
 _SEARCHED_RECORDS = 50_000  # for a first call, before a file is taken for something else
 MAX_BLANK_LINES = 100_000
+_BATCH_BYTES = 2**19
+_LINE_BYTES = 2**13  # about what is made of a line, however short it is
 
 _OPENS_ARRAY = lazy_regex(rb"\s*\[\s*(?:\{|$)")
 _OBJECT_LINE = lazy_regex(rb"\n(\{.*)")
@@ -93,7 +95,7 @@ class _Reader:
         self.records = Dispatcher(source, parser, surroundings, cursor)
         self.line = 0
         self.damage: list[Exception] = []  # what ended the decompression early
-        self._source, self._cursor, self._quick = source, cursor, QuickLines(parser)
+        self._source, self._cursor, self._quick, self._tree = source, cursor, QuickLines(parser), parser.tree
         self._has_fields = surroundings.fields.request is not None
         self._names_apps = surroundings.fields.app is not None
         self._obstacle = ""
@@ -119,8 +121,8 @@ class _Reader:
         problems = 0
         for item in chain(filter(self.records.stands, held), items):
             yield item
-            problems += isinstance(item, Problem)
-            if problems >= MAX_PROBLEMS:
+            if isinstance(item, Problem) and (problems := problems + 1) >= MAX_PROBLEMS:
+                self.line = item.line or 0
                 raise _TooMuch(f"stopped after {MAX_PROBLEMS} unreadable records")
 
     def _until_recognised(self, items: Iterator[Item]) -> list[Item]:
@@ -146,20 +148,22 @@ class _Reader:
                 raise _TooMuch("stopped at an implausible amount of blank space")
 
     def _read_lines(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Item]:
-        for number, line in lines:
-            if len(line) > MAX_LINE_BYTES:
-                raise _TooMuch(f"stopped at a line of more than {MAX_LINE_BYTES >> 20} MB")
+        """Takes a batch of lines through one step at a time, since the processor runs short loops faster."""
+        for batch in _batches(lines):
+            self._tree.make_room(self._tree.limit // 16)  # or it might forget requests that are still to be judged
             # A call counts also behind a file of another format, as after `cat *`.
-            if not self._has_fields and b"{" in line[:64] and (call := self._quick.call(line)):
-                if self._names_apps:
-                    self.records.name_app(call, line.decode(errors="replace"))
-                yield from self.records.read_call(
-                    call, number, line if self._quick.has_ids else b"", len(line)
-                )
-            elif self.records.reads_text:
-                yield from self.records.read(Record(line, line=number), 0)
-            else:
-                yield from self._read_line(number, line)
+            calls = [None if self._has_fields else self._quick.call(line) for _, line in batch]
+            items: list[Item] = []
+            for (number, line), call in zip(batch, calls, strict=True):
+                if call:
+                    if self._names_apps:
+                        self.records.name_app(call, line.decode(errors="replace"))
+                    items += self.records.read_call(call, number, line if self._quick.has_ids else b"", len(line))
+                elif self.records.reads_text:
+                    items += self.records.read(Record(line, line=number), 0)
+                else:
+                    items += self._read_line(number, line)
+            yield from items
 
     def _read_line(self, number: int, line: bytes) -> Iterator[Item]:
         try:
@@ -208,6 +212,22 @@ class _Reader:
             else:
                 yield from self.records.read(record._replace(line=line) if line else record)
         self.records.recognised |= plausible and empty
+
+
+def _batches(lines: Iterable[tuple[int, bytes]]) -> Iterator[list[tuple[int, bytes]]]:
+    batch, size = [], 0
+    try:
+        for numbered in lines:
+            if (length := len(numbered[1])) > MAX_LINE_BYTES:
+                raise _TooMuch(f"stopped at a line of more than {MAX_LINE_BYTES >> 20} MB")
+            batch.append(numbered)
+            if (size := size + length + _LINE_BYTES) >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+    except (OSError, _TooMuch):
+        yield batch
+        raise
+    yield batch
 
 
 def _whole(beginning: bytes, stream: BinaryIO) -> bytes:

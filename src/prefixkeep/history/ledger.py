@@ -39,7 +39,7 @@ class Ledger:
             self._revision += self._records.get(key) is not None
             self._records.put(key, record)
 
-    def release(self, origin: Origin) -> None:
+    def release(self, origin: Origin, with_conversation: bool) -> None:
         """Keeps only the binding of a block whose content is being forgotten."""
         key = hash(origin.slot.signature)
         if self._records.get(key) is origin:

@@ -1,29 +1,17 @@
 """Turns a request's bytes into a path in the tree, without reading the same message twice."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from prefixkeep.history.body import NULL, Body, decode_body, decode_json
-from prefixkeep.history.shortcuts import KnownHeads, KnownMessages, decode_without_heads
+from prefixkeep.history.shortcuts import Shortcuts
 from prefixkeep.history.tree import Follower, Marker, Tree
 from prefixkeep.rules.canonical import Malformed
-from prefixkeep.rules.content import (
-    THINKING_TYPES,
-    TOOL_CHANGE_TYPES,
-    Message,
-    System,
-    Tools,
-    read_message,
-    read_system,
-    read_tools,
-)
+from prefixkeep.rules.content import THINKING_TYPES, TOOL_CHANGE_TYPES, Message, System, Tools, read_message
 from prefixkeep.rules.prefix import ROOT, Node, Summary, Transcript, resume
-
-T = TypeVar("T")
 
 _LONG = 32  # messages
 _KEEPS_MARKER = (*THINKING_TYPES, *TOOL_CHANGE_TYPES)
@@ -58,23 +46,14 @@ _NOTHING: Follower = (None, ROOT, ())
 class Parser:
     def __init__(self, tree: Tree | None = None) -> None:
         self.tree = tree = tree or Tree()
-        self.known_messages = KnownMessages(tree)
-        self._systems = KnownHeads(tree, "system", read_system)
-        self._tools = KnownHeads(tree, "tools", read_tools)
+        self.shortcuts = Shortcuts(tree)
         self._openings: dict[bytes, Follower] = tree.table()  # the root has more followers than one
         self._messages: dict[bytes, Message] = tree.table()
         self._roots: dict[tuple[str, Summary], Node] = tree.table()
         self._latest: tuple[Request, Transcript] | None = None
 
     def decode(self, data: bytes) -> Body:
-        return self.decode_with(data, decode_body, lambda body: body)
-
-    def decode_with(self, data: bytes, decode: Callable[[bytes], T], body_of: Callable[[T], Body]) -> T:
-        """Returns `decode(data)` for any JSON that holds a body, but spares it the parts that are known."""
-        if len(data) < self.known_messages.WORTH_IT_FROM_BYTES:
-            return decode_without_heads(self._systems, self._tools, decode, body_of, data)
-        decode_rest = partial(decode_without_heads, self._systems, self._tools, decode, body_of)
-        return self.known_messages.decode(data, decode_rest, lambda value: body_of(value).messages)
+        return self.shortcuts.decode(data, decode_body, lambda body: body)
 
     def parse(self, body: Body) -> Request:
         if body.messages is None:
@@ -82,7 +61,7 @@ class Parser:
         tree, followers = self.tree, self.tree.followers
         tree.make_room()
         weight = tree.weight
-        system, tools = self._systems.read(body.system), self._tools.read(body.tools)
+        system, tools = self.shortcuts.systems.read(body.system), self.shortcuts.tools.read(body.tools)
         node, is_long = ROOT, len(body.messages) > _LONG
         markers: tuple[Marker, ...] = ()
         for raw in body.messages:

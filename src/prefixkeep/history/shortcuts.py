@@ -13,34 +13,30 @@ from msgspec import Raw
 
 from prefixkeep.history.body import Body, decode_json
 from prefixkeep.history.tree import Tree
-from prefixkeep.rules.content import System, Tools
+from prefixkeep.rules.content import read_system, read_tools
 from prefixkeep.support.regex import lazy_regex
 
 T = TypeVar("T")
 
-UNSETTLED = 4  # clients move a `cache_control` marker along the last few messages
+_UNSETTLED = 4  # clients move a `cache_control` marker along the last few messages
+_LONG_BODY_BYTES = 65_536  # the messages of a shorter one are decoded sooner than they are found
+_LONG_HEAD_BYTES = 2048
 _RUN_KEY_BYTES = 4096
 _HEAD_KEY_BYTES = 256
-_LONG_HEAD_BYTES = 2048  # a shorter one is decoded sooner than it is found
 _HEAD_COPIES = 6  # about what a head takes in memory, in multiples of its text
 _OPENING = lazy_regex(rb'"messages"\s*:\s*\[\s*')
 _SEPARATOR = lazy_regex(rb"\s*,\s*")
-
-
-def _stand_in() -> Raw:
-    return Raw(b'"%s"' % secrets.token_hex(16).encode())
+_SYSTEM, _TOOLS, _MESSAGES = (Raw(b'"%s"' % secrets.token_hex(16).encode()) for _ in range(3))
 
 
 class KnownHeads(Generic[T]):
     """The system prompts, or the tool lists, that have been read."""
 
-    def __init__(self, tree: Tree, field: str, read: Callable[[Any], T]) -> None:
-        self.stand_in = _stand_in()
-        self._tree, self._label, self._read = tree, f'"{field}":'.encode(), read
+    def __init__(self, tree: Tree, field: str, read: Callable[[Any], T], stand_in: Raw) -> None:
+        self._tree, self._label, self._read, self._stand_in = tree, f'"{field}":'.encode(), read, stand_in
         self._by_text: dict[bytes, tuple[Raw, T]] = tree.table()
         self._by_length: dict[int, tuple[Raw, T]] = tree.table()  # comparing is far cheaper than hashing
         self._by_beginning: dict[bytes, Raw] = tree.table()  # the long ones
-        self._last_found: tuple[int, Raw] | None = None
 
     def read(self, raw: Raw) -> T:
         known = self._by_length.get(len(raw))
@@ -55,57 +51,16 @@ class KnownHeads(Generic[T]):
                 self._by_beginning[text[:_HEAD_KEY_BYTES]] = known[0]
         return known[1]
 
-    def find(self, data: bytes) -> tuple[int, Raw] | None:
-        """Returns where one of them seems to stand in `data`, and which."""
-        if not self._by_beginning:
-            return None
-        if (found := self._last_found) and data.startswith(found[1], found[0]):
-            return found
-        if (label := data.find(self._label)) < 0:
-            return None
-        start = label + len(self._label)
+    def cut(self, data: bytes) -> tuple[bytes, Raw | None]:
+        """Returns the data with the stand-in where one of them seems to be, and which that is."""
+        if not self._by_beginning or (start := data.find(self._label)) < 0:
+            return data, None
+        start += len(self._label)
         start += data.startswith(b" ", start)
         text = self._by_beginning.get(data[start : start + _HEAD_KEY_BYTES])
         if text is None or not data.startswith(text, start):
-            return None
-        self._last_found = start, text
-        return self._last_found
-
-
-def decode_without_heads(
-    systems: KnownHeads[System],
-    tools: KnownHeads[Tools],
-    decode: Callable[[bytes], T],
-    body_of: Callable[[T], Body],
-    data: bytes,
-) -> T:
-    """Returns the same as `decode(data)`, or raises the same error."""
-    own_system, own_tools = systems.find(data), tools.find(data)
-    cuts = [(*own_system, systems.stand_in)] if own_system else []
-    if own_tools:
-        cuts.insert(bool(own_system and own_system[0] < own_tools[0]), (*own_tools, tools.stand_in))
-    if not cuts:
-        return decode(data)
-    pieces: list[bytes | Raw] = []
-    end = 0
-    for start, text, stand_in in cuts:
-        if start < end:
-            return decode(data)
-        pieces += data[end:start], stand_in
-        end = start + len(text)
-    pieces.append(data[end:])
-    try:
-        value = decode(b"".join(pieces))
-    except Exception:  # decoding it whole will raise the error with its true position
-        return decode(data)
-    body = body_of(value)
-    if (own_system and body.system != systems.stand_in) or (own_tools and body.tools != tools.stand_in):
-        return decode(data)
-    if own_system:
-        body.system = own_system[1]
-    if own_tools:
-        body.tools = own_tools[1]
-    return value
+            return data, None
+        return b"".join((data[:start], self._stand_in, data[start + len(text) :])), text
 
 
 class _Run(NamedTuple):
@@ -115,58 +70,65 @@ class _Run(NamedTuple):
     elements: list[Raw]
 
 
-class KnownMessages:
-    """The settled messages of each long conversation's latest request."""
+_NO_RUN = _Run(memoryview(b""), [])
 
-    WORTH_IT_FROM_BYTES = 65_536
+
+class Shortcuts:
+    """Knows the heads that were read, and the settled messages of each long conversation's last request."""
 
     def __init__(self, tree: Tree) -> None:
-        self._tree, self._stand_in, self._last_opening = tree, _stand_in(), 0
+        self.systems = KnownHeads(tree, "system", read_system, _SYSTEM)
+        self.tools = KnownHeads(tree, "tools", read_tools, _TOOLS)
         self._runs: dict[bytes, _Run] = tree.table()
+        self._tree, self._last_opening = tree, 0
 
-    def decode(
+    def decode(self, data: bytes, decode: Callable[[bytes], T], body_of: Callable[[T], Body]) -> T:
+        """Returns the same as `decode(data)` for any JSON that holds a body, or raises the same error."""
+        if len(data) < _LONG_BODY_BYTES:
+            return self._decode_without_heads(data, decode, body_of)
+        return self.decode_messages(
+            data,
+            lambda rest: self._decode_without_heads(rest, decode, body_of),
+            lambda value: body_of(value).messages,
+        )
+
+    def decode_messages(
         self, data: bytes, decode: Callable[[bytes], T], messages_of: Callable[[T], list[Raw] | None]
     ) -> T:
-        """Returns the same as `decode(data)`, or raises the same error."""
-        if len(data) < self.WORTH_IT_FROM_BYTES:
-            return decode(data)
-        opening = _OPENING.match(data, self._last_opening) or _OPENING.search(data)
-        if opening is None:
+        """Does the same, but spares the parser only the messages."""
+        is_long = len(data) >= _LONG_BODY_BYTES
+        if not (opening := is_long and (_OPENING.match(data, self._last_opening) or _OPENING.search(data))):
             return decode(data)
         self._last_opening, start = opening.span()
         key = data[start : start + _RUN_KEY_BYTES]
         run = self._runs.get(key)
-        value = self._decode_around(run, data, start, decode, messages_of) if run else None
-        if run is None or value is None:
-            run, value = _Run(memoryview(b""), []), decode(data)
-        self._remember(key, run, data, start, messages_of(value) or [])
+        if run and data.startswith(run.text, start):
+            rest = b"".join((data[:start], _MESSAGES, memoryview(data)[start + len(run.text) :]))
+            value = _attempt(decode, rest)
+            # The stand-in is elsewhere if that was some other "messages".
+            if value is not None and (messages := messages_of(value)) and messages[0] == _MESSAGES:
+                messages[:1] = run.elements
+                self._remember(key, run, data, start, messages)
+                return value
+        value = decode(data)
+        self._remember(key, _NO_RUN, data, start, messages_of(value) or [])
         return value
 
-    def _decode_around(
-        self,
-        run: _Run,
-        data: bytes,
-        start: int,
-        decode: Callable[[bytes], T],
-        messages_of: Callable[[T], list[Raw] | None],
-    ) -> T | None:
-        if not data.startswith(run.text, start):
-            return None
-        try:
-            value = decode(
-                b"".join((data[:start], self._stand_in, memoryview(data)[start + len(run.text) :]))
-            )
-        except Exception:  # decoding it whole will raise the error with its true position
-            return None
-        messages = messages_of(value)
-        if not messages or messages[0] != self._stand_in:  # that was some other "messages"
-            return None
-        messages[:1] = run.elements
-        return value
+    def _decode_without_heads(
+        self, data: bytes, decode: Callable[[bytes], T], body_of: Callable[[T], Body]
+    ) -> T:
+        rest, system = self.systems.cut(data)
+        rest, tools = self.tools.cut(rest)
+        if rest is not data and (value := _attempt(decode, rest)) is not None:
+            body = body_of(value)
+            if (system is None or body.system == _SYSTEM) and (tools is None or body.tools == _TOOLS):
+                body.system, body.tools = system or body.system, tools or body.tools
+                return value
+        return decode(data)
 
     def _remember(self, key: bytes, run: _Run, data: bytes, start: int, messages: list[Raw]) -> None:
         elements, end = list(run.elements), start + len(run.text)
-        for message in messages[len(elements) : -UNSETTLED]:
+        for message in messages[len(elements) : -_UNSETTLED]:
             separator = _SEPARATOR.match(data, end) if elements else None
             at = separator.end() if separator else end
             if (elements and not separator) or not data.startswith(message, at):
@@ -177,3 +139,10 @@ class KnownMessages:
             displaced = self._runs.get(key)
             self._runs[key] = _Run(memoryview(data)[start:end], elements)
             self._tree.weight += end - start - len(displaced.text) if displaced else len(data) + len(key)
+
+
+def _attempt(decode: Callable[[bytes], T], data: bytes) -> T | None:
+    try:
+        return decode(data)
+    except Exception:  # decoding it whole will raise the error with its true position
+        return None

@@ -87,9 +87,9 @@ class Tree:
         self._tables[id(table)] = table
         return table
 
-    def make_room(self) -> None:
-        """Forgets, if the limit has been passed. It is called between requests."""
-        if self.weight <= self._full_at:
+    def make_room(self, spare: int = 0) -> None:
+        """Forgets, if fewer than `spare` bytes are left. It is called between requests."""
+        if self.weight + spare <= self._full_at:
             return
         self._nodes, self.weight = {}, 0
         for table in self._tables.values():

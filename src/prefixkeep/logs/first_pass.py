@@ -19,6 +19,7 @@ from msgspec import Struct, field
 from prefixkeep.audit.auditor import Auditor, Observation
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Report
+from prefixkeep.history.ledger import Ledger
 from prefixkeep.history.memory import History
 from prefixkeep.history.replies import ConversationId, Replies
 from prefixkeep.history.trace import Evidence, last_turn, looks_issued, trace
@@ -65,6 +66,16 @@ class FirstPass(Struct):
     checksum: int = 0  # of the spill
 
 
+class _Ledger(Ledger):
+    """Keeps nothing of a forgotten conversation. Should it go on, it goes to the second pass in any case."""
+
+    def release(self, origin: Origin, with_conversation: bool) -> None:
+        if with_conversation:
+            self._records.forget(hash(origin.slot.signature))
+        else:
+            super().release(origin, with_conversation)
+
+
 class _Bundle(Struct):
     number: int
     auditor: Auditor | None
@@ -93,7 +104,7 @@ def first_pass(
 
 def only_pass(part: Part, settings: Settings, progress: Progress | None) -> FirstPass | None:
     """Judges the one file of an audit with no spill and no marks. It gives up where it would need either."""
-    auditor, reading, time = Auditor(settings), Reading(), ""
+    auditor, reading, time = Auditor(settings, History(ledger=_Ledger())), Reading(), ""
     replies = auditor.history.replies
     strays: list[str] = []
     for call in read_part(part, auditor.parser, reading, lambda item, _: strays.append(item), progress):
@@ -143,7 +154,7 @@ def _is_final(observation: Observation | None) -> bool:
 
 class _Pass:
     def __init__(self, source: str, settings: Settings | None, spill: Spill) -> None:
-        self.result, self.history = FirstPass(Reading()), History()
+        self.result, self.history = FirstPass(Reading()), History(ledger=_Ledger())
         self._source, self._settings, self._spill = source, settings, spill
         self._bundles: deque[_Bundle] = deque()
         self._unjudged = _Bundle(0, None)  # for the conversations that need the second pass from their start

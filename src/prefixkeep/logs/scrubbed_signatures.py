@@ -77,7 +77,7 @@ class RecordedLedger(Ledger):
     def revision(self, source: str) -> object:
         return source, self._revision
 
-    def release(self, origin: Origin) -> None:
+    def release(self, origin: Origin, with_conversation: bool) -> None:
         if (source := self._sources.pop(origin, None)) is not None:
             self._own(source).release(origin)
             self._linked.release(origin)

@@ -98,8 +98,8 @@ class Attempt(Struct):
         if self.route.dialect is CONVERSE:
             pieces = [(each.place or 0, each.message.data if each.raw else None) for each in draft.sent()]
             return CONVERSE.with_turns(sent, pieces)
-        known = self.given.readers.parser.known_messages
-        fields, _ = known.decode(sent, _fields_and_messages, lambda decoded: decoded[1])
+        shortcuts = self.given.readers.parser.shortcuts
+        fields, _ = shortcuts.decode_messages(sent, _fields_and_messages, lambda decoded: decoded[1])
         return msgspec.json.encode(_with_fields(fields, draft, list(map(draft.raw, draft.sent()))))
 
 
