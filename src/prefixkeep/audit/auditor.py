@@ -3,24 +3,23 @@
 from collections.abc import Callable
 from http import HTTPStatus
 
-from msgspec import Struct
-
-from prefixkeep.audit.accounting import Accounting, Entry, with_cache_checked
-from prefixkeep.audit.costs import Bill, open_bill, settle
+from prefixkeep.audit.accounting import Accounting, with_cache_checked
+from prefixkeep.audit.costs import open_bill, settle
 from prefixkeep.audit.coverage import CoverageCounter
-from prefixkeep.audit.grid import Blame
+from prefixkeep.audit.observation import Observation
 from prefixkeep.audit.repair_status import RepairStatus
 from prefixkeep.audit.tally import Tally
 from prefixkeep.audit.tracker import Tracker
 from prefixkeep.config import Settings
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.crosscheck import disagreements, recorded_causes
-from prefixkeep.diagnosis.diagnose import Diagnosis, Diagnostician
+from prefixkeep.diagnosis.diagnose import Diagnostician
 from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.repairs import Outcome, Samples
 from prefixkeep.findings.results import Report
 from prefixkeep.history.memory import History
 from prefixkeep.history.replies import ConversationId, Reply
+from prefixkeep.history.trace import Trace
 from prefixkeep.rules.binding import BoundReply
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.call import Unread, as_response
@@ -29,16 +28,6 @@ from prefixkeep.wire.exchange import Exchange, Kind
 from prefixkeep.wire.safe_errors import safe_error_text
 
 _COUNT, _MESSAGE = Kind.COUNT, Kind.MESSAGE  # looking an enum's member up takes as long as a call
-
-
-class Observation(Struct):
-    judgement: Judgement
-    conversation: ConversationId
-    findings: list[Finding]
-    entry: Entry
-    repaired: bool = False  # none of its edits has cost a block
-    bill: Bill | None = None  # of a message that was answered
-    reply: Reply | None = None
 
 
 class Auditor:
@@ -59,8 +48,8 @@ class Auditor:
         self._accounting = Accounting(history.tree, emulated)
         self._coverage = CoverageCounter(history.tree)
         self._samples = Samples() if settings.drafts_rules else None
-        self._checks_cache, self._is_supposed = settings.check_cache, bool(settings.as_model)
-        self._emulated, self._crosschecks = emulated, not (emulated or settings.as_model)
+        self._checks_cache, self._emulated = settings.check_cache, emulated
+        self._estimates = emulated or bool(settings.as_model)  # the responses are not that model's own
 
     def report(self) -> Report:
         report = self.tally.report()
@@ -71,28 +60,26 @@ class Auditor:
 
     def observe(self, item: Exchange | Unread, outcome: Outcome | None = None) -> Observation | None:
         """Records a call, and what the repair made of it. It returns None if the call cannot be judged."""
-        if outcome and isinstance(item, Exchange):
-            self.history.take_in(item.request)  # the repair has parsed it
-        judgement = self.tracker.judge(item) if isinstance(item, Exchange) else None
-        if judgement is None or isinstance(item, Unread):
-            self._record_unjudged(item)
+        if isinstance(item, Exchange):
             if outcome:
-                self.tally.add_repair(outcome, outcome.checked)
-            return None
-        observation = self._record(item, judgement, outcome)
-        observation.reply = reply = self.tracker.learn(item, judgement, observation.conversation)
-        if reply and observation.bill:
-            reply.prompt = observation.bill.prompt
-        return observation
+                self.history.take_in(item.request)  # the repair has parsed it
+            if judgement := self.tracker.judge(item):
+                seen = self._record(item, judgement, outcome)
+                seen.reply = self.tracker.learn(seen)
+                return seen
+        self._record_unjudged(item)
+        if outcome:
+            self.tally.add_repair(outcome, outcome.checked)
+        return None
 
     def adopt(
         self, exchange: Exchange, judgement: Judgement, bound: BoundReply | None, is_whole: bool
     ) -> None:
         """Records an exchange that the emulator has judged and answered."""
-        observation = self._record(exchange, judgement)
+        seen = self._record(exchange, judgement)
         if bound:
-            reply = self.tracker.adopt(exchange, judgement.prefix, bound, observation.conversation, is_whole)
-            reply.prompt = observation.bill.prompt if observation.bill else None
+            self.history.tree.keep(bound.node)
+            self.tracker.remember(seen, judgement.prefix, bound, is_whole)
 
     def preview(self, exchange: Exchange, advises: bool) -> list[tuple[Finding, bool]]:
         """Returns the findings on an unsent request, and whether each is new. It records none."""
@@ -111,64 +98,67 @@ class Auditor:
         history, tally = self.history, self.tally
         trace = history.replies.trace(judgement)
         conversation = trace.reply.conversation if trace else history.untraced_conversation(judgement)
-        # If it holds an edit, so will the request that takes its place.
+        causes: list[Cause] = []
+        removed: list[bytes] = []
         if exchange.refused and _refused_before_the_check(exchange, judgement):
-            judgement = judgement.without_rulings()
-            causes, removed = Diagnosis([], [])
+            judgement = judgement.without_rulings()  # if it holds an edit, so will the one in its place
         else:
-            past = tally.past(conversation)
             causes, removed = self._diagnostician.diagnose(
-                exchange, judgement, past, quote=not self._emulated
+                exchange, judgement, tally.past(conversation), quote=not self._emulated
             )
         entry = self._accounting.judged(exchange, judgement, conversation)
-        status = RepairStatus(outcome, judgement, history.replies, removed) if outcome else None
-        if status:
-            causes, entry = status.causes(causes), status.entry(entry)
+        seen = Observation(exchange, judgement, conversation, entry, removed)
+        status = None
+        if outcome:
+            status = RepairStatus(outcome, judgement, history.replies, removed)
+            causes, seen.entry = status.causes(causes), status.entry(entry)
+            seen.kept, seen.stripped, seen.repaired = status.kept, status.stripped, outcome.loses_nothing
         if self._samples:
             _note_samples(self._samples, judgement, causes)
-        blame: Blame = {}
         if causes:
-            blame = tally.add_causes(
+            seen.findings = tally.add_causes(
                 exchange, judgement, conversation, causes, status.settle if status else None
             )
         if exchange.refused:
             self._note_refusal(exchange)
-        bill = None
-        if exchange.kind is _MESSAGE and not exchange.refused:
-            bill = open_bill(exchange, judgement.transcript, judgement.recipient.model)
-            bill.estimated |= self._emulated or self._is_supposed
-            settle(bill, trace, history.replies, outcome)
-            tally.add_bill(exchange, judgement, conversation, bill, causes, blame)
-            entry = with_cache_checked(entry, bill) if self._checks_cache else entry
-        findings, changed = list(blame), bool(outcome and outcome.changed)
+        elif exchange.kind is _MESSAGE:
+            self._bill(seen, trace, causes, outcome)
         if not exchange.seen_before:
-            kept, stripped = (status.kept, status.stripped) if status else ((), [])
-            tally.add_request(exchange, judgement, conversation, blame, removed, kept, stripped, bill)
-            tally.count_call(exchange, entry, findings)
-            if outcome and status:
-                outcome.kept = tally.newly_kept(conversation, status.kept)
-                tally.add_repair(outcome, judgement.checked, bill.saved if bill else None)
-            if (
-                (exchange.refused or exchange.transformations is not None)
-                and self._crosschecks
-                and not changed
-            ):
-                tally.add_disagreements(disagreements(exchange, judgement))
-            if exchange.kind is not _COUNT and judgement.transcript.tail.parent:
-                self._coverage.note(exchange, judgement.transcript, trace)
-        return Observation(
-            judgement, conversation, findings, entry, bool(outcome and outcome.loses_nothing), bill
-        )
+            self._count(seen, trace, outcome)
+        return seen
+
+    def _bill(
+        self, seen: Observation, trace: Trace[Reply] | None, causes: list[Cause], outcome: Outcome | None
+    ) -> None:
+        seen.bill = bill = open_bill(seen.exchange, seen.judgement.transcript, seen.judgement.recipient.model)
+        if self._estimates:
+            bill.estimated = True
+        settle(bill, trace, self.history.replies, outcome)
+        self.tally.add_bill(seen, bill, causes)
+        if self._checks_cache:
+            seen.entry = with_cache_checked(seen.entry, bill)
+
+    def _count(self, seen: Observation, trace: Trace[Reply] | None, outcome: Outcome | None) -> None:
+        exchange, judgement, tally = seen.exchange, seen.judgement, self.tally
+        tally.add_request(seen)
+        tally.count_call(exchange, seen.entry, seen.findings)
+        if outcome:
+            outcome.kept = tally.newly_kept(seen)
+            tally.add_repair(outcome, judgement.checked, seen.bill.saved if seen.bill else None)
+        has_verdict = exchange.refused or exchange.transformations is not None
+        if has_verdict and not (self._estimates or (outcome and outcome.changed)):
+            tally.add_disagreements(disagreements(exchange, judgement))
+        if exchange.kind is not _COUNT and judgement.transcript.tail.parent:
+            self._coverage.note(exchange, judgement.transcript, trace)
 
     def _record_unjudged(self, item: Exchange | Unread) -> None:
         if isinstance(item, Unread):
             entry = self._accounting.unread(item, self.tracker.model(item.model))
         else:
             entry = self._accounting.stray(item, self.tracker.model(item.model, item.response))
-        blame = self.tally.add_causes(
-            item, None, ConversationId(0), recorded_causes(item.complaint, item.transformations, None)
-        )
-        self.tally.count_call(item, entry, list(blame))
+        causes = recorded_causes(item.complaint, item.transformations, None)
+        blame = self.tally.add_causes(item, None, ConversationId(0), causes) if causes else {}
+        self.tally.count_call(item, entry, blame)
         self._note_refusal(item)
 
     def _note_refusal(self, item: Exchange | Unread) -> None:

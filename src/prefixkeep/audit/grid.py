@@ -1,14 +1,11 @@
 """The row of the HTML report's grid for one request."""
 
-from collections.abc import Collection
-
-from prefixkeep.findings.finding import Finding
+from prefixkeep.audit.observation import Observation
 from prefixkeep.findings.grid import MAX_FAILING, Cell, Column, Columns, Row, Run
-from prefixkeep.rules.judge import Judgement, Validity
+from prefixkeep.rules.judge import Validity
 from prefixkeep.rules.prefix import Slot
 from prefixkeep.wire.exchange import Exchange
 
-Blame = dict[Finding, list[bytes]]  # a request's findings, each with the ids of the blocks that it harms
 _Look = tuple[Cell, tuple[int, ...], int | None, int]  # what the cells of a run share
 
 _CELLS = {
@@ -21,59 +18,44 @@ _CELLS = {
 }
 
 
-def row_of(
-    exchange: Exchange,
-    judgement: Judgement,
-    conversation: int,
-    columns: Columns | None,
-    blame: Blame,
-    removed: list[bytes],
-    kept: Collection[bytes],
-) -> Row:
+def row_of(seen: Observation, columns: Columns | None) -> Row:
     """Makes a request's row. `columns` numbers the conversation's blocks, if a grid is wanted."""
-    failing = judgement.failing
-    return Row(
+    exchange, failing = seen.exchange, seen.judgement.failing
+    row = Row(
         source=exchange.source,
         index=exchange.index,
         failing=[exchange.own_path(ruling.slot.path) for ruling in failing[:MAX_FAILING]] if failing else [],
         failing_count=len(failing),
         time=exchange.time,
-        model=judgement.recipient.model.id,
+        model=seen.judgement.recipient.model.id,
         status=exchange.status,
-        conversation=conversation,
-        findings=list(blame),
-        cells=[] if columns is None else _cells(exchange, judgement, columns, blame, removed, kept),
+        conversation=seen.conversation.number,
+        findings=list(seen.findings),
+        cells=[] if columns is None else _cells(seen, columns),
         columns=columns,
         app=exchange.app,
     )
+    if columns is not None and seen.bill:
+        row.usage, row.wasted_tokens = seen.bill.usage, seen.bill.wasted_tokens
+    return row
 
 
-def _cells(
-    exchange: Exchange,
-    judgement: Judgement,
-    columns: Columns,
-    blame: Blame,
-    removed: list[bytes],
-    kept: Collection[bytes],
-) -> list[Run]:
+def _cells(seen: Observation, columns: Columns) -> list[Run]:
+    exchange, judgement, kept = seen.exchange, seen.judgement, seen.kept
     dropping = not (exchange.refused or judgement.recipient.lets_through) and (
         exchange.response is not None or exchange.request.behavior == "drop_block"
     )
     states = _CELLS | {Validity.PREFIX: Cell.DROPPED} if dropping else _CELLS
     harmed_by: dict[bytes, tuple[int, ...]] = {}
-    for number, blocks in enumerate(blame.values()):
+    for number, blocks in enumerate(seen.findings.values()):
         for block in set(blocks):
             harmed_by[block] = (*harmed_by.get(block, ()), number)
 
     cells: list[tuple[int, _Look]] = []
-    for block in removed:
+    for block in seen.removed:
         column = columns.setdefault(block, Column(len(columns), 0, 0))
-        cells.append(
-            (
-                column.number,
-                (Cell.REPAIRED if block in kept else Cell.LOST, harmed_by.get(block, ()), None, 0),
-            )
-        )
+        state = Cell.REPAIRED if block in kept else Cell.LOST
+        cells.append((column.number, (state, harmed_by.get(block, ()), None, 0)))
     shift = 0
     for ruling in judgement.rulings:
         block, (message, index) = judgement.id_of(ruling), _place(exchange, ruling.slot)

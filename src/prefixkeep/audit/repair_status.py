@@ -1,7 +1,7 @@
 """Which of a request's findings the repair has cured. Findings are always about what the client sent."""
 
 from prefixkeep.audit.accounting import Entry
-from prefixkeep.audit.grid import Blame
+from prefixkeep.audit.observation import Blame
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
 from prefixkeep.findings.catalog import Rule, Severity

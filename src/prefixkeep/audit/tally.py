@@ -1,7 +1,7 @@
 """Adds requests up into a report: one finding a cause, however many requests repeat it."""
 
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from math import inf
 from weakref import WeakKeyDictionary
 
@@ -10,7 +10,8 @@ from msgspec import Struct
 from prefixkeep.audit.accounting import Entry
 from prefixkeep.audit.conversation_findings import ConversationFindings
 from prefixkeep.audit.costs import Bill
-from prefixkeep.audit.grid import Blame, row_of
+from prefixkeep.audit.grid import row_of
+from prefixkeep.audit.observation import Blame, Observation
 from prefixkeep.config import Settings
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.diagnose import Past
@@ -22,7 +23,7 @@ from prefixkeep.findings.repairs import Outcome, Repairs
 from prefixkeep.findings.results import Disagreement, Loss, Report
 from prefixkeep.history.replies import ConversationId
 from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.judge import Judgement, Ruling
+from prefixkeep.rules.judge import Judgement
 from prefixkeep.support.memo import Memo
 from prefixkeep.wire.call import Unchecked, Unread, now
 from prefixkeep.wire.exchange import Exchange
@@ -101,13 +102,13 @@ class Tally:
     def cut_short(self, reason: str) -> None:
         self._report.cut_short = reason
 
-    def count_call(self, call: Exchange | Unread, entry: Entry, findings: list[Finding]) -> None:
+    def count_call(self, call: Exchange | Unread, entry: Entry, findings: Blame) -> None:
         self._count(call.source, entry)
         if (status := call.status) and status >= 400:
             self._report.errors[status] += 1
         if self._settings.keep:
             unchecked = entry.gap.value if isinstance(entry.gap, Unchecked) else None
-            self._recent.append(Moment(call.time, call.status, entry.checked, unchecked, findings))
+            self._recent.append(Moment(call.time, call.status, entry.checked, unchecked, list(findings)))
 
     def count_missed(self) -> None:
         self._count("", Entry(gap=Unchecked.MISSED))
@@ -167,8 +168,6 @@ class Tally:
         on_found: Callable[[Blame, list[Finding]], None] | None = None,
     ) -> Blame:
         """Turns causes into findings. `on_found` gets all and the new ones, before any is announced."""
-        if not causes:
-            return {}
         blame, opened = self._history(conversation).findings.add(exchange, judgement, causes)
         if on_found:
             on_found(blame, opened)
@@ -177,17 +176,9 @@ class Tally:
             self._open(finding)
         return blame
 
-    def add_bill(
-        self,
-        exchange: Exchange,
-        judgement: Judgement,
-        conversation: ConversationId,
-        bill: Bill,
-        causes: list[Cause],
-        blame: Blame,
-    ) -> None:
-        """Counts a request's input, and charges what it wasted. A finding about the cache joins `blame`."""
-        use, usage = self._report.cache, bill.usage
+    def add_bill(self, seen: Observation, bill: Bill, causes: list[Cause]) -> None:
+        """Counts a request's input, and charges what it wasted to its findings, or to one about the cache."""
+        use, usage, blame = self._report.cache, bill.usage, seen.findings
         if usage is None:
             use.without_usage += 1
         else:
@@ -200,27 +191,27 @@ class Tally:
                 for finding in blame:
                     finding.cost = finding.cost or Cost(estimated=bill.estimated)
         for miss, cost in bill.wastes:
-            findings = self._history(conversation).findings
+            findings = self._history(seen.conversation).findings
             edit = findings.edit_behind(miss, causes, blame)
             if edit is None and bill.was_spared(cost):
                 continue
             if edit is None:
-                edit, is_new = findings.add_miss(exchange, judgement, miss)
+                edit, is_new = findings.add_miss(seen.exchange, seen.judgement, miss)
                 blame[edit] = []
-                self._report.note_read(exchange.source).findings.add(edit)
+                self._report.note_read(seen.exchange.source).findings.add(edit)
                 if is_new:
                     self._open(edit)
             edit.cost = total([edit.cost, cost])
             if cost and usage and edit.state is not State.REPAIRED:
                 bill.wasted_tokens += cost.tokens
 
-    def newly_kept(self, conversation: ConversationId, kept: set[bytes]) -> int:
-        """Returns how many of these blocks the repair has kept for the first time."""
-        if not kept:
+    def newly_kept(self, seen: Observation) -> int:
+        """Returns how many blocks the repair has kept for the first time."""
+        if not seen.kept:
             return 0
-        known = self._history(conversation).kept
+        known = self._history(seen.conversation).kept
         before = len(known)
-        known |= kept
+        known.update(seen.kept)
         return len(known) - before
 
     def add_repair(self, outcome: Outcome, judged: int, saved: int | None = None) -> None:
@@ -230,20 +221,10 @@ class Tally:
         report.repairs.add(outcome, saved)
         report.totals.blocks_checked += outcome.checked - judged if outcome.newest_checked else 0
 
-    def add_request(
-        self,
-        exchange: Exchange,
-        judgement: Judgement,
-        conversation: ConversationId,
-        blame: Blame,
-        removed: list[bytes],
-        kept: Collection[bytes] = (),
-        stripped: Collection[bytes] = (),
-        bill: Bill | None = None,
-    ) -> None:
-        """Counts a request. The client left out the `removed` blocks; the repair `kept` or `stripped`."""
+    def add_request(self, seen: Observation) -> None:
+        exchange, judgement, conversation, bill = seen.exchange, seen.judgement, seen.conversation, seen.bill
         report, totals, model = self._report, self._report.totals, judgement.recipient.model
-        failing, walk, lost = judgement.failing, judgement.walk, totals.blocks_lost
+        walk, lost = judgement.walk, 0
         totals.requests += 1
         totals.blocks_replayed += walk.replayed
         totals.blocks_checked += walk.checked
@@ -258,22 +239,15 @@ class Tally:
             report.models_without_check.add(model.id)
         if not model.listed and len(report.unlisted_models) < _MAX_NAMES:
             report.unlisted_models.add(model.id)
-        if failing or removed or stripped or (self._has_histories and conversation in self._histories):
-            unsaved = [each for each in failing if judgement.id_of(each) not in kept] if kept else failing
-            self._count_loss(
-                self._history(conversation),
-                unsaved,
-                [each for each in (*removed, *stripped) if each not in kept],
-            )
-        columns = self._history(conversation).columns if self._settings.grid else None
+        is_known = self._has_histories and conversation in self._histories
+        if is_known or judgement.failing or seen.removed or seen.stripped:
+            lost = self._count_loss(seen)
         report.requests.append(
-            row := row_of(exchange, judgement, conversation.number, columns, blame, removed, kept)
+            row_of(seen, self._history(conversation).columns if self._settings.grid else None)
         )
-        if columns is not None and bill:
-            row.usage, row.wasted_tokens = bill.usage, bill.wasted_tokens
         if exchange.app and (exchange.app in report.apps or len(report.apps) < (self._settings.keep or inf)):
             priced = bool(bill and bill.usage and model.prices)
-            report.apps.setdefault(exchange.app, App()).absorb(App(1, totals.blocks_lost - lost, priced))
+            report.apps.setdefault(exchange.app, App()).absorb(App(1, lost, priced))
         if self._settings.keep and len(report.requests) > self._settings.keep:
             del report.requests[0]
 
@@ -300,14 +274,19 @@ class Tally:
             self._announced.get((finding.app, finding.rule, finding.state, site)) for site in finding.sites
         )
 
-    def _count_loss(self, history: _History, failing: list[Ruling], removed: list[bytes]) -> None:
+    def _count_loss(self, seen: Observation) -> int:
+        """Returns how many blocks the conversation has lost with this request."""
+        history, judgement, kept = self._history(seen.conversation), seen.judgement, seen.kept
+        failing = [each for each in judgement.failing if not (kept and judgement.id_of(each) in kept)]
+        removed = [each for each in (*seen.removed, *seen.stripped) if each not in kept]
         if not (failing or removed or history.lost):
-            return
+            return 0
         known = len(history.lost)
         history.invalid.update(ruling.binding.id for ruling in failing if ruling.binding)
         history.lost.update(history.invalid, removed)
-        self._report.totals.blocks_lost += len(history.lost) - known
+        self._report.totals.blocks_lost += (lost := len(history.lost) - known)
         history.requests_since_loss += 1
-        history.requests_that_lost += len(history.lost) > known
+        history.requests_that_lost += lost > 0
         if self._losing.get(history) is None:
             self._losing.put(history, history)
+        return lost

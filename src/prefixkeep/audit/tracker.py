@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from prefixkeep.audit.observation import Observation
 from prefixkeep.history.memory import History
-from prefixkeep.history.replies import ConversationId, Reply
+from prefixkeep.history.replies import Reply
 from prefixkeep.history.trace import looks_issued, turn_marks
 from prefixkeep.rules.binding import Basis, BoundReply, Prefix, bind_reply, bind_summary, first_model
 from prefixkeep.rules.canonical import JSON, Malformed
@@ -48,8 +49,9 @@ class Tracker:
             ledger.rivals,
         )
 
-    def learn(self, exchange: Exchange, judgement: Judgement, conversation: ConversationId) -> Reply | None:
+    def learn(self, seen: Observation) -> Reply | None:
         """Binds and remembers the exchange's reply, if it has one."""
+        exchange, judgement = seen.exchange, seen.judgement
         content, response = exchange.content, exchange.response
         if content is None or response is None:
             return None
@@ -62,43 +64,24 @@ class Tracker:
                 self.ledger.add(
                     signature, exchange.source, bind_summary(judgement.transcript, model, content[0])
                 )
-                self.history.note_summary(signature, conversation)
+                self.history.note_summary(signature, seen.conversation)
                 return None
             bound = self.bind(prefix := judgement.prefix, content, model, _RESPONSE)
         except Malformed:  # a reply that is no message binds nothing
             return None
         is_complete = bool(response.get("stop_reason", True))  # a stream that was cut has none
-        return self.remember(exchange.source, prefix, bound, conversation, is_complete, _thread_id(exchange))
+        return self.remember(seen, prefix, bound, is_complete)
 
     def bind(self, prefix: Prefix, content: list[JSON], model: Model, basis: Basis) -> BoundReply:
         return bind_reply(prefix, content, model, self.model, None, basis, self.history.tree.child)
 
-    def adopt(
-        self,
-        exchange: Exchange,
-        prefix: Prefix,
-        bound: BoundReply,
-        conversation: ConversationId,
-        is_complete: bool,
-    ) -> Reply:
-        """Remembers the exchange's reply, which the emulator has bound."""
-        self.history.tree.keep(bound.node)
-        return self.remember(exchange.source, prefix, bound, conversation, is_complete, _thread_id(exchange))
-
-    def remember(
-        self,
-        source: str,
-        prefix: Prefix,
-        bound: BoundReply,
-        conversation: ConversationId,
-        is_complete: bool,
-        thread_id: str = "",
-    ) -> Reply:
-        """Remembers a reply whose node is in the tree."""
-        reply = Reply(
-            prefix.system, prefix.tools, bound.node, bound.origins, conversation, is_complete, thread_id
-        )
-        self.history.add(reply, source)
+    def remember(self, seen: Observation, prefix: Prefix, bound: BoundReply, is_complete: bool) -> Reply:
+        """Remembers the exchange's reply, whose node is in the tree."""
+        exchange = seen.exchange
+        reply = self.history.add(exchange.source, prefix, bound, seen.conversation, is_complete)
+        reply.prompt = seen.bill.prompt if seen.bill else None
+        if exchange.request.body.thread:
+            self.replies.name_thread(str((exchange.response or {}).get("id")), reply)
         return reply
 
     def transcript(self, exchange: Exchange) -> Transcript | None:
@@ -125,10 +108,6 @@ class Tracker:
         if not (slot.signature or issued):
             return exchange.status in (None, 400)  # if the API took it, the recorder has blanked it
         return slot.signature not in issued and any(_is_damaged(slot.signature, each) for each in issued)
-
-
-def _thread_id(exchange: Exchange) -> str:
-    return str((exchange.response or {}).get("id")) if exchange.request.body.thread else ""
 
 
 def _is_damaged(sent: str, issued: str) -> bool:

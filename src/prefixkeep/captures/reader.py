@@ -150,7 +150,9 @@ class _Reader:
     def _read_lines(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Item]:
         """Takes a batch of lines through one step at a time, since the processor runs short loops faster."""
         for batch in _batches(lines):
-            self._tree.make_room(self._tree.limit // 16)  # or it might forget requests that are still to be judged
+            self._tree.make_room(
+                self._tree.limit // 16
+            )  # or it might forget requests that are still to be judged
             # A call counts also behind a file of another format, as after `cat *`.
             calls = [None if self._has_fields else self._quick.call(line) for _, line in batch]
             items: list[Item] = []
@@ -158,7 +160,9 @@ class _Reader:
                 if call:
                     if self._names_apps:
                         self.records.name_app(call, line.decode(errors="replace"))
-                    items += self.records.read_call(call, number, line if self._quick.has_ids else b"", len(line))
+                    items += self.records.read_call(
+                        call, number, line if self._quick.has_ids else b"", len(line)
+                    )
                 elif self.records.reads_text:
                     items += self.records.read(Record(line, line=number), 0)
                 else:

@@ -6,6 +6,7 @@ from prefixkeep.history.ledger import Ledger
 from prefixkeep.history.parse import Parser, Request
 from prefixkeep.history.replies import REPLY_BYTES, ConversationId, Replies, Reply
 from prefixkeep.history.tree import LIMIT_BYTES, Tree
+from prefixkeep.rules.binding import BoundReply, Prefix
 from prefixkeep.rules.judge import Judgement, Walk
 from prefixkeep.rules.prefix import Node, summary_id
 from prefixkeep.support.memo import Memo
@@ -30,13 +31,17 @@ class History:
         self.tree.keep(request.tail)
         self.tree.weight += request.weight
 
-    def add(self, reply: Reply, source: str) -> None:
+    def add(
+        self, source: str, prefix: Prefix, bound: BoundReply, conversation: ConversationId, is_complete: bool
+    ) -> Reply:
         """Remembers a reply whose node is in the tree."""
+        reply = Reply(prefix.system, prefix.tools, bound.node, bound.origins, conversation, is_complete)
         self.replies.add(reply)
         self.tree.weight += REPLY_BYTES
         for origin in reply.origins:
             if origin.slot.signature:
                 self.ledger.add(origin.slot.signature, source, origin)
+        return reply
 
     def note_summary(self, signature: str, conversation: ConversationId) -> None:
         """Remembers whose summary this is, since a request may hold nothing else of its conversation."""

@@ -84,6 +84,9 @@ class Replies:
         if reply.thread_id:
             self._by_thread_id[reply.thread_id] = reply
 
+    def name_thread(self, reply_id: str, reply: Reply) -> None:
+        reply.thread_id, self._by_thread_id[reply_id] = reply_id, reply
+
     def find(self, mark: Mark) -> Reply | None:
         """Returns the latest reply with this mark. Only a signature is found without digests."""
         if mark[0] is _SIGNATURE:

@@ -16,7 +16,8 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct, field
 
-from prefixkeep.audit.auditor import Auditor, Observation
+from prefixkeep.audit.auditor import Auditor
+from prefixkeep.audit.observation import Observation
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Report
 from prefixkeep.history.ledger import Ledger

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from prefixkeep.audit.auditor import Observation
 from prefixkeep.audit.costs import open_bill
+from prefixkeep.audit.observation import Observation
 from prefixkeep.audit.tracker import Tracker
 from prefixkeep.findings.results import PassedOver
 from prefixkeep.logs.ambiguous import Ambiguities, Opening
@@ -104,7 +104,7 @@ class Inference:
         content = _with_signatures(earlier.exchange.content, turn) or as_blocks(turn.message.data["content"])
         with suppress(Malformed):  # the recorded reply is damaged, so its blocks stay unknown
             bound = tracker.bind(earlier.prefix, content, earlier.model, Basis.EARLIER_REQUEST)
-            reply = tracker.remember(exchange.source, earlier.prefix, bound, earlier.conversation, True)
+            reply = tracker.history.add(exchange.source, earlier.prefix, bound, earlier.conversation, True)
             reply.prompt = open_bill(earlier.exchange, earlier.transcript, earlier.model).prompt
             for rival in earlier.rivals:
                 otherwise = tracker.bind(rival.prefix, content, rival.model, Basis.EARLIER_REQUEST)
@@ -126,7 +126,7 @@ class Inference:
                 return  # this request may be the edited one
             node = judgement.transcript.nodes[slot.message]
             bound = bind_in_place(prefix, node, slot, model, ruling.chain or WalkedChain())
-            self._tracker.remember(exchange.source, prefix, bound, conversation, False)
+            self._tracker.history.add(exchange.source, prefix, bound, conversation, False)
 
 
 def _with_signatures(recorded: list[JSON] | None, turn: Node) -> list[JSON] | None:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from prefixkeep.audit.auditor import Auditor, Observation
+from prefixkeep.audit.auditor import Auditor
+from prefixkeep.audit.observation import Observation
 from prefixkeep.config import Settings
 from prefixkeep.findings.results import Report
 from prefixkeep.history.memory import History

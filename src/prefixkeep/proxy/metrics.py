@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
 
-from prefixkeep.audit.auditor import Observation
+from prefixkeep.audit.observation import Observation
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.repairs import Outcome
 from prefixkeep.rules.canonical import JSON

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from prefixkeep.audit.auditor import Observation
+from prefixkeep.audit.observation import Observation
 from prefixkeep.config import Settings
 from prefixkeep.conformance.checklist import Check, Outcome
 from prefixkeep.conformance.endpoint import EndpointError
