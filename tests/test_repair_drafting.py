@@ -396,6 +396,7 @@ def together(starts):
         ({removed_calls: 0, cleared_results: 0}, "rules"),
         ({removed_calls: 0, cleared_results: 0}, "compaction"),
         ({cleared_results: 0, removed_calls: 0}, "compaction"),
+        ({cleared_results: 0, removed_calls: 0}, "rules"),
         ({removed_calls: 0, reminder_block: 0}, "compaction"),
     ],
 )

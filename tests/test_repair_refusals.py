@@ -127,6 +127,15 @@ def test_a_caller_is_told_of_the_thinking_that_was_stripped(emulator, proxy):
         assert "input_transformations" not in client.messages.create(**plain).to_dict()
 
 
+def test_a_block_that_the_api_itself_drops_keeps_its_path(emulator, proxy):
+    for client in (sdk(proxy), sdk(emulator, middleware=[Repair(store=None)])):
+        chat = Chat(emulator, tools=[], thinking=behavior("drop_block"))
+        chat.turn("Go.", system="Mode: plan")
+        chat.messages.append(user("And?"))
+        reply = client.beta.messages.create(**chat.request | {"system": "Mode: build"})
+        assert [entry.path for entry in reply.input_transformations] == ["messages.1.content.0"]
+
+
 def test_on_converse_turns_are_restored_and_the_rest_is_stripped_or_retried(emulator, proxy):
     def thinking_sent():
         return json.dumps(lines(emulator.record)[-1]["request"]).count('"signature"')

@@ -39,7 +39,7 @@ class ConversationFindings:
         blame: dict[Finding, list[bytes]] = {}
         opened: list[Finding] = []
         adviser = (
-            Adviser(item, judgement, self._rules, causes)
+            Adviser(item, judgement, self._rules, causes, self.by_rule)
             if advises and isinstance(item, Exchange) and judgement
             else None
         )

@@ -1,6 +1,7 @@
 """What may be added to one request, given its model, its platform and what the client has put in it."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
@@ -43,21 +44,29 @@ def lasting_text(message: Message) -> str:
     return "\n".join(block.data["text"] for block in message.blocks if block.type == "text")
 
 
+@dataclass
 class Situation:
-    def __init__(self, body: Body, transcript: Transcript, recipient: Recipient, rules: RepairRules) -> None:
-        self.body, self.transcript, self.rules = body, transcript, rules
-        self.refused: Collection[str] = ()  # the additions that the API has refused in this conversation
-        self.with_removed_calls: Iterable[Message] | None = None  # the messages, if calls are put back
-        self.began_moving_parts = True  # false if the conversation's first request did not allow that
+    body: Body
+    transcript: Transcript
+    recipient: Recipient
+    rules: RepairRules
+    refused: Collection[str] = ()  # the additions that the API has refused in this conversation
+    with_removed_calls: Iterable[Message] | None = None  # the assistant's messages, if calls are put back
+    began_moving_parts: bool = True  # false if the conversation's first request did not allow that
+
+    def __post_init__(self) -> None:
+        body, recipient = self.body, self.recipient
         self.model, self.offer = recipient.model, OFFERS[recipient.platform]
         self.changes_only_turns = recipient.platform is Platform.CONVERSE
         self.budget = self.model.window * _SHARE_OF_WINDOW * _BYTES_PER_TOKEN  # for all that is appended
 
-        self.last_spoken = transcript.tail
+        self.last_spoken = self.transcript.tail
         while self.last_spoken.role == "system" and self.last_spoken.parent:
             self.last_spoken = self.last_spoken.parent
         self.ends_in_user_turn = self.last_spoken.role == "user"
-        self._strategies = [edit.get("type") for edit in _edits(body)]
+        self._strategies = [
+            edit.get("type") for edit in objects_in((body.context_management or {}).get("edits"))
+        ]
         # A summary would end what our messages have said.
         self.compacts = body.compaction is not None or "compact_20260112" in self._strategies
         fallbacks = body.fallbacks if isinstance(body.fallbacks, list) else []
@@ -165,7 +174,3 @@ class Situation:
             or (block.type == "tool_use" and "code_execution" in str(block.data.get("caller")))
             for block in turn
         )
-
-
-def _edits(body: Body) -> list[JSON]:
-    return objects_in((body.context_management or {}).get("edits"))

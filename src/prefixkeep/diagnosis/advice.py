@@ -45,9 +45,16 @@ class Adviser:
     """
 
     def __init__(
-        self, exchange: Exchange, judgement: Judgement, rules: RepairRules, causes: list[Cause]
+        self,
+        exchange: Exchange,
+        judgement: Judgement,
+        rules: RepairRules,
+        causes: list[Cause],
+        findings: dict[Rule, list[Finding]],
     ) -> None:
-        self._exchange, self._judgement, self._rules, self._causes = exchange, judgement, rules, causes
+        """`causes` are all of this request's, and `findings` all of its conversation's."""
+        self._exchange, self._judgement, self._rules = exchange, judgement, rules
+        self._causes, self._findings = causes, findings
         self._advised: set[Finding] = set()
 
     @cached_property
@@ -86,14 +93,18 @@ class Adviser:
         return size is not None and finding.appended <= self._remedies.situation.budget
 
     def _is_stripped_anyway(self, cause: Cause) -> bool:
-        """Tells whether another edit of this request, which has no cure, costs the same thinking."""
-        return any(
-            other is not cause
-            and (other.since_last_reply or _came_after_call(other, cause))
-            and RULES[other.rule].severity is Severity.ERROR
-            and self._remedies.repair_size(other) is None
-            for other in self._causes
-        )
+        """Tells whether another edit, which has no cure, costs the same thinking."""
+        for other in self._causes:
+            if other is cause or RULES[other.rule].severity is not Severity.ERROR:
+                continue
+            if other.since_last_reply:
+                is_cured = self._remedies.repair_size(other) is not None
+            else:
+                earlier = self._findings.get(other.rule, []) if _came_after_call(other, cause) else []
+                is_cured = all(each.repairable for each in earlier)
+            if not is_cured:
+                return True
+        return False
 
     def _give_remedies(self, finding: Finding, cause: Cause) -> None:
         finding.advise(worded(self._remedies.of(cause), cause, self._exchange, self._remedies.situation))

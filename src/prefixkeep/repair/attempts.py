@@ -9,7 +9,6 @@ from msgspec import Raw, Struct, field
 from prefixkeep.findings.repairs import Outcome
 from prefixkeep.history.body import decode_json
 from prefixkeep.repair.answers import AnswerRewriter, StreamRewriter
-from prefixkeep.repair.choice import Choice
 from prefixkeep.repair.drafts import Draft
 from prefixkeep.repair.inputs import RepairInput
 from prefixkeep.repair.records import Reply
@@ -28,17 +27,18 @@ class Attempt(Struct):
     route: Route | None = None
     outcome: Outcome = field(default_factory=Outcome)
     given: RepairInput | None = None
-    choice: Choice | None = None
+    choice: Draft | None = None
     learns: bool = False
     may_retry: bool = False
     refused: list[str] = []  # the additions that the API has refused in this conversation
+    obsolete: list[Reply] = []  # they hold what the client has taken out
     obsolete_if_answered: list[Reply] = []
     missing: list[Slot] = []  # the client's thinking that is not sent
 
     @property
     def draft(self) -> Draft | None:
         """It is None if the request goes out as the client sent it."""
-        return self.choice.draft if self.choice and self.choice.draft.changed else None
+        return self.choice if self.choice and self.choice.changed else None
 
     @property
     def is_off(self) -> bool:
@@ -89,7 +89,7 @@ class Attempt(Struct):
     def _rewriter(self) -> AnswerRewriter | None:
         if not (self.draft and self.given):
             return None
-        betas = [*self.call.header_lines("anthropic-beta"), *(self.given.body.anthropic_beta or ())]
+        betas = [*self.call.header_lines("anthropic-beta"), *(self.given.situation.body.anthropic_beta or ())]
         dropped = self.missing if self.missing and BINDING_CONTROLS in split_betas(betas) else []
         return AnswerRewriter(self.draft, self.given.situation.transcript, dropped)
 

@@ -1,6 +1,7 @@
 """The request that is being put together, message by message, and the record of it that will be stored."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,14 +10,16 @@ from msgspec.structs import replace
 
 from prefixkeep.changes.situation import Addition
 from prefixkeep.history.body import NULL, decode_json
-from prefixkeep.repair import heads, markers, outlines, turns
+from prefixkeep.repair import markers, outlines, turns
 from prefixkeep.repair.inputs import RepairInput
-from prefixkeep.repair.records import SentRequest, SentRound
+from prefixkeep.repair.records import Reply, SentRequest, SentRound
 from prefixkeep.repair.rounds import Piece, Round, messages_of, prompt_digest, turn_digests
 from prefixkeep.repair.sent_history import Step, Totals, addition_of, with_user_text, without_instructions
 from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON, as_blocks
+from prefixkeep.rules.content import is_deferred
 from prefixkeep.rules.judge import Judgement
+from prefixkeep.support.text import shared_ends
 from prefixkeep.wire import betas
 
 
@@ -27,9 +30,12 @@ class _NewRound(NamedTuple):
 
 
 class Draft:
-    def __init__(self, given: RepairInput, step: Step | None = None) -> None:
-        """It begins as the history up to `step`, or afresh, followed by the client's newer rounds."""
-        self.given, self._readers, self._step = given, given.readers, step
+    judgement: Judgement  # on what is sent, as of the last call of `judge`
+
+    def __init__(self, given: RepairInput, base: Reply | None = None, step: Step | None = None) -> None:
+        """Begins at the `step` that led to `base`, or afresh, and adds the client's newer rounds."""
+        self.given, self.base, self._readers, self._step = given, base, given.readers, step
+        self.prompt = given.request.system.text  # the client's, without the parts that are moved
         self.record = SentRequest(b"", len(given.rounds), [], [], 0, [], [], b"", b"", (0, 0, ""), merged=[])
         self.totals = replace(step.totals) if step else Totals(self.record, given.request)
         self.pieces = step.all_pieces() if step else []
@@ -85,7 +91,7 @@ class Draft:
         self._add(Addition.USER_TEXT, [], sum(map(len, texts)))
 
     def strip(self, paths: Sequence[str]) -> None:
-        """Takes out the thinking at these paths of what would be sent now."""
+        """Takes out the thinking at these paths of what would be sent now, and judges the rest."""
         doomed: dict[int, set[int]] = {}
         for path in paths:
             _, number, _, block = path.split(".")
@@ -96,6 +102,14 @@ class Draft:
             self.stripped += [each.signature or "" for each in piece.message.blocks if each.index in blocks]
             self.pieces[sent[message]] = turns.without_thinking(piece, self._readers, blocks)
             self.totals.changed = self.totals.thinking_differs = True
+        self.judge()
+
+    def without(self, paths: Sequence[str]) -> "Draft":
+        """Returns a copy without the thinking at these paths."""
+        other = copy(self)
+        other.pieces, other.stripped, other.totals = [*self.pieces], [*self.stripped], replace(self.totals)
+        other.strip(paths)
+        return other
 
     def sent(self) -> list[Piece]:
         """Returns the messages to send. Each of the client's cache markers is at its place or just before."""
@@ -115,34 +129,40 @@ class Draft:
         return pieces
 
     def raw(self, piece: Piece) -> Raw:
-        return piece.raw or (self.given.body.messages or [])[piece.place or 0]
+        return piece.raw or (self.given.situation.body.messages or [])[piece.place or 0]
 
-    def judge(self) -> Judgement:
-        given = self.given
-        if not self.changed:
-            return given.judge(given.request)
-        own: Any = given.body.messages
-        messages = [
-            own[piece.place] if piece.raw is None else piece.raw
-            for piece in self.pieces
-            if piece.raw is not turns.NOT_SENT
-        ]
-        head = {name: _as_raw(self.fields[name]) for name in ("system", "tools") if name in self.fields}
-        return given.judge(self._readers.parser.parse(replace(given.body, messages=messages, **head)))
+    def judge(self) -> None:
+        request, body = self.given.request, self.given.situation.body
+        if self.changed:
+            own: Any = body.messages
+            messages = [
+                own[piece.place] if piece.raw is None else piece.raw
+                for piece in self.pieces
+                if piece.raw is not turns.NOT_SENT
+            ]
+            head = {name: _as_raw(self.fields[name]) for name in ("system", "tools") if name in self.fields}
+            request = self._readers.parser.parse(replace(body, messages=messages, **head))
+        self.judgement = self.given.judge(request)
 
-    def finished_record(self, parent: bytes, prompt: str) -> SentRequest:
-        """`prompt` is the client's, without the parts that were moved."""
-        request, record = self.given.request, self.record
-        record.parent, record.trailing = parent, self.trailing
+    def finished_record(self) -> SentRequest:
+        request, record, first, prompt = (
+            self.given.request,
+            self.record,
+            self.totals.first_prompt,
+            self.prompt,
+        )
+        record.parent, record.trailing = self.base.id if self.base else b"", self.trailing
         record.rounds = [self._sent_round(each) for each in self._new_rounds]
         record.rounds[-1].is_repeat = self._is_repeat
-        record.client_system = heads.prompt_delta(heads.first_prompt(self.totals), prompt)
-        if not parent:
+        start, end = (len(first), 0) if first == prompt else shared_ends(first, prompt)
+        record.client_system = start, end, prompt[start : len(prompt) - end]
+        if not self.base:
             # The API strips an attribution block, and it changes with every request.
             blocks = as_blocks(self.fields.get("system", request.system.declared) or [])
             attributed = len(as_blocks(request.system.declared or [])) - len(request.system.written)
             record.system = msgspec.json.encode(markers.unmarked(blocks[attributed:]))
-            record.tools = msgspec.json.encode(markers.unmarked(heads.loaded(request.tools)))
+            loaded = [tool for tool in request.tools.declared if not is_deferred(tool)]
+            record.tools = msgspec.json.encode(markers.unmarked(loaded))
         return record
 
     def _add(self, addition: Addition, needed: list[str], size: int) -> None:
@@ -169,16 +189,16 @@ class Draft:
         returned = self._step.request.reply_digests if self._step and new.is_returned else None
         digests = returned if returned and not self.stripped else turn_digests(messages_of(turn))
         as_returned = returned is not None and returned.exact == digests.exact
-        copy = None
+        stored = None
         if not as_returned and digests.exact != digests.plain:
-            copy = [msgspec.json.encode(markers.unmarked_message(piece.message.data)) for piece in turn]
+            stored = [msgspec.json.encode(markers.unmarked_message(piece.message.data)) for piece in turn]
         prompt = messages_of(new.prompt)
         rules = self.given.situation.rules
         is_named = bool(rules.calls) and rules.names_calls(
             b.data for m in messages_of(turn) for b in m.blocks
         )
         outline = outlines.outline_of(prompt, rules, keeps_results=is_named or bool(rules.markers))
-        return SentRound(digests, copy, as_returned, prompt_digest(prompt), outline)
+        return SentRound(digests, stored, as_returned, prompt_digest(prompt), outline)
 
 
 def _as_raw(value: Any) -> Raw:

@@ -9,16 +9,16 @@ from msgspec import Raw, Struct
 from prefixkeep.changes.situation import Situation
 from prefixkeep.history.body import Body
 from prefixkeep.history.parse import Parser, Request
-from prefixkeep.repair.memory import Known
-from prefixkeep.repair.records import SentRequest, key_of
+from prefixkeep.repair.known import Known
+from prefixkeep.repair.records import Reply, SentRequest, key_of
 from prefixkeep.repair.rounds import Piece, Round, Rounds
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.judge import Judgement, Recipient, Walk, judge
+from prefixkeep.rules.judge import Judgement, Walk, judge
 from prefixkeep.rules.prefix import Node
 
 
 class Readers(NamedTuple):
-    """These only remember what they have worked out about messages."""
+    """Reads messages, and remembers what it has worked out about them."""
 
     parser: Parser
     rounds: Rounds
@@ -37,20 +37,22 @@ class Readers(NamedTuple):
 
 
 class RepairInput(Struct):
-    body: Body
     request: Request
     rounds: Sequence[Round]
-    recipient: Recipient
     situation: Situation
     known: Known
     readers: Readers
+
+    def certain_replies(self) -> list[Reply]:
+        """Returns the replies that the request has an unguessable mark of, newest first."""
+        return [reply for reply, _, _ in self.known.traces(self.rounds)]
 
     def judge(self, request: Request) -> Judgement:
         known = self.known
         transcript = self.readers.parser.transcript(request, known.summary)
         return judge(
             transcript,
-            self.recipient,
+            self.situation.recipient,
             lambda slots: [known.binding(key_of(slot.signature)) for slot in slots],
             self.readers.walks,
             known.scope,

@@ -1,4 +1,4 @@
-"""From an answer to what is kept of it. It does no I/O."""
+"""Works out what is kept of an answer. It does no I/O."""
 
 import secrets
 from typing import Any
@@ -7,11 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from prefixkeep.history.body import decode_json
-from prefixkeep.repair.choice import Choice
-from prefixkeep.repair.inputs import RepairInput
-from prefixkeep.repair.recognition import Recognition
+from prefixkeep.repair.drafts import Draft
 from prefixkeep.repair.records import Reply, SentRequest, key_of
-from prefixkeep.repair.rounds import history_key, keys_in, turn_digests
+from prefixkeep.repair.rounds import history_key, marks_in, turn_digests
 from prefixkeep.rules.binding import bind_reply, bind_summary, first_model
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES
@@ -20,18 +18,21 @@ from prefixkeep.rules.judge import Validity
 from prefixkeep.wire.exchange import known_transformations
 
 
-def learn(given: RepairInput, choice: Choice, response: Any) -> tuple[Reply, list[bytes]] | None:
+def learn(draft: Draft, response: Any) -> tuple[Reply, list[bytes]] | None:
     """Returns the reply, and the keys that it is to be found by."""
     content = response.get("content") if isinstance(response, dict) else None
     if not (content and isinstance(content, list) and all(isinstance(block, dict) for block in content)):
         return None
-    recipient, base, tree = given.recipient, choice.base, given.readers.parser.tree
+    given, base = draft.given, draft.base
+    recipient, tree = given.situation.recipient, given.readers.parser.tree
     reply_id = secrets.token_bytes(16)
-    reply = Reply(reply_id, base.root if base else reply_id, {}, repaired=choice.draft.changed)
-    had_invalid = _leave_out_invalid(choice, response)
-    judgement = choice.draft.judge() if had_invalid else choice.judgement
-    find = recipient.models.find
-    model = first_model(recipient.model, bool(given.body.fallbacks), response, find).on(recipient.platform)
+    reply = Reply(reply_id, base.root if base else reply_id, {}, repaired=draft.changed)
+    if invalid := _invalid_paths(draft, response):
+        draft = draft.without(invalid)  # the answer's paths still refer to the draft that was sent
+    judgement, find = draft.judgement, recipient.models.find
+    model = first_model(recipient.model, bool(given.situation.body.fallbacks), response, find).on(
+        recipient.platform
+    )
     if content[0].get("type") == "compaction" and content[0].get("signature"):
         reply.summary = bind_summary(judgement.transcript, model, content[0])
         return reply, [key_of(str(content[0]["signature"]))]
@@ -39,16 +40,15 @@ def learn(given: RepairInput, choice: Choice, response: Any) -> tuple[Reply, lis
     reply.bindings = {key_of(origin.slot.signature): origin.binding for origin in bound.origins}
 
     blocks, previous, request = sendable(content), given.rounds[-1], None
-    if model.checks and recipient.model.checks and not (had_invalid and base):
-        if base and (
-            request := _paused_request(given, choice)
-        ):  # the client will keep both parts as one turn
+    if model.checks and recipient.model.checks and not (invalid and base):
+        request = _paused_request(draft)
+        if base and request:  # the client will keep both parts as one turn
             blocks = decode_json(request.reply)["content"] + blocks
             previous, reply.bindings = given.rounds[-2], base.bindings | reply.bindings
             reply.root = base.root if request.parent else reply_id
         else:
-            request = choice.draft.finished_record(base.id if base else b"", choice.prompt)
-            if not base and (witness := next(Recognition(given).certain(), None)):
+            request = draft.finished_record()
+            if not base and (witness := given.known.newest_in(given.rounds)):
                 request.witness = witness.id
     message = {"role": "assistant", "content": blocks}
     node = bound.node if blocks == content else tree.child(judgement.transcript.tail, message)
@@ -57,31 +57,29 @@ def learn(given: RepairInput, choice: Choice, response: Any) -> tuple[Reply, lis
     reply.interleaved = False in kinds and any(kinds[kinds.index(False) :])
     reply.request = request and replace(request, reply=msgspec.json.encode(message), reply_digests=digests)
     # A stream that was broken off can end in thinking, which the client may keep.
-    return reply, list(dict.fromkeys([*keys_in([node]), *reply.bindings, history_key(previous, digests)]))
+    keys = [*(key for _, key in marks_in([node])), *reply.bindings, history_key(previous, digests)]
+    return reply, list(dict.fromkeys(keys))
 
 
-def _leave_out_invalid(choice: Choice, response: JSON) -> bool:
-    """What the API has found invalid is not part of the history that we go on from.
+def _invalid_paths(draft: Draft, response: JSON) -> list[str]:
+    """Returns the blocks that the API found invalid, which are no part of the history that we go on from.
 
-    Nor, at a fresh start, is what it would have found so, had this model read it.
+    At a fresh start they include those that it would have found so, had this model read them.
     """
     entries = known_transformations(response) or []
     dropped = {entry.get("path") for entry in entries if entry["reason"] == Validity.PREFIX}
-    invalid = [
+    return [
         ruling.slot.path
-        for ruling in (choice.judgement.rulings if dropped else choice.judgement.flagged)
+        for ruling in (draft.judgement.rulings if dropped else draft.judgement.flagged)
         if ruling.slot.path in dropped
         or ruling.validity is Validity.PREFIX
-        or (ruling.parts and not choice.base)
+        or (ruling.parts and not draft.base)
     ]
-    if invalid:
-        choice.draft.strip(invalid)
-    return bool(invalid)
 
 
-def _paused_request(given: RepairInput, choice: Choice) -> SentRequest | None:
+def _paused_request(draft: Draft) -> SentRequest | None:
     """Returns the base's request, if this one only hands its reply back for the model to go on."""
-    request, last = choice.base.request if choice.base else None, given.rounds[-1]
-    if not (request and request.reply and request.end == last.number) or last.prompt or choice.draft.stripped:
+    request, last = draft.base.request if draft.base else None, draft.given.rounds[-1]
+    if not (request and request.reply and request.end == last.number) or last.prompt or draft.stripped:
         return None
     return request if last.digests.visible == request.reply_digests.visible else None

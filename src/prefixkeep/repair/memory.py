@@ -3,18 +3,16 @@
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
+from prefixkeep.repair.known import Family, Known
 from prefixkeep.repair.records import Reply, Scope, key_of
 from prefixkeep.repair.rounds import Round
-from prefixkeep.rules.binding import Binding
-from prefixkeep.rules.prefix import Summary
 from prefixkeep.support.threads import in_background
 
 if TYPE_CHECKING:
@@ -41,58 +39,11 @@ class StoreFault(Exception):
         self.may_pass = may_pass
 
 
-class _Family(Struct):
-    """The replies that were built on one fresh start. They are forgotten together."""
-
-    replies: dict[bytes, Reply] = {}
-    keys: set[tuple[Scope, bytes]] = set()
-    weight: int = 0
-
-
-class Known(NamedTuple):
-    """The replies of one scope that are in memory."""
-
-    scope: Scope
-    by_key: dict[tuple[Scope, bytes], list[Reply]]  # newest first
-    families: dict[bytes, _Family]
-    now: int
-    asked_store: bool = False
-
-    def all_with(self, key: bytes) -> list[Reply]:
-        return [reply for reply in self.by_key.get((self.scope, key), ()) if reply.expires > self.now]
-
-    def find(self, key: bytes) -> Reply | None:
-        found = self.by_key.get((self.scope, key))
-        return found[0] if found and found[0].expires > self.now else None
-
-    def in_round(self, each: Round) -> Reply | None:
-        return next(filter(None, map(self.find, each.keys)), None)
-
-    def binding(self, key: bytes) -> Binding | None:
-        return reply.bindings.get(key) if (reply := self.find(key)) else None
-
-    def summary(self, signature: str) -> Summary | None:
-        return reply.summary if (reply := self.find(key_of(signature))) else None
-
-    def parent_of(self, reply: Reply) -> Reply | None:
-        family = self.families.get(reply.root)
-        return family.replies.get(reply.request.parent) if family and reply.request else None
-
-    def lacks_parent(self, reply: Reply) -> bool:
-        return bool(reply.request and reply.request.parent and not self.parent_of(reply))
-
-    def ancestry(self, reply: Reply | None) -> Iterator[Reply]:
-        """Yields the reply, and then those that it was built on."""
-        while reply:
-            yield reply
-            reply = self.parent_of(reply)
-
-
 class Memory:
     def __init__(self, store: "Store | None", expiry: int) -> None:
         self._store, self._expiry = store, expiry
         self._room = _CACHE_BYTES if store else _ONLY_COPY_BYTES
-        self._families: OrderedDict[bytes, _Family] = OrderedDict()  # the one that was used last comes last
+        self._families: OrderedDict[bytes, Family] = OrderedDict()  # the one that was used last comes last
         self._by_key: dict[tuple[Scope, bytes], list[Reply]] = {}
         self._lock = threading.Lock()
         self._erasures: deque[Callable[[], object]] = deque(maxlen=_WAITING_ERASURES)
@@ -116,7 +67,7 @@ class Memory:
             with suppress(StoreFault):
                 self.check()
         with self._lock:
-            newest = known.find(last.keys[-1]) if last.keys else None  # a joined turn holds several
+            newest = known.find(last.keys[-1]) if last.marks else None  # a joined turn holds several
             if newest and newest.root in self._families:
                 self._families.move_to_end(newest.root)
         # Its family may have left the memory while its own request was under way.
@@ -125,7 +76,7 @@ class Memory:
         keys = [
             key
             for each in last.path()[1:]
-            if each is last or not known.in_round(each)
+            if each is last or not known.newest_in([each])
             for key in each.keys or [each.history_key]
         ]
         keys += [key_of(summary)] if summary else []
@@ -141,7 +92,7 @@ class Memory:
         reply.expires = int(time.time()) + self._expiry
         self._remember(reply, scope, keys)
         # What it was built on has to last as long as it does.
-        family = self._families.get(reply.root, _Family())
+        family = self._families.get(reply.root, Family())
         first = family.replies.get(reply.root)
         renews = first is not None and first.expires < reply.expires - self._expiry // 30
         if renews:
@@ -223,7 +174,7 @@ class Memory:
     def _remember(self, reply: Reply, scope: Scope, keys: Collection[bytes]) -> Reply:
         """Returns the one that is in memory."""
         with self._lock:
-            family = self._families.setdefault(reply.root, _Family())
+            family = self._families.setdefault(reply.root, Family())
             self._families.move_to_end(reply.root)
             kept = family.replies.setdefault(reply.id, reply)
             if kept is reply:

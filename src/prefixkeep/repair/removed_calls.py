@@ -4,24 +4,19 @@ Such a client either leaves the whole reply out, or joins what remains of it to 
 the rounds as the API saw them, from which the repair goes on as from any others.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
 
-from prefixkeep.changes.situation import Situation
 from prefixkeep.changes.visible_content import visible
 from prefixkeep.history.body import decode_json
 from prefixkeep.repair.inputs import RepairInput
 from prefixkeep.repair.records import Reply, SentRequest, key_of
-from prefixkeep.repair.rounds import Piece, Round, keys_in, make_round
+from prefixkeep.repair.rounds import Marks, Piece, Round, make_round, marks_in
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.prefix import ROOT, extend
-
-
-def last_reply_in(own: Round, given: RepairInput) -> Reply | None:
-    """A turn that was joined holds several replies."""
-    return next(filter(None, map(given.known.find, reversed(own.keys))), None)
 
 
 def with_calls_put_back(given: RepairInput, newest: Reply) -> RepairInput | None:
@@ -30,7 +25,7 @@ def with_calls_put_back(given: RepairInput, newest: Reply) -> RepairInput | None
     rounds: list[Round] = []
     for own in given.rounds:
         previous = rounds[-1] if rounds else None
-        reply = last_reply_in(own, given)
+        reply = given.known.newest_in([own])
         request = reply.request if reply else None
         end = request.end if request and requests.get(request.end) is request else 0
         missing = [requests.get(number) for number in range(len(rounds), end + 1)]
@@ -45,10 +40,8 @@ def with_calls_put_back(given: RepairInput, newest: Reply) -> RepairInput | None
         rounds += own.put_back[2]
     if len(rounds) <= len(given.rounds):
         return None
-    own_view = given.situation
-    situation = Situation(given.body, own_view.transcript, given.recipient, own_view.rules)
-    situation.refused = own_view.refused
-    situation.with_removed_calls = (piece.message for each in rounds for piece in each.turn)
+    messages = (piece.message for each in rounds for piece in each.turn)
+    situation = dataclasses.replace(given.situation, with_removed_calls=messages)
     return replace(given, rounds=rounds, situation=situation)
 
 
@@ -61,7 +54,7 @@ def _rounds_for(
 ) -> list[Round] | None:
     """`requests` made the replies that are missing, and last the `reply` that ends the client's turn."""
     if len(requests) < 2 or reply is None:
-        return [replace(make_round(previous, own.turn, own.prompt, own.keys), is_joined=own.is_joined)]
+        return [replace(make_round(previous, own.turn, own.prompt, own.marks), is_joined=own.is_joined)]
     rounds, said = [], list[JSON]()
     piece, place = given.readers.piece, own.turn[0].place
     for request, following in pairwise(requests):
@@ -72,7 +65,7 @@ def _rounds_for(
             return None
         said += [block for block in blocks if block["type"] != "tool_use"]
         turn = [piece(request.reply, place)]
-        previous = make_round(previous, turn, [piece(raw, place) for raw in results], _keys(turn))
+        previous = make_round(previous, turn, [piece(raw, place) for raw in results], _marks(turn))
         previous.is_joined = True
         rounds.append(previous)
     blocks = [block for each in own.turn for block in each.message.blocks]
@@ -84,11 +77,11 @@ def _rounds_for(
         return None
     rest = [block.data for block in blocks[start:]]
     turn = [piece({"role": "assistant", "content": rest}, place)] if start else own.turn
-    return [*rounds, make_round(previous, turn, own.prompt, _keys(turn))]
+    return [*rounds, make_round(previous, turn, own.prompt, _marks(turn))]
 
 
-def _keys(turn: list[Piece]) -> tuple[bytes, ...]:
-    return keys_in(extend(ROOT, each.message) for each in turn)
+def _marks(turn: list[Piece]) -> Marks:
+    return marks_in(extend(ROOT, each.message) for each in turn)
 
 
 def _is_whole(outline: bytes) -> bool:

@@ -17,13 +17,13 @@ from prefixkeep.history.parse import Parser
 from prefixkeep.history.tree import Tree
 from prefixkeep.repair import choice as choices
 from prefixkeep.repair.attempts import HEADER, Attempt
-from prefixkeep.repair.choice import Choice
+from prefixkeep.repair.drafts import Draft
 from prefixkeep.repair.inputs import Readers, RepairInput
 from prefixkeep.repair.learning import learn
 from prefixkeep.repair.memory import DEFAULT_EXPIRY, Memory, StoreFault
-from prefixkeep.repair.recognition import Recognition
 from prefixkeep.repair.records import Scope, user_digest
 from prefixkeep.repair.rounds import with_turns_joined
+from prefixkeep.repair.withdrawals import left_behind, withdrawn
 from prefixkeep.rules.canonical import Malformed
 from prefixkeep.rules.judge import Recipient, Validity
 from prefixkeep.rules.models import Models
@@ -104,9 +104,8 @@ class Repairer:
                 tried = attempt.draft.new_additions or attempt.draft.totals.additions
                 attempt.refused += [] if errors.about_thinking(response) else sorted(tried)
             if not attempt.is_off:
-                attempt.obsolete_if_answered = choices.all_kept(given)
+                attempt.obsolete_if_answered = left_behind(given, None)
                 attempt.learns |= self._options.share == 100 and not attempt.outcome.untouched
-            second.obsolete = attempt.choice.obsolete if attempt.choice else []
             self._adopt(attempt, second)
             attempt.outcome.retried_after = response
             if not attempt.outcome.outside_share:
@@ -123,23 +122,23 @@ class Repairer:
         return False
 
     def finish(self, attempt: Attempt) -> None:
-        """It is called before the client has the whole answer, since its next request may follow at once."""
+        """Stores the reply. Call it before the client has all of it, since a request may follow at once."""
         choice, call, route = attempt.choice, attempt.call, attempt.route
         if not (choice and route):
             return
-        given = choice.draft.given
+        given = choice.given
         self._count(attempt, choice)
         if route.kind is not Kind.MESSAGE:
             return
         with self._contained(attempt):
             if attempt.learns and call.status == 200:
                 with self._lock:
-                    learnt = learn(given, choice, route.dialect.read_reply(call.response))
+                    learnt = learn(choice, route.dialect.read_reply(call.response))
                 if learnt:
                     learnt[0].refused = attempt.refused
                     self._memory.add(learnt[0], given.known.scope, learnt[1])
         with self._contained(attempt):
-            if obsolete := choice.obsolete + (attempt.obsolete_if_answered if call.status == 200 else []):
+            if obsolete := attempt.obsolete + (attempt.obsolete_if_answered if call.status == 200 else []):
                 self._memory.erase(obsolete)
         with self._contained(attempt):
             sent = choice.base.request if choice.base else None
@@ -169,23 +168,24 @@ class Repairer:
         with self._lock:
             given = attempt.given = self._read(attempt.call, route, sent)
         attempt.may_retry = not given.request.continues
-        outcome.untouched = left_alone(route.kind, bool(given.body.thread))
+        outcome.untouched = left_alone(route.kind, bool(given.situation.body.thread))
         if outcome.untouched:
             return
         given = attempt.given = self._with_replies(given)
         with self._lock:
-            newest = next(Recognition(given).certain(), None)
+            newest = given.known.newest_in(given.rounds)
             if newest and newest.refused:
                 attempt.refused = list(newest.refused)
                 given.situation.refused = newest.refused
-            if attempt.is_off or not given.recipient.model.checks:
+            if attempt.is_off or not given.situation.model.checks:
                 outcome.untouched = f"`{HEADER}: off`" if attempt.is_off else ""
                 choice = choices.untouched(given)
-                choice.obsolete = choices.withdrawn(given)
+                attempt.obsolete = withdrawn(given)
                 attempt.learns = not attempt.is_off and (newest is not None or self._options.share == 100)
             else:
                 choice = choices.choose(given)
                 attempt.learns = bool(newest or choice.base) or self._takes_new(given)
+                attempt.obsolete = left_behind(given, choice.base)
                 if not attempt.learns:
                     choice, outcome.outside_share = choices.untouched(given), True
             self._adopt(attempt, choice)
@@ -206,24 +206,22 @@ class Repairer:
         recipient = Recipient(model, self._models, platform, account or call.account, False)
         situation = Situation(body, parser.as_sent(request), recipient, options.rules)
         rounds = self._readers.rounds.ending_in(request.tail).path()
-        return RepairInput(
-            body, request, rounds, recipient, situation, self._memory.known(scope), self._readers
-        )
+        return RepairInput(request, rounds, situation, self._memory.known(scope), self._readers)
 
     def _with_replies(self, given: RepairInput) -> RepairInput:
         scope, last, summary = given.known.scope, given.rounds[-1], given.situation.transcript.summary_block
         known = self._memory.load(scope, last, summary.signature or "" if summary else "")
         with self._lock:
-            whole = with_turns_joined(last, scope, known.in_round)
+            whole = with_turns_joined(last, scope, known.newest_in)
         if whole is last:
             return replace(given, known=known)
         # With each reply that the client has split in one piece again, those without a mark have other keys.
         return replace(given, known=self._memory.load(scope, whole), rounds=whole.path())
 
     def _takes_new(self, given: RepairInput) -> bool:
-        """Draws once for a conversation. A draw on every request would in the end take all long ones."""
+        """Tells whether it is in the share. Drawing on every request would take all long conversations."""
         share, rounds = self._options.share, given.rounds
-        if share in (0, 100) or any(each.keys for each in rounds):
+        if share in (0, 100) or any(each.marks for each in rounds):
             return share == 100
         # Turns without a mark are made-up examples, unless we have seen the request that they answer.
         is_new = not any(self._passed_over.get(each.history) for each in rounds[:-1])
@@ -232,21 +230,21 @@ class Repairer:
         self._passed_over.put(rounds[-1].history, True)
         return False
 
-    def _adopt(self, attempt: Attempt, choice: Choice) -> None:
+    def _adopt(self, attempt: Attempt, choice: Draft) -> None:
         attempt.choice, attempt.missing, outcome = choice, [], attempt.outcome
         outcome.missing = outcome.restored = frozenset()
-        if choice.draft.totals.thinking_differs and attempt.given:
+        if choice.totals.thinking_differs and attempt.given:
             own = attempt.given.situation.transcript.slots
             sent = frozenset([slot.signature for slot in choice.judgement.transcript.slots])
             attempt.missing = [slot for slot in own if slot.signature not in sent]
             outcome.missing = frozenset([slot.signature for slot in attempt.missing])
             outcome.restored = sent.difference([slot.signature for slot in own])
 
-    def _count(self, attempt: Attempt, choice: Choice) -> None:
-        outcome, draft, newest = attempt.outcome, choice.draft, choice.judgement.newest_checkable
+    def _count(self, attempt: Attempt, draft: Draft) -> None:
+        outcome, newest = attempt.outcome, draft.judgement.newest_checkable
         outcome.changed, outcome.appends = draft.changed, draft.appends
-        outcome.sent = choice.judgement.transcript if draft.changed else None
-        outcome.checked = choice.judgement.checked
+        outcome.sent = draft.judgement.transcript if draft.changed else None
+        outcome.checked = draft.judgement.checked
         outcome.newest_checked = newest is not None and newest.validity is Validity.VALID
         outcome.newly_missing = frozenset(draft.stripped)
         if not draft.stripped or (outcome.retried_after and attempt.call.status != 200):
@@ -261,18 +259,18 @@ class Repairer:
             log.warning("repair: %s stripped, since what they were made behind is gone", blocks)
 
 
-def _second_choice(attempt: Attempt, given: RepairInput, response: Any) -> Choice | None:
+def _second_choice(attempt: Attempt, given: RepairInput, response: Any) -> Draft | None:
     """Returns what to send after a refusal. None: the client's own request would fare no better."""
     complaint, draft = errors.about_thinking(response), attempt.draft
     is_mismatch = complaint is not None and complaint.fault is errors.Fault.PREFIX
     if attempt.is_off:
-        is_ours = is_mismatch and any(reply.repaired for reply in Recognition(given).certain())
+        is_ours = is_mismatch and any(reply.repaired for reply in given.certain_replies())
         second = choices.afresh(given, strips_unknown=False) if is_ours else None
-        return second if second and second.draft.changed else None
+        return second if second and second.changed else None
     if is_mismatch or (complaint and draft):
         # Rules may begin only if it was the client's own request that failed, since this is the last try.
         return choices.without_thinking(given, with_rules=attempt.learns and draft is None)
-    if draft is None or not (attempt.choice and (attempt.choice.base or draft.totals.additions)):
+    if draft is None or not (draft.base or draft.totals.additions):
         return None
     return choices.afresh(given, strips_unknown=True)
 

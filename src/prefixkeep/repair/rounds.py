@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Raw, Struct
 
 from prefixkeep.changes.visible_content import visible
-from prefixkeep.history.trace import unguessable_marks
+from prefixkeep.history.trace import Evidence, unguessable_marks
 from prefixkeep.history.tree import Tree
 from prefixkeep.repair.records import Reply, Scope, SentRequest, TurnDigests, key_of
 from prefixkeep.rules.canonical import JSON, digest, encode
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from prefixkeep.repair.sent_history import Step
 
 _ROUND_BYTES = 2500
+
+Marks = tuple[tuple[Evidence, bytes], ...]  # the unguessable ones of a turn, each as the store's key for it
 
 
 class Piece(Struct, frozen=True, gc=False):
@@ -35,7 +37,7 @@ class Round(Struct, eq=False):
     number: int
     turn: list[Piece]  # empty in the first round
     prompt: list[Piece]
-    keys: tuple[bytes, ...]  # of the unguessable marks in its turn
+    marks: Marks
     digests: TurnDigests
     prompt_digest: bytes
     history_key: bytes  # of all that is visible up to the end of its turn
@@ -46,6 +48,10 @@ class Round(Struct, eq=False):
     # What stands for it once removed calls are back: behind which round, from which requests, and as which.
     put_back: "tuple[Round | None, list[SentRequest | None], list[Round]] | None" = None
     step: "Step | None" = None  # what was last rebuilt up to its end
+
+    @property
+    def keys(self) -> list[bytes]:
+        return [key for _, key in self.marks]
 
     @property
     def history(self) -> bytes:
@@ -77,7 +83,7 @@ class Rounds:
         for group in reversed(groups[:-1] if last else groups):
             nodes = [each for each in reversed(group) if each.message.role == "assistant"]
             pieces = [Piece(each.message, each.index) for each in reversed(group)]
-            last = make_round(last, pieces[: len(nodes)], pieces[len(nodes) :], keys_in(nodes))
+            last = make_round(last, pieces[: len(nodes)], pieces[len(nodes) :], marks_in(nodes))
             if group:
                 self._ending_in[group[0]] = last
                 self._tree.weight += _ROUND_BYTES
@@ -85,8 +91,8 @@ class Rounds:
         return last
 
 
-def with_turns_joined(last: Round, scope: Scope, reply_in: Callable[[Round], Reply | None]) -> Round:
-    """Some clients give each call of a reply a turn of its own, with its result between them."""
+def with_turns_joined(last: Round, scope: Scope, reply_in: Callable[[list[Round]], Reply | None]) -> Round:
+    """Returns the last round once each reply that the client has split, call by call, is one turn again."""
     new = []
     each: Round | None = last
     while each and not (each.joined and each.joined[0] == scope):
@@ -94,19 +100,25 @@ def with_turns_joined(last: Round, scope: Scope, reply_in: Callable[[Round], Rep
         each = each.previous
     whole = (each.joined[1] or each) if each and each.joined else None
     for own in reversed(new):
-        reply = reply_in(own)
-        if whole and reply and reply.interleaved and reply is reply_in(whole) and _only_results(whole.prompt):
-            whole = make_round(whole.previous, whole.turn + own.turn, whole.prompt + own.prompt, whole.keys)
+        reply = reply_in([own])
+        if (
+            whole
+            and reply
+            and reply.interleaved
+            and reply is reply_in([whole])
+            and _only_results(whole.prompt)
+        ):
+            whole = make_round(whole.previous, whole.turn + own.turn, whole.prompt + own.prompt, whole.marks)
             whole.is_joined = True
         else:
-            whole = own if whole is own.previous else make_round(whole, own.turn, own.prompt, own.keys)
+            whole = own if whole is own.previous else make_round(whole, own.turn, own.prompt, own.marks)
         own.joined = (scope, None if whole is own else whole)
     assert whole
     return whole
 
 
-def keys_in(turn: Iterable[Node]) -> tuple[bytes, ...]:
-    return tuple([key_of(str(value)) for node in turn for _, value in unguessable_marks(node)])
+def marks_in(turn: Iterable[Node]) -> Marks:
+    return tuple([(kind, key_of(str(value))) for node in turn for kind, value in unguessable_marks(node)])
 
 
 def prompt_digest(messages: Iterable[Message]) -> bytes:
@@ -143,16 +155,14 @@ def tool_changes_in(pieces: Sequence[Piece]) -> tuple[JSON, ...]:
     return tuple(changes_in(holders)) if holders else ()
 
 
-def make_round(
-    previous: Round | None, turn: list[Piece], prompt: list[Piece], keys: tuple[bytes, ...]
-) -> Round:
+def make_round(previous: Round | None, turn: list[Piece], prompt: list[Piece], marks: Marks) -> Round:
     digests = turn_digests(messages_of(turn))
     return Round(
         previous,
         previous.number + 1 if previous else 0,
         turn,
         prompt,
-        keys,
+        marks,
         digests,
         prompt_digest(messages_of(prompt)),
         history_key(previous, digests),

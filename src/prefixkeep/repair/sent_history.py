@@ -45,6 +45,17 @@ class Totals(Struct):
     declared: tuple[JSON, ...] = ()
     last_instruction: bytes = b""  # a digest of the newest lasting system text, if we have put it back
 
+    @property
+    def first_prompt(self) -> str:
+        """The client's prompt at the fresh start, without the parts that were moved."""
+        fixed = self.start.fixed_system
+        return self.head.system.text if fixed is None else fixed
+
+    def client_prompt(self, request: SentRequest) -> str:
+        """Returns the same for a later request."""
+        first, (start, end, middle) = self.first_prompt, request.client_system
+        return first[:start] + middle + first[len(first) - end :]
+
     def add(self, addition: Addition | None, needed: list[str], size: int = 0) -> None:
         self.changed = True
         self.betas += tuple(beta for beta in needed if beta not in self.betas)

@@ -1,16 +1,21 @@
 """Brings a draft that goes on from an earlier reply up to date with the client's request."""
 
+from typing import Any
+
 from prefixkeep.changes import plan
 from prefixkeep.changes.prompts import Prompt, read_prompt
 from prefixkeep.changes.repair_rules import NO_RULES
 from prefixkeep.changes.situation import Addition
 from prefixkeep.history.body import decode_json
-from prefixkeep.repair import heads, outlines
+from prefixkeep.repair import markers, outlines
 from prefixkeep.repair.drafts import Draft
 from prefixkeep.repair.inputs import RepairInput
 from prefixkeep.repair.records import SentRequest, key_of
-from prefixkeep.repair.rounds import messages_of, tool_changes_in
+from prefixkeep.repair.rounds import messages_of
+from prefixkeep.repair.tool_updates import update_tools
 from prefixkeep.rules import appends
+from prefixkeep.rules.canonical import JSON, as_blocks
+from prefixkeep.rules.content import System
 from prefixkeep.wire import betas
 
 # Without these words, the part of an old message would pass for that of the newest.
@@ -19,48 +24,50 @@ _IN_EARLIER = "A part of an earlier message has changed. There, it now reads:"
 
 
 def prompt_of(given: RepairInput, start: SentRequest) -> Prompt:
-    """Parts are moved from a fresh start on, or not at all."""
+    """Returns the client's prompt. Its parts are taken out only if they were at this fresh `start`."""
     rules = NO_RULES if start.fixed_system is None else given.situation.rules
     return read_prompt(given.request.system.written, rules)
 
 
-def bring_up_to_date(draft: Draft, given: RepairInput, base: SentRequest, prompt: Prompt) -> bool:
+def bring_up_to_date(draft: Draft, base: SentRequest) -> bool:
     """Returns False if some change cannot be made by adding to what the API saw."""
-    situation, totals = given.situation, draft.totals
+    given, totals = draft.given, draft.totals
+    situation, prompt = given.situation, prompt_of(given, totals.start)
+    draft.prompt = prompt.fixed
     if not all(plan.may_put_back(change, situation) for change in totals.conditions.values()):
         return False
     draft.scope_state_messages()
-    note = _note(draft, given, base, prompt)
-    if note is None or not (_add_versions(draft, given, base) and _update_tools(draft, given)):
+    note = _note(draft, base, prompt)
+    if note is None or not (_add_versions(draft, base) and update_tools(draft)):
         return False
     if note:
         draft.append(appends.instruction(note))
-    if not _move_parts(draft, given, base, prompt):
+    if not _move_parts(draft, base, prompt):
         return False
     if totals.last_instruction and not (note or prompt.parts):
         draft.leave_out_repeat()
     if totals.head.system.digest != given.request.system.digest:
-        draft.fields["system"] = heads.system_to_send(totals.head.system.written, given.request.system)
+        draft.fields["system"] = _system_to_send(totals.head.system.written, given.request.system)
     if Addition.CLEARING in totals.additions:
-        own = given.body.context_management or {}
+        own = situation.body.context_management or {}
         draft.fields["context_management"] = own | {"edits": [*(own.get("edits") or ()), situation.clearing]}
     return all(map(situation.can_carry, totals.additions))
 
 
-def begin_rules(draft: Draft, given: RepairInput) -> None:
-    """For a fresh start that leaves no thinking to lose."""
-    situation, system = given.situation, given.request.system
+def begin_rules(draft: Draft) -> None:
+    """Begins to move the parts of `system`, at a fresh start that leaves no thinking to lose."""
+    situation, system = draft.given.situation, draft.given.request.system
     has_parts = situation.rules.system_parts or situation.rules.patterns
     if has_parts and situation.ends_in_user_turn and situation.can_move_parts(from_now_on=True):
         prompt = read_prompt(system.written, situation.rules)
-        draft.record.fixed_system = prompt.fixed
+        draft.prompt = draft.record.fixed_system = prompt.fixed
         if prompt.parts:
-            draft.fields["system"] = heads.system_to_send(prompt.blocks, system)
+            draft.fields["system"] = _system_to_send(prompt.blocks, system)
             draft.append(prompt.scoped_message, [betas.CLEAR_AT])
 
 
-def _note(draft: Draft, given: RepairInput, base: SentRequest, prompt: Prompt) -> str | None:
-    old_system, situation = heads.client_prompt(heads.first_prompt(draft.totals), base), given.situation
+def _note(draft: Draft, base: SentRequest, prompt: Prompt) -> str | None:
+    old_system, situation = draft.totals.client_prompt(base), draft.given.situation
     merged = [
         text for each in draft.totals.conditions.values() for text in plan.merged_texts(each, situation)
     ]
@@ -72,10 +79,10 @@ def _note(draft: Draft, given: RepairInput, base: SentRequest, prompt: Prompt) -
     return plan.prompt_note(old_system, prompt, situation, new)
 
 
-def _move_parts(draft: Draft, given: RepairInput, base: SentRequest, prompt: Prompt) -> bool:
+def _move_parts(draft: Draft, base: SentRequest, prompt: Prompt) -> bool:
     if draft.totals.start.fixed_system is None:
         return True
-    last = decode_json(base.appends[-1]) if base.appends else {}
+    given, last = draft.given, decode_json(base.appends[-1]) if base.appends else {}
     earlier = [block["text"] for block in last["content"]] if appends.is_scoped(last) else []
     if not given.situation.ends_in_user_turn:  # nothing may follow, but nothing has cleared the last one
         return prompt.parts == earlier and (not earlier or given.rounds[base.end :][0].prompt == [])
@@ -87,14 +94,14 @@ def _move_parts(draft: Draft, given: RepairInput, base: SentRequest, prompt: Pro
     return True
 
 
-def _add_versions(draft: Draft, given: RepairInput, base: SentRequest) -> bool:
+def _add_versions(draft: Draft, base: SentRequest) -> bool:
     """Adds to the newest user turn each version of an old part that the model has not been told."""
-    wanted, rules = draft.totals.versions, given.situation.rules
+    given, wanted = draft.given, draft.totals.versions
     if not (wanted or base.versions):
         return True
 
     def parts_of(number: int) -> str:
-        return "\n".join(outlines.parts_in(messages_of(given.rounds[number].prompt), rules))
+        return "\n".join(outlines.parts_in(messages_of(given.rounds[number].prompt), given.situation.rules))
 
     draft.record.versions = {number: key_of(text) for text, number in wanted.items()}
     present = {parts_of(number): number for number in base.versions} | wanted
@@ -111,21 +118,10 @@ def _add_versions(draft: Draft, given: RepairInput, base: SentRequest) -> bool:
     return True
 
 
-def _update_tools(draft: Draft, given: RepairInput) -> bool:
-    totals, current, own = draft.totals, given.request.tools, given.rounds[-1].tool_changes
-    is_same = totals.head.tools.digest == current.digest and not (totals.tool_changes or own)
-    if is_same and (given.situation.changes_only_turns or heads.has_first_tools(totals, current)):
-        return True
-    if (sent := heads.tools_to_send(totals, current, own)) is None:
-        return False
-    cut = len(draft.pieces) - draft.trailing
-    earlier = totals.tool_changes + tool_changes_in(draft.pieces[draft.first_new : cut])
-    remedy = heads.tool_changes(sent, earlier, tool_changes_in(draft.pieces[cut:]), own, given.situation)
-    if remedy is None:
-        return False
-    if remedy.append:
-        draft.append(remedy.append, remedy.betas)
-        draft.record.declared = remedy.declare
-    if totals.declared or remedy.declare or totals.defined or not heads.has_first_tools(totals, current):
-        draft.fields["tools"] = [*sent, *remedy.declare]
-    return True
+def _system_to_send(blocks: list[JSON], current: System) -> Any:
+    """Returns the blocks with the current cache markers and attribution block."""
+    marked = markers.carried(current.written, markers.unmarked(blocks), "text")
+    if isinstance(current.declared, str) and len(marked) == 1:
+        return marked[0]["text"]
+    own = as_blocks(current.declared or [])
+    return [*own[: len(own) - len(current.written)], *marked]
