@@ -1,7 +1,5 @@
 """The emulator's ASGI application."""
 
-from itertools import count
-
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -20,7 +18,6 @@ _TOO_LARGE = f"Request exceeds the maximum allowed size of {MAX_REQUEST_BYTES >>
 
 def create_app(service: Service) -> ASGIApp:
     resources = Resources(service)
-    id_prefix, numbers = f"req_pk{service.engine.responder.unique()[:8].hex()}", count()
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -39,7 +36,7 @@ def create_app(service: Service) -> ASGIApp:
         else:
             await resources.serve(call, scope, send)
             return
-        await send_answer(send, answer, dialect, f"{id_prefix}{next(numbers):08x}")
+        await send_answer(send, answer, dialect, f"req_pk{service.engine.responder.unique().hex()}")
 
     return app
 

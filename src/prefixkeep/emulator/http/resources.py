@@ -19,7 +19,7 @@ from prefixkeep.emulator.features.files import FILE_ID_PREFIX, File
 from prefixkeep.emulator.service import Service
 from prefixkeep.emulator.validation.parameters import find_model
 from prefixkeep.history.body import decode_json
-from prefixkeep.rules.canonical import JSON, Malformed
+from prefixkeep.rules.canonical import JSON, Malformed, digest
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.memo import Memo
@@ -137,7 +137,7 @@ class Resources:
                 raise ApiError("file: Field required")
             data = await upload.read()
         metadata = {
-            "id": FILE_ID_PREFIX + self._engine.responder.unique(data[:1024]).hex(),
+            "id": FILE_ID_PREFIX + self._engine.responder.unique(digest(data[:1024])).hex(),
             "type": "file",
             "filename": upload.filename or "unnamed",
             "mime_type": upload.content_type or "application/octet-stream",

@@ -12,7 +12,7 @@ from prefixkeep.emulator.replies.progress import Progress, Recorder
 from prefixkeep.emulator.replies.prompt import Prompt
 from prefixkeep.emulator.replies.samples import UnusableSchema, sample
 from prefixkeep.emulator.script import Step
-from prefixkeep.rules.canonical import JSON, digest, encode
+from prefixkeep.rules.canonical import JSON, encode
 from prefixkeep.wire.errors import ApiError, unsupported
 
 
@@ -20,16 +20,15 @@ class Responder:
     def __init__(self, options: Options, progress: Progress) -> None:
         self._options, self.progress = options, progress
         self._random = Random(options.seed)
-        self._salt = self._random.randbytes(16)
-        self._serial = count()
+        self._ids = Random(self._random.randbytes(16))  # apart, so that ids do not change the arguments
         self._replies = count(1)
         self.padding = Padding(options)
         self._recorder = Recorder(progress, options.multi_block)
         self._planner = Planner(options, self._random, progress)
 
     def unique(self, history: bytes = b"") -> bytes:
-        """Returns new bytes. With `history` they are new even when a saved run resumes under its seed."""
-        return digest(b"%b%d%b" % (self._salt, next(self._serial), history))[:12]
+        """Returns new bytes. With a digest as `history` they are new even in a run that repeats a seed."""
+        return (self._ids.getrandbits(96) ^ int.from_bytes(history[:12])).to_bytes(12)
 
     def summary(self, prompt: Prompt) -> str:
         # A client may quote the history as one text, in which no round shows.
