@@ -33,6 +33,7 @@ _TOOL_DEFAULTS: JSON = {
     "type": "custom",
 }
 _BARE_RESULT = frozenset({"type", "tool_use_id", "content"})
+_CALL_FIELDS = frozenset({"type", "id", "name", "input", "caller"})
 _HOLDS_BLOCKS = ("tool_result", "mcp_tool_result", "content")
 
 encode = msgspec.json.Encoder(order="sorted").encode
@@ -76,6 +77,8 @@ def canonical_block(block: JSON) -> JSON | None:
         call, text = block["tool_use_id"], block["content"]
         if isinstance(call, str) and isinstance(text, str) and (text := text.strip()):
             return {"type": kind, "tool_use_id": call, "content": [{"type": "text", "text": text}]}
+    if kind == "tool_use" and _is_plain_call(block):
+        return block | {"input": plain(block["input"], 1)}
     if kind not in _KNOWN_BLOCKS and not kind.endswith(("tool_use", "tool_result")):
         return _members(block, {}, frozenset(), 0)
     result = _object(block, 0)
@@ -128,6 +131,15 @@ def _members(value: JSON, defaults: JSON, api_defined: frozenset[str], depth: in
         else:
             result[key] = _structure(item, depth + 1) if key in api_defined else plain(item, depth + 1)
     return result
+
+
+def _is_plain_call(block: JSON) -> bool:
+    return (
+        block.keys() <= _CALL_FIELDS
+        and type(block.get("id")) is type(block.get("name")) is str
+        and type(block.get("input")) is dict
+        and block.get("caller", DIRECT_CALLER) == DIRECT_CALLER
+    )
 
 
 def _is_blank(block: Any) -> bool:
