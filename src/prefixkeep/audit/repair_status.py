@@ -68,7 +68,7 @@ class RepairStatus:
         return causes
 
     def entry(self, entry: Entry) -> Entry:
-        """The repair's store knows blocks from before a restart, and those that the client left out."""
+        """Counts the request as checked if the repair checked it, since its store knows more blocks."""
         return Entry(checked=True) if self._outcome.newest_checked and not entry.checked else entry
 
     def settle(self, blame: Blame, opened: list[Finding]) -> None:

@@ -9,13 +9,12 @@ from prefixkeep.changes.items import Item
 
 class Kind(StrEnum):
     SYSTEM_LINES = "system lines"  # `old` and `new` each hold the prompt
-    TOOLS = "tools"  # a redefined tool is on both sides; with both empty, only the order differs
+    TOOLS = "tools"  # it has no blocks; `tool_changes` says which tools differ
     REPLACED = "replaced"
     REMOVED = "removed"
     INSERTED = "inserted"
     MOVED = "moved"
     TURN_REBUILT = "turn rebuilt"  # an assistant turn has another form, and says what it said
-    THINKING_REMOVED = "thinking removed"  # from a turn that is still there
 
 
 class How(StrEnum):

@@ -1,8 +1,8 @@
 """The one diff: what differs between the request that a reply was made behind and the present one.
 
-The blocks of the two are aligned by their digests, so the old side needs no content. Thinking takes no part
-in that, as it takes none in the prefix. Each stretch that differs becomes a change. Then changes that are
-really one are joined: what left one place and arrived at another, and the pieces of a rebuilt turn.
+The blocks of the two are aligned by their digests. Thinking takes no part in that, as it takes none in the
+prefix. Each stretch that differs becomes a change. Then changes that are really one are joined: what left one
+place and arrived at another, and the pieces of a rebuilt turn.
 """
 
 from bisect import bisect_right
@@ -12,39 +12,30 @@ from itertools import chain, groupby, islice
 from msgspec.structs import replace
 
 from prefixkeep.changes.change import Change, How, Kind
-from prefixkeep.changes.items import HEAD, PROMPT, TOOL, Item
+from prefixkeep.changes.items import HEAD, Item, prompt_item
 from prefixkeep.changes.lines import Hunk, align
 from prefixkeep.changes.visible_content import visible
-from prefixkeep.rules.content import THINKING_TYPES
+from prefixkeep.rules.content import THINKING_TYPES, System
+
+TOOLS_CHANGE = Change(Kind.TOOLS, "tools")
+_NOT_IN_PREFIX = frozenset([*THINKING_TYPES, "fallback"])
 
 
 class _Side:
     """One of the two requests. A turn is a run of messages of one role, and is known by its first message."""
 
     def __init__(self, items: Sequence[Item]) -> None:
-        self.prompt: Item | None = None
-        self.tools: dict[str, Item] = {}
-        self.blocks: list[Item] = []  # those that count in the prefix
-        self.thinking: list[Item] = []
+        self.blocks = [item for item in items if item.type not in _NOT_IN_PREFIX]
+        self.last = items[-1] if items else None
         self.turns: dict[int, int] = {}  # by message
         role, turn = "", HEAD
         for item in items:
-            if item.type == PROMPT and item.message == HEAD:
-                self.prompt = item
-            elif item.type == TOOL and item.message == HEAD:
-                self.tools[item.id] = item
-            else:
-                if item.role != role:
-                    role, turn = item.role, item.message
-                self.turns[item.message] = turn
-                if item.type in THINKING_TYPES:
-                    self.thinking.append(item)
-                elif item.type != "fallback":
-                    self.blocks.append(item)
+            if item.role != role:
+                role, turn = item.role, item.message
+            self.turns[item.message] = turn
         # The first message, not counting system messages before it.
         self.opening = next((item.message for item in self.blocks if item.role != "system"), HEAD)
-        self.last = items[-1] if self.turns else None
-        self._replies = {item.message for item in self.thinking}
+        self._replies = {item.message for item in items if item.type in THINKING_TYPES}
 
     def turn_of(self, item: Item) -> int:
         return self.turns.get(item.message, item.message)
@@ -89,28 +80,25 @@ class _Side:
         return not messages.isdisjoint(self._replies)
 
 
-def diff(old: Sequence[Item], new: Sequence[Item], later: Sequence[Item] = ()) -> list[Change]:
-    """Returns what has changed. Both sides end at the same reply; `later` follows it in the new request."""
+def prompt_change(old: System, new: System) -> Change | None:
+    if old.digest == new.digest:
+        return None
+    return Change(Kind.SYSTEM_LINES, "system", (prompt_item(old),), (prompt_item(new),))
+
+
+def diff(
+    old: Sequence[Item], new: Sequence[Item], later: Sequence[Item] = (), prompt: Change | None = None
+) -> list[Change]:
+    """Returns what has changed in the messages. Both sides end at the same reply.
+
+    `later` follows that reply in the new request, and `prompt` is the change of `system`. What is gone may
+    have moved to either.
+    """
     before, after = _Side(old), _Side(new)
+    ahead = {item.digest: item for item in later if item.role != "assistant"}
     hunks = _hunks(before.blocks, after.blocks)
-    changes = _head_changes(before, after)
-    if hunks:
-        ahead = {item.digest: item for item in later if item.role != "assistant"}
-        found = [change for hunk in hunks for change in _changes_in(hunk, before, after, later, ahead)]
-        changes += _with_rebuilt_turns(_with_moves(found, before, after, ahead), before, after)
-    return changes + _removed_thinking(before, after, later, hunks, changes)
-
-
-def _head_changes(old: _Side, new: _Side) -> list[Change]:
-    changes = []
-    if old.prompt and new.prompt and old.prompt.digest != new.prompt.digest:
-        changes.append(Change(Kind.SYSTEM_LINES, "system", (old.prompt,), (new.prompt,)))
-    then, now = ([tool.digest for tool in side.tools.values()] for side in (old, new))
-    if then != now:
-        same = set(then) & set(now)
-        gone, come = (tuple(t for t in side.tools.values() if t.digest not in same) for side in (old, new))
-        changes.append(Change(Kind.TOOLS, "tools", gone, come))
-    return changes
+    found = [change for hunk in hunks for change in _changes_in(hunk, before, after, later, ahead)]
+    return _with_rebuilt_turns(_with_moves(found, before, after, ahead, prompt), before, after)
 
 
 def _hunks(old: list[Item], new: list[Item]) -> list[Hunk]:
@@ -197,7 +185,9 @@ def _extent(stretch: range, side: _Side) -> How:
     return How.OLDEST_TURNS if side.is_oldest(stretch.start) else How.TURNS
 
 
-def _with_moves(changes: list[Change], old: _Side, new: _Side, ahead: dict[bytes, Item]) -> list[Change]:
+def _with_moves(
+    changes: list[Change], old: _Side, new: _Side, ahead: dict[bytes, Item], prompt: Change | None
+) -> list[Change]:
     """Makes one change of what left one place and arrived at another."""
     arrivals = {item.digest: change for change in changes if not change.old for item in change.new}
     joined, explained = [], set()
@@ -206,8 +196,8 @@ def _with_moves(changes: list[Change], old: _Side, new: _Side, ahead: dict[bytes
             explained |= {id(arrivals[item.digest]) for item in change.old if item.digest in arrivals}
         elif change.kind is Kind.REMOVED and change.how is not How.TOOL_ROUNDS:
             first, one_role = change.old[0], len({item.role for item in change.old}) == 1
-            if one_role and new.prompt and _is_hoisted(first, old.prompt, new.prompt):
-                change = Change(Kind.MOVED, change.path, change.old, (new.prompt,), How.HOISTED)
+            if one_role and prompt and _is_hoisted(first, prompt):
+                change = Change(Kind.MOVED, change.path, change.old, prompt.new, How.HOISTED)
             elif arrival := arrivals.get(first.digest):
                 explained.add(id(arrival))
                 change = _move(change, arrival.new, old, new)
@@ -217,11 +207,9 @@ def _with_moves(changes: list[Change], old: _Side, new: _Side, ahead: dict[bytes
     return [change for change in joined if id(change) not in explained]
 
 
-def _is_hoisted(item: Item, old_prompt: Item | None, prompt: Item) -> bool:
-    text = item.text.strip()
-    if item.role != "system" or not text or old_prompt is None:
-        return False
-    return prompt.text.count(text) > old_prompt.text.count(text)
+def _is_hoisted(item: Item, prompt: Change) -> bool:
+    text = item.text.strip() if item.role == "system" else ""
+    return bool(text) and prompt.new[0].text.count(text) > prompt.old[0].text.count(text)
 
 
 def _move(removal: Change, arrived: tuple[Item, ...], old: _Side, new: _Side) -> Change:
@@ -259,40 +247,4 @@ def _with_rebuilt_turns(changes: list[Change], old: _Side, new: _Side) -> list[C
 
 
 def _look_alike(old: Sequence[Item], new: Sequence[Item]) -> bool:
-    if any(item.data is None for item in (*old, *new)):
-        return False
-    return visible(item.content for item in old) == visible(item.content for item in new)
-
-
-def _removed_thinking(
-    old: _Side, new: _Side, later: Sequence[Item], hunks: list[Hunk], changes: list[Change]
-) -> list[Change]:
-    """Returns a change for each turn that is still there without some of its thinking."""
-    sent = {item.digest for item in (*new.thinking, *later)}
-    missing = [item for item in old.thinking if item.digest not in sent]
-    if not missing:
-        return []
-    whole = (How.TOOL_ROUNDS, How.TURNS, How.OLDEST_TURNS)
-    removals = (change for change in changes if change.kind is Kind.REMOVED or change.how in whole)
-    gone = {(item.message, item.block) for change in removals for item in change.old}
-    found = []
-    for turn, blocks in groupby(missing, old.turn_of):
-        rest = old.turn(turn)
-        staying = [item for item in rest if (item.message, item.block) not in gone]
-        if staying or not rest:
-            position = bisect_right(old.blocks, turn - 1, key=old.turn_of)
-            place = new.at(_shifted(position + (rest.index(staying[0]) if staying else 0), hunks))
-            path = f"messages.{place.message if place else turn}"
-            found.append(Change(Kind.THINKING_REMOVED, path, tuple(blocks)))
-    return found
-
-
-def _shifted(position: int, hunks: list[Hunk]) -> int:
-    """Returns where the old block at this position now stands, or what stands in its place."""
-    passed = bisect_right(hunks, position, key=lambda hunk: hunk.old.start)
-    if not passed:
-        return position
-    old, new = hunks[passed - 1].old, hunks[passed - 1].new
-    if position < old.stop:
-        return new.start + min(position - old.start, max(len(new) - 1, 0))
-    return new.stop + position - old.stop
+    return visible(item.data for item in old) == visible(item.data for item in new)

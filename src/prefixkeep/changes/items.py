@@ -1,51 +1,47 @@
 """A request as a flat list of blocks, which is what the diff compares."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from msgspec import Struct
 
-from prefixkeep.rules.canonical import JSON, canonical_tool, digest, encode
+from prefixkeep.rules import appends
+from prefixkeep.rules.canonical import JSON, digest
 from prefixkeep.rules.content import THINKING_TYPES, Message, System
 
-PROMPT = "prompt"
-TOOL = "tool"
-HEAD = -1  # the `message` of the prompt and of each tool
+HEAD = -1  # the `message` of the item that stands for the system prompt
 
 
 class Item(Struct, frozen=True, gc=False):
-    """One block in its place. A store that keeps only digests leaves out `data` and `settings`."""
+    """One block in its place."""
 
     role: str
     type: str
     digest: bytes
     message: int
     block: int
-    id: str = ""  # a call's id, the id that a result answers, a signature, or a tool's name
-    data: JSON | None = None
-    settings: JSON | None = None  # of a system message: all of it but its content
+    id: str  # a call's id, the id that a result answers, or a signature
+    data: JSON  # the block as it was sent
+    settings: JSON  # of a system message: all of it but its content
 
     @property
     def path(self) -> str:
-        if self.message == HEAD:
-            return "system" if self.type == PROMPT else "tools"
-        return f"messages.{self.message}.content.{self.block}"
-
-    @property
-    def content(self) -> JSON:
-        """The block as it was sent. It is empty where only the digest is known."""
-        return self.data or {}
+        return "system" if self.message == HEAD else f"messages.{self.message}.content.{self.block}"
 
     @property
     def text(self) -> str:
         """The text of a text block or of the prompt. It is empty for any other item."""
-        return str(self.content.get("text", ""))
+        return str(self.data.get("text", ""))
+
+    @property
+    def is_scoped(self) -> bool:
+        return appends.is_scoped(self.settings)
 
 
 def items_of(messages: Iterable[Message], start: int = 0) -> list[Item]:
     """Returns the blocks of these messages, the first of which has the index `start`."""
     items = []
     for index, message in enumerate(messages, start):
-        role, settings = message.role, None
+        role, settings = message.role, {}
         if role == "system":
             settings = {key: value for key, value in message.data.items() if key != "content"}
         for block in message.blocks:
@@ -59,9 +55,5 @@ def items_of(messages: Iterable[Message], start: int = 0) -> list[Item]:
     return items
 
 
-def head_items(system: System, tools: Mapping[str, JSON]) -> list[Item]:
-    """Returns an item for the prompt and one for each tool. They go before those of the messages."""
-    items = [Item("system", PROMPT, system.digest, HEAD, 0, "", {"text": system.text})]
-    for index, (name, tool) in enumerate(tools.items()):
-        items.append(Item("system", TOOL, digest(encode(canonical_tool(tool))), HEAD, index, name, tool))
-    return items
+def prompt_item(system: System) -> Item:
+    return Item("system", "prompt", system.digest, HEAD, 0, "", {"text": system.text}, {})

@@ -22,6 +22,7 @@ from prefixkeep.rules.judge import Judgement, Part
 from prefixkeep.support.text import show
 from prefixkeep.wire import betas
 
+STRIP, BY_HAND = Remedy(Action.STRIP), Remedy(Action.BY_HAND)
 _LONGEST_STAMP = 60
 _DROP_BLOCK = {"thinking": {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}}
 
@@ -76,9 +77,9 @@ def repair_size(change: Change, then: tuple[System, Tools], situation: Situation
     if change.kind is Kind.TOOLS:
         remedy = _tools_remedy(then[1], situation)
         return len(show(remedy.append or "")) if remedy else None
-    if change.kind in (Kind.TURN_REBUILT, Kind.THINKING_REMOVED):
+    if change.kind is Kind.TURN_REBUILT:
         return None if change.how is How.MERGED else 0
-    if situation.rules.names_calls(item.content for item in change.old):
+    if situation.rules.names_calls(item.data for item in change.old):
         rules = situation.rules if situation.can_carry(Addition.USER_TEXT) else NO_RULES
         return 0 if takes_out_only_calls(change, rules) and not situation.changes_only_turns else None
     if change.kind is not Kind.SYSTEM_LINES and not may_put_back(change, situation):
@@ -91,7 +92,7 @@ def repair_size(change: Change, then: tuple[System, Tools], situation: Situation
 
 def ends_clearing(change: Change, judgement: Judgement, situation: Situation) -> bool:
     """Tells whether a result is back in place of a marker that the repair never sent."""
-    if change.kind is not Kind.REPLACED or not all(situation.is_cleared(item.content) for item in change.old):
+    if change.kind is not Kind.REPLACED or not all(situation.is_cleared(item.data) for item in change.old):
         return False
     if situation.compacts or not situation.offer.context_editing:
         return False
@@ -151,12 +152,11 @@ def _may_stay(item: Item, situation: Situation) -> bool:
 
 def _stands_alone(item: Item, situation: Situation) -> bool:
     """Tells whether this block of a system message, in its old place, says only what is still meant."""
-    settings = item.settings or {}
-    if appends.is_scoped(settings):
+    if item.is_scoped:
         is_cleared = situation.ends_in_user_turn or situation.last_reply > item.message
         return is_cleared and situation.can_carry(Addition.SCOPED)
     if item.type in TOOL_CHANGE_TYPES:  # a client has to take it out when it no longer declares the tool
-        target = item.content.get("tool")
+        target = item.data.get("tool")
         return isinstance(target, dict) and target.get("type") == "tool_reference"
     later = [node.message for node in situation.system_messages if node.index >= item.message]
     if any(block.digest == item.digest for message in later for block in message.blocks):
@@ -174,7 +174,7 @@ def _is_named(old: Sequence[Item], new: Sequence[Item], situation: Situation) ->
     old_results, new_results = ([item for item in side if item.type != "text"] for side in (old, new))
     if [item.id for item in old_results] != [item.id for item in new_results]:
         return False
-    if not all(item.type == "tool_result" and situation.is_cleared(item.content) for item in new_results):
+    if not all(item.type == "tool_result" and situation.is_cleared(item.data) for item in new_results):
         return False
     if new_results and not situation.can_carry(Addition.CLEARING):
         return False
@@ -192,52 +192,43 @@ def _split(items: Sequence[Item], situation: Situation) -> tuple[list[str], list
     return words, [part for _, parts in halves for part in parts]
 
 
-# What the program's author can do. A remedy that strips has no paths yet, since only the judge knows them.
+# What the program's author can do. `STRIP` has no paths yet, since only the judge knows them.
 
 
 def remedies_for(change: Change, then: tuple[System, Tools], situation: Situation) -> list[Remedy]:
-    strip, by_hand = Remedy(Action.STRIP), Remedy(Action.BY_HAND)
     put_back = Remedy(Action.PUT_BACK, paths=[change.path])
-    withdrawn = [strip, by_hand]
+    withdrawn = [STRIP, BY_HAND]
     if change.kind is Kind.SYSTEM_LINES:
         return _for_prompt(then[0], situation) or withdrawn
     if change.kind is Kind.TOOLS:
         return _for_tools(then[1], situation) or withdrawn
     if change.how in (How.OVERLAP, How.TOOL_ROUNDS):  # these come of how the program works, so they recur
-        return [by_hand, strip]
+        return [BY_HAND, STRIP]
     if change.role == "assistant" or change.kind is Kind.TURN_REBUILT:
         if change.kind in (Kind.REPLACED, Kind.REMOVED) and takes_words_out(change):
             return withdrawn
-        return [Remedy(Action.SEND_AS_RETURNED, paths=[change.path.partition(".content")[0]]), strip]
-    if change.kind is Kind.MOVED or (
-        change.old and all(appends.is_scoped(i.settings or {}) for i in change.old)
-    ):
-        return [put_back, by_hand, strip] if change.role == "system" else [put_back, strip]
+        return [Remedy(Action.SEND_AS_RETURNED, paths=[change.path.partition(".content")[0]]), STRIP]
+    if change.kind is Kind.MOVED or (change.old and all(i.is_scoped for i in change.old)):
+        return [put_back, BY_HAND, STRIP] if change.role == "system" else [put_back, STRIP]
     if change.new and change.old and change.old[0].type == "tool_result":
         return (
-            withdrawn if hides_something([_text_of(change.old)], [_text_of(change.new)]) else [by_hand, strip]
+            withdrawn if gains_placeholder(_text_of(change.old), _text_of(change.new)) else [BY_HAND, STRIP]
         )
     if _loses_only_a_stamp(change):  # a client that stamps its newest message does so every time
-        return [by_hand, strip]
+        return [BY_HAND, STRIP]
     if change.kind is Kind.REMOVED or _takes_something_out(change):
         return withdrawn
-    appended = _appended(change, situation)
-    return [appended or by_hand, strip]
+    return [_appended(change, situation) or BY_HAND, STRIP]
 
 
 def for_one_turn(change: Change) -> list[Remedy]:
     """Returns the remedies for a reminder or a state that was sent with one request only."""
-    put_back, strip, by_hand = (
-        Remedy(Action.PUT_BACK, paths=[change.path]),
-        Remedy(Action.STRIP),
-        Remedy(Action.BY_HAND),
-    )
     if gains_placeholder(_text_of(change.old), _text_of(change.new)) or change.role == "assistant":
-        return [strip, by_hand]
+        return [STRIP, BY_HAND]
     # A system message that was put back would stay in force, unless it is turn-scoped.
-    if any(item.role == "system" and not appends.is_scoped(item.settings or {}) for item in change.old):
-        return [by_hand, strip]
-    return [put_back, strip]
+    if any(item.role == "system" and not item.is_scoped for item in change.old):
+        return [BY_HAND, STRIP]
+    return [Remedy(Action.PUT_BACK, paths=[change.path]), STRIP]
 
 
 def for_recurrence(remedies: list[Remedy]) -> list[Remedy]:
@@ -253,12 +244,12 @@ def for_shortening(situation: Situation, *, is_summary: bool) -> list[Remedy]:
     if situation.offer.on_demand_compaction and situation.model.compaction:
         fields = {"compaction": {"type": "summarize"}}
         remedies.append(Remedy(Action.COMPACT, betas=[betas.COMPACT_ON_DEMAND], fields=fields))
-    own = [Remedy(Action.START_AFRESH), Remedy(Action.STRIP)]
+    own = [Remedy(Action.START_AFRESH), STRIP]
     remedies += own if is_summary else own[::-1]
     thinking = situation.body.thinking or {}
     if thinking.get("type", "adaptive") == "adaptive" and "drop_block" not in str(thinking):
         remedies.append(Remedy(Action.DROP_BLOCK, betas=[betas.BINDING_CONTROLS], fields=_DROP_BLOCK))
-    return [*remedies, Remedy(Action.BY_HAND)]
+    return [*remedies, BY_HAND]
 
 
 def _takes_something_out(change: Change) -> bool:
@@ -276,23 +267,23 @@ def _loses_only_a_stamp(change: Change) -> bool:
 
 def _for_prompt(then: System, situation: Situation) -> list[Remedy]:
     prompt = read_prompt(situation.transcript.system.written, NO_RULES)
-    note, strip = note_for(then.text, prompt), Remedy(Action.STRIP)
+    note = note_for(then.text, prompt)
     if note == "":
-        return [Remedy(Action.PUT_BACK, paths=["system"]), strip]
+        return [Remedy(Action.PUT_BACK, paths=["system"]), STRIP]
     if note is None or situation.compacts or not situation.ends_in_user_turn:
         return []
     as_user = Remedy(Action.APPEND, append={"role": "user", "content": note}, paths=["system"])
     if not (situation.offer.final_system_message and situation.model.system_messages):
-        return [as_user, strip]
+        return [as_user, STRIP]
     if prompt_note(then.text, prompt, situation) is None:
         return []
     as_system = Remedy(Action.APPEND, append=appends.instruction(note), paths=["system"])
     # Each whole prompt costs its length again, so for a change that recurs there is a better way.
-    return [as_system, as_user, strip, *([Remedy(Action.BY_HAND)] if note.endswith(prompt.whole) else [])]
+    return [as_system, as_user, STRIP, *([BY_HAND] if note.endswith(prompt.whole) else [])]
 
 
 def _for_tools(then: Tools, situation: Situation) -> list[Remedy]:
-    put_back, strip = Remedy(Action.PUT_BACK, paths=["tools"]), Remedy(Action.STRIP)
+    put_back = Remedy(Action.PUT_BACK, paths=["tools"])
     if not situation.transcript.tools.declared and situation.offer.tool_choice_none:
         put_back.fields = {"tool_choice": {"type": "none"}}
         remedies = [put_back]
@@ -300,14 +291,14 @@ def _for_tools(then: Tools, situation: Situation) -> list[Remedy]:
         remedy = _tools_remedy(then, situation)
         remedies = [remedy if remedy.append else put_back] if remedy else []
     if _resolves(situation.transcript.tools, situation) or not _resolves(then, situation):
-        return [*remedies, strip] if remedies else []
-    return remedies or [Remedy(Action.BY_HAND)]  # the new list gets a 400 even without thinking
+        return [*remedies, STRIP] if remedies else []
+    return remedies or [BY_HAND]  # the new list gets a 400 even without thinking
 
 
 def _appended(change: Change, situation: Situation) -> Remedy | None:
     """Returns the append that says, in its own role, the text that has come into an old message."""
     roles, text = {item.role for item in (*change.old, *change.new)}, _text_of(change.new)
-    is_plain = all(item.type == "text" and not appends.is_scoped(item.settings or {}) for item in change.new)
+    is_plain = all(item.type == "text" and not item.is_scoped for item in change.new)
     if not (is_plain and len(roles) == 1 and situation.ends_in_user_turn):
         return None
     if only_values_differ(_text_of(change.old), text):  # such a value is best worked out once
@@ -321,7 +312,7 @@ def _appended(change: Change, situation: Situation) -> Remedy | None:
 
 def takes_words_out(change: Change) -> bool:
     """Tells whether a reply has lost words or arguments, as it does to an output filter."""
-    match [item.content.get("input") for item in (*change.old, *change.new)]:
+    match [item.data.get("input") for item in (*change.old, *change.new)]:
         case [dict(then), dict(now)] if len(change.old) == 1 and now == now | then:
             return False  # a call has at most gained arguments
     old, new = ("".join(_text_of(side).split()) for side in (change.old, change.new))
@@ -333,5 +324,5 @@ def _text_of(items: Sequence[Item]) -> str:
 
 
 def _said(item: Item) -> str:
-    content = item.content.get("input", item.content.get("content"))
+    content = item.data.get("input", item.data.get("content"))
     return item.text or (content if isinstance(content, str) else show(content) if content else "")

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from prefixkeep.changes.repair_rules import RepairRules
 from prefixkeep.history.body import Body
+from prefixkeep.history.trace import last_turn
 from prefixkeep.rules import appends, tools
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import Message
@@ -119,10 +120,7 @@ class Situation:
     @cached_property
     def last_reply(self) -> int:
         """The index of the newest assistant message."""
-        node = self.last_spoken
-        while node.role != "assistant" and node.parent:
-            node = node.parent
-        return node.index
+        return last_turn(self.transcript.tail).index
 
     @cached_property
     def clearing(self) -> JSON | None:

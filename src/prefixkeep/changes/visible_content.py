@@ -7,7 +7,7 @@ from prefixkeep.rules.content import THINKING_TYPES, read_message
 
 
 def visible(blocks: Iterable[JSON]) -> tuple[object, ...]:
-    """Equal for turns that differ only in thinking, and in how their blocks are cut, ordered or written."""
+    """Returns what a turn says, without its thinking, and however its blocks are cut, ordered or written."""
     words, others = [], []
     for block in blocks:
         kind = block.get("type")

@@ -8,10 +8,12 @@ from prefixkeep.changes.change import How, Kind
 from prefixkeep.changes.plan import for_recurrence
 from prefixkeep.changes.prompts import keeps_every_line
 from prefixkeep.changes.repair_rules import RepairRules
+from prefixkeep.changes.situation import Situation, left_alone
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.fix_wording import worded
 from prefixkeep.diagnosis.places import Place
-from prefixkeep.diagnosis.remedies import Remedies
+from prefixkeep.diagnosis.remedies import remedies_of
+from prefixkeep.diagnosis.repairable import needs_rule, repair_size, situation_of
 from prefixkeep.findings.catalog import RULES, Rule, Severity
 from prefixkeep.findings.finding import Action, Finding, Remedy
 from prefixkeep.rules.judge import Judgement
@@ -56,10 +58,11 @@ class Adviser:
         self._exchange, self._judgement, self._rules = exchange, judgement, rules
         self._causes, self._findings = causes, findings
         self._advised: set[Finding] = set()
+        self._is_left_alone = bool(left_alone(exchange.kind, bool(exchange.request.body.thread)))
 
     @cached_property
-    def _remedies(self) -> Remedies:
-        return Remedies(self._exchange, self._judgement, self._rules)
+    def _situation(self) -> Situation:
+        return situation_of(self._exchange.request.body, self._judgement, self._rules)
 
     def advise(self, finding: Finding, cause: Cause, places: list[Place], is_new: bool) -> None:
         newest, is_first = b"".join(cause.blocks[-1:]), finding not in self._advised
@@ -88,9 +91,9 @@ class Adviser:
             finding.changes, finding.before, finding.after = shown, shown[0].before, shown[0].after
 
     def _is_cured(self, finding: Finding, cause: Cause) -> bool:
-        size = self._remedies.repair_size(cause)
+        size = None if self._is_left_alone else repair_size(cause, self._judgement, self._situation)
         finding.appended += size or 0
-        return size is not None and finding.appended <= self._remedies.situation.budget
+        return size is not None and finding.appended <= self._situation.budget
 
     def _is_stripped_anyway(self, cause: Cause) -> bool:
         """Tells whether another edit, which has no cure, costs the same thinking."""
@@ -98,7 +101,7 @@ class Adviser:
             if other is cause or RULES[other.rule].severity is not Severity.ERROR:
                 continue
             if other.since_last_reply:
-                is_cured = self._remedies.repair_size(other) is not None
+                is_cured = repair_size(other, self._judgement, self._situation) is not None
             else:
                 earlier = self._findings.get(other.rule, []) if _came_after_call(other, cause) else []
                 is_cured = all(each.repairable for each in earlier)
@@ -107,8 +110,10 @@ class Adviser:
         return False
 
     def _give_remedies(self, finding: Finding, cause: Cause) -> None:
-        finding.advise(worded(self._remedies.of(cause), cause, self._exchange, self._remedies.situation))
-        finding.needs_rule = not finding.repairable and self._remedies.needs_rule(cause)
+        judgement, situation = self._judgement, self._situation
+        finding.advise(worded(remedies_of(cause, judgement, situation), cause, self._exchange, situation))
+        if not (finding.repairable or self._is_left_alone):
+            finding.needs_rule = needs_rule(cause, judgement, situation)
 
 
 def _came_after_call(edit: Cause, removal: Cause) -> bool:

@@ -39,17 +39,15 @@ _BY_SETTING = {
         "declare one tool that is not deferred, from the first request on",
     ),
 }
-_KEEP = {
-    Level.TOOLS: "send the same `tools` in every request of a conversation",
-    Level.SYSTEM: "keep `system` as first sent, and put what changes into the newest message",
-    Level.MESSAGES: "send earlier messages back exactly as they were, and only append",
-}
+_MARK = RULES[Rule.CACHE_UNUSED].fix
+_KEEP_TOOLS = "send the same `tools` in every request of a conversation"
+_KEEP_SYSTEM = "keep `system` as first sent, and put what changes into the newest message"
+_KEEP_MESSAGES = "send earlier messages back exactly as they were, and only append"
 
 
 class Miss(Struct):
     """If an `edit` at this level has a finding already, the cost is that finding's. Else this is one."""
 
-    rule: Rule
     path: str
     site: str
     detail: str
@@ -58,7 +56,11 @@ class Miss(Struct):
     after: str = ""
     edit: Level | None = None
     message: int = -1
-    of_thinking: bool = False
+    rule: Rule = Rule.CACHE_BROKEN
+
+    @property
+    def of_thinking(self) -> bool:
+        return self.edit is Level.MESSAGES and self.site == "thinking"
 
     def cause(self) -> Cause:
         excerpt = excerpt_of(self.path, self.before, self.after) if self.before != self.after else None
@@ -72,14 +74,12 @@ def broken(found: Break, earlier: Prompt, later: Prompt) -> Miss:
     if name:
         usual = (name, f"`{name}` changed", f"keep `{name}` the same throughout a conversation")
         path, detail, fix = _BY_SETTING.get(name, usual)
-        return Miss(Rule.CACHE_BROKEN, path, name, detail, fix)
+        return Miss(path, name, detail, fix)
     if found.level is Level.SYSTEM:
-        texts, fix = (earlier.system.text, later.system.text), _KEEP[Level.SYSTEM]
+        texts, fix = (earlier.system.text, later.system.text), _KEEP_SYSTEM
         if earlier.system.digest == later.system.digest:
-            return Miss(Rule.CACHE_BROKEN, "system", "system space", "its whitespace changed", fix)
-        return Miss(
-            Rule.CACHE_BROKEN, "system", "system", "the system prompt changed", fix, *texts, edit=Level.SYSTEM
-        )
+            return Miss("system", "system space", "its whitespace changed", fix)
+        return Miss("system", "system", "the system prompt changed", fix, *texts, edit=Level.SYSTEM)
     return _messages(found.old, found.new, earlier, later)
 
 
@@ -87,55 +87,30 @@ def _tools(earlier: Prompt, later: Prompt) -> Miss:
     old, new = earlier.tools, later.tools
     names = ", ".join(old.by_name), ", ".join(new.by_name)
     if old.digest != new.digest:
-        return Miss(
-            Rule.CACHE_BROKEN,
-            "tools",
-            "tools",
-            "the tools changed",
-            _KEEP[Level.TOOLS],
-            *names,
-            edit=Level.TOOLS,
-        )
+        return Miss("tools", "tools", "the tools changed", _KEEP_TOOLS, *names, edit=Level.TOOLS)
     if names[0] != names[1]:
         fix = "send the tools in one order, for example sorted by name"
-        return Miss(Rule.CACHE_BROKEN, "tools", "tool order", "the order of the tools changed", fix, *names)
+        return Miss("tools", "tool order", "the order of the tools changed", fix, *names)
     fix = "write each schema's keys in one order, for example sorted"
-    return Miss(Rule.CACHE_BROKEN, "tools", "key order", "the order of a schema's keys changed", fix)
+    return Miss("tools", "key order", "the order of a schema's keys changed", fix)
 
 
 def _messages(old: Point | None, new: Point | None, earlier: Prompt, later: Prompt) -> Miss:
     point, blocks = new or old, [each.block for each in (old, new) if each and each.block]
     assert point is not None
-    path, fix = f"messages.{point.message}.content.{point.index}", _KEEP[Level.MESSAGES]
+    path, fix = f"messages.{point.message}.content.{point.index}", _KEEP_MESSAGES
     sides = (old, earlier), (new, later)
     # Where a message is gone or new, the thinking of the next has only moved into its place.
     if any(block.type in THINKING_TYPES for block in blocks) and all(
         prompt.tail.path()[each.message].role == "assistant" for each, prompt in sides if each and each.block
     ):
-        return Miss(
-            Rule.CACHE_BROKEN,
-            path,
-            "thinking",
-            "earlier thinking came or went",
-            fix,
-            edit=Level.MESSAGES,
-            message=point.message,
-            of_thinking=True,
-        )
+        detail = "earlier thinking came or went"
+        return Miss(path, "thinking", detail, fix, edit=Level.MESSAGES, message=point.message)
     if len(blocks) == 2 and blocks[0].digest == blocks[1].digest and not blocks[0].mentions:
         what = "its whitespace" if blocks[0].type == "text" else "the order of its input's keys"
-        return Miss(Rule.CACHE_BROKEN, path, blocks[0].type, f"{what} changed", fix)
-    return Miss(
-        Rule.CACHE_BROKEN,
-        path,
-        "messages",
-        "an earlier message changed",
-        fix,
-        _text(old),
-        _text(new),
-        edit=Level.MESSAGES,
-        message=point.message,
-    )
+        return Miss(path, blocks[0].type, f"{what} changed", fix)
+    detail = "an earlier message changed"
+    return Miss(path, "messages", detail, fix, _text(old), _text(new), Level.MESSAGES, point.message)
 
 
 def _text(point: Point | None) -> str:
@@ -149,11 +124,10 @@ def _text(point: Point | None) -> str:
 def beyond_lookback(layout: Layout, entry: Point) -> Miss:
     path = f"messages.{entry.message}.content.{entry.index}" if entry.block else entry.level.name.lower()
     if not layout.breakpoints:
-        return Miss(Rule.CACHE_UNUSED, path, "marker", "the markers were left out", _MARK)
+        return Miss(path, "marker", "the markers were left out", _MARK, rule=Rule.CACHE_UNUSED)
     detail = "no marker is here or within 20 blocks after, so the entry that ends here is not found"
     fix = "keep a marker where the request before had its last, beside the one on the newest message"
-    return Miss(Rule.CACHE_UNUSED, path, "lookback", detail, fix)
+    return Miss(path, "lookback", detail, fix, rule=Rule.CACHE_UNUSED)
 
 
-_MARK = RULES[Rule.CACHE_UNUSED].fix
-NO_MARKER = Miss(Rule.CACHE_UNUSED, "messages", "marker", "no recent message has a cache marker", _MARK)
+NO_MARKER = Miss("messages", "marker", "no recent message has a cache marker", _MARK, rule=Rule.CACHE_UNUSED)

@@ -100,7 +100,5 @@ def _on_refusal(exchange: Exchange, judgement: Judgement) -> list[Disagreement]:
 
 def _fell_back(exchange: Exchange) -> bool:
     """Tells whether the entries are those of another model than the one that we judged for."""
-    return (
-        exchange.request.body.fallbacks is not None
-        and (exchange.response or {}).get("model") != exchange.model
-    )
+    answerer = (exchange.response or {}).get("model")
+    return exchange.request.body.fallbacks is not None and answerer != exchange.model

@@ -45,8 +45,7 @@ class Diagnostician:
             checks = judgement.recipient.model.checks
             return Diagnosis(self._clocks.check(judgement.transcript, exchange.time) if checks else [], [])
         causes = find_causes(judgement, self._replies)
-        if causes:
-            name_as_before(causes, past.rules)
+        name_as_before(causes, past.rules)
         removed = []
         if exchange.kind is not Kind.COUNT:
             replays = self._replays.check(judgement, drops_thinking=Rule.THINKING_LOST in past.rules)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from prefixkeep.changes.change import Change, How, Kind
-from prefixkeep.changes.diff import diff
-from prefixkeep.changes.items import Item, head_items, items_of
+from prefixkeep.changes.diff import diff, prompt_change
+from prefixkeep.changes.items import Item, items_of
 from prefixkeep.changes.visible_content import visible
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.rules.binding import Origin
@@ -35,9 +35,7 @@ def find_edits(origin: Origin, transcript: Transcript, slot: Slot) -> list[Edit]
             return [Edit(Rule.HISTORY_SUMMARIZED, whole)]
         old, new = [item for item in old if item.message > covered[0]] or old[-1:], new[1:]
     later = items_of((node.message for node in nodes[slot.message + 1 :]), slot.message + 1)
-    changes = diff(head_items(origin.system, {}) + old, head_items(transcript.system, {}) + new, later)
-    elsewhere = (Kind.SYSTEM_LINES, Kind.THINKING_REMOVED)
-    changes = [change for change in changes if change.kind not in elsewhere]
+    changes = diff(old, new, later, prompt_change(origin.system, transcript.system))
     if changes and _says_the_same(origin.node, nodes[slot.message]):
         changes = [_as_rebuilt(change, origin.node.index, slot.message) for change in changes]
     edits = [Edit(_rule_of(change), change) for change in changes]
@@ -108,7 +106,7 @@ def _rule_of_replacement(old: Item, new: Item) -> Rule:
     if old.type in _MEDIA:
         return Rule.MEDIA_CHANGED
     if old.type == "tool_result":
-        before, after = old.content.get("content"), new.content.get("content")
+        before, after = old.data.get("content"), new.data.get("content")
         only_media = (
             _media(before) and _media(before) != _media(after) and texts_in(before) == texts_in(after)
         )
@@ -131,11 +129,9 @@ def vanished_part(before: str, after: str) -> str | None:
 
 def texts_in(content: Any) -> list[str]:
     """Returns the texts in the `content` of a tool's result."""
-    return (
-        [content]
-        if isinstance(content, str)
-        else [str(b["text"]) for b in objects_in(content) if "text" in b]
-    )
+    if isinstance(content, str):
+        return [content]
+    return [str(block["text"]) for block in objects_in(content) if "text" in block]
 
 
 def _media(content: Any) -> list[Any]:
@@ -150,7 +146,7 @@ def _without_id_echoes(edits: list[Edit]) -> list[Edit]:
         Edit(rule, change)
         for rule, change in edits
         if rule is not Rule.TOOL_RESULT_CHANGED
-        or change.old[0].content.get("content") != change.new[0].content.get("content")
+        or change.old[0].data.get("content") != change.new[0].data.get("content")
     ]
 
 

@@ -51,7 +51,7 @@ def _lines(text: str, changed: int) -> str:
 
 
 def text_of(item: Item) -> str:
-    data = item.content
+    data = item.data
     content = data.get("text", data.get("content"))
     if isinstance(content, list) and all(
         isinstance(item, dict) and item.keys() & {"text", "json"} for item in content
@@ -63,12 +63,12 @@ def text_of(item: Item) -> str:
 
 
 def _whole(item: Item) -> str:
-    data = item.content
+    data = item.data
     return json.dumps(canonical_block(data) if "type" in data else data, ensure_ascii=False, sort_keys=True)
 
 
 def _with_message(item: Item) -> str:
-    return f"{show({'role': item.role} | (item.settings or {}))} {text_of(item)}"
+    return f"{show({'role': item.role} | item.settings)} {text_of(item)}"
 
 
 def _outline(items: Sequence[Item]) -> str:

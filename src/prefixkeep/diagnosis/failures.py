@@ -1,8 +1,7 @@
 """Finds why blocks fail: one cause for each independent edit, and none for what follows from it."""
 
 from prefixkeep.changes.change import How
-from prefixkeep.changes.diff import diff
-from prefixkeep.changes.items import head_items
+from prefixkeep.changes.diff import TOOLS_CHANGE, prompt_change
 from prefixkeep.diagnosis import fingerprints
 from prefixkeep.diagnosis.causes import UNSEEN, Cause, cause_of, ids_of, origin_of
 from prefixkeep.diagnosis.chain_causes import chain_causes, dropped_redacted
@@ -23,8 +22,9 @@ def find_causes(judgement: Judgement, replies: Replies) -> list[Cause]:
     if not judgement.failing:
         return causes
     foreign = foreign_blocks(judgement, replies)
-    found = [cause_of(Rule.FOREIGN_BLOCK, foreign[0].slot.path, foreign, replies)] if foreign else []
+    found = []
     if foreign:
+        found.append(cause_of(Rule.FOREIGN_BLOCK, foreign[0].slot.path, foreign, replies))
         found[0].since_last_reply = foreign[-1].slot.message == judgement.rulings[-1].slot.message
     by_part: dict[Part, list[Ruling]] = {}
     strangers = {ruling.slot for ruling in foreign}
@@ -98,18 +98,14 @@ def _head_causes(
             cause.places = UNSEEN
             cause.detail = "the request that this thinking answered was not seen here, so there is no diff"
         elif part is Part.SYSTEM:
-            changes = diff(head_items(origin.system, {}), head_items(transcript.system, {}))
-            cause.change = next(iter(changes), None)
+            cause.change = prompt_change(origin.system, transcript.system)
             cause.places = fingerprints.of_system(origin.system, transcript, hoisted)
         else:
             references = origin.slot.context.references
             old, new = origin.tools.bound(references), transcript.tools.bound(references)
-            changes = diff(head_items(origin.system, old), head_items(origin.system, new))
-            cause.change = next(iter(changes), None)
             groups = zip(("added", "removed", "changed"), difference(old, new), strict=True)
-            cause.detail = (
-                "; ".join(f"{verb} {clip(', '.join(names))}" for verb, names in groups if names) or None
-            )
+            if told := [f"{verb} {clip(', '.join(names))}" for verb, names in groups if names]:
+                cause.change, cause.detail = TOOLS_CHANGE, "; ".join(told)
             cause.places = fingerprints.of_tools(old, new) or UNSEEN
     if older:
         causes[0].since_last_reply = False

@@ -30,7 +30,7 @@ _REARRANGED = (How.MERGED, How.SPLIT, How.REORDERED, How.HOISTED, How.TOOL_ROUND
 
 
 def of_system(old: System, transcript: Transcript, hoisted: bool = False) -> list[Place]:
-    """With `hoisted`, text that was only added is left out: it is another finding's system messages."""
+    """Returns the prompt's changed places. With `hoisted`, added text belongs to another finding."""
     new = transcript.system
     places = places_in(old.text, new.text)
     if hoisted:
@@ -54,7 +54,7 @@ def within(places: list[Place], wider: list[Place]) -> list[Place]:
 
 
 def of_tools(old: dict[str, JSON], new: dict[str, JSON]) -> list[Place]:
-    """Which tools are on offer is one place, and the definition of each another."""
+    """Returns one place for which tools are on offer, and one for each definition that has changed."""
     added, removed, redefined = tools.difference(old, new)
     places = []
     if added or removed:
@@ -77,7 +77,7 @@ def of_tools(old: dict[str, JSON], new: dict[str, JSON]) -> list[Place]:
 
 
 def of_change(rule: Rule, change: Change) -> list[Place]:
-    """Messages are conversation text, so only the kind of change tells one mechanism from another."""
+    """Returns the places of a change to messages. Their text varies, so only its kind makes the site."""
     excerpt = excerpt_of_blocks(change)
     before, after = plain_text(change.old), plain_text(change.new)
     if rule in (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED):
@@ -86,7 +86,7 @@ def of_change(rule: Rule, change: Change) -> list[Place]:
     if rule is Rule.TOOL_RESULT_CHANGED:
         marker = (excerpt.after or "")[shared_ends(excerpt.before or "", excerpt.after or "")[0] :]
         before, after = (
-            "\n".join(texts_in(side[0].content.get("content"))) for side in (change.old, change.new)
+            "\n".join(texts_in(side[0].data.get("content"))) for side in (change.old, change.new)
         )
         amended = template(before) == template(after) or (bool(before) and before in after)
         needles = needles_in(marker.strip("… "))

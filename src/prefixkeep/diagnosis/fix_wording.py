@@ -12,7 +12,6 @@ from prefixkeep.diagnosis.excerpts import text_of
 from prefixkeep.findings import catalog
 from prefixkeep.findings.catalog import RULES, Rule
 from prefixkeep.findings.finding import Action, Remedy
-from prefixkeep.rules.appends import is_scoped
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Part
 from prefixkeep.rules.platforms import Platform
@@ -127,7 +126,7 @@ def _putting_back(remedy: Remedy, cause: Cause, can_scope: bool) -> str:
         if can_scope and is_text and cause.how is not How.HOISTED:
             return f"leave each system message where it was first sent; send a repeated reminder as {_SCOPED}"
         return RULES[cause.rule].fix
-    if cause.change and all(is_scoped(item.settings or {}) for item in cause.change.old):
+    if cause.change and all(item.is_scoped for item in cause.change.old):
         return "leave a `clear_at` message in the history; once it is cleared, it costs no tokens"
     sentence = "store this content with the history, and send it again where it first stood, in its own role"
     return (

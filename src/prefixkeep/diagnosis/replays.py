@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from operator import attrgetter
 
-from prefixkeep.changes.change import Kind
 from prefixkeep.changes.diff import diff
 from prefixkeep.changes.items import items_of
 from prefixkeep.diagnosis.causes import Cause
@@ -132,5 +131,4 @@ def _alterations(reply: Reply, node: Node) -> list[Cause]:
     return [
         Cause(Rule.REPLAY_ALTERED, change.path, change=change, places=of_change(Rule.REPLAY_ALTERED, change))
         for change in diff(old, new)
-        if change.kind is not Kind.THINKING_REMOVED
     ]

@@ -113,12 +113,14 @@ def places_in(old_text: str, new_text: str) -> tuple[Place, ...]:
     for number, hunk in enumerate(hunks):
         pair = _pair(hunk, old, new)
         if pair and leads[hunk]:
-            places.append(_line_with_value(hunk, old, new, leads[hunk], ranks[hunk.old.start]))
-        elif pair and _only_mark_differs(*pair):
-            if number < _MOST_HUNKS or hunks[number - 1].old.stop != hunk.old.start:
-                places.append(_marked_line(hunk, old, new))
+            place = _line_with_value(hunk, old, new, leads[hunk], ranks[hunk.old.start])
+        elif not (pair and _only_mark_differs(*pair)):
+            place = _stretch(hunk, old, new)
+        elif number < _MOST_HUNKS or hunks[number - 1].old.stop != hunk.old.start:
+            place = _marked_line(hunk, old, new)
         else:
-            places.append(_stretch(hunk, old, new))
+            continue
+        places.append(_with_surroundings(place, hunk, old, new))
     return tuple(places)
 
 
@@ -196,15 +198,13 @@ def _line_with_value(hunk: Hunk, old: _Text, new: _Text, lead: str, rank: int) -
     # Lines in which one word gives way to the same other, such as "open" to "done", are of one list.
     links = () if words[0] == words[1] else (f"{sorted(words[0] - words[1])} {sorted(words[1] - words[0])}",)
     needles = needles_in(after if not links else after[: len(lead) + 1])
-    return _place(f"line {lead}", "", hunk, old, new, needles, links, members=(str(rank),))
+    return Place(f"line {lead}", needles=needles, members=(str(rank),), links=links)
 
 
 def _marked_line(hunk: Hunk, old: _Text, new: _Text) -> Place:
     """Returns the place of a list in which an item was ticked. Which item it was does not count."""
     above = old.neighbour(hunk.old.start - 1, -1, old.passage(hunk.old)[0] + new.passage(hunk.new)[0])
-    return _place(
-        f"marks after {_name(above)}", "", hunk, old, new, needles_in(above), (f"after {_name(above)}",)
-    )
+    return Place(f"marks after {_name(above)}", needles=needles_in(above), links=(f"after {_name(above)}",))
 
 
 def _stretch(hunk: Hunk, old: _Text, new: _Text) -> Place:
@@ -232,7 +232,7 @@ def _stretch(hunk: Hunk, old: _Text, new: _Text) -> Place:
         variant = (
             template(before) if template(before) == template(after) else without_ids(f"{before} to {after}")
         )
-    return _place(site, variant, hunk, old, new, needles + needles_in(*outer), links, span=hunk.new)
+    return Place(site, variant, needles=needles + needles_in(*outer), links=links, span=hunk.new)
 
 
 def _shared_words(before: str, after: str) -> str:
@@ -243,17 +243,9 @@ def _shared_words(before: str, after: str) -> str:
     return shared if _LETTER.search(shared) else ""
 
 
-def _place(
-    site: str,
-    variant: str,
-    hunk: Hunk,
-    old: _Text,
-    new: _Text,
-    needles: tuple[str, ...],
-    links: tuple[str, ...],
-    members: tuple[str, ...] = (),
-    span: range | None = None,
-) -> Place:
+def _with_surroundings(place: Place, hunk: Hunk, old: _Text, new: _Text) -> Place:
+    """Adds what every place has: its excerpt, its whole lines, and the text around it."""
+    site, variant, needles, links, span = place.site, place.variant, place.needles, place.links, place.span
     lines = old.lines(hunk.old), new.lines(hunk.new)
     shown = [old.passage(hunk.old), new.passage(hunk.new)]
     if span is None and max(len(side[0]) for side in lines) <= _SHORT_LINE:
@@ -261,4 +253,6 @@ def _place(
     needles += needles_in(*(old.around(hunk.old) if hunk.old else new.around(hunk.new)))
     if hunk.old and hunk.new:  # a line can have a lead in one change and none in the next
         links += (f"between {old.neighbour(hunk.old.start - 1, -1)} and {old.neighbour(hunk.old.stop, 1)}",)
-    return Place(site, variant, excerpt_of("system", *shown), needles, members, links, True, *lines, span)
+    return Place(
+        site, variant, excerpt_of("system", *shown), needles, place.members, links, True, *lines, span
+    )

@@ -39,7 +39,7 @@ class AnswerRewriter:
         return _PATH.sub(lambda match: self._own_path(match) or match[0], text).encode("latin-1")
 
     def message(self, data: bytes) -> bytes:
-        """Takes a whole reply, or the data of one event."""
+        """Rewrites a whole reply, or the data of one event."""
         if _ENTRIES.encode() not in data and not (self._dropped and b'"role"' in data):
             return data
         try:
@@ -49,11 +49,8 @@ class AnswerRewriter:
         return msgspec.json.encode(value) if self._rewrite(value) else data
 
     def event(self, event: bytes) -> bytes:
-        head, marker, data = event.partition(b"data:")
-        changed = self.message(data.strip())
-        return (
-            event if changed == data.strip() else head + marker + b" " + changed + data[len(data.rstrip()) :]
-        )
+        data = event.partition(b"data:")[2].strip()
+        return event.replace(data, self.message(data), 1)
 
     def frame(self, frame: bytes) -> bytes:
         frames = list(read_frames(frame))

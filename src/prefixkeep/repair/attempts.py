@@ -37,7 +37,7 @@ class Attempt(Struct):
 
     @property
     def draft(self) -> Draft | None:
-        """It is None if the request goes out as the client sent it."""
+        """The choice, or None if the request goes out as the client sent it."""
         return self.choice if self.choice and self.choice.changed else None
 
     @property
@@ -46,13 +46,13 @@ class Attempt(Struct):
 
     @property
     def betas(self) -> tuple[str, ...]:
-        """Those to add to the request's header."""
+        """The betas to add to the request's header."""
         in_body = self.route is not None and self.route.dialect.betas_in_body
         return self.draft.totals.betas if self.draft and not in_body else ()
 
     @property
     def headers(self) -> list[tuple[str, str]]:
-        """Those to add to the answer."""
+        """The headers to add to the answer."""
         if not (self.missing and self.choice):
             return []
         return [(HEADER, f"stripped={len(self.missing)}, sent={self.choice.judgement.replayed}")]

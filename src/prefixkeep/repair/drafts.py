@@ -67,7 +67,7 @@ class Draft:
                 self._add(Addition.SCOPED, [betas.CLEAR_AT], 0)
 
     def leave_out_repeat(self) -> None:
-        """A system message that the client has moved to the end is already in its first place."""
+        """Leaves out a system message that the client has moved to the end, if its first place has it."""
         own = self.pieces[len(self.pieces) - self.trailing :]
         others = without_instructions(own)
         said = prompt_digest(piece.message for piece in own if piece not in others)
@@ -76,7 +76,7 @@ class Draft:
             self.trailing, self._is_repeat = len(others), True
 
     def append(self, message: JSON, needed: Sequence[str] = ()) -> None:
-        """It goes before the client's own trailing system messages, so that those outrank it."""
+        """Adds a message before the client's own trailing system messages, so that those outrank it."""
         piece = self._readers.piece(message)
         self.pieces.insert(len(self.pieces) - self.trailing, piece)
         self.appends.append(message)
@@ -194,9 +194,8 @@ class Draft:
             stored = [msgspec.json.encode(markers.unmarked_message(piece.message.data)) for piece in turn]
         prompt = messages_of(new.prompt)
         rules = self.given.situation.rules
-        is_named = bool(rules.calls) and rules.names_calls(
-            b.data for m in messages_of(turn) for b in m.blocks
-        )
+        blocks = (block.data for piece in turn for block in piece.message.blocks)
+        is_named = bool(rules.calls) and rules.names_calls(blocks)
         outline = outlines.outline_of(prompt, rules, keeps_results=is_named or bool(rules.markers))
         return SentRound(digests, stored, as_returned, prompt_digest(prompt), outline)
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from prefixkeep.repair.known import Family, Known
@@ -24,6 +25,7 @@ DEFAULT_EXPIRY = 30 * 86_400
 _CACHE_BYTES = 32 * 2**20
 _ONLY_COPY_BYTES = 512 * 2**20
 _REPLY_BYTES = 3000
+_ROUND_BYTES = 300
 _ALIKE = 8
 _PATIENCE_SECONDS = 3
 _PAUSE_SECONDS = 2
@@ -32,7 +34,7 @@ _WAITING_ERASURES = 100_000
 
 
 class StoreFault(Exception):
-    """Fit to log: it holds no password and no stored text."""
+    """The store failed. The message can be logged, since it holds no password and no stored text."""
 
     def __init__(self, message: str, *, may_pass: bool = True) -> None:
         super().__init__(message)
@@ -136,43 +138,36 @@ class Memory:
             self._users_forgotten = count
 
     def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
         self._down_until = 0
         with suppress(StoreFault):
-            self._work_off_erasures()
+            self._erase()
+        if self._timer:
+            self._timer.cancel()
         if self._store:
             self._store.close()
 
-    def _erase(self, work: Callable[[], object]) -> None:
-        self._erasures.append(work)
-        try:
-            self._work_off_erasures()
-        except StoreFault:
-            self._try_erasures_later()
-            raise
-
-    def _work_off_erasures(self) -> None:
+    def _erase(self, *work: Callable[[], object]) -> None:
+        """Does these erasures after those that wait. If the store fails, all are tried again later."""
+        self._erasures += work
         with self._erasing:
-            while self._erasures:
-                self._patiently(self._erasures[0])
-                self._erasures.popleft()
-
-    def _try_erasures_later(self) -> None:
-        def try_again() -> None:
-            self._timer = None
             try:
-                self._work_off_erasures()
+                while self._erasures:
+                    self._patiently(self._erasures[0])
+                    self._erasures.popleft()
             except StoreFault:
-                self._try_erasures_later()
+                if self._timer is None:
+                    timer = self._timer = threading.Timer(_PAUSE_SECONDS, self._try_erasures_again)
+                    timer.daemon = True
+                    timer.start()
+                raise
 
-        if self._timer is None:
-            timer = self._timer = threading.Timer(_PAUSE_SECONDS, try_again)
-            timer.daemon = True
-            timer.start()
+    def _try_erasures_again(self) -> None:
+        self._timer = None
+        with suppress(StoreFault):
+            self._erase()
 
     def _remember(self, reply: Reply, scope: Scope, keys: Collection[bytes]) -> Reply:
-        """Returns the one that is in memory."""
+        """Files the reply under these keys, and returns the copy of it that is in memory."""
         with self._lock:
             family = self._families.setdefault(reply.root, Family())
             self._families.move_to_end(reply.root)
@@ -198,7 +193,7 @@ class Memory:
                 self._by_key[key] = others
 
     def _patiently(self, work: Callable[[], T]) -> T:
-        """A server is asked in a thread that can be left behind, since it may have frozen."""
+        """Asks the store. A server may have frozen, so it is asked in a thread that can be left behind."""
         from prefixkeep.support.sql import DatabaseError
 
         if time.monotonic() < self._down_until:
@@ -215,10 +210,5 @@ class Memory:
 
 
 def _weight(reply: Reply) -> int:
-    request = reply.request
-    if request is None:
-        return _REPLY_BYTES
-    texts = [request.reply, request.system, request.tools, *request.appends]
-    texts += [raw for each in request.rounds for raw in (*(each.turn or ()), *(each.outline or ()))]
-    words = [request.client_system[2], request.fixed_system or "", *request.user_text]
-    return _REPLY_BYTES + sum(map(len, texts)) + sum(map(len, words)) + 400 * len(request.rounds)
+    rounds = reply.request.rounds if reply.request else ()
+    return _REPLY_BYTES + _ROUND_BYTES * len(rounds) + len(msgpack.encode(reply.request))

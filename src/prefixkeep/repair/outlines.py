@@ -64,18 +64,17 @@ def _outlined(block: Block, rules: RepairRules, keeps_results: bool) -> Any:
         return unmarked_message({"content": [block.data]})["content"][0]
     text = block.data["text"] if block.type == "text" and rules else ""
     own, parts = split_parts(text, rules) if text else ([], [])
-    if not parts:
-        return None
+    if not (own and parts):
+        return block.data if parts else None
     entry: list[str | int] = []
-    position, spans = 0, user_parts(text, rules)
-    for start, stop in zip(
-        [0, *(span.stop for span in spans)], [*(s.start for s in spans), None], strict=True
-    ):
-        if words := text[start:stop].strip():
+    position = start = 0
+    for span in [*user_parts(text, rules), range(len(text), len(text))]:
+        if words := text[start : span.start].strip():
             found = text.index(words, start)
             entry += [text[position:found], len(words)]
             position = found + len(words)
-    return [*entry, text[position:]] if own else block.data
+        start = span.stop
+    return [*entry, text[position:]]
 
 
 def _filled(entry: Any, rest: Iterator[Block], rules: RepairRules) -> JSON | None:

@@ -52,7 +52,7 @@ def _rounds_for(
     reply: Reply | None,
     given: RepairInput,
 ) -> list[Round] | None:
-    """`requests` made the replies that are missing, and last the `reply` that ends the client's turn."""
+    """Returns the rounds that `own` stands for. `requests` made the missing replies, and last `reply`."""
     if len(requests) < 2 or reply is None:
         return [replace(make_round(previous, own.turn, own.prompt, own.marks), is_joined=own.is_joined)]
     rounds, said = [], list[JSON]()

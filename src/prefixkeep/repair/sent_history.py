@@ -36,9 +36,7 @@ class Totals(Struct):
     betas: tuple[str, ...] = ()
     appended_bytes: int = 0  # that the model reads
     cleared_bytes: int = 0  # that it does not
-    conditions: dict[
-        bytes, Change
-    ] = {}  # what was put back, and may stay only if the request still allows it
+    conditions: dict[bytes, Change] = {}  # what was put back, and may stay only while requests allow it
     versions: dict[str, int] = {}  # the parts that old user messages now hold, with the first round of each
     tool_changes: tuple[JSON, ...] = ()
     defined: tuple[JSON, ...] = ()  # those among them that are ours
@@ -169,26 +167,24 @@ class SentHistory:
             if not may_put_back(change, situation):
                 return None
             self._note_put_back(change, totals)
-        if (parts := outlines.parts_in(now, self._rules)) != outlines.parts_in(
-            messages_of(pieces), self._rules
-        ):
-            totals.versions = dict.fromkeys(filter(None, ["\n".join(parts)]), own.number) | totals.versions
+        parts, old_parts = (outlines.parts_in(each, self._rules) for each in (now, messages_of(pieces)))
+        if parts and parts != old_parts:
+            totals.versions = {"\n".join(parts): own.number} | totals.versions
         return pieces
 
     def _note_put_back(self, change: Change, totals: Totals) -> None:
         totals.changed = True
         for item in change.old:
-            settings = item.settings or {}
             if item.type == "tool_result":
                 totals.add(Addition.CLEARING, [betas.CONTEXT_EDITING], len(str(item.data)))
             elif item.role == "user":
                 totals.add(Addition.USER_TEXT, [], len("".join(split_parts(item.text, self._rules)[1])))
-            elif is_scoped(settings):
+            elif item.is_scoped:
                 totals.add(Addition.SCOPED, [betas.CLEAR_AT], len(item.text))
             elif item.type.startswith("tool_"):
                 totals.add(Addition.TOOLS, [betas.TOOL_CHANGES])
             else:
-                totals.add(None, [betas.MESSAGE_EFFORT] if settings.get("output_config") else [])
+                totals.add(None, [betas.MESSAGE_EFFORT] if item.settings.get("output_config") else [])
                 totals.conditions = totals.conditions | {item.digest: replace(change, old=(item,), new=())}
 
 

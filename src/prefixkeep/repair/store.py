@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import islice
 from typing import Any
 
@@ -53,21 +53,15 @@ class Store:
         self._prepared = self._may_hold_scraps = self._has_unadopted = False
         self._next_rebuild = 0.0
 
-    def prepare(self) -> None:
-        if not self._prepared:
-            self._database.prepare(_tables, _versions, SCHEMA_VERSION, _add_end_users)
-            self._prepared = True
-            self._look_for_unadopted()
-
     def find(self, scope: Scope, keys: Collection[bytes], now: int) -> list[tuple[bytes, Reply]]:
         """Returns each key with each of its replies, oldest first."""
-        self.prepare()
         by_account = {scope.account_key(key): key for key in keys}
+        self._prepare()
         if self._has_unadopted:
             self._adopt(scope, by_account)
         stored = {scope.user_key(own): key for own, key in by_account.items()}
         found: list[tuple[bytes, Reply]] = []
-        with self._database.transaction(write=False) as connection:
+        with self._transaction(write=False) as connection:
             for some in _batches(stored):
                 query = _with_keys(some).where(_replies.c.expires > now).order_by(_replies.c.expires.desc())
                 rows = connection.execute(query.limit(_PER_KEY * len(some)))
@@ -75,13 +69,12 @@ class Store:
         return found
 
     def family(self, root: bytes, now: int) -> list[Reply]:
-        """All that have been built on one fresh start."""
+        """Returns all replies that were built on one fresh start."""
         query = sql.select(_replies).where(_replies.c.root == root, _replies.c.expires > now)
-        with self._database.transaction(write=False) as connection:
+        with self._transaction(write=False) as connection:
             return [_read(row) for row in connection.execute(query)]
 
     def add(self, reply: Reply, scope: Scope, keys: Collection[bytes]) -> None:
-        self.prepare()
         row = {
             "id": reply.id,
             "root": reply.root,
@@ -92,16 +85,16 @@ class Store:
             "end_user": scope.user,
         }
         rows = [{"key": scope.user_key(scope.account_key(key)), "reply": reply.id} for key in keys]
+        self._prepare()
         self._database.insert({_replies: [row], _keys: rows})
 
     def erase(self, replies: Sequence[Reply]) -> None:
         """Deletes their content, and that of all that were built on them."""
-        self.prepare()
         doomed = {reply.id for reply in replies}
         related = sql.select(_replies.c.id, _replies.c.parent).where(
             _replies.c.root.in_({reply.root for reply in replies}), _replies.c.content.is_not(None)
         )
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             children: dict[bytes, list[bytes]] = {}
             for row in connection.execute(related):
                 children.setdefault(row.parent, []).append(row.id)
@@ -115,17 +108,16 @@ class Store:
 
     def rewrite(self, reply: Reply) -> None:
         row = _replies.update().where(_replies.c.id == reply.id, _replies.c.content.is_not(None))
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             connection.execute(row.values(content=msgspec.msgpack.encode(reply.request)))
         self._wipe()
 
     def renew(self, root: bytes, expires: int) -> None:
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             connection.execute(_replies.update().where(_replies.c.root == root).values(expires=expires))
 
     def purge(self, now: int) -> None:
-        self.prepare()
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             deleted = _delete(connection, _replies.c.expires <= now)
         self._look_for_unadopted()
         if deleted or self._may_hold_scraps:
@@ -134,8 +126,7 @@ class Store:
     def forget(self, user: bytes) -> int:
         """Deletes all replies of one end user, in every account, and returns how many there were."""
         self._database.require(_versions)  # a mistyped URL must not look like a store without this user
-        self.prepare()
-        with self._database.transaction() as connection:
+        with self._transaction() as connection:
             deleted = _delete(connection, _replies.c.end_user == user)
             connection.execute(_forgotten.insert(), {"time": int(time.time())})
         return deleted
@@ -151,35 +142,44 @@ class Store:
 
     def count_unadopted(self) -> int:
         query = sql.select(sql.func.count()).where(_replies.c.end_user.is_(None))
-        with self._database.transaction(write=False) as connection:
+        with self._transaction(write=False) as connection:
             return connection.scalar(query) or 0
 
     def gone(self, ids: Collection[bytes]) -> set[bytes]:
         """Returns those of these replies that it does not hold."""
         queries = (sql.select(_replies.c.id).where(_replies.c.id.in_(some)) for some in _batches(ids))
-        with self._database.transaction(write=False) as connection:
+        with self._transaction(write=False) as connection:
             return set(ids).difference(*(connection.scalars(query) for query in queries))
 
     def users_forgotten(self) -> int:
-        self.prepare()
-        with self._database.transaction(write=False) as connection:
+        with self._transaction(write=False) as connection:
             return connection.scalar(sql.select(sql.func.count()).select_from(_forgotten)) or 0
 
     def close(self) -> None:
         self._database.close()
 
+    def _prepare(self) -> None:
+        if not self._prepared:
+            self._database.prepare(_tables, _versions, SCHEMA_VERSION, _add_end_users)
+            self._prepared = True
+            self._look_for_unadopted()
+
+    def _transaction(self, *, write: bool = True) -> AbstractContextManager[sql.Connection]:
+        self._prepare()
+        return self._database.transaction(write=write)
+
     def _look_for_unadopted(self) -> None:
         query = sql.select(_replies.c.id).where(_replies.c.end_user.is_(None)).limit(1)
-        with self._database.transaction(write=False) as connection:
+        with self._transaction(write=False) as connection:
             self._has_unadopted = connection.scalar(query) is not None
 
     def _adopt(self, scope: Scope, keys: Collection[bytes]) -> None:
-        """Version 1 knew no end users, so each of its conversations becomes that of the first to go on."""
-        with self._database.transaction(write=False) as connection:
+        """Gives each conversation of version 1, which knew no end users, to the first user who goes on."""
+        with self._transaction(write=False) as connection:
             roots = {row.root for some in _batches(keys) for row in connection.execute(_with_keys(some))}
         for root in roots:
             unadopted = _replies.update().where(_replies.c.root == root, _replies.c.end_user.is_(None))
-            with self._database.transaction() as connection:
+            with self._transaction() as connection:
                 ids = connection.scalars(unadopted.values(end_user=scope.user).returning(_replies.c.id)).all()
                 for some in _batches(ids):
                     old = connection.execute(_keys.delete().where(_keys.c.reply.in_(some)).returning(_keys))
@@ -187,7 +187,7 @@ class Store:
                     connection.execute(_keys.insert(), rows)
 
     def _wipe(self) -> None:
-        """Rebuilding the file holds up every writer, so it gets a hundredth of the time at most."""
+        """Overwrites what was deleted. A rebuild holds up every writer, so it gets 1% of the time at most."""
         began = time.monotonic()
         rebuild = began >= self._next_rebuild and self._database.file_size() < _LARGEST_REBUILT
         self._may_hold_scraps = not rebuild

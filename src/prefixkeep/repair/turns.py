@@ -25,7 +25,7 @@ def restored(stored: Sequence[bytes], own: Sequence[Piece], readers: Readers) ->
 
 
 def without_thinking(piece: Piece, readers: Readers, only: Collection[int] | None = None) -> Piece:
-    """`only` names blocks by their index."""
+    """Returns the message without its thinking, or without the blocks whose index is in `only`."""
     doomed = {block.index for block in piece.message.blocks if block.type in THINKING_TYPES}
     doomed = doomed if only is None else doomed & set(only)
     if not doomed:

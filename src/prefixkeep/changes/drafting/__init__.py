@@ -15,7 +15,6 @@ from prefixkeep.changes.plan import takes_out_only_calls
 from prefixkeep.changes.repair_rules import RepairRules, ToolCalls, TrailingMessage
 from prefixkeep.changes.values import gains_placeholder
 from prefixkeep.findings.repairs import Samples
-from prefixkeep.rules.appends import is_scoped
 from prefixkeep.rules.canonical import as_blocks
 
 __all__ = ["Drafted", "draft", "note_change", "with_drafts"]
@@ -30,11 +29,11 @@ def note_change(samples: Samples, change: Change) -> None:
         return
     if takes_out_only_calls(change):
         # A long result was taken out to save tokens, or for what it says, and would be sent again.
-        results = [item.content.get("content") for item in change.old if item.type == "tool_result"]
+        results = [item.data.get("content") for item in change.old if item.type == "tool_result"]
         is_short = all(len(str(each)) <= _LONGEST_MARKER for each in results)
         for item in change.old:
             if is_short and item.type == "tool_use":
-                samples.add(samples.removed_calls, str(item.content.get("name")))
+                samples.add(samples.removed_calls, str(item.data.get("name")))
     old, new = ([item for item in side if item.role == "user"] for side in (change.old, change.new))
     if any(item.role == "assistant" for item in change.old):
         return
@@ -44,12 +43,12 @@ def note_change(samples: Samples, change: Change) -> None:
         pair = ["\n".join(item.text.strip() for item in side) for side in (old, new)]
         samples.add(samples.user_changes, (pair[0], pair[1], old[0].message))
     for before, after in zip(old, new, strict=False):
-        match after.type, as_blocks(after.content.get("content")):
+        match after.type, as_blocks(after.data.get("content")):
             case "tool_result", [{"type": "text", "text": str(text)}] if 0 < len(text) <= _LONGEST_MARKER:
-                if text[:12] not in str(before.content.get("content")) and not gains_placeholder("", text):
+                if text[:12] not in str(before.data.get("content")) and not gains_placeholder("", text):
                     samples.add(samples.cleared_results, (before.id, text.strip()))
     for item in change.old:
-        is_lasting = item.role == "system" and item.text and not is_scoped(item.settings or {})
+        is_lasting = item.role == "system" and item.text and not item.is_scoped
         if is_lasting and change.kind is Kind.REMOVED and not item.block:
             samples.add(samples.state_messages, item.text.strip())
 
