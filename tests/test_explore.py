@@ -121,6 +121,11 @@ def test_the_report_names_each_skipped_pass_as_it_would_be_typed(run, tmp_path):
     assert report["options"] == ["--explore", *(f"--skip-pass {name}" for name in PASSES[1:])]
 
 
+def test_the_report_names_an_option_that_is_zero(run):
+    report = run("--seed 0 --tool-rounds 0 --turns 0 --token-scale 1 --no-strict", ["true"])
+    assert report["options"] == ["--seed 0", "--tool-rounds 0", "--turns 0"]
+
+
 def test_the_plain_pass_decides_what_no_finding_does(run):
     options = shlex.join(["--explore", *ONLY_MIDNIGHT])
     failing = run(options, ["sh", "-c", f"{shlex.join(AGENT)}; exit 9"])

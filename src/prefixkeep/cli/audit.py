@@ -1,4 +1,4 @@
-"""`audit` and `explain`."""
+"""`audit`, which reports the edits in recorded traffic."""
 
 import os
 import sys
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prefixkeep.cli import options, repair_options, report_file
-from prefixkeep.cli.console import explained, show
+from prefixkeep.cli import options, report_file
+from prefixkeep.cli.console import explained
 from prefixkeep.cli.option_types import not_a_credential
 from prefixkeep.cli.options import option
 from prefixkeep.support import signals
@@ -30,7 +30,7 @@ _OPTIONS = [
 ]
 
 
-@click.command(params=[*options.REPORTING, *repair_options.DRAFTING, *_OPTIONS])
+@click.command(params=[*options.REPORTING, *options.DRAFTING, *_OPTIONS])
 @click.argument("paths", nargs=-1, required=True, type=click.Path(allow_dash=True, readable=False))
 def audit(paths: tuple[str, ...], jobs: int, scheduler: str | None, **given: Any) -> None:
     """Report the edits in recorded traffic: files, folders, URLs, or - for standard input."""
@@ -48,6 +48,10 @@ def audit(paths: tuple[str, ...], jobs: int, scheduler: str | None, **given: Any
         raise click.UsageError("--jobs does not go with --scheduler, whose workers do the work")
     fields = Fields(given["request_field"], given["response_field"], given["app_field"])
     choices = take_choices(given)
+    if scheduler or any("://" in path for path in paths):  # only the clients of other machines log anything
+        from prefixkeep.cli import log
+
+        log.take_over_logging()
     inputs = find_inputs(paths)
     if choices.output:
         inputs = _without_earlier_report(inputs, choices.output)
@@ -60,7 +64,7 @@ def audit(paths: tuple[str, ...], jobs: int, scheduler: str | None, **given: Any
 
 
 def _without_earlier_report(inputs: list["Input"], output: str) -> list["Input"]:
-    """Refuses an `--output` that is any other of the inputs."""
+    """Leaves out a report that an earlier audit wrote to `--output`. Refuses any other input there."""
     from prefixkeep.logs.storage import STDIN
 
     same = [item for item in inputs if same_file(output, 0 if item.path == STDIN else item.path)]
@@ -80,29 +84,3 @@ def _progress_bar(total: int) -> Iterator[Callable[[int], None] | None]:
     with click.progressbar(length=total, label="Auditing", file=sys.stderr, update_min_steps=step) as bar:
         yield bar.update
         bar.update(total)  # the rest of the last step
-
-
-@click.command()
-@click.argument("rule", required=False)
-def explain(rule: str | None) -> None:
-    """Say what a rule means and how to fix it, or list the rules."""
-    from textwrap import fill
-
-    from prefixkeep.config import ConfigError, check_rules
-    from prefixkeep.findings.catalog import OTHER_FIXES, RULES, Rule, Severity
-    from prefixkeep.report.wording import cost
-
-    if rule is None:
-        show("".join(f"{each.severity:8} {each.name:23} {each.title}\n" for each in RULES.values()))
-        return
-    with explained(ConfigError):
-        check_rules([rule])
-    entry = RULES[rule]
-    parts = [click.style(f"{entry.severity}[{entry.name}]: {entry.title}", bold=True)]
-    texts = [entry.meaning, f"Fix: {entry.fix}.", *(f"Or: {fix}." for fix in OTHER_FIXES.get(rule, ()))]
-    parts += [fill(text, 100, break_on_hyphens=False) for text in texts]
-    if entry.usual_causes:
-        parts.append("\n  - ".join(["Usual causes:", *entry.usual_causes]))
-    if entry.severity is Severity.ERROR or entry.name in (Rule.THINKING_LOST, Rule.ERROR_HIDDEN):
-        parts.append(fill(f"A model that loses its thinking has to work it out again. {cost()}", 100))
-    show("\n\n".join(parts) + "\n")

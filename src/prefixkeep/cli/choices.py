@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 from msgspec import field
 from msgspec.structs import asdict, replace
 
 from prefixkeep.changes.repair_rules import RulesError, read_rules
 from prefixkeep.cli import report_file
 from prefixkeep.cli.console import explained
+from prefixkeep.cli.options import as_typed
 from prefixkeep.config import REMEMBERED_REQUESTS, Config, ConfigError, Settings, find_config, to_settings
 
 # The options that a report names: those that shape the verdict, and those that shape the traffic.
@@ -36,15 +36,14 @@ class Choices(Config):
 
     def in_force(self) -> list[str]:
         """Returns the options as they would be typed, whether they were or come from the settings."""
-        context, options = click.get_current_context(), []
+        context, unset, uses = click.get_current_context(), Choices(), []
+        options = {each.name: each for each in context.command.params}
         for name in _NAMED_IN_REPORTS:
-            if source := context.get_parameter_source(name):
-                value = getattr(
-                    self, name, None if source is ParameterSource.DEFAULT else context.params[name]
-                )
-                values = dict.fromkeys(value) if isinstance(value, list) else [value]
-                options += [_as_typed(name, each) for each in values if each]
-        return options
+            if option := options.get(name):
+                value = getattr(self, name, context.params[name])
+                if value is not None and value is not False and value != getattr(unset, name, option.default):
+                    uses += as_typed(option, value)
+        return list(map(shlex.join, uses))
 
 
 def take_choices(given: dict[str, Any], *, grid: bool = False, for_ever: bool = False) -> Choices:
@@ -79,10 +78,3 @@ def take_choices(given: dict[str, Any], *, grid: bool = False, for_ever: bool = 
     report_file.refuse_overlap("--output", choices.output, inputs | {"--record": given.get("record")})
     report_file.refuse_capture(choices.output)
     return choices
-
-
-def _as_typed(name: str, value: object) -> str:
-    flag = f"--{name.replace('_', '-')}"
-    if value is True:
-        return flag
-    return f"{flag} {value:g}" if isinstance(value, float) else f"{flag} {shlex.quote(str(value))}"

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
 
-from prefixkeep.cli import log
 from prefixkeep.cli.choices import Choices
-from prefixkeep.cli.console import BadInput, describe, explained, remark, save_and_show, show
+from prefixkeep.cli.console import BadInput, describe, remark, save_and_show, show
 from prefixkeep.findings.baseline import Baseline, Review, review
 from prefixkeep.findings.finding import State
 from prefixkeep.findings.frameworks import name_cure
@@ -16,7 +15,6 @@ from prefixkeep.findings.results import Report
 from prefixkeep.findings.verdict import Verdict
 from prefixkeep.report import render, text_view
 from prefixkeep.report.redact import without_content
-from prefixkeep.report.wording import baseline_notes
 from prefixkeep.support.text import printable
 from prefixkeep.support.writing import write_file
 
@@ -25,13 +23,13 @@ if TYPE_CHECKING:
 
 
 def finish(report: Report, choices: Choices, programs: Sequence["Program"] = ()) -> NoReturn:
-    """With `--output`, the text report is printed as well. `programs` are those that made the traffic."""
+    """Shows the report, and exits with its code. `programs` are those that made the traffic."""
     baseline = choices.settings.baseline
     _find_sources(report, choices.source, programs, baseline)
     report.context.options = choices.in_force()
     if baseline:
         try:
-            report.context.baseline = _review_baseline(report, baseline, update=choices.update_baseline)
+            report.context.baseline = review_baseline(report, baseline, update=choices.update_baseline)
         except OSError as error:
             remark(text_view.coloured(without_content(report) if choices.no_content else report))
             raise BadInput(describe(error, baseline.path)) from None
@@ -50,15 +48,6 @@ def finish(report: Report, choices: Choices, programs: Sequence["Program"] = ())
         for problem in report.problems:
             remark(f"unreadable: {printable(str(problem))}\n")
     sys.exit(report.exit_code)
-
-
-def close_baseline(report: Report, choices: Choices) -> None:
-    """For a server that has stopped. It cannot know that it saw everything, so it removes no entry."""
-    if baseline := choices.settings.baseline:
-        with explained():
-            result = _review_baseline(report, baseline, update=choices.update_baseline, ended=False)
-        for name, text in baseline_notes(result):
-            log.write("info", f"{name}: {text}")
 
 
 def _find_sources(
@@ -80,8 +69,8 @@ def _find_sources(
             name_cure(finding, packages=packages)
 
 
-def _review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: bool = True) -> Review:
-    """`ended`: the traffic had an end of its own, which that of a server has not."""
+def review_baseline(report: Report, baseline: Baseline, *, update: bool, ended: bool = True) -> Review:
+    """Compares the findings with the baseline, and may update it. A server's traffic has not `ended`."""
     passes = report.coverage.passes
     all_passes = len(passes) != 1 and all(each.completed for each in passes)  # one alone was chosen by --pass
     ended = ended and all_passes and not report.program_exit

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -31,8 +32,20 @@ def describe(error: Exception, name: str | None = None) -> str:
     return printable(f"{name}: {message}" if name else message)
 
 
+def describe_fault(error: Exception) -> str:
+    """Words an error that nothing expected."""
+    if os.environ.get("PREFIXKEEP_TRACEBACK"):
+        traceback.print_exception(error)
+    if isinstance(error, MemoryError):
+        return "out of memory, so there is no verdict"
+    if isinstance(error, OSError):
+        return describe(error)
+    # Its own text could quote a conversation or a key.
+    return f"a fault in prefixkeep itself ({type(error).__name__}); PREFIXKEEP_TRACEBACK=1 shows where"
+
+
 def show(text: str | bytes) -> None:
-    """click takes the colour out when this is not a terminal."""
+    """Prints on standard output, in colour only if that is a terminal."""
     if sys.stdout is None:
         raise BadInput("standard output is closed")
     with explained(name="standard output"):
@@ -40,7 +53,7 @@ def show(text: str | bytes) -> None:
 
 
 def remark(text: str) -> None:
-    """On standard error. Neither a request nor a verdict is lost because nobody listens there."""
+    """Prints on standard error. Neither a request nor a verdict is lost because nobody listens there."""
     with suppress(OSError):
         click.echo(text, nl=False, err=True, color=_colour())
 
@@ -50,7 +63,7 @@ def _colour() -> bool | None:
 
 
 def save_and_show(path: str, saved: str, shown: str, *, private: bool) -> None:
-    """Each is done even if the other fails."""
+    """Writes one text to the file and prints the other, each even if the other fails."""
     try:
         write_file(path, saved, private=private)
     except OSError as error:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from prefixkeep.cli.console import remark
+from prefixkeep.cli.console import describe_fault, remark
 from prefixkeep.support.text import printable
 
 if TYPE_CHECKING:
@@ -17,6 +17,18 @@ if TYPE_CHECKING:
 
 _FINDING_FIELDS = ("rule", "state", "app", "model", "path", "fingerprint", "detail", "effect", "fix")
 _as_json = False  # not in click's context, which the servers' threads cannot see
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info and record.exc_info[1]
+        cause = f": {describe_fault(error)}" if isinstance(error, Exception) else ""
+        write(record.levelname.lower(), f"{record.getMessage().strip()}{cause}")
+
+
+def take_over_logging() -> None:
+    """Writes the warnings and faults of threads and libraries to this log, a line each."""
+    logging.basicConfig(handlers=[_Handler(logging.WARNING)])
 
 
 @contextmanager

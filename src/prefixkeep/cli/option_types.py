@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 import click
 
+from prefixkeep.wire.credentials import names_credential
+
 PORT = click.IntRange(0, 65535)
 FILE = click.Path(dir_okay=False)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False)
@@ -29,7 +31,7 @@ class Url(click.types.StringParamType):
 
 
 class NewFile(click.Path):
-    """Checked before the work begins, so that no result is lost to a typing mistake."""
+    """A file to write, checked before the work begins, so that no result is lost to a typing mistake."""
 
     def __init__(self) -> None:
         super().__init__(dir_okay=False, writable=True, readable=False)
@@ -44,7 +46,7 @@ class Amount(click.types.FloatParamType):
     """A number in a range. click's own range lets NaN through."""
 
     def __init__(self, name: str, most: int | None = None) -> None:
-        """It lies from 0 to `most`, or else anywhere above 0."""
+        """Takes a number from 0 to `most`, or without that any above 0."""
         self.name, self._most = name, most
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
@@ -67,7 +69,7 @@ class Line(click.types.StringParamType):
 
 
 class Header(Line):
-    """Its value is a credential, so no error quotes it."""
+    """A header as `NAME: VALUE`. The value may be a credential, so no error quotes it."""
 
     name = "header"
 
@@ -81,8 +83,6 @@ class Header(Line):
 
 def not_a_credential(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
     """Refuses a header or a field that holds a secret, since its value would go into reports."""
-    from prefixkeep.wire.credentials import names_credential
-
     if name and names_credential(name.rpartition(".")[2]):
         raise click.BadParameter("names a credential, which would then be written to reports")
     return name

@@ -9,7 +9,7 @@ from prefixkeep.report import FORMATS
 
 
 def option(usage: str, help: str, cls: type[click.Option] = click.Option, **more: Any) -> click.Option:
-    """`usage` is as in the help, such as `--output -o FILE`. The help also shows any default and variable."""
+    """Declares an option by its `usage`, such as `--output -o FILE`. The help shows any default."""
     names = [word for word in usage.split() if word.startswith("-")]
     metavar = " ".join(usage.split()[len(names) :]) or None
     shown = {"show_default": more.get("default") is not None, "show_envvar": "envvar" in more}
@@ -22,6 +22,15 @@ def flag(usage: str, help: str, **more: Any) -> click.Option:
 
 def repeatable(usage: str, help: str, **more: Any) -> click.Option:
     return option(usage, f"{help} Repeatable.", multiple=True, **more)
+
+
+def as_typed(option: click.Parameter, value: object) -> list[list[str]]:
+    """Returns the words for each use of the option that it takes to give it this value."""
+    if isinstance(value, tuple | list):
+        return [words for each in dict.fromkeys(value) for words in as_typed(option, each)]
+    if isinstance(value, bool):
+        return [[option.opts[0] if value else option.secondary_opts[0]]]
+    return [[option.opts[0], str(value).removesuffix(".0") if isinstance(value, float) else str(value)]]
 
 
 HOST = option("--host", "The address to listen on.", default="127.0.0.1")
@@ -54,6 +63,13 @@ REPORTING = [
     ALLOW_UNCHECKED,
     repeatable("--source DIR", "Search this folder for the line that writes each edit.", type=EXISTING_PATH),
     flag("--no-content", "Leave conversation text out of the report.", default=None),
+]
+REPAIR_RULES = option(
+    "--repair-rules", "A TOML file that names the text which is changing state of your own.", type=FILE
+)
+DRAFTING = [
+    REPAIR_RULES,
+    flag("--update-repair-rules", "Draft rules from this traffic, and add them to that file."),
 ]
 CHOOSING_TOOLS = [
     repeatable("--call PATTERN", "Call these tools too, such as 'write_*' or '*'."),

@@ -12,14 +12,13 @@ from prefixkeep.cli import log, options, repair_options
 from prefixkeep.cli.console import BadInput, explained
 from prefixkeep.cli.option_types import PORT, Amount, Url, not_a_credential
 from prefixkeep.cli.options import flag, option
-from prefixkeep.cli.serving import announce_and_wait
 
 _DAY = 86_400
 
 
 class _Port(click.Option):
     def resolve_envvar_value(self, ctx: click.Context) -> str | None:
-        """Kubernetes sets PREFIXKEEP_PORT=tcp://… in every pod near a service that is named prefixkeep."""
+        """Ignores the PREFIXKEEP_PORT=tcp://… that Kubernetes sets near a service named prefixkeep."""
         value = super().resolve_envvar_value(ctx)
         return None if value and value.startswith("tcp://") else value
 
@@ -75,7 +74,7 @@ def proxy(upstream: str, ledger: str | None, drain: float, drain_delay: int, **g
     """Forward live traffic and report its edits. Only --repair and --add-beta change a request."""
     from prefixkeep.captures.writer import CaptureWriter
     from prefixkeep.cli.choices import take_choices
-    from prefixkeep.cli.conclusion import close_baseline
+    from prefixkeep.cli.serving import announce_and_wait, close_baseline
     from prefixkeep.proxy.observer import Observer
     from prefixkeep.proxy.server import OWN_ROUTES, Proxy
     from prefixkeep.repair.repairer import Repairer

@@ -1,4 +1,4 @@
-"""`--repair` and its options, for `proxy` and `run`, and the repair rules, which `audit` takes too."""
+"""`--repair` and its options, for `proxy` and `run`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,8 +7,8 @@ from click.core import ParameterSource
 
 from prefixkeep.cli import log
 from prefixkeep.cli.console import BadInput
-from prefixkeep.cli.option_types import FILE, PERCENT, Line
-from prefixkeep.cli.options import flag, option, repeatable
+from prefixkeep.cli.option_types import PERCENT, Line
+from prefixkeep.cli.options import DRAFTING, REPAIR_RULES, flag, option, repeatable
 from prefixkeep.support.text import printable
 
 if TYPE_CHECKING:
@@ -38,13 +38,6 @@ def _with_store(default: str) -> list[click.Option]:
     ]
 
 
-_RULES = option(
-    "--repair-rules", "A TOML file that names the text which is changing state of your own.", type=FILE
-)
-DRAFTING = [
-    _RULES,
-    flag("--update-repair-rules", "Draft rules from this traffic, and add them to that file."),
-]
 FOR_RUN = [*_with_store("in memory"), *DRAFTING]
 FOR_PROXY = [
     *_with_store("sqlite:///prefixkeep-repair.db"),
@@ -53,12 +46,12 @@ FOR_PROXY = [
         "Repair this share of new conversations. Those that it has begun always go on.  [default: 100]",
         type=PERCENT,
     ),
-    _RULES,
+    REPAIR_RULES,
 ]
 
 
 def take(given: dict[str, Any], settings: "Settings", *, lasting: bool) -> "RepairOptions | None":
-    """Takes these options out of `given`, and tries the store. `lasting`: the default one is a file."""
+    """Takes these options out of `given`, and tries the store. With `lasting`, the default one is a file."""
     wanted, store, expiry, _, account, user_header, share = (given.pop(name, None) for name in _NAMES)
     if not wanted:
         for name in _NAMES[1:]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -22,19 +21,21 @@ def refuse_overlap(option: str, path: str | None, others: Mapping[str, str | Non
 
 def refuse_program(option: str, path: str | None, command: Sequence[str]) -> None:
     """Keeps off the files that a command line names, also in `--option=FILE` or in a shell's script."""
+    from shutil import which
+
     words = [word for argument in command for word in (argument, *re.split(r"""[\s=;&|<>'"]+""", argument))]
-    for file in filter(os.path.isfile, [shutil.which(command[0]) or "", *words]):
+    for file in filter(os.path.isfile, [which(command[0]) or "", *words]):
         refuse_overlap(option, path, {"the program": file})
 
 
 def refuse_capture(path: str | None) -> None:
-    """Also one that we are not given by name, since it may be what a pipe is feeding us."""
+    """Refuses to overwrite any capture, since even one that is not named may be feeding our input."""
     if path and (found := audit_of_existing(path)) and found.totals.requests:
         raise click.UsageError(f"--output would overwrite the capture {path!r}")
 
 
 def audit_of_existing(path: str) -> "Report | None":
-    """What `audit` makes of this file when it finds it in a folder. None if it holds nothing."""
+    """Audits this file as if it were found in a folder. Returns None if it is missing or empty."""
     if not (os.path.isfile(path) and os.path.getsize(path)):
         return None
     from prefixkeep.config import Settings

@@ -2,9 +2,11 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import chain
 
 import click
 
+from prefixkeep.cli.options import as_typed
 from prefixkeep.cli.run_options import typed
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.credentials import without_credentials
@@ -23,24 +25,16 @@ _NAMED_VALUE = lazy_regex(
 
 
 def command_line(context: click.Context, command: Sequence[str], name: str) -> str:
-    """Reports are uploaded and shared, so whatever looks like a credential is left out."""
+    """Returns the command for one pass. Reports are shared, so what looks like a credential is left out."""
     words = ["prefixkeep", "run", "--pass", name]
     for option in typed(context):
         if option.name not in _NOT_REPEATED:
-            words += _words(option, context.params[option.name])
+            words += chain(*as_typed(option, context.params[option.name]))
     words += ["--", *command]
     return shlex.join(
         _HIDDEN if before.startswith("--") and "=" not in before and _is_secret(before) else _masked(word)
         for before, word in zip(["", *words], words, strict=False)
     )
-
-
-def _words(option: click.Parameter, value: object) -> list[str]:
-    if isinstance(value, tuple):
-        return [word for each in value for word in _words(option, each)]
-    if isinstance(value, bool):
-        return [option.opts[0] if value else option.secondary_opts[0]]
-    return [option.opts[0], str(value).removesuffix(".0") if isinstance(value, float) else str(value)]
 
 
 def _masked(word: str) -> str:

@@ -12,7 +12,6 @@ import click
 from prefixkeep.cli import log, options, repair_options, report_file, run_options
 from prefixkeep.cli.console import explained, remark, show
 from prefixkeep.cli.option_types import PORT
-from prefixkeep.cli.serving import announce_and_wait
 from prefixkeep.runner.passes import PASSES
 from prefixkeep.support.text import printable
 
@@ -107,7 +106,8 @@ def _confinement(choices: "Choices") -> tuple["Confinement | None", str]:
 
 
 def _keywords(given: dict[str, Any], choices: "Choices") -> dict[str, Any]:
-    """For `Emulator`. The 400 for an edit that the baseline accepts would end the run before a new one."""
+    """Returns the user's keywords for `Emulator`."""
+    # The 400 for an edit that the baseline accepts would end the run before a new one.
     keep_going = given["keep_going"] or bool(choices.baseline) or choices.update_repair_rules
     keywords: dict[str, Any] = given | {"call": choices.call, "skip": choices.skip, "keep_going": keep_going}
     keywords["linked_keys"] = [keys.split(",") for keys in keywords.pop("link")]
@@ -152,7 +152,7 @@ def serve(**given: Any) -> None:
     whose name begins with a reading verb, such as get, list, read or search, and holds no acting verb.
     """
     from prefixkeep.cli.choices import take_choices
-    from prefixkeep.cli.conclusion import close_baseline
+    from prefixkeep.cli.serving import announce_and_wait, close_baseline
     from prefixkeep.emulator.server import Emulator
 
     choices = take_choices(given, for_ever=True)
