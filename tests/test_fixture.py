@@ -99,6 +99,12 @@ def test_an_edit_is_a_failure_with_its_diagnostic(pytester, options):
     result.stdout.fnmatch_lines(["*_ test_no_request _*", "*no request reached*", "*at import time*"])
 
 
+def test_the_setting_as_model_is_left_to_audit(pytester):
+    pytester.makepyprojecttoml('[tool.prefixkeep]\nas-model = "no-such-model"')
+    pytester.makepyfile(TESTS + "\ndef test_sound(prefixkeep):\n    talk('A.', 'A.')")
+    pytester.runpytest_subprocess("-p", "no:langsmith_plugin", "-k", "test_sound").assert_outcomes(passed=1)
+
+
 def test_loading_the_plugin_imports_nothing_else():
     code = (
         "import sys, pytest; old = set(sys.modules); import prefixkeep.pytest_plugin; "

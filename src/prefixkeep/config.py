@@ -24,6 +24,8 @@ class ConfigError(ValueError):
 
 
 class Settings(Struct, frozen=True):
+    """What judging and reporting depend on, with any files read."""
+
     strict: bool = False
     ignore: frozenset[str] = frozenset()
     as_model: str | None = None
@@ -41,6 +43,8 @@ class Settings(Struct, frozen=True):
 
 
 class Config(Struct, rename="kebab", forbid_unknown_fields=True):
+    """The keys of the settings file."""
+
     strict: bool = False
     ignore: list[str] = []
     as_model: str | None = None
@@ -70,7 +74,7 @@ class _ModelsFile(Struct, forbid_unknown_fields=True):
 
 
 def find_config(start: Path) -> Config:
-    """From the nearest folder at or above `start` that has a prefixkeep.toml or a pyproject.toml."""
+    """Reads the prefixkeep.toml, or else the pyproject.toml, of the nearest folder at or above `start`."""
     for folder in (start, *start.parents):
         for name in ("prefixkeep.toml", "pyproject.toml"):
             if (folder / name).is_file():
@@ -95,7 +99,7 @@ def _read_config(path: Path) -> Config:
 
 
 def to_settings(config: Config, *, updating: bool = False) -> Settings:
-    """`updating`: the baseline is about to be written, so it need not exist."""
+    """Reads the files that `config` names. A baseline that we are `updating` need not exist yet."""
     models = _read_models(Path(config.models)) if config.models else Models()
     check_rules(config.ignore)
     if config.as_model and not models.find(config.as_model).listed:
