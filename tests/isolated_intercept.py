@@ -41,8 +41,8 @@ def intercept(cleanup, emulator):
 
     def start(target=emulator, **own):
         own = PLAIN | {name: str(value) for name, value in own.items()}
-        interceptor = cleanup.enter_context(Interceptor([HOST], own))
-        changes = target.environment() | interceptor.environment(target.url)
+        interceptor = cleanup.enter_context(Interceptor([HOST], target.url, own))
+        changes = target.environment() | interceptor.variables
         variables = {name: value for name, value in (own | changes).items() if value is not None}
         interceptor.variables = variables
         interceptor.run = lambda *command: subprocess.run(
@@ -120,7 +120,7 @@ def login_of(interceptor):
 
 
 def send_to_proxy(interceptor, head):
-    with socket.create_connection(("127.0.0.1", interceptor.port), timeout=60) as connection:
+    with socket.create_connection(("127.0.0.1", interceptor.listener.port), timeout=60) as connection:
         connection.sendall(head.encode())
         return connection.makefile().read()
 
@@ -156,10 +156,9 @@ def test_run_hands_a_fixed_url_to_the_upstream(emulator):
 
 
 def test_each_emulator_gets_the_requests_of_its_own_pass(intercept, emulator, emulate):
-    interceptor, second = intercept(), emulate()
-    interceptor.run(*posting(REQUEST))
-    interceptor.environment(second.url)
-    interceptor.run(*PYTHON_AGENT, "urllib", f"{URL}:8443", "edit")
+    first, later = intercept(), intercept(second := emulate())
+    first.run(*posting(REQUEST))
+    later.run(*PYTHON_AGENT, "urllib", f"{URL}:8443", "edit")
     assert len(emulator.report().requests) == 1
     assert [finding.rule for finding in second.report().findings] == ["system-changed"]
 

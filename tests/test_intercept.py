@@ -46,6 +46,6 @@ def test_what_cannot_be_intercepted_is_refused(text):
     ["*", HOST, ".example.test", "*.example.test", "EXAMPLE.test:443", "ample.test", f"https://{HOST}"],
 )
 def test_no_proxy_keeps_other_hosts_and_never_an_intercepted_one(entry):
-    with Interceptor([HOST], {"No_Proxy": "", "NO_PROXY": f"wiki.test, {entry}"}) as interceptor:
-        variables = interceptor.environment(NOWHERE)
+    with Interceptor([HOST], NOWHERE, {"No_Proxy": "", "NO_PROXY": f"wiki.test, {entry}"}) as interceptor:
+        variables = interceptor.variables
     assert {variables[name] for name in ("no_proxy", "NO_PROXY", "No_Proxy")} == {"wiki.test,127.0.0.1"}

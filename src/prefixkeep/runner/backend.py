@@ -38,7 +38,7 @@ def emulator(
     wanted: Mapping[str, Any],
     on_request: OnRequest,
 ) -> Iterator[Backend]:
-    """`chosen` holds the user's keywords for `Emulator`, and `wanted` those of the pass."""
+    """Opens an emulator, with the keywords that the user has `chosen` and those `wanted` by the pass."""
     from prefixkeep.emulator.server import Emulator
 
     keywords = {**chosen, **wanted, "skip": [*chosen.get("skip", ()), *wanted["skip"]]}
@@ -65,7 +65,7 @@ def upstream(
     wanted: Mapping[str, Any],
     on_request: OnRequest | None,
 ) -> Iterator[Backend]:
-    """A proxy. Without `on_request` the emulator is behind it, which counts and has routes of its own."""
+    """Opens a proxy. Without `on_request` the emulator is behind it, which counts and has its own routes."""
     from prefixkeep.proxy.observer import Observer, Seen
     from prefixkeep.proxy.server import Proxy
     from prefixkeep.repair.repairer import Repairer

@@ -9,13 +9,13 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 
 import psutil
 
-from prefixkeep.runner.client_processes import ClientProcesses, is_computing
-from prefixkeep.runner.process_tree import ProcessTree, Streams
+from prefixkeep.runner.client_processes import ClientProcesses
+from prefixkeep.runner.process_tree import ProcessTree, Streams, ask, is_computing
 from prefixkeep.runner.sandbox import Sandbox
 from prefixkeep.runner.terminal import Terminal
 from prefixkeep.support import signals
@@ -42,7 +42,7 @@ class Child:
         self._has_had_sigterm = False
 
     def stop(self, reason: str, number: signal.Signals = signal.SIGTERM) -> None:
-        """Returns at once. The first reason counts. A later call ends the program without more waiting."""
+        """Asks the program to stop, and returns. The first reason counts. A later call ends it at once."""
         if not self.cut_short:
             self._stopped_at = time.monotonic()
             self.cut_short = reason
@@ -54,7 +54,7 @@ class Child:
         self._to_send.append(number)
 
     def wait(self, seconds: float) -> None:
-        """For another thread: until nothing of the program is left, or this long."""
+        """Holds another thread until nothing of the program is left, or for this long."""
         self._ended.wait(seconds)
 
     def run(
@@ -101,13 +101,13 @@ class Child:
         return self.is_hurried or is_late
 
     def _pass_on_signals(self, terminal: Terminal, has_own_terminal: bool) -> None:
-        while self._to_send and (pid := self._tree.pid):
+        while self._to_send and (pid := self._tree.pid) and self._tree.wait(0) is None:
             number = self._to_send.popleft()
             with suppress(PermissionError, ProcessLookupError):
                 if number in signals.FROM_KEYBOARD and has_own_terminal:
                     os.killpg(pid, number)
                 elif not (number in signals.FROM_KEYBOARD and terminal.signals(pid)):
-                    self._tree.send_signal(number)
+                    os.kill(pid, number)
             self._has_had_sigterm |= number is signal.SIGTERM
 
     def _wait_for_the_rest(self, is_done: Callable[[], bool]) -> list[psutil.Process]:
@@ -131,29 +131,20 @@ class Child:
 
     def _end_all(self) -> None:
         tree = self._tree
-        if not (alive := tree.alive()):
-            return
-        # A second SIGTERM would break into the program's own cleaning up.
-        to_ask = [each for each in alive if each.pid != tree.pid or not self._has_had_sigterm]
-        _each(to_ask, psutil.Process.terminate)
+        for process in tree.alive():
+            # A second SIGTERM would break into the program's own cleaning up.
+            if process.pid != tree.pid or not self._has_had_sigterm:
+                ask(process.terminate, None)
         deadline = time.monotonic() + _SECONDS_AFTER_SIGTERM
         while tree.alive() and not self.is_hurried and time.monotonic() < deadline:
             time.sleep(_TICK)
         # Again and again, since one may fork as it is killed; not for ever, since one may be another user's.
         deadline = time.monotonic() + _SECONDS_AFTER_SIGTERM
         while (alive := tree.alive()) and time.monotonic() < deadline:
-            _each(alive, psutil.Process.kill)
+            for process in alive:
+                ask(process.kill, None)
             time.sleep(_TICK)
 
 
-def _each(processes: Iterable[psutil.Process], action: Callable[[psutil.Process], None]) -> None:
-    for process in processes:
-        with suppress(psutil.Error):
-            action(process)
-
-
 def _name(process: psutil.Process) -> str:
-    try:
-        return process.name()
-    except psutil.Error:
-        return f"process {process.pid}"
+    return ask(process.name, f"process {process.pid}")

@@ -8,13 +8,11 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
 from prefixkeep.diagnosis.source_files import Program
-
-T = TypeVar("T")
+from prefixkeep.runner.process_tree import ask, is_computing
 
 _REQUESTS_ALWAYS_TRACED = 20
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -37,7 +35,7 @@ class ClientProcesses:
         self.involved: set[psutil.Process] = set()  # the clients, and whatever started them
 
     def note_request(self) -> None:
-        """While a request waits for its answer, its sender is sure to be alive and connected."""
+        """Looks for the sender, which is sure to be alive and connected while it waits for the answer."""
         self._requests += 1
         self.last_request = time.monotonic()
         if self._requests <= _REQUESTS_ALWAYS_TRACED or self.last_request > self._rested_at:
@@ -48,7 +46,7 @@ class ClientProcesses:
             self.look()
 
     def is_computing(self, afresh: bool) -> bool:
-        """Whether a process is at work. Without `afresh`, only those of the last look are asked."""
+        """Says whether a process is at work. Without `afresh`, only those of the last look are asked."""
         if afresh:
             self._processes = self._alive()
         return any(map(is_computing, self._processes))
@@ -63,54 +61,36 @@ class ClientProcesses:
             self._rested_at = now + _REST * (now - began)
 
     def _look_at(self, process: psutil.Process) -> None:
-        is_new_client = process not in self.involved and self._is_connected(process)
+        ports = [] if process in self.involved else ask(partial(_remote_ports, process), [])
+        is_new_client = any(port in self._ports for port in ports)
         if is_new_client:
-            self.involved |= {process, *_all(process.parents)}
-        arguments = tuple(_all(process.cmdline))
+            self.involved |= {process, *ask(process.parents, [])}
+        arguments = tuple(ask(process.cmdline, []))
         has_room = len(self.programs) < _MAX_PROGRAMS
         # A client is described anew, since by its first request it has loaded what it needs.
         if arguments and has_room and (is_new_client or arguments not in self.programs):
             self.programs[arguments] = Program(
-                arguments, _text(process.exe), _text(process.cwd), _files_of(process)
+                arguments, ask(process.exe, ""), ask(process.cwd, ""), _files_of(process)
             )
             if is_new_client:
                 self.clients.append(self.programs[arguments])
 
-    def _is_connected(self, process: psutil.Process) -> bool:
-        if sys.platform == "linux":
-            return any(port in self._ports for port in _all(lambda: _remote_ports(process.pid)))
-        connections = _all(lambda: process.net_connections("tcp"))
-        return any(each.raddr and each.raddr.port in self._ports for each in connections)
 
-
-def is_computing(process: psutil.Process) -> bool:
-    return _text(process.status) in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
-
-
-def _remote_ports(pid: int) -> list[int]:
-    """psutil reads only the table of our own network, which a confined process is not in."""
-    held = {_text(partial(os.readlink, link)) for link in Path(f"/proc/{pid}/fd").iterdir()}
+def _remote_ports(process: psutil.Process) -> list[int]:
+    if sys.platform != "linux":
+        return [each.raddr.port for each in process.net_connections("tcp") if each.raddr]
+    # psutil reads only the table of our own network, which a confined process is not in.
+    folder = Path(f"/proc/{process.pid}")
+    held = {ask(partial(os.readlink, link), "") for link in (folder / "fd").iterdir()}
     if not any(name.startswith("socket:") for name in held):
         return []
-    tables = [path.read_text() for path in Path(f"/proc/{pid}/net").glob("tcp*")]
+    tables = [path.read_text() for path in folder.glob("net/tcp*")]
     rows = [line.split() for table in tables for line in table.splitlines()[1:]]
     return [int(row[2].partition(":")[2], 16) for row in rows if f"socket:[{row[9]}]" in held]
 
 
 def _files_of(process: psutil.Process) -> list[str]:
-    paths = [file.path for file in _all(process.open_files)]
+    paths = [file.path for file in ask(process.open_files, [])]
     with suppress(psutil.Error, OSError, AttributeError):  # macOS does not tell
         paths += [region.path for region in process.memory_maps() if not region.path.startswith("[")]
     return paths
-
-
-def _all(ask: Callable[[], list[T]]) -> list[T]:
-    """A process may end, or be another user's, at any moment."""
-    try:
-        return ask()
-    except (psutil.Error, OSError):
-        return []
-
-
-def _text(ask: Callable[[], str]) -> str:
-    return "".join(_all(lambda: [ask()]))

@@ -33,7 +33,7 @@ def find_library() -> Path:
 
 
 class Clock:
-    """Starts at the true time. The program must see what is written to `folder`."""
+    """A clock that starts at the true time. The program must see what is written to `folder`."""
 
     def __init__(self) -> None:
         library = find_library()
@@ -62,7 +62,7 @@ class Clock:
         self._set(self._offset + _DAY)
 
     def missed(self, clients: Iterable[Program]) -> str:
-        """Why the program did not see the date change, where we can tell."""
+        """Says why the program did not see the date change, where we can tell."""
         for client in clients:
             if client.loaded and not any(path.endswith(_LIBRARY) for path in client.loaded):
                 return (
@@ -71,7 +71,7 @@ class Clock:
         return ""
 
     def tidy_after(self, pid: int) -> None:
-        """A program that is killed leaves libfaketime's shared memory, which trips the next of its number."""
+        """Removes the shared memory of a killed program, which would trip the next with its process id."""
         for name in (f"faketime_shm_{pid}", f"sem.faketime_sem_{pid}"):
             Path("/dev/shm", name).unlink(missing_ok=True)
 

@@ -58,7 +58,7 @@ class Confinement:
         return self._folder if vanishes and os.access(self._folder, os.W_OK) else None
 
     def command(self, inner: Sequence[str], shared: Iterable[tuple[Path, Path]] = ()) -> list[str]:
-        """Each pair in `shared` is a path of ours, and where the program can read it even as it changes."""
+        """Wraps `inner` in bubblewrap. `shared` pairs paths of ours with where the program sees them."""
         words: list[object] = [self._program, "--unshare-net", "--unshare-pid", "--unshare-ipc", "--as-pid-1"]
         words += ["--unshare-uts", "--cap-drop", "ALL"]
         for name in _FOR_PORTS + (_FOR_ROOT if os.getuid() == 0 else ()):
@@ -77,7 +77,7 @@ class Confinement:
         return [*map(str, words), "--proc", "/proc", "--chdir", str(self._folder), "--", *inner]
 
     def _without_sockets(self) -> Iterator[object]:
-        """A socket can be reached through a read-only mount, though not through an overlay."""
+        """Hides the sockets that no overlay covers, since a read-only mount does not protect them."""
         emptied = _folders(["/run", "/var/run", os.environ.get("XDG_RUNTIME_DIR")])
         for folder in emptied:
             yield from ("--perms", f"{stat.S_IMODE(folder.stat().st_mode):o}", "--tmpfs", folder)
@@ -91,7 +91,7 @@ class Confinement:
 
 
 def _devices() -> Iterator[str]:
-    """With `--dev`, bubblewrap would leave an ordinary user no right to open our low ports."""
+    """Builds /dev by hand. With `--dev`, an ordinary user would have no right to open our low ports."""
     yield from ("--tmpfs", "/dev", "--perms", "1777", "--dir", "/dev/shm")
     for name in _DEVICES:
         yield from ("--dev-bind-try", f"/dev/{name}", f"/dev/{name}")
@@ -102,7 +102,7 @@ def _devices() -> Iterator[str]:
 
 
 def _overlays(folder: Path) -> list[Path]:
-    """Outermost first. An overlay does not show the mounts below it, so each of those is listed too."""
+    """Lists what gets an overlay, outermost first. One hides the mounts below it, so each gets its own."""
     project = next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), folder)
     homes = [os.path.expanduser("~"), *map(os.environ.get, _HOMES)]
     roots = _folders([str(folder), str(project), *homes, "/tmp", "/var/tmp", tempfile.gettempdir()])
@@ -111,13 +111,14 @@ def _overlays(folder: Path) -> list[Path]:
 
 
 def _folders(names: Iterable[str | None]) -> list[Path]:
-    """Those that exist, without `/` and without any that another stands for."""
+    """Returns the folders that exist, without `/` and without any that another covers."""
     found = {Path(name).resolve() for name in names if name and os.path.isdir(name)} - {Path("/")}
     return sorted(path for path in found if not _is_covered(path, found))
 
 
 def _is_covered(path: Path, folders: Collection[Path]) -> bool:
-    """An ordinary user's overlay cannot write below a folder of another owner, unless it begins there."""
+    """Says whether an overlay on one of the `folders` makes `path` writable."""
+    # An ordinary user's overlay cannot write below a folder of another owner, unless it begins there.
     status = path.stat()
     if path == path.parent or (status.st_uid, status.st_gid) != (os.getuid(), os.getgid()):
         return False

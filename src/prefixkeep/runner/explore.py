@@ -14,7 +14,7 @@ from prefixkeep.runner import goals
 from prefixkeep.runner.clock import NoClock
 from prefixkeep.runner.limits import Limits
 from prefixkeep.runner.merging import add_pass
-from prefixkeep.runner.passes import DEFAULT_TURNS, PASSES, PLAIN, Plan, seed_of
+from prefixkeep.runner.passes import DEFAULT_TURNS, PASSES, PLAIN, Plan
 from prefixkeep.runner.process_tree import Streams
 from prefixkeep.runner.runner import Outcome, Runner
 from prefixkeep.runner.shared_input import SharedInput
@@ -46,7 +46,7 @@ class Exploration:
         self._fatal_tools: dict[str, bool] = {}
 
     def one(self, plan: Plan, *, recorded: bool) -> Outcome:
-        """Shows the program's output. If the pass is `recorded`, the try that finds an edit is the last."""
+        """Runs one pass with its output shown. If it is `recorded`, a try that finds an edit is the last."""
         entry, outcomes = self._try(plan, shown=True, until_failure=recorded)
         return _merged(outcomes[-1], [_Tried(entry, outcomes)])
 
@@ -97,7 +97,7 @@ class Exploration:
             return _left_out(plan.name, str(error))
 
     def _pointless(self, name: str) -> str:
-        """Why this pass cannot show more, once the plain one has told."""
+        """Says why this pass cannot show more, if the plain one has ended and shows that."""
         plain = self._plain
         if plain is None or name == PLAIN.name or plain.report.totals.blocks_replayed:
             return ""
@@ -116,9 +116,11 @@ class Exploration:
         return self._limits.within(seconds, _BASE_REQUESTS + multiple * plain.requests)
 
     def _try(self, plan: Plan, *, shown: bool, until_failure: bool = False) -> _Tried:
+        """Runs a pass, and adapts and repeats it until it has reached its goal or nothing is left to try."""
         name, outcomes = plan.name, []
-        self._say(f"pass {list(PASSES).index(name) + 1} of {len(PASSES)}, {name}: {plan.purpose}")
-        seed = seed_of(plan) if self._seed is None else self._seed
+        self._say(f"pass {plan.number} of {len(PASSES)}, {name}: {plan.purpose}")
+        # A fixed seed lets a finding be reproduced. Each pass has its own, since a program may store ids.
+        seed = plan.number if self._seed is None else self._seed
         plan = plan.having(keep_going=True, seed=seed)._replace(turns=self._turns)
         entry = Pass(name, Result.NOT_REACHED)
         for _ in range(_MOST_TRIES):
@@ -154,7 +156,7 @@ class Exploration:
         return self._fatal_tools[tool]
 
     def _run(self, plan: Plan, *, shown: bool) -> tuple[Outcome, list[str]]:
-        """Returns the last lines of the output too, unless that is shown."""
+        """Makes one try. Returns the last lines of the output too, unless that is shown."""
         limits = (lambda: self._limits) if shown else partial(self._later_limits, plan.name)
         with (
             self._input.for_pass(shown=shown or bool(plan.turns)) as stdin,

@@ -1,4 +1,4 @@
-"""Whether a pass got where it should, and how to try it again if not."""
+"""Decides whether a pass got where it should, and how to try it again if not."""
 
 import glob
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _MOST_TURNS = LOOP_ROUNDS  # enough for a program that allows one round a turn
 
 
 def assess(plan: Plan, outcome: Outcome, *, reads_input: bool) -> tuple[Result, str]:
-    """Returns the result with its reason. `reads_input`: the program's turns were piped in."""
+    """Returns the result with its reason. `reads_input` is whether the program takes a user's turns."""
     report, progress = outcome.report, outcome.progress
     missing = _missing(plan, outcome)
     # A program that has been pushed to a goal need not go on for ever after.
@@ -43,23 +43,18 @@ def assess(plan: Plan, outcome: Outcome, *, reads_input: bool) -> tuple[Result, 
 
 
 def ended_early(outcome: Outcome) -> bool:
-    """Whether the program ended on a call. A goal that is soon reached leaves the later turns unseen then."""
+    """Says whether the program ended on a call, which leaves its later turns unseen whatever the goal."""
     return bool(outcome.progress.open_calls) and not (outcome.took_turns or outcome.progress.faulted)
 
 
 def adapted(plan: Plan, outcome: Outcome, ends_program: Callable[[str], bool]) -> Plan | None:
-    """The next way to try a pass, if there is one. `ends_program` tries a tool on its own."""
-    progress = outcome.progress
-    report = outcome.report
+    """Returns the next way to try a pass, if there is one. `ends_program` tries a tool on its own."""
+    progress, report = outcome.progress, outcome.report
     if not outcome.requests or report.cut_short not in ("", STUCK):
         return None
     has_failed = report.not_checked or report.cut_short or (report.program_exit and not progress.open_calls)
-    if (
-        has_failed
-        and report.verdict is not Verdict.FAIL
-        and plan.name == "loop"
-        and plan.emulator["large_results"]
-    ):
+    is_large_loop = plan.name == "loop" and plan.emulator["large_results"]
+    if has_failed and is_large_loop and report.verdict is not Verdict.FAIL:
         return plan.having(large_results=False)  # the program may have run out of room before the last round
     if report.not_checked or report.cut_short:
         return None
@@ -78,10 +73,9 @@ def adapted(plan: Plan, outcome: Outcome, ends_program: Callable[[str], bool]) -
         return plan._replace(turns=_MOST_TURNS)
     elif plan.name == "tools" and progress.returned:  # the turns that there are go to the other tools
         return plan.having(skip=[*plan.emulator.get("skip", ()), *map(glob.escape, progress.returned)])
-    elif plan.name == "faults" and 0 < len(progress.faults_left) < len(
-        chosen_faults(plan.emulator["faults"])
-    ):
-        return plan.having(faults=progress.faults_left)  # its few requests go to the other faults
+    elif plan.name == "faults" and progress.faults_left:  # its few requests go to the other faults
+        is_fewer = len(progress.faults_left) < len(chosen_faults(plan.emulator["faults"]))
+        return plan.having(faults=progress.faults_left) if is_fewer else None
     return None
 
 
@@ -90,7 +84,7 @@ def _takes_more_turns(plan: Plan, outcome: Outcome) -> bool:
 
 
 def _missing(plan: Plan, outcome: Outcome) -> str:
-    """What the traffic lacks for the goal of the pass."""
+    """Says what the traffic lacks for the goal of the pass."""
     progress, report = outcome.progress, outcome.report
     if not outcome.requests:
         return "no request arrived"

@@ -12,7 +12,7 @@ def question(turn: int) -> str:
 
 
 def notes(folder: Path, *, large: bool) -> dict[str, str]:
-    """The text of each file, by its path. Tools get these in place of the user's own, which may be secret."""
+    """Returns the text of each file by its path. Tools get these and not the user's, which may be secret."""
     lines = range(1, 1 + (_MANY_LINES if large else _FEW_LINES))
     text = "".join(_LINE.format(file="{file}", line=line) for line in lines)
     return {
@@ -22,5 +22,5 @@ def notes(folder: Path, *, large: bool) -> dict[str, str]:
 
 
 def new_file(folder: Path, turn: int) -> dict[str, str]:
-    """What the user has added to the project by the time that they resume a session."""
+    """Returns a file that the user might have added to the project before resuming a session."""
     return {str(folder / f"prefixkeep-day{turn}.txt"): f"Added before turn {turn}.\n"}

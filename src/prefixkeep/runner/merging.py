@@ -11,7 +11,7 @@ from prefixkeep.findings.results import Report
 
 
 def add_pass(report: Report, later: Report, label: str) -> None:
-    """Uses up `later`. Each pass numbers its own requests, so `label` becomes their source."""
+    """Moves `later` into `report`. Each pass numbers its own requests, so `label` becomes their source."""
     becomes = {finding: fold(finding, report.findings) for finding in later.findings}
     later.findings = [finding for finding in later.findings if becomes[finding] is finding]
     for finding in later.findings:
@@ -30,7 +30,7 @@ def add_pass(report: Report, later: Report, label: str) -> None:
 
 
 def behind_repair(report: Report, emulated: Report) -> Report:
-    """`report` is on what the program sent. An edit that got through to the emulator is not cured."""
+    """Adds to the `report` on what the program sent any edit that got through to the emulator."""
     uncured = {finding.rule for finding in report.findings if finding.state is not State.REPAIRED}
     errors = [each for each in emulated.findings if each.severity is Severity.ERROR]
     missed = [each for each in errors if each.state is State.NEW and each.rule not in uncured]

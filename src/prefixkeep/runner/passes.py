@@ -17,6 +17,10 @@ class Plan(NamedTuple):
     without: frozenset[str] = frozenset()  # tools that end the program
     max_rounds: int = 0  # in a turn, where the program caps its steps
 
+    @property
+    def number(self) -> int:
+        return list(PASSES).index(self.name) + 1
+
     def having(self, **keywords: Any) -> "Plan":
         return self._replace(emulator={**self.emulator, **keywords})
 
@@ -61,8 +65,3 @@ PASSES = {
         Plan("midnight", "the date changes between requests", "only when the date changes", {}),
     )
 }
-
-
-def seed_of(plan: Plan) -> int:
-    """Fixed, so that a finding can be reproduced. Distinct, since a program may store the replies' ids."""
-    return list(PASSES).index(plan.name) + 1

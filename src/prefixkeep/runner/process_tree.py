@@ -6,18 +6,19 @@ process can leave its group.
 
 import ctypes
 import os
-import signal
 import subprocess
 import sys
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import psutil
 
 from prefixkeep.runner.sandbox_init import take_terminal
+
+T = TypeVar("T")
 
 _MARK = "PREFIXKEEP_RUN"
 _PR_SET_CHILD_SUBREAPER = 36
@@ -33,7 +34,7 @@ class Streams(NamedTuple):
 
 
 class ProcessTree:
-    """Only one may be open at a time, since it takes every orphan below us for its own."""
+    """An unconfined program's processes. Only one may be open, since it adopts every orphan below us."""
 
     def __init__(self) -> None:
         self.pid = 0
@@ -64,12 +65,15 @@ class ProcessTree:
         self._reap()
         return self._program.returncode
 
-    def send_signal(self, number: signal.Signals) -> None:
-        self._program.send_signal(number)
-
     def alive(self) -> list[psutil.Process]:
         with self._lock:
-            return self._find()
+            if self._adopting and not self._inherited:
+                self._known = set(self._us.children(recursive=True))
+            else:
+                candidates = self._us.children(recursive=True) if self._adopting else psutil.process_iter()
+                self._known.update(filter(self._is_marked, candidates))
+                self._known.update(*map(descendants, self._known))
+            return list(filter(is_alive, self._known))
 
     def close(self) -> None:
         _adopt_orphans(False)
@@ -82,34 +86,33 @@ class ProcessTree:
                     if child.pid != self.pid:
                         os.waitpid(child.pid, os.WNOHANG)
 
-    def _find(self) -> list[psutil.Process]:
-        if self._adopting and not self._inherited:
-            self._known = set(self._us.children(recursive=True))
-        else:
-            candidates = self._us.children(recursive=True) if self._adopting else psutil.process_iter()
-            self._known.update(filter(self._is_marked, candidates))
-            for process in list(self._known):
-                with suppress(psutil.Error):
-                    self._known.update(process.children(recursive=True))
-        return list(filter(is_alive, self._known))
-
     def _is_marked(self, process: psutil.Process) -> bool:
-        try:
-            newer = process.create_time() >= self._us.create_time()
-            return newer and process.environ().get(_MARK) == self._mark
-        except psutil.Error:
-            return False
+        is_newer = ask(process.create_time, 0) >= self._us.create_time()
+        return is_newer and ask(process.environ, {}).get(_MARK) == self._mark
 
 
 def _adopt_orphans(wanted: bool) -> bool:
-    """Linux can make us, and not init, the parent of the orphans below us."""
+    """Makes us, and not init, the parent of the orphans below us. Returns whether the system can."""
     if sys.platform != "linux":
         return False
     return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(wanted), 0, 0, 0) == 0)
 
 
-def is_alive(process: psutil.Process) -> bool:
+def ask(question: Callable[[], T], otherwise: Any) -> T:
+    """Asks about a process, which may end at any moment, or be another user's."""
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
+        return question()
+    except (psutil.Error, OSError):
+        return cast(T, otherwise)
+
+
+def descendants(process: psutil.Process) -> list[psutil.Process]:
+    return ask(lambda: process.children(recursive=True), [])
+
+
+def is_alive(process: psutil.Process) -> bool:
+    return ask(lambda: process.is_running() and process.status() != psutil.STATUS_ZOMBIE, False)
+
+
+def is_computing(process: psutil.Process) -> bool:
+    return ask(process.status, "") in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)

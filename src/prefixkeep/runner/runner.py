@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
     requests: int
     seconds: float
     took_turns: bool  # the program took every turn that we had for it, so it may take more
-    no_midnight: str  # in that pass, why no conversation saw the date change
+    no_midnight: str  # why no conversation saw the date change, if none did
     left_behind: list[str]
     programs: list[Program]  # what its processes ran
 
@@ -77,13 +77,12 @@ class Runner:
         """Runs the program once, with no goal."""
         job = self.job
         turns = DEFAULT_TURNS if job.again and job.turns is None else job.turns or 0
+        plan = PLAIN._replace(turns=turns)
         with SharedInput(wanted=bool(job.again)).for_pass(shown=True) as stdin:
-            return self.run(
-                PLAIN._replace(turns=turns), lambda: job.limits, job.streams._replace(stdin=stdin)
-            )
+            return self.run(plan, lambda: job.limits, job.streams._replace(stdin=stdin))
 
     def run(self, plan: Plan, limits: Callable[[], Limits], streams: Streams, shown: bool = True) -> Outcome:
-        """Raises `NoClock` if the pass needs one, and `OSError` if the program cannot be started.
+        """Runs one pass. Raises `NoClock` if it needs one, and `OSError` if the program cannot be started.
 
         `limits` is asked again and again, and `shown` is whether anybody reads the program's output.
         """
@@ -109,12 +108,13 @@ class Runner:
 
 
 class _Run:
+    """One pass, from starting its servers to taking its report."""
+
     def __init__(self, job: Job, plan: Plan, limits: Callable[[], Limits], child: Child) -> None:
         self._job, self._plan, self._limits, self._child = job, plan, limits, child
         self._scratch = job.confinement.scratch if job.confinement else None
         self._meter = Meter()
         self._clock: Clock | None = None
-        self._clients: ClientProcesses | None = None
         self._user: User | None = None
         self._requests = self._played = 0
         self._new_days: list[int] = []  # these two hold the number of the last request before each
@@ -128,17 +128,14 @@ class _Run:
             seconds = time.monotonic() - self._began
             if status and isinstance(self._tree, Sandbox) and self._tree.has_failed_to_connect():
                 self._interceptor.refused.add("localhost")  # the likeliest reason is a server of the user's
-        assert self._clients
         report, progress = self._backend.report(), self._backend.progress()
         report.program_exit, report.cut_short = status, self._child.cut_short or self._gap(status, progress)
         report.coverage.confined = bool(self._job.confinement)
         report.coverage.resumed = bool(self._resumptions)
         report.coverage.hosts_refused = set(self._interceptor.refused)
-        no_midnight = ""
-        if isinstance(self._clock, Midnight):
-            no_midnight = self._clock.missed(self._clients.clients)
-            if not (no_midnight or _goes_across(progress, self._new_days)):
-                no_midnight = "no conversation had requests on both sides of midnight"
+        no_midnight = self._clock.missed(self._clients.clients) if isinstance(self._clock, Midnight) else ""
+        if not (no_midnight or _goes_across(progress, self._new_days)):
+            no_midnight = "no conversation had requests on both sides of midnight"
         return Outcome(
             report,
             progress,
@@ -169,10 +166,9 @@ class _Run:
         }
         backend = self._backend = stack.enter_context(job.opener(wanted, self._on_request))
         interceptor = self._interceptor = stack.enter_context(
-            Interceptor(job.intercept, os.environ, confinement.allowed if confinement else None)
+            Interceptor(job.intercept, backend.url, os.environ, confinement.allowed if confinement else None)
         )
-        changes = {**backend.environment, **interceptor.environment(backend.url)}
-        ports = {urlsplit(backend.url).port or 0, interceptor.port, interceptor.tls_port}
+        ports = {urlsplit(backend.url).port or 0, *interceptor.ports}
         self._tree: ProcessTree | Sandbox
         if confinement:
             sandbox = Sandbox(confinement, interceptor, ports, [self._clock.folder] if self._clock else [])
@@ -182,7 +178,7 @@ class _Run:
         else:
             self._tree = stack.enter_context(closing(ProcessTree()))
         self._clients = ClientProcesses(self._tree.alive, ports)
-        return changes
+        return {**backend.environment, **interceptor.variables}
 
     def _run_commands(self, changes: Mapping[str, str | None], streams: Streams, shown: bool) -> int:
         job, clock, turns = self._job, self._clock, self._plan.turns
@@ -215,7 +211,6 @@ class _Run:
         turns: range,
         shown: bool,
     ) -> int:
-        assert self._clients
         with ExitStack() as stack:
             if turns:
                 from prefixkeep.runner.screen import Screen
@@ -241,14 +236,13 @@ class _Run:
         limits, child, user = self._limits(), self._child, self._user
         if time.monotonic() > self._began + limits.seconds and not child.cut_short:
             child.stop(limits.overtime)
-        return bool(user and self._clients and not child.cut_short and user.act(self._clients.is_computing))
+        return bool(user and not child.cut_short and user.act(self._clients.is_computing))
 
     def _on_request(self, number: int, messages: int) -> None:
         self._requests = number
         if user := self._user:
             user.note_request()
-        if self._clients:
-            self._clients.note_request()
+        self._clients.note_request()
         if isinstance(self._clock, Midnight) and self._clock.note_request(number, messages):
             self._new_days.append(number)
         if excess := self._meter.excess(self._limits(), number, messages):
@@ -257,7 +251,7 @@ class _Run:
             self._child.wait(_SECONDS_TO_HOLD)
 
     def _gap(self, status: int, progress: Progress) -> str:
-        """What went unchecked although the program came to its own end."""
+        """Says what went unchecked although the program came to its own end."""
         if hosts := ", ".join(sorted(self._interceptor.distrusted)):
             return (
                 f"the program did not trust prefixkeep's certificate for {hosts}, "
@@ -270,5 +264,5 @@ class _Run:
 
 
 def _goes_across(progress: Progress, breaks: Sequence[int]) -> bool:
-    """Whether a conversation had a request up to one of these numbers, and another after it."""
+    """Says whether a conversation had a request up to one of these numbers, and another after it."""
     return any(earlier <= last < later for earlier, later in progress.spans for last in breaks)

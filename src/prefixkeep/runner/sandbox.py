@@ -4,7 +4,6 @@ Its ports are opened inside and handed out to us, so that the program finds our 
 addresses. Its name server knows no name, and tells us which ones were asked for.
 """
 
-import os
 import select
 import signal
 import socket
@@ -23,7 +22,7 @@ import psutil
 from prefixkeep.runner import sandbox_init
 from prefixkeep.runner.confinement import Confinement, Unavailable
 from prefixkeep.runner.intercept import Interceptor
-from prefixkeep.runner.process_tree import Streams, is_alive
+from prefixkeep.runner.process_tree import Streams, descendants, is_alive
 from prefixkeep.support.hosting import LOOPBACK
 
 _NAME_SERVER = IPv4Address("127.80.0.1")  # the hosts that answer get the addresses after it
@@ -74,18 +73,11 @@ class Sandbox:
                 self._status = -signal.SIGKILL
         return self._status
 
-    def send_signal(self, number: signal.Signals) -> None:
-        if self.pid and self.wait(0) is None:
-            os.kill(self.pid, number)
-
     def alive(self) -> list[psutil.Process]:
-        try:
-            return list(filter(is_alive, self._init.children(recursive=True)))
-        except psutil.Error:
-            return []
+        return list(filter(is_alive, descendants(self._init)))
 
     def has_failed_to_connect(self) -> bool:
-        """Whether a connection inside has found nobody listening."""
+        """Says whether a connection inside has found nobody listening."""
         with suppress(OSError):
             lines = Path(f"/proc/{self._init.pid}/net/snmp").read_text().splitlines()
             names, counts = (line.split() for line in lines if line.startswith("Tcp:"))

@@ -30,7 +30,7 @@ class SharedInput:
 
     @contextmanager
     def for_pass(self, *, shown: bool) -> Iterator[int | None]:
-        """The program's `stdin`. What is typed at our terminal goes only to a pass whose output is shown."""
+        """Yields the program's `stdin`. Our terminal is the input only of a pass whose output is shown."""
         if not self.is_piped:
             with open(os.devnull, "rb") as nothing:
                 yield None if shown else nothing.fileno()

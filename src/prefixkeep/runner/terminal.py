@@ -10,7 +10,7 @@ if sys.platform != "win32":
 
 
 class Terminal:
-    """Remembers its state. Without a terminal, all of this does nothing."""
+    """Remembers the terminal's modes, to restore them. Without a terminal, it does nothing."""
 
     def __init__(self) -> None:
         self._descriptor: int | None = None
@@ -21,7 +21,7 @@ class Terminal:
             self._modes = termios.tcgetattr(self._descriptor)
 
     def signals(self, pid: int) -> bool:
-        """Whether Ctrl-C reaches this process."""
+        """Says whether Ctrl-C reaches this process."""
         if self._descriptor is None:
             return sys.platform == "win32"
         try:
@@ -30,7 +30,7 @@ class Terminal:
             return False
 
     def restore(self) -> None:
-        """A program that was killed may have left it without echo, or in the hands of a dead group."""
+        """Mends a terminal that a killed program has left without echo, or in the hands of a dead group."""
         if self._descriptor is None or self._modes is None:
             return
         previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])

@@ -23,7 +23,7 @@ _PRELOAD = Path(__file__).with_name("preload.cjs")
 
 
 def host_name(text: str) -> str:
-    """The host in a name, with or without a port, or in a URL."""
+    """Returns the host in a name, with or without a port, or in a URL."""
     if text.strip().lower().startswith("http://"):
         raise ValueError(f"{text!r} cannot be intercepted: only HTTPS can")
     if not (found := _HOST.fullmatch(text.strip().lower())):
@@ -34,7 +34,7 @@ def host_name(text: str) -> str:
 
 
 def address(text: str) -> tuple[str, int]:
-    """The host and the port in `HOST:PORT`."""
+    """Returns the host and the port in `HOST:PORT`."""
     found = _ADDRESS.fullmatch(text.strip().lower())
     if not (found and 0 < int(found["port"]) < 2**16):
         raise ValueError(f"{text!r} is not a host name or IPv4 address with a port, such as localhost:5432")
@@ -42,21 +42,22 @@ def address(text: str) -> tuple[str, int]:
 
 
 class Interceptor(ExitStack):
-    """Answers for Anthropic's API host and for `hosts`, from its creation until `close`."""
+    """Answers for Anthropic's API host and for `hosts` from the local URL `target`, until `close`."""
 
     def __init__(
         self,
         hosts: Iterable[str],
+        target: str,
         current: Mapping[str, str],
         allowed: Collection[tuple[str, int]] | None = None,
     ) -> None:
         """`current` is the user's environment. A confined program reaches only the `allowed` addresses."""
         super().__init__()
         self.hosts = sorted({API_HOST, *hosts})
-        self.port = self.tls_port = 0  # where the program connects to us
+        self.ports: list[int] = []  # where the program connects to us
         self.refused: set[str] = set()
         self.distrusted: set[str] = set()  # hosts for which a client refused our certificate
-        self._variables: dict[str, str] = {}
+        self.variables: dict[str, str] = {}  # for the program, to be set last
         if sys.platform == "win32":
             if self.hosts != [API_HOST]:
                 raise ValueError("hosts cannot be intercepted on Windows")
@@ -65,19 +66,13 @@ class Interceptor(ExitStack):
         folder = self.enter_context(tempfile.TemporaryDirectory(prefix="prefixkeep-"))
         trusting = trust(authority, Path(folder), current)
         outside = Outside(current, trusting["SSL_CERT_FILE"], allowed)
-        self.listener = Listener(self.hosts, tls, outside, self.distrusted.add, self.refused.add)
+        self.listener = Listener(self.hosts, target, tls, outside, self.distrusted.add, self.refused.add)
         self.callback(self.listener.close)
-        self.port, self.tls_port = self.listener.port, self.listener.tls_port
+        self.ports = [self.listener.port, self.listener.tls_port]
         preload = str(_PRELOAD).replace("\\", "\\\\").replace('"', '\\"')
-        self._variables = {
+        self.variables = {
             **trusting,
             **outside.variables(self.listener.url, self.hosts),
             "NODE_OPTIONS": f'--require "{preload}" {current.get("NODE_OPTIONS", "")}'.strip(),
-            "PREFIXKEEP_INTERCEPT": " ".join([str(self.tls_port), *self.hosts]),
+            "PREFIXKEEP_INTERCEPT": " ".join([str(self.listener.tls_port), *self.hosts]),
         }
-
-    def environment(self, target: str) -> dict[str, str]:
-        """Sends what is caught to the local URL `target` from now on. Returns the variables to set last."""
-        if self._variables:
-            self.listener.target = target
-        return dict(self._variables)

@@ -24,7 +24,7 @@ _CERTIFICATE = lazy_regex(rb"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----E
 
 
 def issue(hosts: Iterable[str]) -> tuple[bytes, ssl.SSLContext]:
-    """The authority's certificate, and a server's context for `hosts`. The authority's key is not kept."""
+    """Returns a new authority's certificate, and a server's context for `hosts`. Its key is not kept."""
     authority = trustme.CA(organization_name="prefixkeep")
     leaf = authority.issue_cert(*hosts, organization_name="prefixkeep")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -45,7 +45,7 @@ def trust(authority: bytes, folder: Path, current: Mapping[str, str]) -> dict[st
 
 
 def _certificates_in(places: Iterable[str]) -> bytes:
-    """Only the certificates, since a user's file may hold a private key too. A place may be a folder."""
+    """Reads only the certificates from these files and folders, since one may hold a private key too."""
     found = []
     for place in dict.fromkeys(Path(os.path.realpath(name)) for name in places if name):
         for file in place.glob("*.[0-9]") if os.path.isdir(place) else [place]:
@@ -56,7 +56,7 @@ def _certificates_in(places: Iterable[str]) -> bytes:
 
 @contextmanager
 def _piped(content: bytes) -> Iterator[str]:
-    """A path from which `content` can be read once. `ssl` takes a key only by its path."""
+    """Yields a path from which `content` can be read once. `ssl` takes a key only by its path."""
     reading, writing = os.pipe()
     try:
         with open(writing, "wb") as pipe:

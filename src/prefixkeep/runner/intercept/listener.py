@@ -40,7 +40,7 @@ class _Head:
         return next((value.strip() for name, value in self.headers if name.lower() == wanted), "")
 
     def sent_to(self, host: str) -> bytes:
-        """As the only request of its connection, so that no later head passes unread."""
+        """Writes the head as that of a connection's only request, so that no later head passes unread."""
         path = self.target
         if not path.startswith("/"):
             path = urlsplit(path)._replace(scheme="", netloc="").geturl() or "/"
@@ -55,13 +55,13 @@ class Listener:
     def __init__(
         self,
         hosts: Collection[str],
+        target: str,
         tls: ssl.SSLContext,
         outside: Outside,
         on_distrust: Callable[[str], None],
         on_refusal: Callable[[str], None],
     ) -> None:
-        self.target = ""
-        self._hosts, self._tls, self._outside = hosts, tls, outside
+        self._hosts, self._target, self._tls, self._outside = hosts, urlsplit(target), tls, outside
         self._on_distrust, self._on_refusal = on_distrust, on_refusal
         proxy_socket = socket.create_server((LOOPBACK, 0))
         tls_socket = socket.create_server((LOOPBACK, 0))
@@ -172,11 +172,10 @@ class Listener:
         await self._hand_over(client, None if is_http2 else await _Head.read(reader))
 
     async def _hand_over(self, client: Streams, head: _Head | None) -> None:
-        target = urlsplit(self.target)
-        server = await asyncio.open_connection(target.hostname, target.port)
+        server = await asyncio.open_connection(self._target.hostname, self._target.port)
         if head:
             # Our server builds links, such as a batch's `results_url`, from the Host. They must lead to it.
-            server[1].write(head.sent_to(target.netloc))
+            server[1].write(head.sent_to(self._target.netloc))
         await _join(client, server)
 
 

@@ -41,7 +41,7 @@ class Outside:
         return self._allowed is None or (host, port) in self._allowed
 
     async def connect(self, host: str, port: int, *, encrypt: bool = False) -> Streams:
-        """Raises `OSError`, or `ValueError` if the user's proxy setting makes no sense."""
+        """Connects by the user's proxy settings. Raises `OSError`, or `ValueError` if they make no sense."""
         proxy = self._setting("https_proxy") or self._setting("all_proxy")
         if proxy and not any(_exempts(entry, host, port) for entry in (*self._exemptions, *_ALWAYS_DIRECT)):
             reader, writer = await self._through(proxy, host, port)
@@ -84,14 +84,14 @@ class Outside:
 
 
 def _exempts(entry: str, host: str, port: int) -> bool:
-    """Whether an entry of NO_PROXY covers this address, as most clients read it."""
+    """Says whether an entry of NO_PROXY covers this address, as most clients read it."""
     name, only_port = _parts(entry)
     by_name = (host == name or host.endswith(f".{name}")) and only_port in (None, port)
     return entry == "*" or by_name or _in_network(host, entry)
 
 
 def _may_exempt(entry: str, host: str) -> bool:
-    """Whether any client might read it so. Some compare just the end of the name."""
+    """Says whether any client might take the entry to cover this host. Some compare just the name's end."""
     return host.endswith(_parts(entry)[0]) or _in_network(host, entry)
 
 
