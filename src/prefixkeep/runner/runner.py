@@ -90,7 +90,7 @@ class Runner:
         if self.interruption:
             child.stop(self.interruption)
         try:
-            return _Run(self.job, plan, limits, child).carry_out(streams, shown)
+            return _Run(self.job, plan, limits, streams, shown, child).carry_out()
         finally:
             self._children.remove(child)
 
@@ -110,8 +110,11 @@ class Runner:
 class _Run:
     """One pass, from starting its servers to taking its report."""
 
-    def __init__(self, job: Job, plan: Plan, limits: Callable[[], Limits], child: Child) -> None:
+    def __init__(
+        self, job: Job, plan: Plan, limits: Callable[[], Limits], streams: Streams, shown: bool, child: Child
+    ) -> None:
         self._job, self._plan, self._limits, self._child = job, plan, limits, child
+        self._streams, self._shown = streams, shown
         self._scratch = job.confinement.scratch if job.confinement else None
         self._meter = Meter()
         self._clock: Clock | None = None
@@ -120,11 +123,11 @@ class _Run:
         self._new_days: list[int] = []  # these two hold the number of the last request before each
         self._resumptions: list[int] = []
 
-    def carry_out(self, streams: Streams, shown: bool) -> Outcome:
+    def carry_out(self) -> Outcome:
         with ExitStack() as stack:
             changes = self._prepare(stack)
             self._began = time.monotonic()
-            status = self._run_commands(changes, streams, shown)
+            status = self._run_commands(changes)
             seconds = time.monotonic() - self._began
             if status and isinstance(self._tree, Sandbox) and self._tree.has_failed_to_connect():
                 self._interceptor.refused.add("localhost")  # the likeliest reason is a server of the user's
@@ -180,14 +183,15 @@ class _Run:
         self._clients = ClientProcesses(self._tree.alive, ports)
         return {**backend.environment, **interceptor.variables}
 
-    def _run_commands(self, changes: Mapping[str, str | None], streams: Streams, shown: bool) -> int:
+    def _run_commands(self, changes: Mapping[str, str | None]) -> int:
+        """Runs the program, and then the command of `--again` for each further turn."""
         job, clock, turns = self._job, self._clock, self._plan.turns
         later = {**changes, **(clock.environment() if clock else {})}
         first = later if isinstance(clock, Midnight) else changes
         if not job.again:
-            return self._run_command(job.command, first, streams, range(1, turns + 1), shown)
-        typed = range(1, 2 if streams.stdin is None else 1)  # each command may read its one prompt
-        status = self._run_command(job.command, first, streams, typed, shown)
+            return self._run_command(job.command, first, range(1, turns + 1))
+        typed = range(1, 2 if self._streams.stdin is None else 1)  # each command may read its one prompt
+        status = self._run_command(job.command, first, typed)
         for turn in range(2, turns + 1):
             progress = self._backend.progress()
             if status or self._child.cut_short or not self._requests or progress.open_calls:
@@ -199,24 +203,19 @@ class _Run:
                 clock.leap()
                 self._new_days.append(self._requests)
             self._resumptions.append(self._requests)
-            status = self._run_command(["sh", "-c", job.again], later, streams, range(turn, turn + 1), shown)
+            status = self._run_command(["sh", "-c", job.again], later, range(turn, turn + 1))
         self._played = turns
         return status
 
-    def _run_command(
-        self,
-        command: Sequence[str],
-        changes: Mapping[str, str | None],
-        streams: Streams,
-        turns: range,
-        shown: bool,
-    ) -> int:
+    def _run_command(self, command: Sequence[str], changes: Mapping[str, str | None], turns: range) -> int:
+        """Runs one command. If there are `turns` to type, it gets a terminal and a user."""
+        streams = self._streams
         with ExitStack() as stack:
             if turns:
                 from prefixkeep.runner.screen import Screen
                 from prefixkeep.runner.user import User
 
-                screen = stack.enter_context(closing(Screen(streams.stdout or _STDOUT, whole=shown)))
+                screen = stack.enter_context(closing(Screen(streams.stdout or _STDOUT, whole=self._shown)))
                 streams = Streams(screen.line, screen.line, screen.line, is_terminal=True)
                 progress, approves = self._backend.progress, self._job.is_sealed
                 self._user = User(screen, turns, progress, approves=approves)
@@ -233,6 +232,7 @@ class _Run:
         return status
 
     def _is_done(self) -> bool:
+        """Enforces the time limit, and lets the user act. Returns whether the user has finished."""
         limits, child, user = self._limits(), self._child, self._user
         if time.monotonic() > self._began + limits.seconds and not child.cut_short:
             child.stop(limits.overtime)
