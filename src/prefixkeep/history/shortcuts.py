@@ -5,7 +5,7 @@ field where the stretch was expected, the stretch was that field's value. In any
 the bytes are decoded whole, so a shortcut never changes a result.
 """
 
-import secrets
+import os
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -26,7 +26,7 @@ _HEAD_KEY_BYTES = 256
 _HEAD_COPIES = 6  # about what a head takes in memory, in multiples of its text
 _OPENING = lazy_regex(rb'"messages"\s*:\s*\[\s*')
 _SEPARATOR = lazy_regex(rb"\s*,\s*")
-_SYSTEM, _TOOLS, _MESSAGES = (Raw(b'"%s"' % secrets.token_hex(16).encode()) for _ in range(3))
+_SYSTEM, _TOOLS, _MESSAGES = (Raw(b'"%s"' % os.urandom(16).hex().encode()) for _ in range(3))
 
 
 class KnownHeads(Generic[T]):
