@@ -398,6 +398,9 @@ def together(starts):
         ({cleared_results: 0, removed_calls: 0}, "compaction"),
         ({cleared_results: 0, removed_calls: 0}, "rules"),
         ({removed_calls: 0, reminder_block: 0}, "compaction"),
+        ({removed_calls: 0, reminder_block: 2}, "compaction"),
+        ({no_thinking: 0, removed_calls: 0, reminder_block: 0}, "rules"),
+        ({clock: 1, reminder_text: 1}, "plain"),
     ],
 )
 def test_also_where_one_edit_stands_in_the_way_of_anothers_cure(emulate, tmp_path, starts, setting):

@@ -31,6 +31,7 @@ class ConversationFindings:
         self._blocks: dict[Finding, set[bytes]] = {}
         self._misses: dict[tuple[Rule, str], Finding] = {}
         self._rules, self._keep = rules, keep
+        self._restart = 0  # how many messages it had at its latest edit that the repair cannot cure
 
     def add(
         self, item: Exchange | Unread, judgement: Judgement | None, causes: list[Cause], advises: bool = True
@@ -39,7 +40,7 @@ class ConversationFindings:
         blame: dict[Finding, list[bytes]] = {}
         opened: list[Finding] = []
         adviser = (
-            Adviser(item, judgement, self._rules, causes, self.by_rule)
+            Adviser(item, judgement, self._rules, causes, self._restart)
             if advises and isinstance(item, Exchange) and judgement
             else None
         )
@@ -50,6 +51,7 @@ class ConversationFindings:
                 finding.word_effect(outcome(cause, judgement, item))
                 if adviser:
                     adviser.advise(finding, cause, places, finding in opened)
+                    self._restart = adviser.restart
         if isinstance(item, Exchange):
             for finding in opened:
                 name_cure(finding, product=product_in(item.user_agent))

@@ -79,9 +79,9 @@ def repair_size(change: Change, then: tuple[System, Tools], situation: Situation
         return len(show(remedy.append or "")) if remedy else None
     if change.kind is Kind.TURN_REBUILT:
         return None if change.how is How.MERGED else 0
-    if situation.rules.names_calls(item.data for item in change.old):
-        rules = situation.rules if situation.can_carry(Addition.USER_TEXT) else NO_RULES
-        return 0 if takes_out_only_calls(change, rules) and not situation.changes_only_turns else None
+    rules = situation.rules
+    if rules.names_calls(item.data for item in change.old) and takes_out_only_calls(change, rules):
+        return None if situation.changes_only_turns else 0
     if change.kind is not Kind.SYSTEM_LINES and not may_put_back(change, situation):
         return None
     if change.kind is Kind.SYSTEM_LINES or change.how is How.HOISTED:

@@ -9,7 +9,7 @@ from prefixkeep.changes.plan import for_recurrence
 from prefixkeep.changes.prompts import keeps_every_line
 from prefixkeep.changes.repair_rules import RepairRules
 from prefixkeep.changes.situation import Situation, left_alone
-from prefixkeep.diagnosis.causes import Cause
+from prefixkeep.diagnosis.causes import Cause, ids_of
 from prefixkeep.diagnosis.fix_wording import worded
 from prefixkeep.diagnosis.places import Place
 from prefixkeep.diagnosis.remedies import remedies_of
@@ -47,16 +47,11 @@ class Adviser:
     """
 
     def __init__(
-        self,
-        exchange: Exchange,
-        judgement: Judgement,
-        rules: RepairRules,
-        causes: list[Cause],
-        findings: dict[Rule, list[Finding]],
+        self, exchange: Exchange, judgement: Judgement, rules: RepairRules, causes: list[Cause], restart: int
     ) -> None:
-        """`causes` are all of this request's, and `findings` all of its conversation's."""
-        self._exchange, self._judgement, self._rules = exchange, judgement, rules
-        self._causes, self._findings = causes, findings
+        """`restart` is how many messages the conversation had at its latest edit without a cure."""
+        self._exchange, self._judgement, self._rules, self._causes = exchange, judgement, rules, causes
+        self.restart = restart
         self._advised: set[Finding] = set()
         self._is_left_alone = bool(left_alone(exchange.kind, bool(exchange.request.body.thread)))
 
@@ -66,6 +61,8 @@ class Adviser:
 
     def advise(self, finding: Finding, cause: Cause, places: list[Place], is_new: bool) -> None:
         newest, is_first = b"".join(cause.blocks[-1:]), finding not in self._advised
+        if cause.stripped:  # an edit before the newest such turn is a change too
+            newest += cause.stripped[-1][0].digest
         if not is_new and not (cause.since_last_reply and (newest != finding.newest_block or not is_first)):
             return  # blocks go on failing, but nothing more has changed
         self._advised.add(finding)
@@ -79,6 +76,8 @@ class Adviser:
             self._show_instead(finding, cause, places)
         if not is_new:
             finding.advise(for_recurrence(finding.remedies))
+        if self._rules.calls and cause.since_last_reply and self._has_no_cure(cause):
+            self.restart = self._judgement.transcript.tail.index + 1
 
     def _show_instead(self, finding: Finding, cause: Cause, places: list[Place]) -> None:
         own_path = self._exchange.own_path
@@ -97,30 +96,22 @@ class Adviser:
 
     def _is_stripped_anyway(self, cause: Cause) -> bool:
         """Tells whether another edit, which has no cure, costs the same thinking."""
-        for other in self._causes:
-            if other is cause or RULES[other.rule].severity is not Severity.ERROR:
-                continue
-            if other.since_last_reply:
-                is_cured = repair_size(other, self._judgement, self._situation) is not None
-            else:
-                earlier = self._findings.get(other.rule, []) if _came_after_call(other, cause) else []
-                is_cured = all(each.repairable for each in earlier)
-            if not is_cured:
-                return True
-        return False
+        gone = cause.change.old if cause.change and cause.change.kind is Kind.REMOVED else ()
+        if any(item.type == "tool_use" and item.message < self.restart for item in gone):
+            return True  # no call from before a fresh start is put back
+        newest = set(ids_of(self._judgement.failing[-1:]))
+        others = (each for each in self._causes if each.part is None or newest.issubset(each.blocks))
+        return any(each is not cause and each.since_last_reply and self._has_no_cure(each) for each in others)
+
+    def _has_no_cure(self, cause: Cause) -> bool:
+        is_error = RULES[cause.rule].severity is Severity.ERROR
+        return is_error and repair_size(cause, self._judgement, self._situation) is None
 
     def _give_remedies(self, finding: Finding, cause: Cause) -> None:
         judgement, situation = self._judgement, self._situation
         finding.advise(worded(remedies_of(cause, judgement, situation), cause, self._exchange, situation))
         if not (finding.repairable or self._is_left_alone):
             finding.needs_rule = needs_rule(cause, judgement, situation)
-
-
-def _came_after_call(edit: Cause, removal: Cause) -> bool:
-    """Tells whether the edit followed the call that is now gone. No call is put back behind a fresh start."""
-    if not (edit.origin and removal.change and removal.how is How.TOOL_ROUNDS):
-        return False
-    return edit.origin.node.index >= removal.change.old[0].message
 
 
 def _is_bystander(cause: Cause, places: list[Place]) -> bool:
