@@ -143,3 +143,21 @@ def test_a_batch_with_an_edit_is_held_back(emulator, middleware, edited):
     with pytest.raises(PrefixEditError, match="first-message-changed"):
         batches.create(requests=[{"custom_id": "one", "params": edited}])
     assert emulator.report().totals.requests == 1
+
+
+@pytest.mark.parametrize("middleware", [Guard()])
+def test_an_edit_in_every_item_of_a_batch_is_logged_once(emulator, middleware, edited, caplog):
+    items = [{"custom_id": f"item-{number}", "params": edited} for number in range(5)]
+    sdk(emulator, middleware=[middleware]).messages.batches.create(requests=items)
+    assert caplog.text.count("error[first-message-changed]") == 1
+
+
+@pytest.mark.parametrize(("max_tokens", "verdict"), [(9, "pass"), (-1, "inconclusive")])
+def test_the_results_of_a_batch_count(emulator, middleware, max_tokens, verdict):
+    batches, messages = sdk(emulator, middleware=[middleware]).messages.batches, [user("Go.")]
+    for limit in (9, 9, max_tokens):
+        params = {"model": MODEL, "max_tokens": limit, "messages": messages}
+        [item] = batches.results(batches.create(requests=[{"custom_id": "one", "params": params}]).id)
+        if limit > 0:
+            messages = [*messages, item.result.message.to_param(), user("And?")]
+    assert middleware.report().verdict == verdict

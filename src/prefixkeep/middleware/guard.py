@@ -116,12 +116,14 @@ class Guard(Auditing):
         return outgoing
 
     def _preview(self, call: Call) -> list[tuple[Finding, bool]]:
-        previews = []
+        previews: dict[str, tuple[Finding, bool]] = {}  # the items of a batch may all have one edit
         interpreter = Interpreter(self._auditor.parser, "", live=True, count=self._interpreter.count)
         with suppress(Malformed):  # the API will refuse it, and it is counted then
             for item in interpreter.feed(call):
-                previews += self._auditor.preview(item, self._raises) if isinstance(item, Exchange) else []
-        return previews
+                if isinstance(item, Exchange):
+                    for finding, is_new in self._auditor.preview(item, self._raises):
+                        previews.setdefault(finding.fingerprint, (finding, is_new))
+        return list(previews.values())
 
     @contextmanager
     def _sending(self, outgoing: _Outgoing | None) -> Iterator[None]:

@@ -87,15 +87,15 @@ class Repair(Auditing):
         client, call = client_behind(call_next), None
         with self._contained():
             call = call_of(request, client)
-        if not (call and call.request):
+        if call is None:
             return None
         call.account = call.account or account_of_client(client) or self._own_account
         return self._repairer.prepare(call)
 
     def _follows_stream(self, attempt: Attempt, http: httpx2.Response) -> bool:
-        """Stores a stream's reply before its last event. Returns False for any other answer."""
+        """Follows a batch's results, or a stream, whose reply it stores before the last event."""
         kind = http.headers.get("content-type", "")
-        if http.status_code != 200 or http.is_closed or "stream" not in kind:
+        if http.status_code != 200 or http.is_closed or (attempt.route and "stream" not in kind):
             return False
 
         def done(body: bytes, encoding: str) -> None:
@@ -128,7 +128,7 @@ class Repair(Auditing):
     def _finish(self, attempt: Attempt) -> None:
         self._repairer.finish(attempt)
         with self._contained():
-            self._observe(attempt.call, attempt.outcome)
+            self._observe(attempt.call, attempt.outcome if attempt.route else None)
 
     def _log(self, finding: Finding) -> None:
         is_open = finding.state is State.NEW and finding.severity is not Severity.NOTE
