@@ -220,6 +220,25 @@ def test_a_turn_that_comes_back_without_its_thinking(tmp_path, finely):
     assert rules(audit(write_lines(tmp_path / "a.jsonl", log)), "warning") == ["thinking-lost"]
 
 
+def test_also_when_its_conversation_was_forgotten_meanwhile(tmp_path):
+    first, second = conversation("a", turns=2)
+    strip_thinking(*second["request"]["messages"])
+    others = [conversation(f"c{number}", turns=1)[0] for number in range(60)]
+    for record in others:
+        record["request"]["messages"][0]["content"] += " And so on." * 100_000
+    report = audit(write_lines(tmp_path / "a.jsonl", [first, *others, second]))
+    assert rules(report, "warning") == ["thinking-lost"]
+
+
+def test_also_in_another_file_if_it_has_a_call(tmp_path, finely):
+    log = conversation("a", turns=2)
+    call = {"type": "tool_use", "id": "toolu_01XkFq7RmZ2pWc9LbVt4HsJd", "name": "a", "input": {}}
+    log[0]["response"]["content"].append(call)
+    log[1]["request"]["messages"][1]["content"].append(call)
+    strip_thinking(*log[1]["request"]["messages"])
+    assert rules(audit(one_a_file(log, tmp_path / "log")), "warning") == ["thinking-lost"]
+
+
 def test_a_request_that_is_edited_beyond_tracing_is_no_pass(tmp_path, finely):
     first, second = (record["request"] for record in conversation("a", turns=2))
     second["messages"][0] = user("Something else.")

@@ -18,8 +18,7 @@ from prefixkeep.findings.finding import Finding
 from prefixkeep.findings.repairs import Outcome, Samples
 from prefixkeep.findings.results import Report
 from prefixkeep.history.memory import History
-from prefixkeep.history.replies import ConversationId, Reply
-from prefixkeep.history.trace import Trace
+from prefixkeep.history.replies import ConversationId
 from prefixkeep.rules.binding import BoundReply
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.call import Unread, as_response
@@ -107,7 +106,7 @@ class Auditor:
                 exchange, judgement, tally.past(conversation), quote=not self._emulated
             )
         entry = self._accounting.judged(exchange, judgement, conversation)
-        seen = Observation(exchange, judgement, conversation, entry, removed)
+        seen = Observation(exchange, judgement, trace, conversation, entry, removed)
         status = None
         if outcome:
             status = RepairStatus(outcome, judgement, history.replies, removed)
@@ -122,23 +121,21 @@ class Auditor:
         if exchange.refused:
             self._note_refusal(exchange)
         elif exchange.kind is _MESSAGE:
-            self._bill(seen, trace, causes, outcome)
+            self._bill(seen, causes, outcome)
         if not exchange.seen_before:
-            self._count(seen, trace, outcome)
+            self._count(seen, outcome)
         return seen
 
-    def _bill(
-        self, seen: Observation, trace: Trace[Reply] | None, causes: list[Cause], outcome: Outcome | None
-    ) -> None:
+    def _bill(self, seen: Observation, causes: list[Cause], outcome: Outcome | None) -> None:
         seen.bill = bill = open_bill(seen.exchange, seen.judgement.transcript, seen.judgement.recipient.model)
         if self._estimates:
             bill.estimated = True
-        settle(bill, trace, self.history.replies, outcome)
+        settle(bill, seen.trace, self.history.replies, outcome)
         self.tally.add_bill(seen, bill, causes)
         if self._checks_cache:
             seen.entry = with_cache_checked(seen.entry, bill)
 
-    def _count(self, seen: Observation, trace: Trace[Reply] | None, outcome: Outcome | None) -> None:
+    def _count(self, seen: Observation, outcome: Outcome | None) -> None:
         exchange, judgement, tally = seen.exchange, seen.judgement, self.tally
         tally.add_request(seen)
         tally.count_call(exchange, seen.entry, seen.findings)
@@ -149,7 +146,7 @@ class Auditor:
         if has_verdict and not (self._estimates or (outcome and outcome.changed)):
             tally.add_disagreements(disagreements(exchange, judgement))
         if exchange.kind is not _COUNT and judgement.transcript.tail.parent:
-            self._coverage.note(exchange, judgement.transcript, trace)
+            self._coverage.note(exchange, judgement.transcript, seen.trace)
 
     def _record_unjudged(self, item: Exchange | Unread) -> None:
         if isinstance(item, Unread):

@@ -8,6 +8,7 @@ from prefixkeep.audit.accounting import Entry
 from prefixkeep.audit.costs import Bill
 from prefixkeep.findings.finding import Finding
 from prefixkeep.history.replies import ConversationId, Reply
+from prefixkeep.history.trace import Trace
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.exchange import Exchange
 
@@ -17,6 +18,7 @@ Blame = dict[Finding, list[bytes]]  # a request's findings, each with the ids of
 class Observation(Struct):
     exchange: Exchange
     judgement: Judgement
+    trace: Trace[Reply] | None  # the reply that it goes on from
     conversation: ConversationId
     entry: Entry
     removed: list[bytes]  # the ids of the blocks that the client left out

@@ -68,9 +68,12 @@ class FirstPass(Struct):
 
 
 class _Ledger(Ledger):
-    """Keeps nothing of a forgotten conversation. Should it go on, it goes to the second pass in any case."""
+    """Keeps nothing of a forgotten conversation. One that replays a block of it goes to the second pass."""
+
+    has_forgotten = False
 
     def release(self, origin: Origin, with_conversation: bool) -> None:
+        self.has_forgotten = True
         if with_conversation:
             self._records.forget(hash(origin.slot.signature))
         else:
@@ -105,13 +108,14 @@ def first_pass(
 
 def only_pass(part: Part, settings: Settings, progress: Progress | None) -> FirstPass | None:
     """Judges the one file of an audit with no spill and no marks. It gives up where it would need either."""
-    auditor, reading, time = Auditor(settings, History(ledger=_Ledger())), Reading(), ""
-    replies = auditor.history.replies
+    ledger, reading, time = _Ledger(), Reading(), ""
+    auditor = Auditor(settings, History(ledger=ledger))
     strays: list[str] = []
     for call in read_part(part, auditor.parser, reading, lambda item, _: strays.append(item), progress):
-        if not (
-            isinstance(call, Exchange) and _is_plain(call, replies, time) and _is_final(auditor.observe(call))
-        ):
+        if not (isinstance(call, Exchange) and _is_plain(call, auditor.history.replies, time)):
+            break
+        seen = auditor.observe(call)
+        if not (seen and _is_final(seen)) or (ledger.has_forgotten and _may_follow_forgotten(seen)):
             break
         time = call.time or time
     else:
@@ -151,6 +155,13 @@ def _is_final(observation: Observation | None) -> bool:
         if not isinstance(ruling.record, Origin):
             return False
     return True
+
+
+def _may_follow_forgotten(seen: Observation) -> bool:
+    """Says whether its newest turn is no known reply. Only marks can then show that it has lost thinking."""
+    turn, found = last_turn(seen.judgement.transcript.tail), seen.trace
+    is_known = found and found.turn.turn == turn.turn and found.evidence >= Evidence.SAME_HISTORY
+    return turn.parent is not None and not is_known
 
 
 class _Pass:

@@ -5,7 +5,7 @@ judged. So two that share a mark by chance are judged side by side, which costs 
 """
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import Final
 
@@ -79,12 +79,14 @@ class ConversationMarks:
         self._add(self.opening, SHARES)
         self._note_nodes(tail.path(), True)
 
-    def note_reply(self, content: Iterable[JSON]) -> None:
+    def note_reply(self, content: Sequence[JSON]) -> None:
         for block in content:
             if signature := signature_of(block):
                 self.note_name(signature, MAKES)
             elif block.get("type") == "compaction":  # The running digest starts afresh at it.
                 self._add(_key(str(block.get("content"))), SHARES)
+        if content and content[0].get("type") in THINKING_TYPES:
+            self._note_call(content[-1], MAKES)
 
     def note_name(self, name: str, role: int) -> None:
         if looks_issued(name):
@@ -98,6 +100,11 @@ class ConversationMarks:
             for index in indexes:
                 self._add(_key(f"{self._source} {block.digest.hex()} {index}"), role)
 
+    def _note_call(self, block: JSON, role: int) -> None:
+        """Lets a turn that has lost its thinking find its reply in another file."""
+        if isinstance(call := block.get("id"), str) and looks_issued(call):
+            self._add(_key(f"call {call}"), role)
+
     def _note_opening(self, tail: Node) -> None:
         first = next((node for node in tail.path() if node.role == "assistant"), None)
         last = tail if first is None else first.parent if first.index and first.parent else first
@@ -107,6 +114,8 @@ class ConversationMarks:
         for node in nodes:
             if node.role == "assistant" and not node.turn_thinking:
                 self._add(self._place(node.turn), FOLLOWS_UNSIGNED)
+                for block in node.message.blocks:
+                    self._note_call(block.data, REPLAYS)
             for block in node.message.blocks:
                 if block.signature:
                     self.note_name(block.signature, REPLAYS)
