@@ -141,7 +141,7 @@ def test_no_400_nothing_removed_comes_back_and_the_model_is_told_what_the_client
     assert emulator.report().totals.blocks_checked > 0
 
 
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+@pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 3, 9)])
 def test_a_repair_that_has_followed_a_long_conversation_sends_what_a_new_one_would(emulate, tmp_path, seed):
     rng, emulator = random.Random(seed), emulate(seed=seed, multi_block=seed % 2 == 1)
     upstream, clients, store = Upstream(emulator), [Client()], f"sqlite:///{tmp_path}/repair.db"

@@ -107,7 +107,15 @@ class Memory:
             self.purge()
 
     def erase(self, replies: Sequence[Reply]) -> None:
-        for reply in replies:
+        """Erases their content, and that of all that were built on them."""
+        with self._lock:
+            families = [self._families.get(root, Family()) for root in {reply.root for reply in replies}]
+            related = [(each, each.request) for family in families for each in family.replies.values()]
+        doomed = {reply.id: reply for reply in replies}
+        for reply, request in sorted(related, key=lambda pair: pair[1].end if pair[1] else 0):
+            if request and request.parent in doomed:
+                doomed[reply.id] = reply
+        for reply in doomed.values():
             reply.request = None
         if store := self._store:
             self._erase(partial(store.erase, replies))
