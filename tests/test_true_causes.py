@@ -283,3 +283,17 @@ def test_a_line_of_state_is_one_finding_however_it_begins(emulate):
         state = {"cart": cart, "user": "the first one", "run": number}
         chat.turn("Go.", system=f"Be brief.\n<state>\n{state}\n</state>")
     assert rules(emulator.report()) == ["system-changed"]
+
+
+def test_retries_without_thinking_stay_one_conversation_and_lose_each_block_once(emulate):
+    chat = Chat(emulator := emulate(), tools=[])
+    for number in range(6):
+        chat.messages.append(user(f"Question {number}"))
+        context = user(f"Sender: {number}")  # sent once, and never stored
+        if number:
+            assert chat.refusal(messages=[*chat.messages, context])["status"] == 400
+            strip_thinking(*chat.messages)
+        chat.step(messages=[*chat.messages, context])
+    report = agreed_report(emulator)
+    assert (rules(report), rules(report, "warning")) == (["content-removed"], ["error-hidden"])
+    assert (report["totals"]["blocks_lost"], report["findings"][0]["conversations"]) == (5, 1)

@@ -9,7 +9,7 @@ from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
 from prefixkeep.diagnosis.failures import find_causes
 from prefixkeep.diagnosis.foreign import not_claudes
 from prefixkeep.diagnosis.message_causes import name_as_before
-from prefixkeep.diagnosis.replays import Replays, follows_one_change
+from prefixkeep.diagnosis.replays import check_replays, follows_one_change
 from prefixkeep.diagnosis.switches import check_switches
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies
@@ -36,7 +36,7 @@ class Diagnosis(NamedTuple):
 class Diagnostician:
     def __init__(self, replies: Replies) -> None:
         self._replies = replies
-        self._clocks, self._replays = Clocks(), Replays(replies)
+        self._clocks = Clocks()
         self._rejected: Memo[bytes, int] = Memo(1000)  # how much thinking a history had when it got the 400
 
     def diagnose(self, exchange: Exchange, judgement: Judgement, past: Past, *, quote: bool) -> Diagnosis:
@@ -48,7 +48,7 @@ class Diagnostician:
         name_as_before(causes, past.rules)
         removed = []
         if exchange.kind is not Kind.COUNT:
-            replays = self._replays.check(judgement, drops_thinking=Rule.THINKING_LOST in past.rules)
+            replays = check_replays(judgement, self._replies, drops_thinking=Rule.THINKING_LOST in past.rules)
             removed = [
                 block for cause in replays if cause.rule is Rule.THINKING_LOST for block in cause.blocks
             ]
@@ -86,7 +86,8 @@ class Diagnostician:
         if judgement.failing and exchange.request.behavior == "drop_block":
             detail = "`drop_block` turns the 400 into a silent loss"
             return [Cause(Rule.ERROR_HIDDEN, "thinking.block_binding", detail=detail)]
-        if len(transcript.slots) < (self._rejected.get(transcript.tail.digest) or 0):
+        rejected = self._rejected.get(transcript.tail.digest)
+        if rejected and len(transcript.slots) < rejected:
             detail = "after the 400, the request was sent again with its thinking removed"
             return [Cause(Rule.ERROR_HIDDEN, "messages", detail=detail)]
         return []

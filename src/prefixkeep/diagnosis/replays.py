@@ -10,69 +10,50 @@ from prefixkeep.diagnosis.chain_causes import dropped_redacted
 from prefixkeep.diagnosis.fingerprints import of_change
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies, Reply
-from prefixkeep.history.trace import Evidence, last_turn, shares_content, traces, turn_marks
+from prefixkeep.history.trace import last_turn, shares_content
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.rules.prefix import Node
-from prefixkeep.support.memo import Memo
 
 _MESSAGE = attrgetter("message")
 
 
-class Replays:
+def check_replays(judgement: Judgement, replies: Replies, *, drops_thinking: bool) -> list[Cause]:
     """Compares each assistant turn with the reply that it stands for.
 
     A turn that lacks its thinking behind an edit may be the documented recovery, so it proves no loss. It
     does belong to the loss of a client that drops thinking elsewhere too, and the edit may prevent a cure.
     """
-
-    def __init__(self, replies: Replies) -> None:
-        self._replies = replies
-        self._asked_after: Memo[int, bytes] = Memo(10_000)  # the digest of a request, by its newest turn
-
-    def check(self, judgement: Judgement, *, drops_thinking: bool) -> list[Cause]:
-        transcript, tail = judgement.transcript, judgement.transcript.tail
-        turns = self._replies.unfamiliar_turns(transcript)
-        if not turns:
-            return []
-        altered: list[Cause] = []
-        found: dict[Node, Reply | None] = {}
-        for node in turns:
-            reply = self._replies.ending_in(node)
-            if reply is None:
-                reply = _earlier_version(node, judgement, self._replies)
-                if reply and not altered and reply.checked and not _is_resent_as_text(node, reply):
-                    altered = _alterations(reply, node)
-            found[node] = reply or self._without_thinking(node, tail)
-        self._asked_after.put(_content_key(last_turn(tail)), tail.digest)
-        if drops_thinking or any(_has_less_thinking(*each) for each in found.items()):
-            found = {node: reply or self._behind_edit(node) for node, reply in found.items()}
-        short = [(node, reply) for node, reply in found.items() if reply and _has_less_thinking(node, reply)]
-        if not (altered or short):
-            self._replies.settle(turns[-1])
-        sent = {slot.signature for slot in transcript.slots} if short else set()
-        # A turn that was split may have all of its thinking elsewhere.
-        stripped = [(node, reply) for node, reply in short if not sent.issuperset(reply.signatures)]
-        return [*altered, _loss(stripped, sent)] if stripped else altered
-
-    def _without_thinking(self, node: Node, tail: Node) -> Reply | None:
-        if reply := self._replies.rebuilt_from(node):
-            return reply
-        is_newest_of_none = not (tail.turn_thinking or tail.earlier_thinking) and node is last_turn(tail)
-        return self._replies.behind_reminder(node) if is_newest_of_none else None
-
-    def _behind_edit(self, node: Node) -> Reply | None:
-        """Returns the reply with this turn's call, or the one that says the same after the same turn."""
-        if node.turn_thinking or node.parent is None:
-            return None
-        if by_call := next(traces(node, self._replies.find, Evidence.CALL_ID, after=node.turn - 1), None):
-            return by_call.reply
-        request = self._asked_after.get(_content_key(last_turn(node.parent)))
-        reply = self._replies.find((Evidence.LIKELY, request)) if request else None
-        return reply if reply and shares_content(reply.node.message, node.message) else None
+    transcript = judgement.transcript
+    turns = replies.unfamiliar_turns(transcript)
+    if not turns:
+        return []
+    altered: list[Cause] = []
+    found: dict[Node, Reply | None] = {}
+    for node in turns:
+        reply = replies.ending_in(node)
+        if reply is None:
+            reply = _earlier_version(node, judgement, replies)
+            if reply and not altered and reply.checked and not _is_resent_as_text(node, reply):
+                altered = _alterations(reply, node)
+        found[node] = reply or _without_thinking(node, transcript.tail, replies)
+    if drops_thinking or any(_has_less_thinking(*each) for each in found.items()):
+        found |= {
+            node: replies.behind_edit(node) for node in turns if not (found[node] or node.turn_thinking)
+        }
+    short = [(node, reply) for node, reply in found.items() if reply and _has_less_thinking(node, reply)]
+    if not (altered or short):
+        replies.settle(turns[-1])
+    sent = {slot.signature for slot in transcript.slots} if short else set()
+    # A turn that was split may have all of its thinking elsewhere.
+    stripped = [(node, reply) for node, reply in short if not sent.issuperset(reply.signatures)]
+    return [*altered, _loss(stripped, sent)] if stripped else altered
 
 
-def _content_key(turn: Node) -> int:
-    return hash(turn_marks(turn)[0])
+def _without_thinking(node: Node, tail: Node, replies: Replies) -> Reply | None:
+    if reply := replies.rebuilt_from(node):
+        return reply
+    is_newest_of_none = not (tail.turn_thinking or tail.earlier_thinking) and node is last_turn(tail)
+    return replies.behind_reminder(node) if is_newest_of_none else None
 
 
 def _has_less_thinking(node: Node, reply: Reply | None) -> bool:

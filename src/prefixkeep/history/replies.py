@@ -137,6 +137,15 @@ class Replies:
                 return reply
         return None
 
+    def behind_edit(self, node: Node) -> Reply | None:
+        """Returns the reply with this turn's call, or the one that says the same after the same turn."""
+        if by_call := next(traces(node, self._find_unsigned, Evidence.CALL_ID, after=node.turn - 1), None):
+            return by_call.reply
+        if (before := _turn_before(node)).parent is None:
+            return None
+        said, alike = turn_marks(before)[0], self._with(turn_marks(node)[0])
+        return next((each for each in alike if turn_marks(_turn_before(each.node))[0] == said), None)
+
     def unfamiliar_turns(self, transcript: Transcript) -> list[Node]:
         """Returns the ends of the unsettled assistant turns that are no known reply with all its thinking."""
         found, node = [], transcript.tail
@@ -191,7 +200,11 @@ class Replies:
         for found in traces(turn, self._find_unsigned, after=floor):
             if found.evidence > Evidence.LIKELY or self.rebuilt_from(found.turn):
                 return found
-        return earlier
+        if earlier or judgement.walk.replayed:
+            return earlier
+        reply = self.behind_reminder(turn) or self.behind_edit(turn)
+        is_only = len({each.conversation for each in self._with(turn_marks(turn)[0])}) == 1
+        return Trace(reply, Evidence.CONTENT, turn) if reply and reply.signatures and is_only else None
 
     def keep_newest(self, tree: Tree) -> None:
         """Fills half of an emptied tree with the latest conversations, and forgets the others.
@@ -251,6 +264,10 @@ def _asked(turn: Node) -> str:
         ]
         node = node.parent
     return "\n".join(reversed(parts))
+
+
+def _turn_before(turn: Node) -> Node:
+    return last_turn(_node_at(turn, turn.turn - 1))
 
 
 def _node_at(node: Node, index: int) -> Node:
