@@ -153,7 +153,7 @@ class History:
             changed_urls=[
                 judge.changed_url(ruling.slot, ruling.binding, fetched)
                 for ruling in judgement.failing
-                if judge.Part.MEDIA in ruling.parts
+                if judge.Difference.MEDIA in ruling.parts
             ],
             set_aside={
                 v.slot.signature: (v.binding and v.binding.model, [part.name.lower() for part in v.parts])

@@ -13,7 +13,7 @@ from helpers import MODEL, ROOT, Chat, audit, cli, command, serving, user, write
 
 from prefixkeep.conformance import checklist
 from prefixkeep.findings.catalog import Rule, Severity
-from prefixkeep.findings.context import Context
+from prefixkeep.findings.context import RunContext
 from prefixkeep.findings.finding import Finding, Location
 from prefixkeep.findings.results import Report
 from prefixkeep.report import render
@@ -205,8 +205,8 @@ def test_sarif_doubles_braces_and_keeps_findings_at_one_line_apart():
 
 
 def test_a_table_of_checks_is_valid_sarif():
-    checks = [checklist.Check(outcome.value, outcome, "Seen.") for outcome in checklist.Outcome]
-    run = sarif_run(checklist.render(checklist.Table("Gateway", checks), "sarif"))
+    checks = [checklist.Check(outcome.value, outcome, "Seen.") for outcome in checklist.Grade]
+    run = sarif_run(checklist.render(checklist.Checklist("Gateway", checks), "sarif"))
     assert [(each["ruleId"], each["level"]) for each in run["results"]] == [
         ("fail", "error"),
         ("unknown", "warning"),
@@ -264,7 +264,7 @@ def test_the_fixture_has_a_baseline(tmp_path):
 def test_an_edit_inside_a_package_is_annotated_on_the_program():
     finding = Finding(Rule.SYSTEM_CHANGED, Severity.ERROR, "", [2], "system")
     finding.likely_sources = [Location("/env/lib/site-packages/framework/prompt.py", 7)]
-    report = Report(findings=[finding], context=Context(program_file=str(ROOT / "examples/agent.py")))
+    report = Report(findings=[finding], context=RunContext(program_file=str(ROOT / "examples/agent.py")))
     [result] = sarif_run(render(report, "sarif"))["results"]
     assert place(result)[0].endswith("examples/agent.py")
     assert [each["physicalLocation"]["region"]["startLine"] for each in result["relatedLocations"]] == [7]

@@ -18,12 +18,12 @@ from prefixkeep.wire.exchange import Exchange, Kind
 _REMEMBERED = 100_000
 
 
-class Entry(NamedTuple):
+class Accounted(NamedTuple):
     checked: bool = False
     gap: Unchecked | PassedOver | None = None
 
 
-_CHECKED, _NOTHING_TO_CHECK, _NO_CHECK = Entry(True), Entry(), Entry(gap=PassedOver.NO_CHECK)
+_CHECKED, _NOTHING_TO_CHECK, _NO_CHECK = Accounted(True), Accounted(), Accounted(gap=PassedOver.NO_CHECK)
 
 
 class Accounting:
@@ -32,7 +32,7 @@ class Accounting:
         self._refused = RefusedConversations(tree)
         self._strays: Memo[str, bool] = Memo(_REMEMBERED)  # replies in threads whose start was not seen
 
-    def judged(self, exchange: Exchange, judgement: Judgement, conversation: ConversationId) -> Entry:
+    def judged(self, exchange: Exchange, judgement: Judgement, conversation: ConversationId) -> Accounted:
         transcript, newest = judgement.transcript, judgement.walk.newest_checkable
         checked = newest is not None and not newest.doubt
         if conversation.opening is None:
@@ -46,31 +46,31 @@ class Accounting:
             is_edit = exchange.complaint is not None and exchange.complaint.fault is not Fault.SIGNATURE
             request = Refused(exchange.source, exchange.index, is_edit and self._emulated)
             self._refused.refused(transcript.nodes, request)
-            return Entry(checked)
+            return Accounted(checked)
         if newest is None:
             return _NOTHING_TO_CHECK
         if checked:
-            return Entry(True, PassedOver.SAME_URL) if judgement.trusts_urls(newest) else _CHECKED
+            return Accounted(True, PassedOver.SAME_URL) if judgement.trusts_urls(newest) else _CHECKED
         began_earlier = judgement.all_unknown and conversation.opening == _digests(transcript)
-        return Entry(gap=PassedOver.BEGAN_EARLIER if began_earlier else Unchecked.UNVERIFIABLE)
+        return Accounted(gap=PassedOver.BEGAN_EARLIER if began_earlier else Unchecked.UNVERIFIABLE)
 
-    def unread(self, unread: Unread, model: Model) -> Entry:
+    def unread(self, unread: Unread, model: Model) -> Accounted:
         if not model.checks:
             return _NO_CHECK
         if unread.reason is Unchecked.MALFORMED and _is_invalid(unread):
             before, behind = unread.history()
             self._refused.refused(before, Refused(unread.source, unread.index), behind)
-            return Entry()
-        return Entry(gap=unread.reason)
+            return Accounted()
+        return Accounted(gap=unread.reason)
 
-    def stray(self, exchange: Exchange, model: Model) -> Entry:
+    def stray(self, exchange: Exchange, model: Model) -> Accounted:
         """Accounts for a request that continues a thread whose start was not seen."""
         is_first = not self._strays.get(str(exchange.request.continues))
         self._strays.put(str((exchange.response or {}).get("id")), True)
         if not model.checks:
             return _NO_CHECK
         is_invalid = exchange.status in INVALID  # after the 404 for an expired thread, a client starts anew
-        return Entry(gap=PassedOver.BEGAN_EARLIER if is_first and not is_invalid else Unchecked.THREAD)
+        return Accounted(gap=PassedOver.BEGAN_EARLIER if is_first and not is_invalid else Unchecked.THREAD)
 
     def settle(self, report: Report) -> None:
         report.refused = self._refused.latest()
@@ -78,16 +78,16 @@ class Accounting:
             report.note_unchecked(source, Unchecked.REFUSED.value, count)
 
 
-def with_cache_checked(entry: Entry, bill: Bill) -> Entry:
+def with_cache_checked(entry: Accounted, bill: Bill) -> Accounted:
     """Under `--check-cache` a request counts as checked by its comparison with the one before it."""
     if isinstance(entry.gap, Unchecked) or entry.gap is PassedOver.BEGAN_EARLIER:
         return entry
     if bill.compared:
-        return Entry(True, entry.gap)
+        return Accounted(True, entry.gap)
     node = bill.prompt.tail.parent  # the last message may be a prefill
     while node is not None and node.role != "assistant":
         node = node.parent
-    return Entry(gap=Unchecked.CACHE) if node else entry
+    return Accounted(gap=Unchecked.CACHE) if node else entry
 
 
 def _digests(transcript: Transcript) -> tuple[bytes, ...]:

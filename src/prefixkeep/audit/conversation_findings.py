@@ -15,7 +15,7 @@ from prefixkeep.findings.finding import ANY_VARIANT, UNSEEN_SITE, Action, Findin
 from prefixkeep.findings.fingerprint import joined_variant, members, short_digest
 from prefixkeep.findings.frameworks import name_cure, product_in
 from prefixkeep.history.cache_points import Level
-from prefixkeep.rules.judge import Judgement, Part
+from prefixkeep.rules.judge import Difference, Judgement
 from prefixkeep.wire.call import Unread
 from prefixkeep.wire.exchange import Exchange
 
@@ -92,7 +92,7 @@ class ConversationFindings:
         """Places that first change together are one finding. One that changes later is another."""
         matched: dict[Finding, list[Place]] = {}
         fresh = None
-        if cause.part is not Part.MESSAGES:
+        if cause.part is not Difference.MESSAGES:
             fresh = next((each for each in opened if each.rule is cause.rule), None)
         for place in cause.places:
             finding = self._known(cause.rule, place) or fresh
@@ -130,7 +130,7 @@ class ConversationFindings:
         )
         sighting.recorded, sighting.first_seen, sighting.last_seen = cause.recorded, item.time, item.time
         # A finding's first request shows each message that changed, but only one version of a prompt's line.
-        shows_all = is_new and cause.part not in (Part.SYSTEM, Part.TOOLS)
+        shows_all = is_new and cause.part not in (Difference.SYSTEM, Difference.TOOLS)
         for place in places:
             site, variant, excerpt = _site(place), _variant(place), place.excerpt
             sighting.sites[site] = joined_variant(sighting.sites.get(site, variant), variant)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from prefixkeep.audit.accounting import Entry
+from prefixkeep.audit.accounting import Accounted
 from prefixkeep.audit.costs import Bill
 from prefixkeep.findings.finding import Finding
 from prefixkeep.history.replies import ConversationId, Reply
@@ -20,7 +20,7 @@ class Observation(Struct):
     judgement: Judgement
     trace: Trace[Reply] | None  # the reply that it goes on from
     conversation: ConversationId
-    entry: Entry
+    entry: Accounted
     removed: list[bytes]  # the ids of the blocks that the client left out
     findings: Blame = {}
     bill: Bill | None = None  # of a message that was answered

@@ -1,6 +1,6 @@
 """Which of a request's findings the repair has cured. Findings are always about what the client sent."""
 
-from prefixkeep.audit.accounting import Entry
+from prefixkeep.audit.accounting import Accounted
 from prefixkeep.audit.observation import Blame
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.diagnosis.crosscheck import merged, recorded_causes
@@ -67,9 +67,9 @@ class RepairStatus:
             causes = [*causes, Cause(Rule.UNEXPLAINED_MISMATCH, stripped[0].path, detail=_STRIPPED)]
         return causes
 
-    def entry(self, entry: Entry) -> Entry:
+    def entry(self, entry: Accounted) -> Accounted:
         """Counts the request as checked if the repair checked it, since its store knows more blocks."""
-        return Entry(checked=True) if self._outcome.newest_checked and not entry.checked else entry
+        return Accounted(checked=True) if self._outcome.newest_checked and not entry.checked else entry
 
     def settle(self, blame: Blame, opened: list[Finding]) -> None:
         curable = {

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
-from prefixkeep.audit.accounting import Entry
+from prefixkeep.audit.accounting import Accounted
 from prefixkeep.audit.conversation_findings import ConversationFindings
 from prefixkeep.audit.costs import Bill
 from prefixkeep.audit.grid import row_of
@@ -102,7 +102,7 @@ class Tally:
     def cut_short(self, reason: str) -> None:
         self._report.cut_short = reason
 
-    def count_call(self, call: Exchange | Unread, entry: Entry, findings: Blame) -> None:
+    def count_call(self, call: Exchange | Unread, entry: Accounted, findings: Blame) -> None:
         self._count(call.source, entry)
         if (status := call.status) and status >= 400:
             self._report.errors[status] += 1
@@ -111,11 +111,11 @@ class Tally:
             self._recent.append(Moment(call.time, call.status, entry.checked, unchecked, list(findings)))
 
     def count_missed(self) -> None:
-        self._count("", Entry(gap=Unchecked.MISSED))
+        self._count("", Accounted(gap=Unchecked.MISSED))
         if self._settings.keep:
             self._recent.append(Moment(now(), None, False, Unchecked.MISSED.value, []))
 
-    def _count(self, name: str, entry: Entry) -> None:
+    def _count(self, name: str, entry: Accounted) -> None:
         report, (checked, gap) = self._report, entry
         source = report.sources.get(name) or report.note_read(name)
         source.calls += 1

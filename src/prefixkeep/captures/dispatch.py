@@ -9,7 +9,7 @@ import msgspec
 
 from prefixkeep.captures import documents
 from prefixkeep.captures.documents import Record
-from prefixkeep.captures.formats.base import CannotJudge, Entry, Format, Surroundings, as_text
+from prefixkeep.captures.formats.base import CannotJudge, Format, Logged, Surroundings, as_text
 from prefixkeep.captures.formats.own_logs import field_at
 from prefixkeep.captures.formats.pairs import Pairing, Placed, response_in
 from prefixkeep.captures.formats.table import RECORD_FORMATS, TEXT_FORMATS
@@ -80,7 +80,7 @@ class Dispatcher:
         self.recognised = True
         if call.response and not self._pairing.has_requests:  # nothing waits, so it need not queue
             return self._feed(call, line)
-        return self._interpret(self._pairing.add(Placed(Entry(call), line, "", record, size)))
+        return self._interpret(self._pairing.add(Placed(Logged(call), line, "", record, size)))
 
     def name_app(self, call: Call, record: Any) -> None:
         """Takes the app's name from where `--app-field` says, if the record has one there."""
@@ -168,12 +168,12 @@ class Dispatcher:
             pairable = None if self._owner or reading is self._log else record.value
             yield from self._queue(entries, pairable, record, size)
 
-    def _read_damaged(self, record: Record, entry: Entry | None) -> Iterator[Item]:
+    def _read_damaged(self, record: Record, entry: Logged | None) -> Iterator[Item]:
         """Reads a record that is cut, or that has a YAML tag. Recorders mostly tag a file upload so."""
         place, is_cut = _place(record), documents.is_cut(record, entry)
         self.recognised |= is_cut and documents.opens_an_exchange(record)
         if is_cut and entry and documents.has_whole_request(record) and not record.foreign_tag:
-            yield from self._queue([Entry(Call(entry.call.request, url=entry.call.url))], None, record)
+            yield from self._queue([Logged(Call(entry.call.request, url=entry.call.url))], None, record)
         yield from self._interpret(self._pairing.finish())
         if is_cut:
             yield Problem(self._source, f"{place}{documents.CUT}", record.line)
@@ -186,7 +186,7 @@ class Dispatcher:
             yield Problem(self._source, f"{place}{message}", record.foreign_tag)
 
     def _queue(
-        self, entries: Iterable[Entry], pairable: Any, record: Record | None = None, size: int = 0
+        self, entries: Iterable[Logged], pairable: Any, record: Record | None = None, size: int = 0
     ) -> Iterator[Item]:
         """`pairable` is the record's value, if a later record may hold its response."""
         line, place = (record.line, _place(record)) if record else (None, "")

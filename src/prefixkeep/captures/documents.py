@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from prefixkeep.captures.formats import cloudwatch, recorders
-from prefixkeep.captures.formats.base import Entry
+from prefixkeep.captures.formats.base import Logged
 from prefixkeep.rules.canonical import MAX_NESTING
 from prefixkeep.support.regex import lazy_regex
 
@@ -33,7 +33,7 @@ class Record(NamedTuple):
     cut: bool = False
 
 
-class Fault(NamedTuple):
+class Damage(NamedTuple):
     message: str
     line: int | None
     truncated: bool = False
@@ -58,7 +58,7 @@ def json_fault(error: Exception) -> str:
     return f"not valid JSON: {error}"
 
 
-def json_records(data: bytes) -> Iterator[Record | Fault]:
+def json_records(data: bytes) -> Iterator[Record | Damage]:
     line = 1
     cuts = [match.end() for match in _NEXT_PRETTY_OBJECT.finditer(data)]  # as `jq .` prints JSON Lines
     cuts = sorted(cuts + cloudwatch.joints_in(data))
@@ -70,7 +70,7 @@ def json_records(data: bytes) -> Iterator[Record | Fault]:
             offset = re.search(r"\(byte (\d+)\)", str(error))
             before = text[: int(offset[1])] if offset else text.rstrip()
             yield from _whole_entries(before)
-            yield Fault(json_fault(error), line + before.count(b"\n"), "truncated" in str(error))
+            yield Damage(json_fault(error), line + before.count(b"\n"), "truncated" in str(error))
         else:
             yield from records_of(document)
         line += text.count(b"\n")
@@ -95,7 +95,7 @@ def _whole_entries(beginning: bytes) -> Iterator[Record]:
     yield from (record for record in records_of(document) if record.number)  # never a part of one request
 
 
-def yaml_records(read: Callable[[int], bytes]) -> Iterator[Record | Fault]:
+def yaml_records(read: Callable[[int], bytes]) -> Iterator[Record | Damage]:
     """Yields the records, each once the next has been read, since the last may be cut and still be valid."""
     from prefixkeep.support.safe_yaml import YamlError, YamlStream
 
@@ -125,7 +125,7 @@ def yaml_records(read: Callable[[int], bytes]) -> Iterator[Record | Fault]:
                         previous = latest = None
                     yield from map(_exchange, unanswered)
                     if any(map(_is_http, unanswered)) or part.value[keys[-1]] is None:
-                        yield Fault(CUT, None)
+                        yield Damage(CUT, None)
                     continue
                 found = records_of(part.value, part.line) if part.value is not None else ()
                 records = [one._replace(foreign_tag=part.foreign_tag) for one in found]
@@ -137,7 +137,7 @@ def yaml_records(read: Callable[[int], bytes]) -> Iterator[Record | Fault]:
     except YamlError as error:
         yield from [latest] if latest else []
         yield from map(_exchange, requests[answered:])
-        yield Fault(error.problem, error.line)
+        yield Damage(error.problem, error.line)
         return
     if latest:
         cut = stream.ends_abruptly or _lacks_its_end(latest.value, previous.value if previous else None)
@@ -160,7 +160,7 @@ def _exchange(request: Record, response: Record | None = None) -> Record:
     )
 
 
-def is_cut(record: Record, entry: Entry | None) -> bool:
+def is_cut(record: Record, entry: Logged | None) -> bool:
     if not record.at_end or record.cut or not isinstance(record.value, dict):
         return record.cut
     if record.value.keys() & {"request", "when"} and (entry is None or entry.call.status is None):

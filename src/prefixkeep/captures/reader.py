@@ -14,7 +14,7 @@ import msgspec
 
 from prefixkeep.captures import documents
 from prefixkeep.captures.dispatch import Cursor, Dispatcher, Item
-from prefixkeep.captures.documents import BROKEN_JSON, CAPTURE_KEY, Fault, Record
+from prefixkeep.captures.documents import BROKEN_JSON, CAPTURE_KEY, Damage, Record
 from prefixkeep.captures.formats import cloudwatch
 from prefixkeep.captures.formats.base import Fields, Surroundings
 from prefixkeep.captures.quick import QuickLines
@@ -204,12 +204,12 @@ class _Reader:
             yield from self._read_records(records, plausible)
 
     def _read_records(
-        self, records: Iterator[Record | Fault], plausible: bool, line: int | None = None
+        self, records: Iterator[Record | Damage], plausible: bool, line: int | None = None
     ) -> Iterator[Item]:
         empty = True
         for record in records:
             empty = False
-            if isinstance(record, Fault):
+            if isinstance(record, Damage):
                 self.records.recognised |= plausible
                 self._obstacle = self._obstacle or (record.message if record.truncated else "")
                 yield Problem(self._source, record.message, line or record.line)

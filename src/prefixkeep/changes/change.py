@@ -7,7 +7,7 @@ from msgspec import Struct
 from prefixkeep.changes.items import Item
 
 
-class Kind(StrEnum):
+class ChangeKind(StrEnum):
     SYSTEM_LINES = "system lines"  # `old` and `new` each hold the prompt
     TOOLS = "tools"  # it has no blocks; `tool_changes` says which tools differ
     REPLACED = "replaced"
@@ -34,7 +34,7 @@ class How(StrEnum):
 
 
 class Change(Struct, frozen=True):
-    kind: Kind
+    kind: ChangeKind
     path: str  # where to look in the new request
     old: tuple[Item, ...] = ()
     new: tuple[Item, ...] = ()

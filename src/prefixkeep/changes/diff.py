@@ -11,13 +11,13 @@ from itertools import chain, groupby, islice
 
 from msgspec.structs import replace
 
-from prefixkeep.changes.change import Change, How, Kind
+from prefixkeep.changes.change import Change, ChangeKind, How
 from prefixkeep.changes.items import HEAD, Item, prompt_item
 from prefixkeep.changes.lines import Hunk, align
 from prefixkeep.changes.visible_content import visible
 from prefixkeep.rules.content import THINKING_TYPES, System
 
-TOOLS_CHANGE = Change(Kind.TOOLS, "tools")
+TOOLS_CHANGE = Change(ChangeKind.TOOLS, "tools")
 _NOT_IN_PREFIX = frozenset([*THINKING_TYPES, "fallback"])
 
 
@@ -83,7 +83,7 @@ class _Side:
 def prompt_change(old: System, new: System) -> Change | None:
     if old.digest == new.digest:
         return None
-    return Change(Kind.SYSTEM_LINES, "system", (prompt_item(old),), (prompt_item(new),))
+    return Change(ChangeKind.SYSTEM_LINES, "system", (prompt_item(old),), (prompt_item(new),))
 
 
 def diff(
@@ -120,19 +120,19 @@ def _changes_in(
     if not come:
         return [_removal(hunk, gone, old, new, later, ahead)]
     if [(item.role, item.type) for item in gone] == [(item.role, item.type) for item in come]:
-        return [Change(Kind.REPLACED, b.path, (a,), (b,)) for a, b in zip(gone, come, strict=True)]
-    return [Change(Kind.REPLACED, come[0].path, gone, come, _extent(hunk.old, old))]
+        return [Change(ChangeKind.REPLACED, b.path, (a,), (b,)) for a, b in zip(gone, come, strict=True)]
+    return [Change(ChangeKind.REPLACED, come[0].path, gone, come, _extent(hunk.old, old))]
 
 
 def _insertion(hunk: Hunk, come: tuple[Item, ...], old: _Side, new: _Side, later: Sequence[Item]) -> Change:
     earlier, how = new.before(hunk.new.start), How.PLAIN
     if earlier and old.is_inside_reply(hunk.old.start) and any(item.role == "user" for item in come):
-        return Change(Kind.TURN_REBUILT, f"messages.{earlier.message}", (), come, How.SPLIT)
+        return Change(ChangeKind.TURN_REBUILT, f"messages.{earlier.message}", (), come, How.SPLIT)
     if _is_overlap(hunk.new, come, new, later):
         how = How.OVERLAP
     elif new.is_part_of_turn(hunk.new):
         how = How.WITHIN_TURN
-    return Change(Kind.INSERTED, come[0].path, (), come, how)
+    return Change(ChangeKind.INSERTED, come[0].path, (), come, how)
 
 
 def _is_overlap(stretch: range, come: tuple[Item, ...], new: _Side, later: Sequence[Item]) -> bool:
@@ -157,7 +157,7 @@ def _removal(
     position, first = hunk.new.start, gone[0]
     earlier, following = new.before(position), new.at(position)
     if earlier and new.is_inside_reply(position) and first.role == "user" and first.digest in ahead:
-        return Change(Kind.TURN_REBUILT, f"messages.{new.turn_of(earlier)}", gone, (), How.MERGED)
+        return Change(ChangeKind.TURN_REBUILT, f"messages.{new.turn_of(earlier)}", gone, (), How.MERGED)
     if earlier and earlier.role == first.role and first.block:
         path = f"messages.{earlier.message}.content.{first.block}"
     elif following:
@@ -174,7 +174,7 @@ def _removal(
             how = How.TOOL_ROUNDS
     elif first.message == old.opening and how is How.PLAIN:
         how = How.OLDEST_TURNS
-    return Change(Kind.REMOVED, path, gone, (), how)
+    return Change(ChangeKind.REMOVED, path, gone, (), how)
 
 
 def _extent(stretch: range, side: _Side) -> How:
@@ -194,10 +194,10 @@ def _with_moves(
     for change in changes:
         if change.how is How.MERGED:  # the results that now follow the merged turn belong to it
             explained |= {id(arrivals[item.digest]) for item in change.old if item.digest in arrivals}
-        elif change.kind is Kind.REMOVED and change.how is not How.TOOL_ROUNDS:
+        elif change.kind is ChangeKind.REMOVED and change.how is not How.TOOL_ROUNDS:
             first, one_role = change.old[0], len({item.role for item in change.old}) == 1
             if one_role and prompt and _is_hoisted(first, prompt):
-                change = Change(Kind.MOVED, change.path, change.old, prompt.new, How.HOISTED)
+                change = Change(ChangeKind.MOVED, change.path, change.old, prompt.new, How.HOISTED)
             elif arrival := arrivals.get(first.digest):
                 explained.add(id(arrival))
                 change = _move(change, arrival.new, old, new)
@@ -213,15 +213,15 @@ def _is_hoisted(item: Item, prompt: Change) -> bool:
 
 
 def _move(removal: Change, arrived: tuple[Item, ...], old: _Side, new: _Side) -> Change:
-    first, kind, how = removal.old[0], Kind.MOVED, How.PLAIN
+    first, kind, how = removal.old[0], ChangeKind.MOVED, How.PLAIN
     role = first.role if all(item.role == first.role for item in removal.old) else ""
     shift = new.turn_of(arrived[0]) - old.turn_of(first)
     if role in ("user", "assistant") and not shift:
         how = How.REORDERED
     elif role == "assistant":
-        kind, how = Kind.TURN_REBUILT, How.MERGED if shift < 0 else How.SPLIT
+        kind, how = ChangeKind.TURN_REBUILT, How.MERGED if shift < 0 else How.SPLIT
     elif first.type == "tool_result":
-        kind, how = Kind.TURN_REBUILT, How.MERGED if shift > 0 else How.SPLIT
+        kind, how = ChangeKind.TURN_REBUILT, How.MERGED if shift > 0 else How.SPLIT
     return Change(kind, removal.path, removal.old, arrived, how)
 
 
@@ -241,7 +241,7 @@ def _with_rebuilt_turns(changes: list[Change], old: _Side, new: _Side) -> list[C
         come = tuple(item for piece in pieces for item in piece.new)
         if turn is not None and gone and _look_alike(old.turn(old.turn_of(gone[0])), new.turn(turn)):
             how = How.REORDERED if all(piece.how is How.REORDERED for piece in pieces) else How.REWRITTEN
-            pieces = [replace(pieces[0], kind=Kind.TURN_REBUILT, old=gone, new=come, how=how)]
+            pieces = [replace(pieces[0], kind=ChangeKind.TURN_REBUILT, old=gone, new=come, how=how)]
         joined += pieces
     return joined
 

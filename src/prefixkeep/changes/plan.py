@@ -7,10 +7,10 @@ succeeds. And it is legal on that model and platform.
 
 from collections.abc import Sequence
 
-from prefixkeep.changes.change import Change, How, Kind
+from prefixkeep.changes.change import Change, ChangeKind, How
 from prefixkeep.changes.items import Item
 from prefixkeep.changes.parts import split_parts
-from prefixkeep.changes.prompts import Prompt, keeps_every_line, note_for, read_prompt, without_merged
+from prefixkeep.changes.prompts import SplitPrompt, keeps_every_line, note_for, read_prompt, without_merged
 from prefixkeep.changes.repair_rules import NO_RULES, RepairRules
 from prefixkeep.changes.situation import Addition, Situation
 from prefixkeep.changes.tool_changes import declared_by_name, tool_changes
@@ -18,7 +18,7 @@ from prefixkeep.changes.values import gains_placeholder, only_values_differ, tem
 from prefixkeep.findings.finding import Action, Remedy
 from prefixkeep.rules import appends, tools
 from prefixkeep.rules.content import THINKING_TYPES, TOOL_CHANGE_TYPES, System, Tools
-from prefixkeep.rules.judge import Judgement, Part
+from prefixkeep.rules.judge import Difference, Judgement
 from prefixkeep.support.text import show
 from prefixkeep.wire import betas
 
@@ -31,7 +31,7 @@ _DROP_BLOCK = {"thinking": {"type": "adaptive", "block_binding": {"prefix_mismat
 
 
 def prompt_note(
-    old_system: str, prompt: Prompt, situation: Situation, merged: Sequence[str] = ()
+    old_system: str, prompt: SplitPrompt, situation: Situation, merged: Sequence[str] = ()
 ) -> str | None:
     """Returns the text to append for the prompt, which may be empty. None: it has to be sent anew.
 
@@ -60,7 +60,9 @@ def may_put_back(change: Change, situation: Situation) -> bool:
     if situation.changes_only_turns or any(item.role == "assistant" for item in (*change.old, *change.new)):
         return False
     arrived = change.new
-    if change.kind is Kind.MOVED and (change.how is How.HOISTED or arrived[0].message > situation.last_reply):
+    if change.kind is ChangeKind.MOVED and (
+        change.how is How.HOISTED or arrived[0].message > situation.last_reply
+    ):
         arrived = ()  # it is sent where it now stands, too
     if any(item.role == "system" for item in arrived):
         return False
@@ -74,17 +76,17 @@ def repair_size(change: Change, then: tuple[System, Tools], situation: Situation
 
     None: it does not cure it.
     """
-    if change.kind is Kind.TOOLS:
+    if change.kind is ChangeKind.TOOLS:
         remedy = _tools_remedy(then[1], situation)
         return len(show(remedy.append or "")) if remedy else None
-    if change.kind is Kind.TURN_REBUILT:
+    if change.kind is ChangeKind.TURN_REBUILT:
         return None if change.how is How.MERGED else 0
     rules = situation.rules
     if rules.names_calls(item.data for item in change.old) and takes_out_only_calls(change, rules):
         return None if situation.changes_only_turns else 0
-    if change.kind is not Kind.SYSTEM_LINES and not may_put_back(change, situation):
+    if change.kind is not ChangeKind.SYSTEM_LINES and not may_put_back(change, situation):
         return None
-    if change.kind is Kind.SYSTEM_LINES or change.how is How.HOISTED:
+    if change.kind is ChangeKind.SYSTEM_LINES or change.how is How.HOISTED:
         note = _note_since(then[0], situation, merged_texts(change, situation) if change.how else [])
         return None if note is None else len(note)
     return 0
@@ -92,19 +94,21 @@ def repair_size(change: Change, then: tuple[System, Tools], situation: Situation
 
 def ends_clearing(change: Change, judgement: Judgement, situation: Situation) -> bool:
     """Tells whether a result is back in place of a marker that the repair never sent."""
-    if change.kind is not Kind.REPLACED or not all(situation.is_cleared(item.data) for item in change.old):
+    if change.kind is not ChangeKind.REPLACED or not all(
+        situation.is_cleared(item.data) for item in change.old
+    ):
         return False
     if situation.compacts or not situation.offer.context_editing:
         return False
     behind = (each for each in judgement.rulings if each.slot.message > change.new[-1].message)
-    return any(each.record and Part.MESSAGES not in each.parts for each in behind)
+    return any(each.record and Difference.MESSAGES not in each.parts for each in behind)
 
 
 def takes_out_only_calls(change: Change, rules: RepairRules = NO_RULES) -> bool:
     """Tells whether tool rounds are gone, and with them no words but those that the rules name."""
     words = (split_parts(item.text, rules if item.role == "user" else NO_RULES)[0] for item in change.old)
     kinds = {item.type for item in change.old} - {"text", *THINKING_TYPES}
-    return change.kind is Kind.REMOVED and kinds == {"tool_use", "tool_result"} and not any(words)
+    return change.kind is ChangeKind.REMOVED and kinds == {"tool_use", "tool_result"} and not any(words)
 
 
 def merged_texts(change: Change, situation: Situation) -> list[str]:
@@ -198,17 +202,17 @@ def _split(items: Sequence[Item], situation: Situation) -> tuple[list[str], list
 def remedies_for(change: Change, then: tuple[System, Tools], situation: Situation) -> list[Remedy]:
     put_back = Remedy(Action.PUT_BACK, paths=[change.path])
     withdrawn = [STRIP, BY_HAND]
-    if change.kind is Kind.SYSTEM_LINES:
+    if change.kind is ChangeKind.SYSTEM_LINES:
         return _for_prompt(then[0], situation) or withdrawn
-    if change.kind is Kind.TOOLS:
+    if change.kind is ChangeKind.TOOLS:
         return _for_tools(then[1], situation) or withdrawn
     if change.how in (How.OVERLAP, How.TOOL_ROUNDS):  # these come of how the program works, so they recur
         return [BY_HAND, STRIP]
-    if change.role == "assistant" or change.kind is Kind.TURN_REBUILT:
-        if change.kind in (Kind.REPLACED, Kind.REMOVED) and takes_words_out(change):
+    if change.role == "assistant" or change.kind is ChangeKind.TURN_REBUILT:
+        if change.kind in (ChangeKind.REPLACED, ChangeKind.REMOVED) and takes_words_out(change):
             return withdrawn
         return [Remedy(Action.SEND_AS_RETURNED, paths=[change.path.partition(".content")[0]]), STRIP]
-    if change.kind is Kind.MOVED or (change.old and all(i.is_scoped for i in change.old)):
+    if change.kind is ChangeKind.MOVED or (change.old and all(i.is_scoped for i in change.old)):
         return [put_back, BY_HAND, STRIP] if change.role == "system" else [put_back, STRIP]
     if change.new and change.old and change.old[0].type == "tool_result":
         return (
@@ -216,7 +220,7 @@ def remedies_for(change: Change, then: tuple[System, Tools], situation: Situatio
         )
     if _loses_only_a_stamp(change):  # a client that stamps its newest message does so every time
         return [BY_HAND, STRIP]
-    if change.kind is Kind.REMOVED or _takes_something_out(change):
+    if change.kind is ChangeKind.REMOVED or _takes_something_out(change):
         return withdrawn
     return [_appended(change, situation) or BY_HAND, STRIP]
 

@@ -23,7 +23,7 @@ _LONG_NOTE = 2000
 _LONGEST_QUOTE = 160  # of a line beside a part, which every request pays for
 
 
-class Prompt(NamedTuple):
+class SplitPrompt(NamedTuple):
     """A system prompt, with the parts that the rules name taken out of it."""
 
     blocks: list[JSON]  # with a sentence in place of each part
@@ -39,10 +39,10 @@ class Prompt(NamedTuple):
         return appends.reminder([{"type": "text", "text": part} for part in self.parts])
 
 
-def read_prompt(blocks: list[JSON], rules: RepairRules) -> Prompt:
+def read_prompt(blocks: list[JSON], rules: RepairRules) -> SplitPrompt:
     texts = [str(block.get("text", "")) for block in blocks]
     if not (rules.system_parts or rules.patterns):
-        return Prompt(blocks, _joined(texts), [])
+        return SplitPrompt(blocks, _joined(texts), [])
     lines = "\n".join(texts).split("\n")
     owners = [number for number, text in enumerate(texts) for _ in range(text.count("\n") + 1)]
     sent: list[str | None] = list(lines)
@@ -59,10 +59,10 @@ def read_prompt(blocks: list[JSON], rules: RepairRules) -> Prompt:
             parts.append(_in_its_place(lines, first, stop))
     if parts:
         blocks = [blocks[number] | {"text": text} for number, text in _by_block(owners, sent)]
-    return Prompt(blocks, _joined(text for _, text in _by_block(owners, fixed)), parts)
+    return SplitPrompt(blocks, _joined(text for _, text in _by_block(owners, fixed)), parts)
 
 
-def note_for(old_system: str, prompt: Prompt) -> str | None:
+def note_for(old_system: str, prompt: SplitPrompt) -> str | None:
     """Returns the note that updates `old_system` to the new prompt, or None if something was taken out."""
     if old_system == prompt.fixed:
         return ""

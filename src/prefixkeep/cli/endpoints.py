@@ -127,9 +127,9 @@ def _finish(
     strict: bool,
     private: bool = False,
 ) -> NoReturn:
-    from prefixkeep.conformance.checklist import Table, render
+    from prefixkeep.conformance.checklist import Checklist, render
 
-    table = Table(title, checks)
+    table = Checklist(title, checks)
     rendered = render(table, format or "text")
     if output:
         save_and_show(output, click.unstyle(rendered), render(table, "text"), private=private)

@@ -23,12 +23,12 @@ _OPTIONS = [
 def forget(store: str, user: str) -> None:
     """Erase one end user from the repair's store, in every account."""
     from prefixkeep.repair.records import user_digest
-    from prefixkeep.repair.store import Store
+    from prefixkeep.repair.store import RepairStore
     from prefixkeep.support.sql import DatabaseError
 
     if not user:  # as from an unset variable; it would match every request that named no user
         raise click.BadParameter("is empty", param_hint="--user")
-    with explained(DatabaseError), closing(Store(store)) as opened:
+    with explained(DatabaseError), closing(RepairStore(store)) as opened:
         count = opened.forget(user_digest(user))
         if count:
             show(f"Erased {count} stored {'reply' if count == 1 else 'replies'} of this user.\n")

@@ -61,14 +61,14 @@ class Amount(click.types.FloatParamType):
 PERCENT = Amount("percent", 100)
 
 
-class Line(click.types.StringParamType):
+class OnePerLine(click.types.StringParamType):
     """Text that may hold spaces, so an environment variable gives one value a line."""
 
     def split_envvar_value(self, rv: str) -> list[str]:
         return [line for line in rv.splitlines() if line]
 
 
-class Header(Line):
+class Header(OnePerLine):
     """A header as `NAME: VALUE`. The value may be a credential, so no error quotes it."""
 
     name = "header"

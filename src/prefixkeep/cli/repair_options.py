@@ -7,7 +7,7 @@ from click.core import ParameterSource
 
 from prefixkeep.cli import log
 from prefixkeep.cli.console import BadInput
-from prefixkeep.cli.option_types import PERCENT, Line
+from prefixkeep.cli.option_types import PERCENT, OnePerLine
 from prefixkeep.cli.options import DRAFTING, REPAIR_RULES, flag, option, repeatable
 from prefixkeep.support.text import printable
 
@@ -31,7 +31,7 @@ def _with_store(default: str) -> list[click.Option]:
         repeatable(
             "--repair-keep REGEX",
             "Treat the lines that this matches as a part, as a repair rule would.",
-            type=Line(),
+            type=OnePerLine(),
         ),
         option("--account NAME", "Take all credentials for this one account, so that keys can rotate."),
         option("--user-header NAME", "The header that names the end user, in place of metadata.user_id."),

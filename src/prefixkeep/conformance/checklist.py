@@ -16,7 +16,7 @@ from prefixkeep.report.junit_view import document
 from prefixkeep.support.text import printable
 
 
-class Outcome(StrEnum):
+class Grade(StrEnum):
     PASS = "pass"
     FAIL = "fail"
     UNKNOWN = "unknown"
@@ -25,19 +25,19 @@ class Outcome(StrEnum):
 
 class Check(NamedTuple):
     name: str
-    outcome: Outcome
+    outcome: Grade
     evidence: str
     fix: str = ""
 
 
-class Table(NamedTuple):
+class Checklist(NamedTuple):
     title: str
     checks: list[Check]
 
     @property
     def exit_code(self) -> int:
         outcomes = {check.outcome for check in self.checks}
-        return 1 if Outcome.FAIL in outcomes else 0 if outcomes - {Outcome.SKIPPED} == {Outcome.PASS} else 3
+        return 1 if Grade.FAIL in outcomes else 0 if outcomes - {Grade.SKIPPED} == {Grade.PASS} else 3
 
     @property
     def verdict(self) -> str:
@@ -46,37 +46,37 @@ class Table(NamedTuple):
     @property
     def summary(self) -> str:
         counts = Counter(check.outcome for check in self.checks)
-        return ", ".join(f"{counts[each]} {each}" for each in Outcome if counts[each]) or "nothing to check"
+        return ", ".join(f"{counts[each]} {each}" for each in Grade if counts[each]) or "nothing to check"
 
 
-def render(table: Table, format_name: str) -> str:
+def render(table: Checklist, format_name: str) -> str:
     """Returns the table in one of the report formats. The text format has colours."""
     checks = [Check(printable(c.name), c.outcome, printable(c.evidence), c.fix) for c in table.checks]
     views = {"text": _text, "json": _json, "junit": _junit, "html": _html, "sarif": _sarif}
-    return views[format_name](Table(printable(table.title), checks))
+    return views[format_name](Checklist(printable(table.title), checks))
 
 
-def _text(table: Table) -> str:
+def _text(table: Checklist) -> str:
     width = max((len(check.name) for check in table.checks), default=0)
     lines = [table.title, ""]
     for check in table.checks:
-        colour = {Outcome.PASS: "green", Outcome.FAIL: "red"}.get(check.outcome, "yellow")
-        label = check.outcome.upper() if check.outcome is Outcome.FAIL else check.outcome
+        colour = {Grade.PASS: "green", Grade.FAIL: "red"}.get(check.outcome, "yellow")
+        label = check.outcome.upper() if check.outcome is Grade.FAIL else check.outcome
         lines.append(f"{style(label.ljust(7), fg=colour)}  {check.name.ljust(width)}  {check.evidence}")
-        if check.fix and check.outcome is Outcome.FAIL:
+        if check.fix and check.outcome is Grade.FAIL:
             lines.append(fill(f"fix: {check.fix}", 110, initial_indent=" " * 9, subsequent_indent=" " * 14))
     return "\n".join([*lines, "", f"{style(table.verdict.upper(), bold=True)}  {table.summary}", ""])
 
 
-def _json(table: Table) -> str:
+def _json(table: Checklist) -> str:
     checks = [check._asdict() for check in table.checks]
     whole = {"version": 1, "title": table.title, "verdict": table.verdict, "checks": checks}
     return json.dumps(whole, indent=2) + "\n"
 
 
-def _junit(table: Table) -> str:
+def _junit(table: Checklist) -> str:
     suite = Element("testsuite", name=table.title)
-    tags = {Outcome.FAIL: "failure", Outcome.UNKNOWN: "error", Outcome.SKIPPED: "skipped"}
+    tags = {Grade.FAIL: "failure", Grade.UNKNOWN: "error", Grade.SKIPPED: "skipped"}
     for check in table.checks:
         case = SubElement(suite, "testcase", classname="prefixkeep", name=check.name)
         if check.outcome in tags:
@@ -84,9 +84,9 @@ def _junit(table: Table) -> str:
     return document(suite)
 
 
-def _sarif(table: Table) -> str:
+def _sarif(table: Checklist) -> str:
     """Makes a warning of a check that showed nothing, so that an inconclusive table does not look clean."""
-    levels = {Outcome.FAIL: "error", Outcome.UNKNOWN: "warning"}
+    levels = {Grade.FAIL: "error", Grade.UNKNOWN: "warning"}
     results = [
         {
             "ruleId": check.name,
@@ -108,10 +108,10 @@ def _sarif(table: Table) -> str:
     return sarif_view.document(rules, results, invocation, table.verdict)
 
 
-def _html(table: Table) -> str:
+def _html(table: Checklist) -> str:
     rows = ""
     for name, outcome, evidence, fix in table.checks:
-        cells = (outcome, name, evidence, fix if outcome is Outcome.FAIL else "")
+        cells = (outcome, name, evidence, fix if outcome is Grade.FAIL else "")
         rows += "<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in cells)
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'

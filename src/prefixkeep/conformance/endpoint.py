@@ -23,7 +23,7 @@ class EndpointError(Exception):
     pass
 
 
-class Result(NamedTuple):
+class HttpResult(NamedTuple):
     status: int
     body: JSON
     events: list[Any]  # of a stream
@@ -48,7 +48,7 @@ class Endpoint:
 
     def post(
         self, body: JSON, betas: Iterable[str] = (), *, count: bool = False, path: str = MESSAGES
-    ) -> Result:
+    ) -> HttpResult:
         headers = {"content-type": "application/json", "anthropic-version": "2023-06-01", **self._credentials}
         if names := ",".join(sorted(betas)):
             headers["anthropic-beta"] = names
@@ -66,7 +66,7 @@ class Endpoint:
                 if len(secret) > 7:
                     data = data.replace(secret.removeprefix("Bearer ").encode(), b"[key]")
         answer = read_response(data)
-        return Result(status, answer if isinstance(answer, dict) else {}, list(from_sse(data)))
+        return HttpResult(status, answer if isinstance(answer, dict) else {}, list(from_sse(data)))
 
     async def _exchange(
         self, url: str, body: bytes, headers: dict[str, str], proxy: URL | None

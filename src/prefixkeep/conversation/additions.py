@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from prefixkeep.conversation import history
 from prefixkeep.conversation.errors import ConversationError
-from prefixkeep.conversation.state import Pending, State, checked, detached
+from prefixkeep.conversation.state import Pending, Snapshot, checked, detached
 from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES, read_message
@@ -29,7 +29,9 @@ def user_content(given: Any) -> Any:
     return sorted(blocks, key=lambda block: block["type"] != "tool_result")
 
 
-def for_request(state: State, content: Any, model: Model, effort: str | None) -> tuple[list[JSON], Pending]:
+def for_request(
+    state: Snapshot, content: Any, model: Model, effort: str | None
+) -> tuple[list[JSON], Pending]:
     """Returns the messages that a request adds, and the pending things that they carry."""
     pending, messages = state.head.pending, state.messages
     _check_follows(messages, content)
@@ -68,7 +70,7 @@ def untrusted(content: Any, tool: str, arguments: Any) -> JSON:
     return {"call": call, "result": result}
 
 
-def foreign_turn(state: State, content: Any, reply: Any) -> list[JSON]:
+def foreign_turn(state: Snapshot, content: Any, reply: Any) -> list[JSON]:
     """Returns the messages of a turn that another provider's model answered, without its thinking."""
     messages = state.messages
     if history.runs_server_tool(messages):

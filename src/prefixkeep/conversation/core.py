@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from prefixkeep.conversation import additions, history, parameters, requests, rewrites, settings
 from prefixkeep.conversation.errors import ConflictError, ConversationError
 from prefixkeep.conversation.settings import Target
-from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State, checked, detached
+from prefixkeep.conversation.state import Drop, Entry, Head, Setup, Snapshot, checked, detached
 from prefixkeep.conversation.tools import adding, removing
 from prefixkeep.conversation.turns import Compaction, Turn
 from prefixkeep.rules.canonical import JSON
@@ -169,7 +169,7 @@ class BaseConversation:
             self._store.erase_deleted()
         return found
 
-    def _start(self, client: Any, state: State, store: str | None, id: str | None, params: JSON) -> None:
+    def _start(self, client: Any, state: Snapshot, store: str | None, id: str | None, params: JSON) -> None:
         self._attach(client, state, None, id, params)
         if store:  # last, so that a mistake in the arguments leaves no file behind
             self._store = _open(store)
@@ -182,7 +182,9 @@ class BaseConversation:
             instead = sent.get("type", "its default")
             log.warning("%s refuses the thinking type %s, and gets %s", self.model, asked["type"], instead)
 
-    def _attach(self, client: Any, state: State, store: "Store | None", id: str | None, params: JSON) -> None:
+    def _attach(
+        self, client: Any, state: Snapshot, store: "Store | None", id: str | None, params: JSON
+    ) -> None:
         """Takes a state on, with `params` over its own."""
         if type(client).__name__.startswith("Async") != self._awaits and "Anthropic" in type(client).__name__:
             raise ConversationError(
@@ -201,7 +203,7 @@ class BaseConversation:
     def _target(self) -> Target:
         return Target.of(self.model, self._platform)
 
-    def _commit(self, state: State, *, rewrite: bool = False) -> None:
+    def _commit(self, state: Snapshot, *, rewrite: bool = False) -> None:
         """Saves the state before it takes it on, so that a failure leaves this object unchanged."""
         state = replace(state, revision=self._state.revision + 1)
         if self._store:
@@ -228,7 +230,7 @@ class BaseConversation:
                 raise ConflictError("a turn of this conversation is still in flight")
             yield
 
-    def _new_turn(self, state: State, params: JSON, options: JSON) -> Turn:
+    def _new_turn(self, state: Snapshot, params: JSON, options: JSON) -> Turn:
         headers = {name.lower(): value for name, value in self._client.default_headers.items()}
         if isinstance(line := headers.get("anthropic-beta"), str):  # the request's own line replaces it
             params = parameters.merged(params, {"betas": sorted(split_betas([line]))})
@@ -311,7 +313,7 @@ def log_failure(compaction: Any) -> None:
         log.warning("a background compaction failed: %s", compaction.exception())
 
 
-def _first_state(model: str, system: Any, tools: Any, messages: list[JSON]) -> State:
+def _first_state(model: str, system: Any, tools: Any, messages: list[JSON]) -> Snapshot:
     setup = Setup(detached(system), detached(tools or []))
     checked(read_system, setup.system)
     checked(read_tools, setup.tools)
@@ -319,7 +321,9 @@ def _first_state(model: str, system: Any, tools: Any, messages: list[JSON]) -> S
         raise ConversationError("the API refuses `tools` that are all deferred; leave one that is not")
     for index, message in enumerate(messages):
         checked(read_message, message, f"messages.{index}")
-    return State(setup, Head(_text(model), effort=history.last_effort(messages)), tuple(map(Entry, messages)))
+    return Snapshot(
+        setup, Head(_text(model), effort=history.last_effort(messages)), tuple(map(Entry, messages))
+    )
 
 
 def _open(url: str) -> "Store":

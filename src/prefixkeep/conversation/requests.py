@@ -5,8 +5,8 @@ import msgspec
 from prefixkeep.conversation import cache_marks, history, parameters, settings
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.settings import Target
-from prefixkeep.conversation.state import Entry, State
-from prefixkeep.conversation.tools import Tools
+from prefixkeep.conversation.state import Entry, Snapshot
+from prefixkeep.conversation.tools import ToolSet
 from prefixkeep.rules.appends import is_scoped
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.platforms import Platform
@@ -16,7 +16,7 @@ from prefixkeep.wire import betas
 _NOT_WITH_COMPACTION = ("context_management", "stop_sequences", "tool_choice", "fallbacks")
 
 
-def build(state: State, added: list[JSON], params: JSON, target: Target) -> JSON:
+def build(state: Snapshot, added: list[JSON], params: JSON, target: Target) -> JSON:
     head, (model, platform) = state.head, target
     body: JSON = parameters.merged(head.params, params) | {"model": head.model}
     entries = (*state.entries, *map(Entry, added))
@@ -51,7 +51,7 @@ def build(state: State, added: list[JSON], params: JSON, target: Target) -> JSON
     return copy
 
 
-def check_switch(state: State, target: Target) -> None:
+def check_switch(state: Snapshot, target: Target) -> None:
     messages, model = state.messages, target.model
     if model.checks and history.last_effort(messages) and not settings.takes_effort(state, target):
         raise ConversationError(
@@ -65,7 +65,7 @@ def check_switch(state: State, target: Target) -> None:
             )
 
 
-def _flatten(body: JSON, state: State) -> None:
+def _flatten(body: JSON, state: Snapshot) -> None:
     """Folds system messages into `system` and `tools`, for a model that takes none and runs no check."""
     messages = body["messages"]
     last_spoken = max(index for index, message in enumerate(messages) if message["role"] != "system")
@@ -74,7 +74,7 @@ def _flatten(body: JSON, state: State) -> None:
     texts += [block["text"] for message in reminders for block in history.blocks_of(message)]
     if texts:
         body["system"] = as_blocks(body.get("system", [])) + [{"type": "text", "text": t} for t in texts]
-    if (tools := Tools(state, messages)).changes:
+    if (tools := ToolSet(state, messages)).changes:
         body["tools"] = tools.as_list()
     body["messages"] = [message for message in messages if message["role"] != "system"]
 

@@ -5,8 +5,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from prefixkeep.conversation import history
-from prefixkeep.conversation.state import Entry, Pending, Setup, State
-from prefixkeep.conversation.tools import Tools
+from prefixkeep.conversation.state import Entry, Pending, Setup, Snapshot
+from prefixkeep.conversation.tools import ToolSet
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES, is_deferred
 from prefixkeep.rules.tools import changes_in
@@ -31,14 +31,14 @@ def own_summary(text: str) -> JSON:
     return {"role": "user", "content": history.OWN_SUMMARY + text}
 
 
-def shortened(state: State, cut: int) -> State:
+def shortened(state: Snapshot, cut: int) -> Snapshot:
     """Keeps the first `cut` messages, and queues the instructions and tool changes of the rest again."""
     removed = [message for message in state.messages[cut:] if message["role"] == "system"]
     again = Pending(tuple(history.instructions(removed)), tool_changes=tuple(changes_in(removed)))
     return replace(state, entries=state.entries[:cut]).with_head(pending=again.then(state.head.pending))
 
 
-def without_thinking_from(state: State, first: JSON) -> State:
+def without_thinking_from(state: Snapshot, first: JSON) -> Snapshot:
     """Removes the block `first`, the run of thinking that it stands in, and all later thinking."""
     index = next(i for i, message in enumerate(state.messages) if first in history.blocks_of(message))
     entry, later = state.entries[index], state.entries[index + 1 :]
@@ -51,7 +51,7 @@ def without_thinking_from(state: State, first: JSON) -> State:
     return replace(state, entries=(*state.entries[:index], entry, *map(history.without_thinking, later)))
 
 
-def with_a_loaded_tool(state: State) -> State:
+def with_a_loaded_tool(state: Snapshot) -> Snapshot:
     """Stops deferring the first late tool if all tools are deferred, which the API refuses."""
     late = state.head.late_tools
     if not late or not all(map(is_deferred, (*state.setup.tools, *late))):
@@ -61,7 +61,7 @@ def with_a_loaded_tool(state: State) -> State:
     return replace(state, entries=entries).with_head(late_tools=(first, *late[1:]))
 
 
-def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) -> State:
+def compacted(state: Snapshot, summary: JSON, cut: int, *, keeps_thinking: bool) -> Snapshot:
     """Puts `summary` in place of the first messages, and queues again what they had put in force."""
     tail = state.entries[cut:]
     if not keeps_thinking:
@@ -80,13 +80,13 @@ def compacted(state: State, summary: JSON, cut: int, *, keeps_thinking: bool) ->
     restated = said if said != history.instructions(new.messages) else []
     instructions = history.without_repeats([*restated, *pending.instructions])
 
-    changes = Tools(new, new.messages).changes_to(Tools(state))
+    changes = ToolSet(new, new.messages).changes_to(ToolSet(state))
     effort = state.head.effort or history.last_effort(state.messages)
     pending = replace(pending, instructions=instructions, tool_changes=changes)
     return new.with_head(pending=pending, effort=effort)
 
 
-def redacted(state: State, secret: str, replacement: str) -> tuple[State, int]:
+def redacted(state: Snapshot, secret: str, replacement: str) -> tuple[Snapshot, int]:
     """Returns the state without the secret, and how often the secret was found."""
     found = 0
 

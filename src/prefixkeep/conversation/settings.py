@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from prefixkeep.conversation import history
 from prefixkeep.conversation.errors import ConversationError
-from prefixkeep.conversation.state import Head, State
+from prefixkeep.conversation.state import Head, Snapshot
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import THINKING_OFF, Model, Models
 from prefixkeep.rules.platforms import Platform
@@ -36,7 +36,7 @@ def standing_thinking(head: Head, model: Model) -> JSON:
     return {}  # `enabled` needs a budget, which is not ours to choose
 
 
-def takes_effort(state: State, target: Target, params: JSON | None = None) -> bool:
+def takes_effort(state: Snapshot, target: Target, params: JSON | None = None) -> bool:
     """Tells whether effort messages suit the conversation, and also a request with these `params`."""
     model = target.model
     if not model.listed and not history.last_effort(state.messages):

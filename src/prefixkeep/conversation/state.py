@@ -66,7 +66,7 @@ class Drop(Struct, frozen=True, tag="drop"):
     reason: str
 
 
-class State(Struct, frozen=True):
+class Snapshot(Struct, frozen=True):
     setup: Setup
     head: Head
     entries: tuple[Entry, ...] = ()
@@ -77,10 +77,10 @@ class State(Struct, frozen=True):
     def messages(self) -> list[JSON]:
         return [entry.message for entry in self.entries]
 
-    def with_head(self, **changes: Any) -> "State":
+    def with_head(self, **changes: Any) -> "Snapshot":
         return replace(self, head=replace(self.head, **changes))
 
-    def extended(self, entries: Iterable[Entry]) -> "State":
+    def extended(self, entries: Iterable[Entry]) -> "Snapshot":
         return replace(self, entries=(*self.entries, *entries))
 
 

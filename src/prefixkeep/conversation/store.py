@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from sqlalchemy.exc import IntegrityError
 
 from prefixkeep.conversation.errors import ConflictError, ConversationError
-from prefixkeep.conversation.state import Drop, Entry, Head, Setup, State
+from prefixkeep.conversation.state import Drop, Entry, Head, Setup, Snapshot
 from prefixkeep.support.json_values import as_plain
 from prefixkeep.support.sql import Database, DatabaseError, Rows, insertion, version_table
 from prefixkeep.wire.credentials import without_credentials
@@ -50,7 +50,7 @@ class Store:
         if self._database.is_file:  # closing it moves the write-ahead log into the file
             weakref.finalize(self, self._database.close)
 
-    def create(self, id: str, state: State) -> None:
+    def create(self, id: str, state: Snapshot) -> None:
         row = {"id": id, "revision": state.revision, "head": _head(state), "setup": _json(state.setup)}
         with _as_conversation_errors(), self._database.transaction() as connection:
             try:
@@ -60,7 +60,7 @@ class Store:
             if rows := _new_rows(id, state):
                 connection.execute(insertion(_records), rows)
 
-    def load(self, id: str) -> State:
+    def load(self, id: str) -> Snapshot:
         # The lock keeps a writer from coming between the two reads.
         conversation = _conversations.select().where(_conversations.c.id == id).with_for_update(read=True)
         history = sql.select(_records.c.body).where(_records.c.conversation == id)
@@ -76,9 +76,9 @@ class Store:
             raise ConversationError(f"the conversation {id!r} is damaged: {error}") from None
         entries = tuple(record for record in records if isinstance(record, Entry))
         drops = tuple(record for record in records if isinstance(record, Drop))
-        return State(setup, head, entries, drops, row.revision)
+        return Snapshot(setup, head, entries, drops, row.revision)
 
-    def save(self, id: str, old: State, new: State, *, rewrite: bool) -> None:
+    def save(self, id: str, old: Snapshot, new: Snapshot, *, rewrite: bool) -> None:
         """Writes only what `new` adds to `old`, unless `rewrite` is set."""
         row = {"of": id, "at": old.revision, "revision": new.revision, "head": _head(new)}
         if rewrite:
@@ -108,7 +108,7 @@ def _as_conversation_errors() -> Iterator[None]:
         raise ConversationError(str(error)) from None
 
 
-def _new_rows(id: str, state: State, stored: State | None = None) -> Rows:
+def _new_rows(id: str, state: Snapshot, stored: Snapshot | None = None) -> Rows:
     """Returns a row for each message and each drop that is not stored yet."""
     entries, drops = (len(stored.entries), len(stored.drops)) if stored else (0, 0)
     records = enumerate([*state.entries[entries:], *state.drops[drops:]], entries + drops)
@@ -119,5 +119,5 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value, enc_hook=as_plain).decode()
 
 
-def _head(state: State) -> str:
+def _head(state: Snapshot) -> str:
     return _json(msgspec.structs.replace(state.head, params=without_credentials(state.head.params)))

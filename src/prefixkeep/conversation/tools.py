@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from prefixkeep.conversation import parameters
 from prefixkeep.conversation.errors import ConversationError
-from prefixkeep.conversation.state import Head, State
+from prefixkeep.conversation.state import Head, Snapshot
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import MCP, is_deferred, tool_name
 from prefixkeep.rules.platforms import OFFERS, Platform
@@ -19,10 +19,10 @@ from prefixkeep.rules.tools import (
 )
 
 
-class Tools:
+class ToolSet:
     """The tools by name, after the changes in `messages`, or else after all that are sent or waiting."""
 
-    def __init__(self, state: State, messages: list[JSON] | None = None) -> None:
+    def __init__(self, state: Snapshot, messages: list[JSON] | None = None) -> None:
         waiting = state.head.pending.tool_changes if messages is None else ()
         self.changes = [*changes_in(state.messages if messages is None else messages), *waiting]
         self.declared = {tool_name(tool): tool for tool in (*state.setup.tools, *state.head.late_tools)}
@@ -37,7 +37,7 @@ class Tools:
         redefined = any(changed_name(each) == name for each in self.changes if "definition" in each["tool"])
         return tool_addition(name, None if self.declared.get(name) == tool and not redefined else tool)
 
-    def changes_to(self, wanted: "Tools") -> tuple[JSON, ...]:
+    def changes_to(self, wanted: "ToolSet") -> tuple[JSON, ...]:
         gone = [
             name for name in dict.fromkeys([*self.offered, *wanted.withdrawn]) if name not in wanted.offered
         ]
@@ -58,9 +58,9 @@ class Tools:
         return loaded + searchable if loaded else []  # with none loaded, nothing can search
 
 
-def adding(state: State, tool: JSON, server: JSON | None, platform: Platform) -> tuple[JSON, Head]:
+def adding(state: Snapshot, tool: JSON, server: JSON | None, platform: Platform) -> tuple[JSON, Head]:
     """Returns the `tool_addition` block, and the head with the tool or server that the block needs."""
-    head, name, tools = state.head, tool_name(tool), Tools(state)
+    head, name, tools = state.head, tool_name(tool), ToolSet(state)
     declared = tools.declared.get(name)
     _check(tool, tools.offered.get(name))
     if declared and same_tool(declared, tool):
@@ -75,8 +75,8 @@ def adding(state: State, tool: JSON, server: JSON | None, platform: Platform) ->
     return tools.addition(tool), head
 
 
-def removing(state: State, name: str) -> JSON:
-    tools = Tools(state)
+def removing(state: Snapshot, name: str) -> JSON:
+    tools = ToolSet(state)
     for key in (name, MCP + name):
         if key in tools.offered or is_deferred(tools.declared.get(key, {})):
             return tool_removal(key)

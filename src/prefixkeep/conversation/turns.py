@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from prefixkeep.conversation import additions, history, requests, rewrites, settings
 from prefixkeep.conversation.errors import ConversationError
 from prefixkeep.conversation.settings import Target
-from prefixkeep.conversation.state import Drop, Entry, Pending, State, detached
+from prefixkeep.conversation.state import Drop, Entry, Pending, Snapshot, detached
 from prefixkeep.rules.canonical import JSON, digest
 from prefixkeep.rules.content import THINKING_TYPES, read_message
 from prefixkeep.rules.echo import finished, sendable
@@ -30,13 +30,13 @@ log = logging.getLogger("prefixkeep")
 
 class Turn:
     def __init__(
-        self, state: State, params: JSON, options: JSON, target: Target, remember: Callable[..., None]
+        self, state: Snapshot, params: JSON, options: JSON, target: Target, remember: Callable[..., None]
     ) -> None:
         """`remember` saves a change to the head at once, so that it outlasts a turn that fails."""
         self.state, self.model = state, target.model
         self.reply: JSON | None = None
         self.rewritten = False
-        self.commit: tuple[State, State] | None = None  # the conversation before and after it was kept
+        self.commit: tuple[Snapshot, Snapshot] | None = None  # the conversation before and after it was kept
         self._params, self._options, self._target, self._remember = params, options, target, remember
         self._added: list[JSON] = []
         self._taken = Pending()
@@ -122,7 +122,7 @@ class Turn:
             log.warning("%d more thinking blocks were dropped (%s)", len(new), reasons)
         return (*known, *new)
 
-    def applied_to(self, present: State) -> State:
+    def applied_to(self, present: Snapshot) -> Snapshot:
         """Adds this turn to the present state, which may have more pending than when the turn began."""
         assert self.reply is not None
         late_tools = self.state.head.late_tools
@@ -137,7 +137,7 @@ class Turn:
             state = _extended(state, spoken, self._taken.input)
         return replace(state, drops=self.with_drops(state.drops))
 
-    def _declined(self, state: State) -> State:
+    def _declined(self, state: Snapshot) -> Snapshot:
         """Removes the input of a declined turn, which would have every later request declined too."""
         log.warning(
             "the API declined this turn, so neither its input nor its reply is kept; "
@@ -147,7 +147,7 @@ class Turn:
         self.rewritten |= cut < len(state.entries)
         return rewrites.shortened(_extended(state, [], self._taken.input), cut)
 
-    def _answered(self, state: State, reply: JSON) -> State:
+    def _answered(self, state: Snapshot, reply: JSON) -> Snapshot:
         state = _extended(state, [*map(Entry, self._added), self._entry_for(reply)], self._taken)
         if not any(block["type"] == "compaction" and block.get("content") for block in reply["content"]):
             return state
@@ -171,7 +171,7 @@ class Turn:
         self._drops += [Drop(_digest(block), path, reason) for path, block in blocks.items()]
         return history.without_thinking(entry)
 
-    def _rewrite(self, state: State, reason: str) -> None:
+    def _rewrite(self, state: Snapshot, reason: str) -> None:
         if state == self.state:
             return
         kept = {_digest(block) for block in _thinking_in(state.messages).values()}
@@ -185,7 +185,7 @@ class Turn:
         self.state = self.state.with_head(**changes)
 
 
-def _extended(state: State, entries: list[Entry], sent: Pending) -> State:
+def _extended(state: Snapshot, entries: list[Entry], sent: Pending) -> Snapshot:
     return state.extended(entries).with_head(pending=state.head.pending.after(sent))
 
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from prefixkeep.changes.change import How, Kind
+from prefixkeep.changes.change import ChangeKind, How
 from prefixkeep.changes.plan import for_recurrence
 from prefixkeep.changes.prompts import keeps_every_line
 from prefixkeep.changes.repair_rules import RepairRules
@@ -18,8 +18,7 @@ from prefixkeep.findings.catalog import RULES, Rule, Severity
 from prefixkeep.findings.finding import Action, Finding, Remedy
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.wire.call import Unread
-from prefixkeep.wire.exchange import Exchange
-from prefixkeep.wire.exchange import Kind as CallKind
+from prefixkeep.wire.exchange import Exchange, Kind
 
 _HOW = {
     How.MERGED: "several assistant turns were merged into one, and what stood between them now follows it",
@@ -96,7 +95,7 @@ class Adviser:
 
     def _is_stripped_anyway(self, cause: Cause) -> bool:
         """Tells whether another edit, which has no cure, costs the same thinking."""
-        gone = cause.change.old if cause.change and cause.change.kind is Kind.REMOVED else ()
+        gone = cause.change.old if cause.change and cause.change.kind is ChangeKind.REMOVED else ()
         if any(item.type == "tool_use" and item.message < self.restart for item in gone):
             return True  # no call from before a fresh start is put back
         newest = set(ids_of(self._judgement.failing[-1:]))
@@ -134,7 +133,7 @@ def outcome(cause: Cause, judgement: Judgement | None, call: Exchange | Unread) 
         return ""
     behavior = call.request.behavior if isinstance(call, Exchange) else None
     was_dropped = (cause.recorded or "").startswith("thinking_dropped")
-    if was_dropped or behavior == "drop_block" or (behavior is None and call.kind is CallKind.BATCH):
+    if was_dropped or behavior == "drop_block" or (behavior is None and call.kind is Kind.BATCH):
         return "{blocks} invalid; dropped, so the model loses that reasoning"
     if behavior == "error" or (recipient and recipient.model.always_enforces):
         return "{blocks} invalid; a 400 on every account"
@@ -144,7 +143,7 @@ def outcome(cause: Cause, judgement: Judgement | None, call: Exchange | Unread) 
 def _detail(cause: Cause) -> str | None:
     if cause.detail or (edit := cause.change) is None:
         return cause.detail
-    if edit.how is How.REORDERED or (edit.kind is Kind.MOVED and not edit.how):
+    if edit.how is How.REORDERED or (edit.kind is ChangeKind.MOVED and not edit.how):
         return f"moved from {edit.old[0].path} to {edit.new[0].path}"
     if cause.rule in (Rule.HISTORY_TRIMMED, Rule.HISTORY_SUMMARIZED) and edit.old:
         first, last = edit.old[0].message, edit.old[-1].message

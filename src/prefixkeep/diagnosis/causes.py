@@ -8,7 +8,7 @@ from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import UNSEEN_SITE
 from prefixkeep.history.replies import Replies, Reply
 from prefixkeep.rules.binding import Basis, Origin
-from prefixkeep.rules.judge import Part, Ruling
+from prefixkeep.rules.judge import Difference, Ruling
 from prefixkeep.rules.prefix import Node
 
 UNSEEN = [Place(UNSEEN_SITE)]
@@ -18,7 +18,7 @@ class Cause(Struct):
     rule: Rule
     path: str
     blocks: list[bytes] = []  # the ids of those that it harms
-    part: Part | None = None
+    part: Difference | None = None
     origin: Origin | None = None
     change: Change | None = None
     detail: str | None = None
@@ -51,7 +51,7 @@ def origin_of(ruling: Ruling, replies: Replies) -> Origin | None:
 
 
 def cause_of(
-    rule: Rule, path: str, rulings: list[Ruling], replies: Replies, part: Part | None = None
+    rule: Rule, path: str, rulings: list[Ruling], replies: Replies, part: Difference | None = None
 ) -> Cause:
     """Returns a cause that harms the blocks of these rulings."""
     inferred = all(ruling.binding and ruling.binding.basis is not Basis.RESPONSE for ruling in rulings)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from prefixkeep.diagnosis.causes import Cause, cause_of, ids_of, origin_of
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies
-from prefixkeep.rules.judge import Judgement, Part, Ruling
+from prefixkeep.rules.judge import Difference, Judgement, Ruling
 from prefixkeep.rules.prefix import Slot
 
 
@@ -19,11 +19,17 @@ def chain_causes(judgement: Judgement, rulings: list[Ruling], replies: Replies) 
     if first_broken is rulings[0] and (not gaps or gaps[0] is not first_broken):
         earlier = judgement.rulings[: judgement.rulings.index(first_broken)]
         if voided := [v for v in earlier if (origin := origin_of(v, replies)) and origin.was_voided]:
-            cause = cause_of(Rule.ASSISTANT_TURN_CHANGED, voided[0].slot.path, rulings, replies, Part.CHAIN)
+            cause = cause_of(
+                Rule.ASSISTANT_TURN_CHANGED, voided[0].slot.path, rulings, replies, Difference.CHAIN
+            )
             cause.detail, cause.after_fallback = "thinking from before a `fallback` block was sent back", True
         else:
             cause = cause_of(
-                Rule.THINKING_RESTORED, _restored_path(earlier, first_broken), rulings, replies, Part.CHAIN
+                Rule.THINKING_RESTORED,
+                _restored_path(earlier, first_broken),
+                rulings,
+                replies,
+                Difference.CHAIN,
             )
         causes.append(cause)
     return causes
@@ -36,7 +42,7 @@ def _gap(judgement: Judgement, rulings: list[Ruling], replies: Replies) -> Cause
     turns = [node for node in nodes[: failing.slot.message + 1] if node.role == "assistant"]
     own = [node for node in turns if missing and node.turn_start == missing.node.turn_start]
     place, where = (own[0], "there") if own else (turns[-2:][0], "about there")
-    cause = cause_of(Rule.THINKING_GAP, f"messages.{place.index}", rulings, replies, Part.CHAIN)
+    cause = cause_of(Rule.THINKING_GAP, f"messages.{place.index}", rulings, replies, Difference.CHAIN)
     cause.detail = f"{failing.slot.path} was made after a block that is missing {where}"
     if missing and (redacted := dropped_redacted([missing.slot])):
         cause.detail += f": {redacted}"

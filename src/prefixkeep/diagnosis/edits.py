@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from prefixkeep.changes.change import Change, How, Kind
+from prefixkeep.changes.change import Change, ChangeKind, How
 from prefixkeep.changes.diff import diff, prompt_change
 from prefixkeep.changes.items import Item, items_of
 from prefixkeep.changes.visible_content import visible
@@ -31,7 +31,7 @@ def find_edits(origin: Origin, transcript: Transcript, slot: Slot) -> list[Edit]
     if summary and origin.slot.context.behind != slot.context.behind:
         covered = [node.index for node in then if node.digest == summary.messages]
         if not covered:
-            whole = Change(Kind.REPLACED, "messages.0.content.0", tuple(old[:-1]), tuple(new[:-1]))
+            whole = Change(ChangeKind.REPLACED, "messages.0.content.0", tuple(old[:-1]), tuple(new[:-1]))
             return [Edit(Rule.HISTORY_SUMMARIZED, whole)]
         old, new = [item for item in old if item.message > covered[0]] or old[-1:], new[1:]
     later = items_of((node.message for node in nodes[slot.message + 1 :]), slot.message + 1)
@@ -55,8 +55,8 @@ def _as_rebuilt(change: Change, reply: int, turn: int) -> Change:
     is_inside = all(item.message == reply for item in change.old) and all(
         item.message == turn for item in change.new
     )
-    if is_inside and change.kind not in (Kind.TURN_REBUILT, Kind.MOVED):
-        return replace(change, kind=Kind.TURN_REBUILT, how=How.REWRITTEN)
+    if is_inside and change.kind not in (ChangeKind.TURN_REBUILT, ChangeKind.MOVED):
+        return replace(change, kind=ChangeKind.TURN_REBUILT, how=How.REWRITTEN)
     return change
 
 
@@ -74,17 +74,17 @@ def items_up_to(nodes: Sequence[Node], slot: Slot) -> list[Item]:
 
 def _rule_of(change: Change) -> Rule:
     is_in_reply = change.role == "assistant" and change.how is How.WITHIN_TURN
-    if change.kind is Kind.TURN_REBUILT:
+    if change.kind is ChangeKind.TURN_REBUILT:
         return Rule.ASSISTANT_TURN_CHANGED
-    if change.kind is Kind.INSERTED:
+    if change.kind is ChangeKind.INSERTED:
         return Rule.ASSISTANT_TURN_CHANGED if is_in_reply else Rule.CONTENT_INSERTED
-    if change.kind is Kind.MOVED:
+    if change.kind is ChangeKind.MOVED:
         if all(item.role == "system" for item in change.old):
             return Rule.SYSTEM_MESSAGE_MOVED
         if change.how is How.REORDERED:
             return Rule.ASSISTANT_TURN_CHANGED if change.role == "assistant" else Rule.MESSAGE_CHANGED
         return Rule.CONTENT_REMOVED
-    if change.kind is Kind.REMOVED:
+    if change.kind is ChangeKind.REMOVED:
         if change.how is How.OLDEST_TURNS:
             return Rule.HISTORY_TRIMMED
         if all(item.type in _MEDIA for item in change.old):
@@ -156,7 +156,7 @@ def _with_new_summary(edits: list[Edit], then: list[Node]) -> list[Edit]:
     if summary is None:
         return edits
     first_reply = next((node.index for node in then if node.role == "assistant"), None)
-    removals = (edit for edit in edits if edit.change.kind is Kind.REMOVED)
+    removals = (edit for edit in edits if edit.change.kind is ChangeKind.REMOVED)
     oldest = next((edit for edit in removals if any(i.message == first_reply for i in edit.change.old)), None)
     if oldest is None or oldest.change.how is How.WITHIN_TURN:
         return edits

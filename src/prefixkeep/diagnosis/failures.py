@@ -11,7 +11,7 @@ from prefixkeep.diagnosis.places import Place
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies
 from prefixkeep.rules.compat import same_system
-from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
+from prefixkeep.rules.judge import Difference, Flaw, Judgement, Ruling, changed_url
 from prefixkeep.rules.prefix import Slot
 from prefixkeep.rules.tools import difference
 from prefixkeep.support.text import clip
@@ -26,7 +26,7 @@ def find_causes(judgement: Judgement, replies: Replies) -> list[Cause]:
     if foreign:
         found.append(cause_of(Rule.FOREIGN_BLOCK, foreign[0].slot.path, foreign, replies))
         found[0].since_last_reply = foreign[-1].slot.message == judgement.rulings[-1].slot.message
-    by_part: dict[Part, list[Ruling]] = {}
+    by_part: dict[Difference, list[Ruling]] = {}
     strangers = {ruling.slot for ruling in foreign}
     for ruling in judgement.failing:
         if ruling.slot in strangers:
@@ -34,18 +34,18 @@ def find_causes(judgement: Judgement, replies: Replies) -> list[Cause]:
         for part in ruling.parts:
             by_part.setdefault(part, []).append(ruling)
 
-    edits = message_causes(judgement, by_part.get(Part.MESSAGES, []), replies)
+    edits = message_causes(judgement, by_part.get(Difference.MESSAGES, []), replies)
     hoisted = any(cause.how is How.HOISTED for cause in edits)
     for part, rulings in by_part.items():
-        if part in (Part.SYSTEM, Part.TOOLS):
+        if part in (Difference.SYSTEM, Difference.TOOLS):
             found += _head_causes(judgement, part, rulings, replies, hoisted)
-        elif part not in (Part.MESSAGES, Part.TURN, Part.CHAIN):
+        elif part not in (Difference.MESSAGES, Difference.TURN, Difference.CHAIN):
             found.append(_part_cause(judgement, part, rulings, replies))
     found += edits
     if any(cause.how is How.MERGED for cause in edits):
         causes = [cause for cause in causes if cause.rule is not Rule.THINKING_RUN_BROKEN]
     if not foreign and all(cause.rule is not Rule.THINKING_RUN_BROKEN for cause in causes):
-        found += chain_causes(judgement, by_part.get(Part.CHAIN, []), replies)
+        found += chain_causes(judgement, by_part.get(Difference.CHAIN, []), replies)
 
     first = next(iter(found + causes), None)
     if first is None:  # it follows from a block that this model does not read, so we cannot say more
@@ -84,20 +84,20 @@ def _missing_beside(slot: Slot, judgement: Judgement, replies: Replies) -> list[
 
 
 def _head_causes(
-    judgement: Judgement, part: Part, rulings: list[Ruling], replies: Replies, hoisted: bool
+    judgement: Judgement, part: Difference, rulings: list[Ruling], replies: Replies, hoisted: bool
 ) -> list[Cause]:
     """Returns the change of `system` or `tools` since the oldest block, and any other since the newest."""
     versions = [getattr(ruling.binding, part.value) for ruling in rulings]
     newest = [ruling for ruling, version in zip(rulings, versions, strict=True) if version == versions[-1]]
     older = [ruling for ruling, version in zip(rulings, versions, strict=True) if version != versions[-1]]
-    rule = Rule.SYSTEM_CHANGED if part is Part.SYSTEM else Rule.TOOLS_CHANGED
+    rule = Rule.SYSTEM_CHANGED if part is Difference.SYSTEM else Rule.TOOLS_CHANGED
     causes = [cause_of(rule, part.value, group, replies, part) for group in (older, newest) if group]
     transcript = judgement.transcript
     for cause in causes:
         if (origin := cause.origin) is None:
             cause.places = UNSEEN
             cause.detail = "the request that this thinking answered was not seen here, so there is no diff"
-        elif part is Part.SYSTEM:
+        elif part is Difference.SYSTEM:
             cause.change = prompt_change(origin.system, transcript.system)
             cause.places = fingerprints.of_system(origin.system, transcript, hoisted)
         else:
@@ -113,17 +113,17 @@ def _head_causes(
     return [cause for cause in causes if cause.places]
 
 
-def _part_cause(judgement: Judgement, part: Part, rulings: list[Ruling], replies: Replies) -> Cause:
+def _part_cause(judgement: Judgement, part: Difference, rulings: list[Ruling], replies: Replies) -> Cause:
     slot, binding = rulings[0].slot, rulings[0].binding
     assert binding is not None
-    if part is Part.LISTING:
+    if part is Difference.LISTING:
         cause = cause_of(Rule.TOOLS_CHANGED, "mcp_servers", rulings, replies, part)
         cause.detail, cause.places = "an MCP server now lists other tools", [Place("listing")]
-    elif part is Part.MEDIA:
+    elif part is Difference.MEDIA:
         path = changed_url(slot, binding, judgement.recipient.fetched)
         cause = cause_of(Rule.MEDIA_CHANGED, path, rulings, replies, part)
         cause.detail = "its URL now answers with other bytes"
-    elif part is Part.SUMMARY:
+    elif part is Difference.SUMMARY:
         cause = cause_of(Rule.HISTORY_SUMMARIZED, "messages.0.content.0", rulings, replies, part)
         cause.detail = _why_summary_fails(judgement, rulings[0])
     else:
@@ -145,7 +145,7 @@ def _why_summary_fails(judgement: Judgement, ruling: Ruling) -> str:
 
 
 def _nuance_cause(judgement: Judgement, rulings: list[Ruling], replies: Replies) -> Cause:
-    cause = cause_of(Rule.MESSAGE_CHANGED, "messages", rulings, replies, Part.NUANCE)
+    cause = cause_of(Rule.MESSAGE_CHANGED, "messages", rulings, replies, Difference.NUANCE)
     cause.detail = (
         "only under --strict: messages were split or joined, or a `caller`, a default `clear_at` "
         "or a fallback marker differs, or an effort level"

@@ -7,7 +7,7 @@ import json
 
 from msgspec.structs import replace
 
-from prefixkeep.changes.change import Change, How, Kind
+from prefixkeep.changes.change import Change, ChangeKind, How
 from prefixkeep.changes.values import template
 from prefixkeep.diagnosis.edits import texts_in
 from prefixkeep.diagnosis.excerpts import excerpt_of, excerpt_of_blocks, plain_text
@@ -95,7 +95,7 @@ def of_change(rule: Rule, change: Change) -> list[Place]:
         return [Place(change.how)]
     if change.how is How.OVERLAP:
         return [Place(change.how, excerpt=excerpt)]
-    how = change.how if change.how in _REARRANGED else "moved" if change.kind is Kind.MOVED else ""
+    how = change.how if change.how in _REARRANGED else "moved" if change.kind is ChangeKind.MOVED else ""
     site = f"{change.role} {how}"
     if how or before == after:
         return [Place(site, excerpt=excerpt, links=_links(before, "") if how == "moved" else ())]

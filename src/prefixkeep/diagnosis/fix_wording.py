@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from prefixkeep.changes.change import Change, How, Kind
+from prefixkeep.changes.change import Change, ChangeKind, How
 from prefixkeep.changes.situation import Addition, Situation
 from prefixkeep.changes.values import only_values_differ
 from prefixkeep.diagnosis.causes import Cause
@@ -13,7 +13,7 @@ from prefixkeep.findings import catalog
 from prefixkeep.findings.catalog import RULES, Rule
 from prefixkeep.findings.finding import Action, Remedy
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.judge import Part
+from prefixkeep.rules.judge import Difference
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.support.text import show
 from prefixkeep.wire import betas
@@ -97,7 +97,7 @@ def _sentence(remedy: Remedy, cause: Cause, exchange: Exchange, situation: Situa
             return _sending_as_returned(cause)
         case Action.STRIP:
             what = "send the new content, and remove the thinking that it invalidates"
-            if cause.change is None or cause.change.kind is Kind.TURN_REBUILT:
+            if cause.change is None or cause.change.kind is ChangeKind.TURN_REBUILT:
                 what = "remove the thinking that is now invalid"
             return f"{what}, once for each such change: {_span(remedy.paths)}"
         case Action.LEAVE_OUT:
@@ -157,12 +157,12 @@ def _why_left_out(cause: Cause) -> str:
 
 def _by_hand(cause: Cause, situation: Situation, can_scope: bool) -> str:
     offer, change = situation.offer, cause.change
-    if cause.part is Part.SUMMARY:
+    if cause.part is Difference.SUMMARY:
         return (
             "compact with a model that runs the check and with the same `system` and `tools`, and keep the "
             "turns that directly follow, starting with the other role"
         )
-    if cause.part is Part.LISTING:
+    if cause.part is Difference.LISTING:
         return f"send the beta {betas.MCP_LISTING} and send back the `mcp_tool_listing` block that pins it"
     if cause.how is How.OVERLAP:
         return "let each call end before the next one starts on the same history, or give each its own copy"

@@ -9,7 +9,7 @@ from prefixkeep.history.replies import Replies
 from prefixkeep.history.trace import shares_content
 from prefixkeep.rules.binding import Basis, Origin
 from prefixkeep.rules.content import THINKING_TYPES
-from prefixkeep.rules.judge import Judgement, Part, Ruling
+from prefixkeep.rules.judge import Difference, Judgement, Ruling
 from prefixkeep.rules.prefix import Transcript
 from prefixkeep.wire.errors import error_path
 from prefixkeep.wire.prose_hints import asks_for_summary
@@ -37,7 +37,7 @@ def foreign_blocks(judgement: Judgement, replies: Replies) -> list[Ruling]:
     known = [
         (ruling, origin)
         for ruling in judgement.failing
-        if Part.MESSAGES in ruling.parts and (origin := origin_of(ruling, replies))
+        if Difference.MESSAGES in ruling.parts and (origin := origin_of(ruling, replies))
     ]
     foreign = []
     for _, run in groupby(known, key=lambda pair: (replies.conversation_of(pair[1]), pair[1].system.digest)):

@@ -5,14 +5,14 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from prefixkeep.changes.change import Change, How, Kind
+from prefixkeep.changes.change import Change, ChangeKind, How
 from prefixkeep.changes.items import HEAD
 from prefixkeep.diagnosis import fingerprints
 from prefixkeep.diagnosis.causes import UNSEEN, Cause, cause_of, origin_of
 from prefixkeep.diagnosis.edits import find_edits, rewrites_summary
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies
-from prefixkeep.rules.judge import Judgement, Part, Ruling
+from prefixkeep.rules.judge import Difference, Judgement, Ruling
 from prefixkeep.rules.prefix import Node
 
 _PLACES_PER_RULE = 20
@@ -41,7 +41,7 @@ def message_causes(judgement: Judgement, rulings: list[Ruling], replies: Replies
     if any(cause.how is How.TOOL_ROUNDS for cause in causes):
         for cause in filter(_is_window, causes):
             _rename(cause, Rule.CONTENT_REMOVED)
-    shared = cause_of(Rule.MESSAGE_CHANGED, "messages", rulings, replies, Part.MESSAGES)
+    shared = cause_of(Rule.MESSAGE_CHANGED, "messages", rulings, replies, Difference.MESSAGES)
     if not causes:
         shared.places = UNSEEN
         shared.detail = (
@@ -86,7 +86,7 @@ def _explain(judgement: Judgement, ruling: Ruling, replies: Replies) -> list[Cau
         if counts[rule] > _PLACES_PER_RULE:
             continue
         places = fingerprints.of_change(rule, change)
-        cause = Cause(rule, change.path, [], Part.MESSAGES, origin, change, places=places)
+        cause = Cause(rule, change.path, [], Difference.MESSAGES, origin, change, places=places)
         if change.role == "system" and {item.type for item in change.old or change.new} == {"settings"}:
             cause.detail = _about_effort(change)
         if rule is Rule.CONTENT_REMOVED:
@@ -104,7 +104,7 @@ def _explain(judgement: Judgement, ruling: Ruling, replies: Replies) -> list[Cau
 def _about_effort(change: Change) -> str:
     """Returns the detail for a system message without content, of which a diff can show nothing."""
     what = f"was {change.kind}"
-    if change.kind is Kind.MOVED:
+    if change.kind is ChangeKind.MOVED:
         what = f"moved from messages.{change.old[0].message} to messages.{change.new[0].message}"
     return f"a system message that only sets the effort level {what}; it counts in the prefix like any other"
 

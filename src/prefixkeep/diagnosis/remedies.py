@@ -3,14 +3,14 @@
 from copy import deepcopy
 
 from prefixkeep.changes import plan
-from prefixkeep.changes.change import How, Kind
+from prefixkeep.changes.change import ChangeKind, How
 from prefixkeep.changes.plan import BY_HAND, STRIP
 from prefixkeep.changes.situation import Situation
 from prefixkeep.changes.stale_thinking import stale_paths
 from prefixkeep.diagnosis.causes import Cause
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.findings.finding import Action, Remedy
-from prefixkeep.rules.judge import Judgement, Part
+from prefixkeep.rules.judge import Difference, Judgement
 
 
 def remedies_of(cause: Cause, judgement: Judgement, situation: Situation) -> list[Remedy]:
@@ -26,7 +26,7 @@ def _remedies(cause: Cause, judgement: Judgement, situation: Situation) -> list[
     change, origin = cause.change, cause.origin
     as_returned = Remedy(Action.SEND_AS_RETURNED, paths=[cause.path.partition(".content")[0]])
     match cause.rule:
-        case Rule.HISTORY_TRIMMED | Rule.HISTORY_SUMMARIZED if cause.part is not Part.SUMMARY:
+        case Rule.HISTORY_TRIMMED | Rule.HISTORY_SUMMARIZED if cause.part is not Difference.SUMMARY:
             return plan.for_shortening(situation, is_summary=cause.rule is Rule.HISTORY_SUMMARIZED)
         case Rule.THINKING_GAP | Rule.THINKING_RUN_BROKEN:
             return [as_returned, STRIP]
@@ -49,7 +49,7 @@ def _remedies(cause: Cause, judgement: Judgement, situation: Situation) -> list[
     if not (change and origin):
         return [BY_HAND, *([STRIP] if cause.part else [])]
     # What a client takes out of the very next request was most likely meant for one request only.
-    is_removal = cause.rule is Rule.CONTENT_REMOVED and change.kind is not Kind.MOVED
+    is_removal = cause.rule is Rule.CONTENT_REMOVED and change.kind is not ChangeKind.MOVED
     if is_removal and not cause.lasted and change.how is not How.TOOL_ROUNDS:
         return plan.for_one_turn(change)
     return plan.remedies_for(change, (origin.system, origin.tools), situation)

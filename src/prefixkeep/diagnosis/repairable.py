@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from prefixkeep.changes import plan
-from prefixkeep.changes.change import Change, How, Kind
+from prefixkeep.changes.change import Change, ChangeKind, How
 from prefixkeep.changes.diff import TOOLS_CHANGE, diff, prompt_change
 from prefixkeep.changes.items import items_of
 from prefixkeep.changes.repair_rules import RepairRules
@@ -42,7 +42,7 @@ def repair_size(cause: Cause, judgement: Judgement, situation: Situation) -> int
     if change is None or any(repair_size(each, judgement, situation) is None for each in cause.latest):
         return None
     if origin is None:
-        return 0 if change.kind is Kind.TURN_REBUILT else None
+        return 0 if change.kind is ChangeKind.TURN_REBUILT else None
     if plan.ends_clearing(change, judgement, situation):
         return 0
     return plan.repair_size(change, (origin.system, origin.tools), situation)

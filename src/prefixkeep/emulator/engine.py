@@ -7,7 +7,7 @@ from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.refusals import enforce
 from prefixkeep.emulator.replies.faults import chosen_faults, unscripted_step
 from prefixkeep.emulator.replies.progress import Progress
-from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.emulator.replies.prompt import Question
 from prefixkeep.emulator.replies.responder import Responder
 from prefixkeep.emulator.replies.writer import Writer
 from prefixkeep.emulator.script import Script, Step
@@ -72,7 +72,7 @@ class Engine:
         return one == other or any(one in linked and other in linked for linked in self._links)
 
     def _reply(self, answer: Answer, accepted: Accepted, judgement: Judgement) -> None:
-        incoming, body, prompt = accepted.incoming, accepted.incoming.body, Prompt(accepted)
+        incoming, body, prompt = accepted.incoming, accepted.incoming.body, Question(accepted)
         step = answer.step = self._next_step(prompt)
         if step.status and (step.cut_after is None or not incoming.stream):  # a cut stream ends in its error
             unavailable = step.status == 529 and body.compaction is not None
@@ -92,7 +92,7 @@ class Engine:
             whole = Transcript(accepted.transcript.system, accepted.transcript.tools, reply)
             self.validator.threads.store(answer.message["id"], incoming, whole, accepted.request.weight)
 
-    def _next_step(self, prompt: Prompt) -> Step:
+    def _next_step(self, prompt: Question) -> Step:
         script = self._script
         if prompt.body.max_tokens == 0:  # it only warms the cache
             return Step(content=[], stop_reason="max_tokens")

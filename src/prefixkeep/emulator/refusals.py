@@ -7,7 +7,7 @@ from prefixkeep.emulator.validation.outline import unanswered_calls
 from prefixkeep.emulator.validation.validator import Accepted
 from prefixkeep.findings.catalog import Rule
 from prefixkeep.history.replies import Replies
-from prefixkeep.rules.judge import Flaw, Judgement, Part, Ruling, changed_url
+from prefixkeep.rules.judge import Difference, Flaw, Judgement, Ruling, changed_url
 from prefixkeep.rules.prefix import Node, folded, folded_path
 from prefixkeep.wire import betas, errors
 from prefixkeep.wire.errors import ApiError, error_path
@@ -55,18 +55,18 @@ def _check_flaws(judgement: Judgement, keep_going: bool) -> None:
 def _closing_sentence(judgement: Judgement, ruling: Ruling, replies: Replies) -> str | None:
     parts, binding = ruling.parts, ruling.binding
     assert binding is not None
-    system, messages = Part.SYSTEM in parts, Part.MESSAGES in parts
-    if Part.TOOLS in parts or Part.LISTING in parts:
+    system, messages = Difference.SYSTEM in parts, Difference.MESSAGES in parts
+    if Difference.TOOLS in parts or Difference.LISTING in parts:
         if messages:
             return errors.ALL_DIFFER if system else errors.TOOLS_AND_MESSAGES_DIFFER
         return errors.SYSTEM_AND_TOOLS_DIFFER if system else errors.TOOLS_DIFFER
     if system:
         return errors.SYSTEM_DIFFERS
-    if Part.MEDIA in parts:
+    if Difference.MEDIA in parts:
         _, message, _, block = changed_url(ruling.slot, binding, judgement.recipient.fetched).split(".")
         node = judgement.transcript.nodes[int(message)]
         return errors.CONTENT_DIFFERS.format(folded_path(node, int(block)))
-    if Part.CHAIN in parts:
+    if Difference.CHAIN in parts:
         if not binding.chain.last:
             return errors.NO_LONGER_FIRST
         sent = any(other.binding and other.binding.id == binding.chain.last for other in judgement.rulings)

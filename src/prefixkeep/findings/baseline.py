@@ -20,7 +20,7 @@ class BaselineError(ValueError):
     pass
 
 
-class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class AcceptedFinding(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Only the fingerprint is matched. The rest is for reviewers, and quotes no conversation."""
 
     rule: str
@@ -34,7 +34,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 class Occurrence(Struct):
     """A finding as a baseline sees it. A fingerprint has a part for each changed place."""
 
-    entry: Entry
+    entry: AcceptedFinding
     parts: list[str]  # the baseline's parts that accept the finding, or else the finding's own
 
 
@@ -43,12 +43,12 @@ class _Versioned(Struct):
 
 
 class _Document(_Versioned, forbid_unknown_fields=True):
-    accepted: list[Entry]
+    accepted: list[AcceptedFinding]
 
 
 class Baseline(Struct, frozen=True):
     path: str
-    entries: dict[str, Entry] = {}  # by fingerprint
+    entries: dict[str, AcceptedFinding] = {}  # by fingerprint
 
     def accepts(self, finding: Finding) -> bool:
         return bool(known_parts(finding, parts_of(self.entries)))
@@ -83,17 +83,21 @@ class Review(Struct, frozen=True):
 
     baseline: Baseline  # as it is afterwards
     whole: bool  # all of the traffic was seen, so an entry that did not occur is stale
-    unseen: list[Entry]
+    unseen: list[AcceptedFinding]
     updated: bool = False
-    added: list[Entry] = []
-    removed: list[Entry] = []
-    outdated: list[Entry] = []  # unseen entries that may stand for a changed line in the form of 0.2.0
+    added: list[AcceptedFinding] = []
+    removed: list[AcceptedFinding] = []
+    outdated: list[
+        AcceptedFinding
+    ] = []  # unseen entries that may stand for a changed line in the form of 0.2.0
 
 
-def _entry_for(finding: Finding) -> Entry:
+def _entry_for(finding: Finding) -> AcceptedFinding:
     own_files = [place.file for place in finding.likely_sources if not Path(place.file).is_absolute()]
     path = re.sub(r"\b\d+\b", "*", finding.path)
-    return Entry(finding.rule.value, finding.fingerprint, path, finding.title, next(iter(own_files), ""))
+    return AcceptedFinding(
+        finding.rule.value, finding.fingerprint, path, finding.title, next(iter(own_files), "")
+    )
 
 
 def review(baseline: Baseline, seen: Sequence[Occurrence], *, whole: bool, update: bool) -> Review:
@@ -117,7 +121,7 @@ def review(baseline: Baseline, seen: Sequence[Occurrence], *, whole: bool, updat
     return Review(Baseline(baseline.path, added | kept), whole, unseen, True, list(added.values()), removed)
 
 
-def _inherited_note(new: Occurrence, removed: list[Entry], outdated: list[Entry]) -> str:
+def _inherited_note(new: Occurrence, removed: list[AcceptedFinding], outdated: list[AcceptedFinding]) -> str:
     """Returns the notes of the entries that it may replace: those partly fixed, and the outdated ones."""
     sources = [entry for entry in removed if not parts_of([entry.fingerprint]).isdisjoint(new.parts)]
     if names_a_line(new.entry.fingerprint):

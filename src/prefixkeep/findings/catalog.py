@@ -42,7 +42,7 @@ class Rule(StrEnum):
 CACHE_RULES = (Rule.CACHE_BROKEN, Rule.CACHE_UNUSED)
 
 
-class Entry(NamedTuple):
+class RuleEntry(NamedTuple):
     name: Rule
     severity: Severity
     title: str
@@ -85,7 +85,7 @@ OTHER_FIXES: dict[str, tuple[str, ...]] = {
 }
 
 _ENTRIES = (
-    Entry(
+    RuleEntry(
         Rule.SYSTEM_CHANGED,
         _ERROR,
         "the system prompt changed mid-conversation",
@@ -98,7 +98,7 @@ _ENTRIES = (
         'keep `system` as first sent, and say what is new in a `role: "system"` message at the end',
         ("a date, a mode, a memory or a re-read instruction file in the prompt's template",),
     ),
-    Entry(
+    RuleEntry(
         Rule.TOOLS_CHANGED,
         _ERROR,
         "the tool list changed mid-conversation",
@@ -112,7 +112,7 @@ _ENTRIES = (
             "an MCP server that connects late, or whose unpinned list changes",
         ),
     ),
-    Entry(
+    RuleEntry(
         Rule.FIRST_MESSAGE_CHANGED,
         _ERROR,
         "the first message was rendered anew",
@@ -121,7 +121,7 @@ _ENTRIES = (
         "keep the first message as first sent, and put new values in the newest user message",
         ("a block of context (directory, branch, date, memory) that is rebuilt for each request",),
     ),
-    Entry(
+    RuleEntry(
         Rule.TOOL_RESULT_CHANGED,
         _ERROR,
         "an earlier tool result was changed",
@@ -130,7 +130,7 @@ _ENTRIES = (
         f"shorten a result before you first send it, or {LET_THE_API_CLEAR}",
         ("clearing old results to save room",),
     ),
-    Entry(
+    RuleEntry(
         Rule.ASSISTANT_TURN_CHANGED,
         _ERROR,
         "an assistant turn did not come back as it was returned",
@@ -142,7 +142,7 @@ _ENTRIES = (
             "a history kept in another provider's format, which loses citations and server-tool blocks",
         ),
     ),
-    Entry(
+    RuleEntry(
         Rule.MESSAGE_CHANGED,
         _ERROR,
         "an earlier message was changed",
@@ -150,7 +150,7 @@ _ENTRIES = (
         "out, remove all later thinking with it.",
         "leave sent messages as they are, and say what is new in a message at the end",
     ),
-    Entry(
+    RuleEntry(
         Rule.CONTENT_REMOVED,
         _ERROR,
         "content that was sent earlier is gone",
@@ -161,14 +161,14 @@ _ENTRIES = (
         "(beta mid-conversation-system-clear-at-2026-08-21)",
         ("context that is added to the request but not to the stored history",),
     ),
-    Entry(
+    RuleEntry(
         Rule.CONTENT_INSERTED,
         _ERROR,
         "content was inserted into the history",
         "Something now stands before a block that was not there when the block was made.",
         "add new content at the end, in the newest message",
     ),
-    Entry(
+    RuleEntry(
         Rule.HISTORY_TRIMMED,
         _ERROR,
         "the oldest turns were cut off",
@@ -177,7 +177,7 @@ _ENTRIES = (
         _COMPACT,
         ("a window that keeps only the last few turns or messages",),
     ),
-    Entry(
+    RuleEntry(
         Rule.HISTORY_SUMMARIZED,
         _ERROR,
         "older turns were replaced by a summary",
@@ -188,7 +188,7 @@ _ENTRIES = (
         _COMPACT,
         ("a summariser that keeps the newest turns as they are",),
     ),
-    Entry(
+    RuleEntry(
         Rule.MEDIA_CHANGED,
         _ERROR,
         "an image or a document changed",
@@ -196,7 +196,7 @@ _ENTRIES = (
         "with other bytes.",
         "resize before you first send it; upload what may change to the Files API and send its `file_id`",
     ),
-    Entry(
+    RuleEntry(
         Rule.SYSTEM_MESSAGE_MOVED,
         _ERROR,
         "a system message was moved",
@@ -205,7 +205,7 @@ _ENTRIES = (
         "leave each system message where it was first sent; never merge it into `system`",
         ("a library or gateway that gathers system messages into the top-level prompt",),
     ),
-    Entry(
+    RuleEntry(
         Rule.THINKING_GAP,
         _ERROR,
         "a thinking block is missing between others",
@@ -214,14 +214,14 @@ _ENTRIES = (
         "send every thinking block back; if one is lost, remove all thinking before it as well",
         ("keeping thinking only on turns that call a tool", "a serialiser that skips `redacted_thinking`"),
     ),
-    Entry(
+    RuleEntry(
         Rule.THINKING_RESTORED,
         _ERROR,
         "a thinking block that had been left out is back",
         "Blocks that were made while it was absent are not bound to it.",
         "once you have left a thinking block out, keep leaving it out",
     ),
-    Entry(
+    RuleEntry(
         Rule.THINKING_RUN_BROKEN,
         _ERROR,
         "adjacent thinking blocks were split up",
@@ -231,7 +231,7 @@ _ENTRIES = (
         "send all of the adjacent blocks, together and in order, or none of them",
         ("a message type with room for only one thinking block",),
     ),
-    Entry(
+    RuleEntry(
         Rule.FOREIGN_BLOCK,
         _ERROR,
         "a thinking block belongs to another conversation",
@@ -239,7 +239,7 @@ _ENTRIES = (
         "remove its thinking when you carry a turn into another conversation, or pass on a summary",
         ("a summary that comes back with the summariser's own thinking",),
     ),
-    Entry(
+    RuleEntry(
         Rule.BAD_SIGNATURE,
         _ERROR,
         "a signature is missing or damaged",
@@ -247,7 +247,7 @@ _ENTRIES = (
         "only its own signatures, so it refuses real ones too.",
         "send the signed block back untouched; in a stream, the signature arrives in `signature_delta`",
     ),
-    Entry(
+    RuleEntry(
         Rule.UNEXPLAINED_MISMATCH,
         _ERROR,
         "the API found a prefix mismatch that these requests do not explain",
@@ -256,7 +256,7 @@ _ENTRIES = (
         "record the conversation from its first request, as close to the API as you can; "
         "test a gateway with `prefixkeep check-gateway`",
     ),
-    Entry(
+    RuleEntry(
         Rule.THINKING_LOST,
         _WARNING,
         "a turn came back without its thinking",
@@ -269,7 +269,7 @@ _ENTRIES = (
             "keeping only the OpenAI fields of a message",
         ),
     ),
-    Entry(
+    RuleEntry(
         Rule.REPLAY_ALTERED,
         _WARNING,
         "a turn came back altered",
@@ -277,7 +277,7 @@ _ENTRIES = (
         "after its text or tool call would be.",
         _AS_RETURNED,
     ),
-    Entry(
+    RuleEntry(
         Rule.ERROR_HIDDEN,
         _WARNING,
         "an edit is masked by a retry or by `drop_block`",
@@ -285,7 +285,7 @@ _ENTRIES = (
         "log every such recovery, and remove the edit that causes it",
         ("a framework or a gateway that catches the 400 and retries",),
     ),
-    Entry(
+    RuleEntry(
         Rule.ACCOUNT_SWITCH,
         _WARNING,
         "thinking was sent from another account",
@@ -293,7 +293,7 @@ _ENTRIES = (
         "dropped without an error.",
         "keep a conversation on one account, or on linked accounts",
     ),
-    Entry(
+    RuleEntry(
         Rule.MODEL_SWITCH,
         _NOTE,
         "this model may not read the earlier thinking",
@@ -301,14 +301,14 @@ _ENTRIES = (
         "are dropped, an edit before them goes unnoticed.",
         "keep sending the whole history, thinking included",
     ),
-    Entry(
+    RuleEntry(
         Rule.VOLATILE_PREFIX,
         _NOTE,
         "the prefix holds today's date or a time",
         "If this text is rendered anew for each request, it becomes an edit when the clock moves on.",
         "render it once per conversation and store it, or state the time in the newest message",
     ),
-    Entry(
+    RuleEntry(
         Rule.CACHE_BROKEN,
         _NOTE,
         "a change restarts the prompt cache",
@@ -321,7 +321,7 @@ _ENTRIES = (
             "`tool_choice` or the effort is changed for one request",
         ),
     ),
-    Entry(
+    RuleEntry(
         Rule.CACHE_UNUSED,
         _NOTE,
         "a long conversation is not read from the prompt cache",
@@ -332,4 +332,4 @@ _ENTRIES = (
     ),
 )
 
-RULES: dict[str, Entry] = {entry.name: entry for entry in _ENTRIES}
+RULES: dict[str, RuleEntry] = {entry.name: entry for entry in _ENTRIES}

@@ -23,7 +23,7 @@ class Window(Struct):
     earlier: list[Finding]  # those that have not occurred in it, newest first
 
 
-class Context(Struct):
+class RunContext(Struct):
     options: list[str] = []  # those that shaped the verdict, as they would be typed
     withheld: str = ""  # if conversation text is left out, how to get it
     baseline: Review | None = None

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from prefixkeep.findings.catalog import CACHE_RULES, RULES, Severity
-from prefixkeep.findings.context import Context
+from prefixkeep.findings.context import RunContext
 from prefixkeep.findings.costs import App, CacheUse, Cost
 from prefixkeep.findings.counts import Counts
 from prefixkeep.findings.coverage import Coverage
@@ -121,7 +121,7 @@ class Report(Struct):
     program_exit: int = 0
     cut_short: str = ""  # why the rest of the traffic was not seen
     not_recorded: str = ""  # why the capture that was asked for is not whole
-    context: Context = field(default_factory=Context)  # how the report was made
+    context: RunContext = field(default_factory=RunContext)  # how the report was made
 
     def fails_on(self, finding: Finding) -> bool:
         severe = finding.severity is Severity.ERROR or (self.strict and finding.severity is Severity.WARNING)

@@ -42,7 +42,7 @@ class Evidence(IntEnum):
 Mark = tuple[Evidence, str | bytes]
 
 
-class Place(NamedTuple):
+class PlaceMarks(NamedTuple):
     """The marks of where a reply stands. They are known even where the reply was not recorded."""
 
     prefix: Mark
@@ -114,9 +114,9 @@ def unguessable_marks(turn: Node) -> list[Mark]:
     ]
 
 
-def place_of(messages: bytes, system: bytes, tools: bytes) -> Place:
+def place_of(messages: bytes, system: bytes, tools: bytes) -> PlaceMarks:
     """Takes the digests of all that stands before a reply, or before one of its blocks."""
-    return Place(
+    return PlaceMarks(
         (Evidence.SAME_PREFIX, messages + system + tools),
         (Evidence.SAME_SYSTEM, messages + system),
         (Evidence.LIKELY, messages),

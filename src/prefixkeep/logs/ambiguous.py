@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from prefixkeep.findings.results import PassedOver, Report
-from prefixkeep.logs.ordering import Outline, precedes
+from prefixkeep.logs.ordering import Digested, precedes
 from prefixkeep.rules.judge import Doubt
 from prefixkeep.wire.call import Unchecked
 
@@ -17,20 +17,20 @@ from prefixkeep.wire.call import Unchecked
 class Opening(Struct):
     """A request whose conversation seems to have begun before the capture. An edit can look like that."""
 
-    request: Outline
+    request: Digested
     places: set[int]  # of its turns with thinking
     issued: bool  # Its signatures are real, so they may come from any file.
 
 
 class Ambiguities(Struct):
     openings: list[Opening] = []
-    unclaimed: list[Outline] = []  # the unanswered requests that no block was traced to
+    unclaimed: list[Digested] = []  # the unanswered requests that no block was traced to
     # The sources of requests that fit one unanswered request exactly, while another would make them an edit.
     contested: list[str] = []
     contested_from_behind: list[str] = []  # the same, where that other one stands later in their file
     out_of_order: set[str] = set()  # the sources in which a turn was traced to a later line
 
-    def note_traced(self, traced: list[tuple[Outline, bool]], newest_first: set[str]) -> None:
+    def note_traced(self, traced: list[tuple[Digested, bool]], newest_first: set[str]) -> None:
         """Takes the prefix before each traced turn, with whether the turn's signatures are real."""
         by_messages = defaultdict(list)
         for unanswered in self.unclaimed:
@@ -65,7 +65,7 @@ class Ambiguities(Struct):
     def _disguised(self, newest_first: set[str]) -> Iterator[str]:
         """Yields the source of each opening that an unclaimed request may have led up to."""
 
-        def rank(request: Outline) -> int:
+        def rank(request: Digested) -> int:
             return -request.index if request.source in newest_first else request.index
 
         earliest: dict[tuple[str, object], int] = {}

@@ -10,7 +10,7 @@ from typing import Any
 from prefixkeep.config import Settings
 from prefixkeep.logs.executors import one_by_one
 from prefixkeep.logs.first_pass import FirstPass, first_pass
-from prefixkeep.logs.parts import Part
+from prefixkeep.logs.parts import FilePart
 from prefixkeep.logs.reading import Progress
 from prefixkeep.logs.second_pass import SecondPass, Share, second_pass
 from prefixkeep.logs.spill import Span, heads_of
@@ -46,7 +46,7 @@ class Cluster:
         self._checksums: dict[int, int] = {}
         self._settings = settings
 
-    def first_pass(self, parts: dict[int, Part], progress: Progress | None) -> Iterator[FirstPass]:
+    def first_pass(self, parts: dict[int, FilePart], progress: Progress | None) -> Iterator[FirstPass]:
         for part in parts.values():
             if part.file.is_pipe:
                 raise Unfinished(f"{part.file.name}: a cluster cannot read a pipe; save it as a file")

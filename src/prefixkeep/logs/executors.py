@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 
 from prefixkeep.config import Settings
 from prefixkeep.logs.first_pass import FirstPass, first_pass, only_pass
-from prefixkeep.logs.parts import Part
+from prefixkeep.logs.parts import FilePart
 from prefixkeep.logs.reading import Progress
 from prefixkeep.logs.second_pass import OnObserved, SecondPass, Share, second_pass
 from prefixkeep.logs.spill import Span
@@ -29,7 +29,7 @@ _IN_MEMORY_BYTES = 2**20
 class Executor(Protocol):
     """Both methods give their results in the order of their tasks."""
 
-    def first_pass(self, parts: dict[int, Part], progress: Progress | None) -> Iterator[FirstPass]:
+    def first_pass(self, parts: dict[int, FilePart], progress: Progress | None) -> Iterator[FirstPass]:
         """Keeps the spill of each part, under the part's number."""
 
     def second_pass(self, bundles: Iterable[list[Share]]) -> Iterator[SecondPass]: ...
@@ -52,7 +52,7 @@ class ThisProcess:
         self._starts: dict[int, int] = {}
         self._settings, self._on_observed = settings, on_observed
 
-    def first_pass(self, parts: dict[int, Part], progress: Progress | None) -> Iterator[FirstPass]:
+    def first_pass(self, parts: dict[int, FilePart], progress: Progress | None) -> Iterator[FirstPass]:
         settings = None if self._on_observed else self._settings  # Only the second pass's word is final.
         for number, part in parts.items():
             self._starts[number] = self._spill.tell()
@@ -79,7 +79,7 @@ class Pool:
         self._settings, self._ahead = settings, 4 * jobs
         stack.callback(self._pool.shutdown, cancel_futures=True)
 
-    def first_pass(self, parts: dict[int, Part], progress: Progress | None) -> Iterator[FirstPass]:
+    def first_pass(self, parts: dict[int, FilePart], progress: Progress | None) -> Iterator[FirstPass]:
         tasks = {
             number: partial(_first_pass, self._folder, number, part, self._settings)
             for number, part in parts.items()
@@ -126,7 +126,7 @@ def _end_with_parent(folder: str) -> None:
         os._exit(1)
 
 
-def _first_pass(folder: str, number: int, part: Part, settings: Settings) -> FirstPass:
+def _first_pass(folder: str, number: int, part: FilePart, settings: Settings) -> FirstPass:
     try:
         with open(os.path.join(folder, str(number)), "wb") as spill:
             return first_pass(part, settings, spill.write)

@@ -17,7 +17,7 @@ from prefixkeep.logs.executors import Executor, Pool, ThisProcess
 from prefixkeep.logs.first_pass import FirstPass
 from prefixkeep.logs.inputs import Input
 from prefixkeep.logs.join import join
-from prefixkeep.logs.parts import Part, parts_of
+from prefixkeep.logs.parts import FilePart, parts_of
 from prefixkeep.logs.reading import Progress, Reading
 from prefixkeep.logs.second_pass import OnObserved, Share
 
@@ -77,13 +77,13 @@ def audit_files(
 def _read(executor: Executor, inputs: list[Input], fields: Fields, progress: Progress | None) -> list[_File]:
     files, numbers = [_File(each) for each in inputs], count()
 
-    def read(work: list[tuple[_File, Part]], progress: Progress | None) -> None:
+    def read(work: list[tuple[_File, FilePart]], progress: Progress | None) -> None:
         parts = {next(numbers): part for _, part in work}
         for (file, _), number, result in zip(work, parts, executor.first_pass(parts, progress), strict=True):
             file.parts[number] = result
 
     if isinstance(executor, ThisProcess):  # A cut would only send conversations to the second pass.
-        read([(file, Part(file.input, fields)) for file in files], progress)
+        read([(file, FilePart(file.input, fields)) for file in files], progress)
     else:
         read([(file, part) for file in files for part in parts_of(file.input, fields)], progress)
     # A file's first lines may stand alone although later ones do not.
@@ -91,7 +91,7 @@ def _read(executor: Executor, inputs: list[Input], fields: Fields, progress: Pro
     again = [file for file in cut if not all(each.cursor.stood_alone for each in file.readings)]
     for file in again:
         file.parts = {}
-    read([(file, Part(file.input, fields)) for file in again], None)
+    read([(file, FilePart(file.input, fields)) for file in again], None)
     _leave_out_bodies(files)
     return files
 

@@ -34,7 +34,7 @@ from prefixkeep.logs.marks import (
     is_unanswered,
     signature_of,
 )
-from prefixkeep.logs.parts import Part
+from prefixkeep.logs.parts import FilePart
 from prefixkeep.logs.reading import Progress, Reading, read_part
 from prefixkeep.logs.spill import BatchResult, Piece, Spill, Write
 from prefixkeep.rules.binding import Origin
@@ -94,7 +94,7 @@ class _Conversation(Struct, eq=False):
 
 
 def first_pass(
-    part: Part, settings: Settings | None, write: Write, progress: Progress | None = None
+    part: FilePart, settings: Settings | None, write: Write, progress: Progress | None = None
 ) -> FirstPass:
     """Reads and judges a part. Without `settings`, it leaves all judging to the second pass."""
     work = _Pass(part.file.name, settings, Spill(write))
@@ -106,7 +106,7 @@ def first_pass(
     return work.finish()
 
 
-def only_pass(part: Part, settings: Settings, progress: Progress | None) -> FirstPass | None:
+def only_pass(part: FilePart, settings: Settings, progress: Progress | None) -> FirstPass | None:
     """Judges the one file of an audit with no spill and no marks. It gives up where it would need either."""
     ledger, reading, time = _Ledger(), Reading(), ""
     auditor = Auditor(settings, History(ledger=ledger))

@@ -9,7 +9,7 @@ from prefixkeep.audit.tracker import Tracker
 from prefixkeep.findings.results import PassedOver
 from prefixkeep.logs.ambiguous import Ambiguities, Opening
 from prefixkeep.logs.missing_responses import MissingResponses, Unanswered, all_issued, outline
-from prefixkeep.logs.ordering import Outline
+from prefixkeep.logs.ordering import Digested
 from prefixkeep.logs.scrubbed_signatures import RecordedLedger
 from prefixkeep.rules.binding import Basis, Record, WalkedChain, bind_in_place, binding_of
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
@@ -24,7 +24,7 @@ class Inference:
         """`newest_first` names the sources whose requests stand in that order."""
         self._tracker, self._ledger, self._newest_first = tracker, ledger, newest_first
         self._missing = MissingResponses(newest_first)
-        self._traced: list[tuple[Outline, bool]] = []  # with whether the turn's signatures are real
+        self._traced: list[tuple[Digested, bool]] = []  # with whether the turn's signatures are real
         self._openings: list[Opening] = []
 
     def prepare(self, exchange: Exchange) -> list[Node]:

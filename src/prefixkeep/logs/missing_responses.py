@@ -11,7 +11,7 @@ from prefixkeep.history.trace import (
     Evidence,
     Index,
     Mark,
-    Place,
+    PlaceMarks,
     looks_issued,
     place_of,
     question_marks,
@@ -19,7 +19,7 @@ from prefixkeep.history.trace import (
     turn_marks,
 )
 from prefixkeep.logs.marks import NEARBY
-from prefixkeep.logs.ordering import Outline, precedes
+from prefixkeep.logs.ordering import Digested, precedes
 from prefixkeep.rules.binding import Prefix, bind_summary
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.models import Model
@@ -50,15 +50,15 @@ class Unanswered(Struct, eq=False):
         return [place.prefix, *history, place.messages, *question_marks(self.prefix.tail)]
 
 
-def outline(exchange: Exchange, sent: Prefix | Transcript, messages: bytes = b"") -> Outline:
+def outline(exchange: Exchange, sent: Prefix | Transcript, messages: bytes = b"") -> Digested:
     digests = (messages, sent.system.digest, sent.tools.digest)
-    return Outline(exchange.source, exchange.index, exchange.time, sent.tail.index + 1, *digests)
+    return Digested(exchange.source, exchange.index, exchange.time, sent.tail.index + 1, *digests)
 
 
 class MissingResponses:
     def __init__(self, newest_first: set[str]) -> None:
         self._newest_first = newest_first  # sources
-        self.unclaimed: dict[tuple[str, int], Outline] = {}  # those that no block has been traced to
+        self.unclaimed: dict[tuple[str, int], Digested] = {}  # those that no block has been traced to
         self.out_of_order: set[str] = set()  # the sources in which a turn was traced to a later line
         self._compactions: list[Unanswered] = []
         self._open: Index[Unanswered] = Index(capacity=_HELD_BYTES)
@@ -168,7 +168,7 @@ def _note_rivals(taken: Unanswered, candidates: list[Unanswered]) -> None:
         ]
 
 
-def _place(question: Node, sent: Prefix | Transcript) -> Place:
+def _place(question: Node, sent: Prefix | Transcript) -> PlaceMarks:
     return place_of(question.digest, sent.system.digest, sent.tools.digest)
 
 

@@ -30,7 +30,7 @@ class Member(Struct, eq=False, gc=False):
     sent: int | None = None  # the key of its whole prefix, if its reply was not recorded
 
 
-class Outline(Struct):
+class Digested(Struct):
     """What is kept of a request beyond its bundle."""
 
     source: str
@@ -42,7 +42,7 @@ class Outline(Struct):
     tools: bytes
 
 
-Placed = Exchange | Member | Outline  # each has a source, an index and a time
+Placed = Exchange | Member | Digested  # each has a source, an index and a time
 
 
 def precedes(one: Placed, other: Placed, issued: bool, newest_first: set[str]) -> bool | None:

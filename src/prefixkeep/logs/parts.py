@@ -18,7 +18,7 @@ _SAMPLE_BYTES = 2**17
 _GLANCE_BYTES = 2**16
 
 
-class Part(NamedTuple):
+class FilePart(NamedTuple):
     """The lines that begin at `start` or later, and before `end`."""
 
     file: Input
@@ -34,22 +34,22 @@ class Part(NamedTuple):
     def size(self) -> int:
         return (self.end or self.file.size) - self.start
 
-    def anywhere(self) -> "Part":
+    def anywhere(self) -> "FilePart":
         """Returns the part with an absolute path, for a process with another working folder."""
         path = self.file.path
         return self if is_url(path) else self._replace(file=self.file._replace(path=os.path.abspath(path)))
 
 
-def parts_of(file: Input, fields: Fields) -> list[Part]:
+def parts_of(file: Input, fields: Fields) -> list[FilePart]:
     step = min(max(file.size // _PARTS, _SMALLEST_BYTES), _LARGEST_BYTES)
     if file.size < 2 * step or file.obstacle or file.passed_over or not _may_be_cut(file, fields):
-        return [Part(file, fields)]
+        return [FilePart(file, fields)]
     starts = list(range(0, file.size - step + 1, step))
     ends: list[int | None] = [*starts[1:], None]
-    return [Part(file, fields, start, end) for start, end in zip(starts, ends, strict=True)]
+    return [FilePart(file, fields, start, end) for start, end in zip(starts, ends, strict=True)]
 
 
-def lines_of(part: Part, file: io.BufferedReader) -> io.BufferedReader:
+def lines_of(part: FilePart, file: io.BufferedReader) -> io.BufferedReader:
     if part.is_whole:
         return file
     if file.seek(0, io.SEEK_END) < part.file.size:

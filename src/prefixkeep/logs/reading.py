@@ -14,7 +14,7 @@ from prefixkeep.captures.signs import UNKNOWN_FORM
 from prefixkeep.findings.results import Problem
 from prefixkeep.history.parse import Parser
 from prefixkeep.logs.external_bodies import ExternalBodies
-from prefixkeep.logs.parts import Part, lines_of
+from prefixkeep.logs.parts import FilePart, lines_of
 from prefixkeep.logs.storage import open_input
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.wire.call import Unread
@@ -42,7 +42,7 @@ class Reading(Struct):
 
 
 def read_part(
-    part: Part,
+    part: FilePart,
     parser: Parser,
     reading: Reading,
     on_stray_result: Callable[[str, JSON], None],

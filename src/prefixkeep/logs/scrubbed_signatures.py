@@ -3,7 +3,15 @@
 from collections.abc import Iterable
 
 from prefixkeep.history.ledger import Ledger
-from prefixkeep.history.trace import Index, Mark, Place, looks_issued, place_of, shares_content, turn_marks
+from prefixkeep.history.trace import (
+    Index,
+    Mark,
+    PlaceMarks,
+    looks_issued,
+    place_of,
+    shares_content,
+    turn_marks,
+)
 from prefixkeep.rules.binding import Binding, Origin, Record, binding_of
 from prefixkeep.rules.prefix import Slot, Summary, Transcript
 
@@ -133,7 +141,7 @@ class RecordedLedger(Ledger):
         return None
 
 
-def _place(transcript: Transcript, slot: Slot) -> Place:
+def _place(transcript: Transcript, slot: Slot) -> PlaceMarks:
     tools = transcript.tools.digest_with(slot.context.references)
     return place_of(slot.messages, transcript.system.digest, tools)
 

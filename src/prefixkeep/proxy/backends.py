@@ -9,7 +9,7 @@ _FIRST_ANSWER_SECONDS = 1
 log = logging.getLogger("prefixkeep")
 
 
-class Backend:
+class HealthCheck:
     """Calls `check`, which raises if it gets no answer, again and again until `close`."""
 
     def __init__(self, name: str, check: Callable[[], object]) -> None:

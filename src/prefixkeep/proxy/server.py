@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
-from prefixkeep.proxy.backends import Backend
+from prefixkeep.proxy.backends import HealthCheck
 from prefixkeep.proxy.observer import Observer
 from prefixkeep.proxy.relay import Relay
 from prefixkeep.proxy.window import narrowed
@@ -50,7 +50,7 @@ class Proxy:
         self._relay = Relay(upstream, add_beta, observer.submit, repairer)
         self._stopping = False
         checks = {"store": repairer and repairer.check_store, "ledger": observer.check_ledger}
-        self._backends = [Backend(name, check) for name, check in checks.items() if check and own_routes]
+        self._backends = [HealthCheck(name, check) for name, check in checks.items() if check and own_routes]
         for backend in self._backends:
             observer.metrics.backend(backend.name, partial(getattr, backend, "is_up"))
         self._admin = None if admin_port is None else Host(self._admin_app, host, admin_port)

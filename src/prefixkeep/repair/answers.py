@@ -11,7 +11,7 @@ import msgspec
 
 from prefixkeep.history.body import decode_json
 from prefixkeep.repair.drafts import Draft
-from prefixkeep.repair.rounds import Piece
+from prefixkeep.repair.rounds import Outgoing
 from prefixkeep.rules.canonical import JSON, Malformed
 from prefixkeep.rules.judge import Validity
 from prefixkeep.rules.prefix import Slot, Transcript
@@ -61,7 +61,7 @@ class AnswerRewriter:
         return BEDROCK.frame(events[0]) if events and self._rewrite(events[0]) else frame
 
     @cached_property
-    def _sent(self) -> list[Piece]:
+    def _sent(self) -> list[Outgoing]:
         return self._draft.sent()
 
     def _rewrite(self, value: JSON) -> bool:

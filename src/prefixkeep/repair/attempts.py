@@ -11,7 +11,7 @@ from prefixkeep.history.body import decode_json
 from prefixkeep.repair.answers import AnswerRewriter, StreamRewriter
 from prefixkeep.repair.drafts import Draft
 from prefixkeep.repair.inputs import RepairInput
-from prefixkeep.repair.records import Reply
+from prefixkeep.repair.records import StoredReply
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.prefix import Slot
 from prefixkeep.wire.betas import BINDING_CONTROLS, split_betas
@@ -31,8 +31,8 @@ class Attempt(Struct):
     learns: bool = False
     may_retry: bool = False
     refused: list[str] = []  # the additions that the API has refused in this conversation
-    obsolete: list[Reply] = []  # they hold what the client has taken out
-    obsolete_if_answered: list[Reply] = []
+    obsolete: list[StoredReply] = []  # they hold what the client has taken out
+    obsolete_if_answered: list[StoredReply] = []
     missing: list[Slot] = []  # the client's thinking that is not sent
 
     @property

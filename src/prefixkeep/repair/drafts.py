@@ -12,9 +12,15 @@ from prefixkeep.changes.situation import Addition
 from prefixkeep.history.body import NULL, decode_json
 from prefixkeep.repair import markers, outlines, turns
 from prefixkeep.repair.inputs import RepairInput
-from prefixkeep.repair.records import Reply, SentRequest, SentRound
-from prefixkeep.repair.rounds import Piece, Round, messages_of, prompt_digest, turn_digests
-from prefixkeep.repair.sent_history import Step, Totals, addition_of, with_user_text, without_instructions
+from prefixkeep.repair.records import SentRequest, SentRound, StoredReply
+from prefixkeep.repair.rounds import Outgoing, Round, messages_of, prompt_digest, turn_digests
+from prefixkeep.repair.sent_history import (
+    SentStep,
+    SentTotals,
+    addition_of,
+    with_user_text,
+    without_instructions,
+)
 from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.rules.content import is_deferred
@@ -25,19 +31,21 @@ from prefixkeep.wire import betas
 
 class _NewRound(NamedTuple):
     turn: range  # among the pieces
-    prompt: list[Piece]  # before we add anything to it
+    prompt: list[Outgoing]  # before we add anything to it
     is_returned: bool  # its turn is the reply that the request goes on from, as that was returned
 
 
 class Draft:
     judgement: Judgement  # on what is sent, as of the last call of `judge`
 
-    def __init__(self, given: RepairInput, base: Reply | None = None, step: Step | None = None) -> None:
+    def __init__(
+        self, given: RepairInput, base: StoredReply | None = None, step: SentStep | None = None
+    ) -> None:
         """Begins at the `step` that led to `base`, or afresh, and adds the client's newer rounds."""
         self.given, self.base, self._readers, self._step = given, base, given.readers, step
         self.prompt = given.request.system.text  # the client's, without the parts that are moved
         self.record = SentRequest(b"", len(given.rounds), [], [], 0, [], [], b"", b"", (0, 0, ""), merged=[])
-        self.totals = replace(step.totals) if step else Totals(self.record, given.request)
+        self.totals = replace(step.totals) if step else SentTotals(self.record, given.request)
         self.pieces = step.all_pieces() if step else []
         self.first_new = len(self.pieces)
         self.fields: JSON = {}  # those of the body that we set, apart from `messages`
@@ -111,7 +119,7 @@ class Draft:
         other.strip(paths)
         return other
 
-    def sent(self) -> list[Piece]:
+    def sent(self) -> list[Outgoing]:
         """Returns the messages to send. Each of the client's cache markers is at its place or just before."""
         pieces = [piece for piece in self.pieces if piece.raw is not turns.NOT_SENT]
         if not self.totals.changed:
@@ -128,7 +136,7 @@ class Draft:
                     break
         return pieces
 
-    def raw(self, piece: Piece) -> Raw:
+    def raw(self, piece: Outgoing) -> Raw:
         return piece.raw or (self.given.situation.body.messages or [])[piece.place or 0]
 
     def judge(self) -> None:

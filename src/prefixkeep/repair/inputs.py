@@ -10,8 +10,8 @@ from prefixkeep.changes.situation import Situation
 from prefixkeep.history.body import Body
 from prefixkeep.history.parse import Parser, Request
 from prefixkeep.repair.known import Known
-from prefixkeep.repair.records import Reply, SentRequest, key_of
-from prefixkeep.repair.rounds import Piece, Round, Rounds
+from prefixkeep.repair.records import SentRequest, StoredReply, key_of
+from prefixkeep.repair.rounds import Outgoing, Round, Rounds
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.judge import Judgement, Walk, judge
 from prefixkeep.rules.prefix import Node
@@ -28,9 +28,9 @@ class Readers(NamedTuple):
     def over(cls, parser: Parser) -> "Readers":
         return cls(parser, Rounds(parser.tree), parser.tree.table())
 
-    def piece(self, message: JSON | bytes, place: int | None = None) -> Piece:
+    def piece(self, message: JSON | bytes, place: int | None = None) -> Outgoing:
         raw = message if isinstance(message, bytes) else msgspec.json.encode(message)
-        return Piece(self.parser.message(raw), place, Raw(raw))
+        return Outgoing(self.parser.message(raw), place, Raw(raw))
 
     def head_of(self, start: SentRequest) -> Request:
         return self.parser.parse(Body([], Raw(start.system), Raw(start.tools)))
@@ -43,7 +43,7 @@ class RepairInput(Struct):
     known: Known
     readers: Readers
 
-    def certain_replies(self) -> list[Reply]:
+    def certain_replies(self) -> list[StoredReply]:
         """Returns the replies that the request has an unguessable mark of, newest first."""
         return [reply for reply, _, _ in self.known.traces(self.rounds)]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from prefixkeep.history.trace import Evidence
-from prefixkeep.repair.records import Reply, Scope, key_of
+from prefixkeep.repair.records import Scope, StoredReply, key_of
 from prefixkeep.repair.rounds import Round
 from prefixkeep.rules.binding import Binding
 from prefixkeep.rules.prefix import Summary
@@ -19,7 +19,7 @@ from prefixkeep.rules.prefix import Summary
 class Family(Struct):
     """The replies that were built on one fresh start. They are forgotten together."""
 
-    replies: dict[bytes, Reply] = {}
+    replies: dict[bytes, StoredReply] = {}
     keys: set[tuple[Scope, bytes]] = set()
     weight: int = 0
 
@@ -28,14 +28,14 @@ class Known(NamedTuple):
     """The replies of one scope that are in memory."""
 
     scope: Scope
-    by_key: dict[tuple[Scope, bytes], list[Reply]]  # newest first
+    by_key: dict[tuple[Scope, bytes], list[StoredReply]]  # newest first
     families: dict[bytes, Family]
     now: int
     asked_store: bool = False
 
     def traces(
         self, rounds: Sequence[Round], at_least: Evidence = Evidence.CALL_ID
-    ) -> Iterator[tuple[Reply, Evidence, Round]]:
+    ) -> Iterator[tuple[StoredReply, Evidence, Round]]:
         """Yields the replies in these rounds, newest first. A turn that the client has joined has several."""
         for own in reversed(rounds):
             found = None
@@ -47,16 +47,16 @@ class Known(NamedTuple):
                 for reply in self.alike(own):
                     yield reply, Evidence.SAME_HISTORY, own
 
-    def newest_in(self, rounds: Sequence[Round]) -> Reply | None:
+    def newest_in(self, rounds: Sequence[Round]) -> StoredReply | None:
         """Returns the newest reply that these rounds have an unguessable mark of."""
         return next((reply for reply, _, _ in self.traces(rounds)), None)
 
-    def alike(self, own: Round) -> list[Reply]:
+    def alike(self, own: Round) -> list[StoredReply]:
         """Returns the replies that say what this turn says, behind the same visible history."""
         filed = self.by_key.get((self.scope, own.history_key), ())
         return [reply for reply in filed if reply.expires > self.now]
 
-    def find(self, key: bytes) -> Reply | None:
+    def find(self, key: bytes) -> StoredReply | None:
         found = self.by_key.get((self.scope, key))
         return found[0] if found and found[0].expires > self.now else None
 
@@ -66,14 +66,14 @@ class Known(NamedTuple):
     def summary(self, signature: str) -> Summary | None:
         return reply.summary if (reply := self.find(key_of(signature))) else None
 
-    def parent_of(self, reply: Reply) -> Reply | None:
+    def parent_of(self, reply: StoredReply) -> StoredReply | None:
         family = self.families.get(reply.root)
         return family.replies.get(reply.request.parent) if family and reply.request else None
 
-    def lacks_parent(self, reply: Reply) -> bool:
+    def lacks_parent(self, reply: StoredReply) -> bool:
         return bool(reply.request and reply.request.parent and not self.parent_of(reply))
 
-    def ancestry(self, reply: Reply | None) -> Iterator[Reply]:
+    def ancestry(self, reply: StoredReply | None) -> Iterator[StoredReply]:
         """Yields the reply, and then those that it was built on."""
         while reply:
             yield reply

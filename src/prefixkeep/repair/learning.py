@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from prefixkeep.history.body import decode_json
 from prefixkeep.repair.drafts import Draft
-from prefixkeep.repair.records import Reply, SentRequest, key_of
+from prefixkeep.repair.records import SentRequest, StoredReply, key_of
 from prefixkeep.repair.rounds import history_key, marks_in, turn_digests
 from prefixkeep.rules.binding import bind_reply, bind_summary, first_model
 from prefixkeep.rules.canonical import JSON
@@ -18,7 +18,7 @@ from prefixkeep.rules.judge import Validity
 from prefixkeep.wire.exchange import known_transformations
 
 
-def learn(draft: Draft, response: Any) -> tuple[Reply, list[bytes]] | None:
+def learn(draft: Draft, response: Any) -> tuple[StoredReply, list[bytes]] | None:
     """Returns the reply, and the keys that it is to be found by."""
     content = response.get("content") if isinstance(response, dict) else None
     if not (content and isinstance(content, list) and all(isinstance(block, dict) for block in content)):
@@ -26,7 +26,7 @@ def learn(draft: Draft, response: Any) -> tuple[Reply, list[bytes]] | None:
     given, base = draft.given, draft.base
     recipient, tree = given.situation.recipient, given.readers.parser.tree
     reply_id = secrets.token_bytes(16)
-    reply = Reply(reply_id, base.root if base else reply_id, {}, repaired=draft.changed)
+    reply = StoredReply(reply_id, base.root if base else reply_id, {}, repaired=draft.changed)
     if invalid := _invalid_paths(draft, response):
         draft = draft.without(invalid)  # the answer's paths still refer to the draft that was sent
     judgement, find = draft.judgement, recipient.models.find

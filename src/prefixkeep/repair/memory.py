@@ -12,12 +12,12 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from prefixkeep.repair.known import Family, Known
-from prefixkeep.repair.records import Reply, Scope, key_of
+from prefixkeep.repair.records import Scope, StoredReply, key_of
 from prefixkeep.repair.rounds import Round
 from prefixkeep.support.threads import in_background
 
 if TYPE_CHECKING:
-    from prefixkeep.repair.store import Store
+    from prefixkeep.repair.store import RepairStore
 
 T = TypeVar("T")
 
@@ -42,11 +42,11 @@ class StoreFault(Exception):
 
 
 class Memory:
-    def __init__(self, store: "Store | None", expiry: int) -> None:
+    def __init__(self, store: "RepairStore | None", expiry: int) -> None:
         self._store, self._expiry = store, expiry
         self._room = _CACHE_BYTES if store else _ONLY_COPY_BYTES
         self._families: OrderedDict[bytes, Family] = OrderedDict()  # the one that was used last comes last
-        self._by_key: dict[tuple[Scope, bytes], list[Reply]] = {}
+        self._by_key: dict[tuple[Scope, bytes], list[StoredReply]] = {}
         self._lock = threading.Lock()
         self._erasures: deque[Callable[[], object]] = deque(maxlen=_WAITING_ERASURES)
         self._erasing = threading.Lock()
@@ -90,7 +90,7 @@ class Memory:
                 self._remember(reply, scope, ())
         return known._replace(asked_store=True)
 
-    def add(self, reply: Reply, scope: Scope, keys: Collection[bytes]) -> None:
+    def add(self, reply: StoredReply, scope: Scope, keys: Collection[bytes]) -> None:
         reply.expires = int(time.time()) + self._expiry
         self._remember(reply, scope, keys)
         # What it was built on has to last as long as it does.
@@ -106,7 +106,7 @@ class Memory:
                 self._patiently(lambda: store.renew(reply.root, reply.expires))
             self.purge()
 
-    def erase(self, replies: Sequence[Reply]) -> None:
+    def erase(self, replies: Sequence[StoredReply]) -> None:
         """Erases their content, and that of all that were built on them."""
         with self._lock:
             families = [self._families.get(root, Family()) for root in {reply.root for reply in replies}]
@@ -120,7 +120,7 @@ class Memory:
         if store := self._store:
             self._erase(partial(store.erase, replies))
 
-    def erase_text(self, reply: Reply) -> None:
+    def erase_text(self, reply: StoredReply) -> None:
         """Erases what the model said. The request before it can still be built on."""
         if (request := reply.request) and request.reply:
             reply.request = replace(request, reply=b"")
@@ -174,7 +174,7 @@ class Memory:
         with suppress(StoreFault):
             self._erase()
 
-    def _remember(self, reply: Reply, scope: Scope, keys: Collection[bytes]) -> Reply:
+    def _remember(self, reply: StoredReply, scope: Scope, keys: Collection[bytes]) -> StoredReply:
         """Files the reply under these keys, and returns the copy of it that is in memory."""
         with self._lock:
             family = self._families.setdefault(reply.root, Family())
@@ -217,6 +217,6 @@ class Memory:
         raise fault
 
 
-def _weight(reply: Reply) -> int:
+def _weight(reply: StoredReply) -> int:
     rounds = reply.request.rounds if reply.request else ()
     return _REPLY_BYTES + _ROUND_BYTES * len(rounds) + len(msgpack.encode(reply.request))

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 from prefixkeep.history.trace import Evidence
 from prefixkeep.repair.inputs import RepairInput
-from prefixkeep.repair.records import Reply, SentRequest
-from prefixkeep.repair.sent_history import SentHistory, Step, Totals
+from prefixkeep.repair.records import SentRequest, StoredReply
+from prefixkeep.repair.sent_history import SentHistory, SentStep, SentTotals
 
-_Chain = list[tuple[Reply, SentRequest]]  # a reply and those that it was built on, newest first
+_Chain = list[tuple[StoredReply, SentRequest]]  # a reply and those that it was built on, newest first
 
 
-def bases(given: RepairInput) -> Iterator[tuple[Reply, Step]]:
+def bases(given: RepairInput) -> Iterator[tuple[StoredReply, SentStep]]:
     """Yields the client's own replies whose history we can send as the API saw it, newest first."""
     known, history = given.known, SentHistory(given)
     for reply, evidence, own in known.traces(given.rounds, Evidence.SAME_HISTORY):
@@ -25,7 +25,9 @@ def bases(given: RepairInput) -> Iterator[tuple[Reply, Step]]:
             yield reply, step
 
 
-def _is_this_clients(reply: Reply, alike: list[Reply], totals: Totals, given: RepairInput) -> bool:
+def _is_this_clients(
+    reply: StoredReply, alike: list[StoredReply], totals: SentTotals, given: RepairInput
+) -> bool:
     chain, certain = _chain(reply, given), {each.id for each in given.certain_replies()}
     # Forks of one opening can say and hear the same under different prompts.
     forks = (_unseen_by_client(_chain(other, given)) for other in alike if other is not reply)
@@ -43,7 +45,7 @@ def _is_this_clients(reply: Reply, alike: list[Reply], totals: Totals, given: Re
     )
 
 
-def _has_unvouched(chain: _Chain, certain: set[bytes], totals: Totals, given: RepairInput) -> bool:
+def _has_unvouched(chain: _Chain, certain: set[bytes], totals: SentTotals, given: RepairInput) -> bool:
     """Tells whether, since its newest certain reply, the chain has text that may be another fork's."""
     for reply, request in chain:
         if reply.id in certain:
@@ -55,7 +57,7 @@ def _has_unvouched(chain: _Chain, certain: set[bytes], totals: Totals, given: Re
     return False
 
 
-def _chain(newest: Reply, given: RepairInput) -> _Chain:
+def _chain(newest: StoredReply, given: RepairInput) -> _Chain:
     return [(reply, reply.request) for reply in given.known.ancestry(newest) if reply.request]
 
 

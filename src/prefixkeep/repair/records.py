@@ -51,7 +51,7 @@ class SentRequest(Struct, array_like=True):
     versions: dict[int, bytes] = {}  # by round, a digest of the changed parts that the model has been told
 
 
-class Reply(Struct, array_like=True, eq=False):
+class StoredReply(Struct, array_like=True, eq=False):
     id: bytes
     root: bytes  # the reply to the latest fresh start
     bindings: dict[bytes, Binding]  # by the key of their signature

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from prefixkeep.changes.visible_content import visible
 from prefixkeep.history.body import decode_json
 from prefixkeep.repair.inputs import RepairInput
-from prefixkeep.repair.records import Reply, SentRequest, key_of
-from prefixkeep.repair.rounds import Marks, Piece, Round, make_round, marks_in
+from prefixkeep.repair.records import SentRequest, StoredReply, key_of
+from prefixkeep.repair.rounds import Marks, Outgoing, Round, make_round, marks_in
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.prefix import ROOT, extend
 
 
-def with_calls_put_back(given: RepairInput, newest: Reply) -> RepairInput | None:
+def with_calls_put_back(given: RepairInput, newest: StoredReply) -> RepairInput | None:
     """Returns None if no such call is missing before the `newest` reply, or one cannot be put back."""
     requests = {each.request.end: each.request for each in given.known.ancestry(newest) if each.request}
     rounds: list[Round] = []
@@ -49,7 +49,7 @@ def _rounds_for(
     own: Round,
     previous: Round | None,
     requests: Sequence[SentRequest | None],
-    reply: Reply | None,
+    reply: StoredReply | None,
     given: RepairInput,
 ) -> list[Round] | None:
     """Returns the rounds that `own` stands for. `requests` made the missing replies, and last `reply`."""
@@ -80,7 +80,7 @@ def _rounds_for(
     return [*rounds, make_round(previous, turn, own.prompt, _marks(turn))]
 
 
-def _marks(turn: list[Piece]) -> Marks:
+def _marks(turn: list[Outgoing]) -> Marks:
     return marks_in(extend(ROOT, each.message) for each in turn)
 
 

@@ -278,10 +278,10 @@ def _second_choice(attempt: Attempt, given: RepairInput, response: Any) -> Draft
 def _open_memory(url: str | None, expiry: int) -> Memory:
     if url is None:
         return Memory(None, expiry)
-    from prefixkeep.repair.store import Store
+    from prefixkeep.repair.store import RepairStore
     from prefixkeep.support.sql import DatabaseError
 
     try:
-        return Memory(Store(url), expiry)
+        return Memory(RepairStore(url), expiry)
     except DatabaseError as error:
         raise ValueError(str(error)) from None

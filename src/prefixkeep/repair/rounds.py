@@ -8,21 +8,21 @@ from msgspec import Raw, Struct
 from prefixkeep.changes.visible_content import visible
 from prefixkeep.history.trace import Evidence, unguessable_marks
 from prefixkeep.history.tree import Tree
-from prefixkeep.repair.records import Reply, Scope, SentRequest, TurnDigests, key_of
+from prefixkeep.repair.records import Scope, SentRequest, StoredReply, TurnDigests, key_of
 from prefixkeep.rules.canonical import JSON, digest, encode
 from prefixkeep.rules.content import THINKING_TYPES, Message
 from prefixkeep.rules.prefix import Node
 from prefixkeep.rules.tools import changes_in
 
 if TYPE_CHECKING:
-    from prefixkeep.repair.sent_history import Step
+    from prefixkeep.repair.sent_history import SentStep
 
 _ROUND_BYTES = 2500
 
 Marks = tuple[tuple[Evidence, bytes], ...]  # the unguessable ones of a turn, each as the store's key for it
 
 
-class Piece(Struct, frozen=True, gc=False):
+class Outgoing(Struct, frozen=True, gc=False):
     """One message to send. Without `raw` it is the client's message at `place`, with its cache markers."""
 
     message: Message
@@ -35,8 +35,8 @@ class Round(Struct, eq=False):
 
     previous: "Round | None"
     number: int
-    turn: list[Piece]  # empty in the first round
-    prompt: list[Piece]
+    turn: list[Outgoing]  # empty in the first round
+    prompt: list[Outgoing]
     marks: Marks
     digests: TurnDigests
     prompt_digest: bytes
@@ -47,7 +47,7 @@ class Round(Struct, eq=False):
     joined: "tuple[Scope, Round | None] | None" = None
     # What stands for it once removed calls are back: behind which round, from which requests, and as which.
     put_back: "tuple[Round | None, list[SentRequest | None], list[Round]] | None" = None
-    step: "Step | None" = None  # what was last rebuilt up to its end
+    step: "SentStep | None" = None  # what was last rebuilt up to its end
 
     @property
     def keys(self) -> list[bytes]:
@@ -82,7 +82,7 @@ class Rounds:
             node = node.parent
         for group in reversed(groups[:-1] if last else groups):
             nodes = [each for each in reversed(group) if each.message.role == "assistant"]
-            pieces = [Piece(each.message, each.index) for each in reversed(group)]
+            pieces = [Outgoing(each.message, each.index) for each in reversed(group)]
             last = make_round(last, pieces[: len(nodes)], pieces[len(nodes) :], marks_in(nodes))
             if group:
                 self._ending_in[group[0]] = last
@@ -91,7 +91,9 @@ class Rounds:
         return last
 
 
-def with_turns_joined(last: Round, scope: Scope, reply_in: Callable[[list[Round]], Reply | None]) -> Round:
+def with_turns_joined(
+    last: Round, scope: Scope, reply_in: Callable[[list[Round]], StoredReply | None]
+) -> Round:
     """Returns the last round once each reply that the client has split, call by call, is one turn again."""
     new = []
     each: Round | None = last
@@ -142,11 +144,11 @@ def turn_digests(messages: Iterable[Message]) -> TurnDigests:
     return TurnDigests(digest(b"".join(exact)), digest(b"".join(plain)), digest(seen))
 
 
-def messages_of(pieces: Iterable[Piece]) -> list[Message]:
+def messages_of(pieces: Iterable[Outgoing]) -> list[Message]:
     return [piece.message for piece in pieces]
 
 
-def tool_changes_in(pieces: Sequence[Piece]) -> tuple[JSON, ...]:
+def tool_changes_in(pieces: Sequence[Outgoing]) -> tuple[JSON, ...]:
     holders = [
         message.data
         for message in messages_of(pieces)
@@ -155,7 +157,7 @@ def tool_changes_in(pieces: Sequence[Piece]) -> tuple[JSON, ...]:
     return tuple(changes_in(holders)) if holders else ()
 
 
-def make_round(previous: Round | None, turn: list[Piece], prompt: list[Piece], marks: Marks) -> Round:
+def make_round(previous: Round | None, turn: list[Outgoing], prompt: list[Outgoing], marks: Marks) -> Round:
     digests = turn_digests(messages_of(turn))
     return Round(
         previous,
@@ -170,5 +172,5 @@ def make_round(previous: Round | None, turn: list[Piece], prompt: list[Piece], m
     )
 
 
-def _only_results(prompt: list[Piece]) -> bool:
+def _only_results(prompt: list[Outgoing]) -> bool:
     return all(block.type == "tool_result" for piece in prompt for block in piece.message.blocks)

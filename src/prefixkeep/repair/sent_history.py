@@ -18,14 +18,14 @@ from prefixkeep.changes.situation import Addition, lasting_text
 from prefixkeep.history.parse import Request
 from prefixkeep.repair import outlines, turns
 from prefixkeep.repair.inputs import Readers, RepairInput
-from prefixkeep.repair.records import Reply, SentRequest, SentRound
-from prefixkeep.repair.rounds import Piece, Round, messages_of, prompt_digest, tool_changes_in
+from prefixkeep.repair.records import SentRequest, SentRound, StoredReply
+from prefixkeep.repair.rounds import Outgoing, Round, messages_of, prompt_digest, tool_changes_in
 from prefixkeep.rules.appends import is_scoped
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.wire import betas
 
 
-class Totals(Struct):
+class SentTotals(Struct):
     """What holds for all steps up to one."""
 
     start: SentRequest
@@ -64,18 +64,18 @@ class Totals(Struct):
         else:
             self.appended_bytes += size
 
-    def add_append(self, piece: Piece, needed: list[str]) -> None:
+    def add_append(self, piece: Outgoing, needed: list[str]) -> None:
         self.add(addition_of(piece), needed, len(piece.raw or b""))
         self.defined += tool_changes_in([piece])
 
 
-class Step(Struct, eq=False):
-    previous: "Step | None"
+class SentStep(Struct, eq=False):
+    previous: "SentStep | None"
     request: SentRequest
-    pieces: list[Piece]
-    totals: Totals
+    pieces: list[Outgoing]
+    totals: SentTotals
 
-    def all_pieces(self) -> list[Piece]:
+    def all_pieces(self) -> list[Outgoing]:
         lists, step = [self.pieces], self.previous
         while step:
             lists.append(step.pieces)
@@ -86,12 +86,12 @@ class Step(Struct, eq=False):
 class SentHistory:
     def __init__(self, given: RepairInput) -> None:
         self._given, self._readers, self._rules = given, given.readers, given.situation.rules
-        self._unfit: set[Reply] = set()
+        self._unfit: set[StoredReply] = set()
 
-    def up_to(self, reply: Reply) -> Step | None:
+    def up_to(self, reply: StoredReply) -> SentStep | None:
         """Returns None if the client has changed that history in a way that we may not undo."""
         rounds, new, step = self._given.rounds, [], None
-        each: Reply | None = reply
+        each: StoredReply | None = reply
         while each and each not in self._unfit and (request := each.request) and request.end <= len(rounds):
             if (kept := rounds[request.end - 1].step) and kept.request is request:
                 step = kept
@@ -110,10 +110,10 @@ class SentHistory:
             rounds[new.pop()[1].end - 1].step = step
         return step
 
-    def _step(self, previous: Step | None, request: SentRequest) -> Step | None:
-        totals = replace(previous.totals) if previous else Totals(request, self._readers.head_of(request))
+    def _step(self, previous: SentStep | None, request: SentRequest) -> SentStep | None:
+        totals = replace(previous.totals) if previous else SentTotals(request, self._readers.head_of(request))
         own_rounds = self._given.rounds[request.end - len(request.rounds) : request.end]
-        pieces: list[Piece] = []
+        pieces: list[Outgoing] = []
         for sent, own in zip(request.rounds, own_rounds, strict=True):
             turn = self._turn(sent, own, previous.request if previous else None, totals)
             if turn is None or (prompt := self._prompt(sent, own, totals)) is None:
@@ -135,11 +135,11 @@ class SentHistory:
             if piece.message.role == "system" and lasting_text(piece.message):
                 is_put_back = piece.raw is not None and piece.place is not None
                 totals.last_instruction = prompt_digest([piece.message]) if is_put_back else b""
-        return Step(previous, request, pieces, totals)
+        return SentStep(previous, request, pieces, totals)
 
     def _turn(
-        self, sent: SentRound, own: Round, parent: SentRequest | None, totals: Totals
-    ) -> list[Piece] | None:
+        self, sent: SentRound, own: Round, parent: SentRequest | None, totals: SentTotals
+    ) -> list[Outgoing] | None:
         stored = [parent.reply] if sent.as_returned and parent else sent.turn
         if own.digests.exact == sent.digests.exact:
             return own.turn
@@ -152,7 +152,7 @@ class SentHistory:
         totals.changed = totals.thinking_differs = True
         return turn
 
-    def _prompt(self, sent: SentRound, own: Round, totals: Totals) -> list[Piece] | None:
+    def _prompt(self, sent: SentRound, own: Round, totals: SentTotals) -> list[Outgoing] | None:
         if own.prompt_digest == sent.prompt:
             return own.prompt
         now, situation = messages_of(own.prompt), self._given.situation
@@ -172,7 +172,7 @@ class SentHistory:
             totals.versions = {"\n".join(parts): own.number} | totals.versions
         return pieces
 
-    def _note_put_back(self, change: Change, totals: Totals) -> None:
+    def _note_put_back(self, change: Change, totals: SentTotals) -> None:
         totals.changed = True
         for item in change.old:
             if item.type == "tool_result":
@@ -188,17 +188,17 @@ class SentHistory:
                 totals.conditions = totals.conditions | {item.digest: replace(change, old=(item,), new=())}
 
 
-def addition_of(append: Piece) -> Addition:
+def addition_of(append: Outgoing) -> Addition:
     if is_scoped(append.message.data):
         return Addition.SCOPED
     return Addition.PROMPT if lasting_text(append.message) else Addition.TOOLS
 
 
-def without_instructions(prompt: list[Piece]) -> list[Piece]:
+def without_instructions(prompt: list[Outgoing]) -> list[Outgoing]:
     return [piece for piece in prompt if not (piece.message.role == "system" and lasting_text(piece.message))]
 
 
-def with_user_text(pieces: list[Piece], texts: list[str], readers: Readers) -> list[Piece]:
+def with_user_text(pieces: list[Outgoing], texts: list[str], readers: Readers) -> list[Outgoing]:
     """Returns the pieces with these texts at the end of the last user message."""
     at = max(place for place, piece in enumerate(pieces) if piece.message.role == "user")
     data, blocks = pieces[at].message.data, [{"type": "text", "text": text} for text in texts]

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sql
 
-from prefixkeep.repair.records import Reply, Scope, SentRequest
+from prefixkeep.repair.records import Scope, SentRequest, StoredReply
 from prefixkeep.support.sql import Database, DatabaseError, version_table
 
 SCHEMA_VERSION = 2
@@ -38,11 +38,11 @@ _keys = sql.Table(
     sql.Column("key", sql.LargeBinary, primary_key=True),
     sql.Column("reply", sql.LargeBinary, primary_key=True, index=True),
 )
-_decode_record = msgspec.msgpack.Decoder(Reply).decode
+_decode_record = msgspec.msgpack.Decoder(StoredReply).decode
 _decode_request = msgspec.msgpack.Decoder(SentRequest).decode
 
 
-class Store:
+class RepairStore:
     def __init__(self, url: str) -> None:
         """Raises `DatabaseError` for a URL that can never work. It connects to nothing yet."""
         # NORMAL survives a killed process. After a power cut the newest replies may be unknown.
@@ -53,14 +53,14 @@ class Store:
         self._prepared = self._may_hold_scraps = self._has_unadopted = False
         self._next_rebuild = 0.0
 
-    def find(self, scope: Scope, keys: Collection[bytes], now: int) -> list[tuple[bytes, Reply]]:
+    def find(self, scope: Scope, keys: Collection[bytes], now: int) -> list[tuple[bytes, StoredReply]]:
         """Returns each key with each of its replies, oldest first."""
         by_account = {scope.account_key(key): key for key in keys}
         self._prepare()
         if self._has_unadopted:
             self._adopt(scope, by_account)
         stored = {scope.user_key(own): key for own, key in by_account.items()}
-        found: list[tuple[bytes, Reply]] = []
+        found: list[tuple[bytes, StoredReply]] = []
         with self._transaction(write=False) as connection:
             for some in _batches(stored):
                 query = _with_keys(some).where(_replies.c.expires > now).order_by(_replies.c.expires.desc())
@@ -68,13 +68,13 @@ class Store:
                 found += [(stored[row.key], _read(row)) for row in rows][::-1]
         return found
 
-    def family(self, root: bytes, now: int) -> list[Reply]:
+    def family(self, root: bytes, now: int) -> list[StoredReply]:
         """Returns all replies that were built on one fresh start."""
         query = sql.select(_replies).where(_replies.c.root == root, _replies.c.expires > now)
         with self._transaction(write=False) as connection:
             return [_read(row) for row in connection.execute(query)]
 
-    def add(self, reply: Reply, scope: Scope, keys: Collection[bytes]) -> None:
+    def add(self, reply: StoredReply, scope: Scope, keys: Collection[bytes]) -> None:
         row = {
             "id": reply.id,
             "root": reply.root,
@@ -88,7 +88,7 @@ class Store:
         self._prepare()
         self._database.insert({_replies: [row], _keys: rows})
 
-    def erase(self, replies: Sequence[Reply]) -> None:
+    def erase(self, replies: Sequence[StoredReply]) -> None:
         """Deletes their content, and that of all that were built on them."""
         doomed = {reply.id for reply in replies}
         related = sql.select(_replies.c.id, _replies.c.parent).where(
@@ -106,7 +106,7 @@ class Store:
                 connection.execute(_replies.update().where(_replies.c.id.in_(some)).values(content=None))
         self._wipe()
 
-    def rewrite(self, reply: Reply) -> None:
+    def rewrite(self, reply: StoredReply) -> None:
         row = _replies.update().where(_replies.c.id == reply.id, _replies.c.content.is_not(None))
         with self._transaction() as connection:
             connection.execute(row.values(content=msgspec.msgpack.encode(reply.request)))
@@ -217,7 +217,7 @@ def _delete(connection: sql.Connection, which: sql.ColumnElement[bool]) -> int:
     return connection.execute(_replies.delete().where(which)).rowcount
 
 
-def _read(row: Any) -> Reply:
+def _read(row: Any) -> StoredReply:
     reply = _decode_record(row.record)
     reply.expires = row.expires
     with suppress(msgspec.DecodeError):  # a damaged request is not built on, like a deleted one

@@ -8,7 +8,7 @@ from prefixkeep.findings.finding import Remedy
 from prefixkeep.repair import markers
 from prefixkeep.repair.drafts import Draft
 from prefixkeep.repair.rounds import tool_changes_in
-from prefixkeep.repair.sent_history import Totals
+from prefixkeep.repair.sent_history import SentTotals
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Tools, is_deferred, tool_name
 from prefixkeep.rules.tools import Toolbox, changed_name, difference
@@ -33,7 +33,7 @@ def update_tools(draft: Draft) -> bool:
     return True
 
 
-def _tools_to_send(totals: Totals, current: Tools, own: Sequence[JSON]) -> list[JSON] | None:
+def _tools_to_send(totals: SentTotals, current: Tools, own: Sequence[JSON]) -> list[JSON] | None:
     """Returns the first tools, and the client's deferred ones, which count only when referred to.
 
     A deferred one that the API already knows from us is left out if the client's `own` changes name it, so

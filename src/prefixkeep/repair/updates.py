@@ -3,7 +3,7 @@
 from typing import Any
 
 from prefixkeep.changes import plan
-from prefixkeep.changes.prompts import Prompt, read_prompt
+from prefixkeep.changes.prompts import SplitPrompt, read_prompt
 from prefixkeep.changes.repair_rules import NO_RULES
 from prefixkeep.changes.situation import Addition
 from prefixkeep.history.body import decode_json
@@ -23,7 +23,7 @@ _IN_FIRST = "A part of the first message has changed. There, it now reads:"
 _IN_EARLIER = "A part of an earlier message has changed. There, it now reads:"
 
 
-def prompt_of(given: RepairInput, start: SentRequest) -> Prompt:
+def prompt_of(given: RepairInput, start: SentRequest) -> SplitPrompt:
     """Returns the client's prompt. Its parts are taken out only if they were at this fresh `start`."""
     rules = NO_RULES if start.fixed_system is None else given.situation.rules
     return read_prompt(given.request.system.written, rules)
@@ -66,7 +66,7 @@ def begin_rules(draft: Draft) -> None:
             draft.append(prompt.scoped_message, [betas.CLEAR_AT])
 
 
-def _note(draft: Draft, base: SentRequest, prompt: Prompt) -> str | None:
+def _note(draft: Draft, base: SentRequest, prompt: SplitPrompt) -> str | None:
     old_system, situation = draft.totals.client_prompt(base), draft.given.situation
     merged = [
         text for each in draft.totals.conditions.values() for text in plan.merged_texts(each, situation)
@@ -79,7 +79,7 @@ def _note(draft: Draft, base: SentRequest, prompt: Prompt) -> str | None:
     return plan.prompt_note(old_system, prompt, situation, new)
 
 
-def _move_parts(draft: Draft, base: SentRequest, prompt: Prompt) -> bool:
+def _move_parts(draft: Draft, base: SentRequest, prompt: SplitPrompt) -> bool:
     if draft.totals.start.fixed_system is None:
         return True
     given, last = draft.given, decode_json(base.appends[-1]) if base.appends else {}

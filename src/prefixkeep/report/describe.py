@@ -24,7 +24,7 @@ class Line(NamedTuple):
     rest: str
 
 
-class Hunk(NamedTuple):
+class ShownHunk(NamedTuple):
     path: str
     lines: list[Line]
 
@@ -51,9 +51,9 @@ def request(source: str, index: int) -> str:
     return f"{source}, {name}" if source else name
 
 
-def diff(finding: Finding) -> list[Hunk]:
+def diff(finding: Finding) -> list[ShownHunk]:
     changes = finding.changes or [Excerpt(finding.path, finding.before, finding.after)]
-    return [Hunk(printable(each.path), _lines(each)) for each in changes if each.before or each.after]
+    return [ShownHunk(printable(each.path), _lines(each)) for each in changes if each.before or each.after]
 
 
 def _lines(change: Excerpt) -> list[Line]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from http import HTTPStatus
 
-from prefixkeep.findings.baseline import Entry, Review
+from prefixkeep.findings.baseline import AcceptedFinding, Review
 from prefixkeep.findings.catalog import Severity
 from prefixkeep.findings.finding import Finding, State
 from prefixkeep.findings.results import Disagreement, Loss, Report, Source
@@ -116,7 +116,7 @@ def baseline_notes(review: Review) -> list[tuple[str, str]]:
     return lines
 
 
-def _entry(entry: Entry) -> str:
+def _entry(entry: AcceptedFinding) -> str:
     return f"the baseline's {entry.fingerprint}" + (f" ({entry.file})" if entry.file else "")
 
 

@@ -46,7 +46,7 @@ class Validity(StrEnum):
     PREFIX = "prefix_binding_mismatch"
 
 
-class Part(StrEnum):
+class Difference(StrEnum):
     """What differs from a block's binding."""
 
     SYSTEM = "system"
@@ -108,7 +108,7 @@ class Ruling(Struct, gc=False):
     slot: Slot
     record: Record | None
     validity: Validity
-    parts: tuple[Part, ...] = ()
+    parts: tuple[Difference, ...] = ()
     doubt: Doubt | None = None
     chain: WalkedChain | None = None  # what stood before a block that has no record
 
@@ -314,7 +314,7 @@ def _step(
             continue
 
         # 2. Any other holds if its prefix matches and it follows its predecessor.
-        parts: tuple[Part, ...] = ()
+        parts: tuple[Difference, ...] = ()
         doubt, surely_chained = None, True
         if isinstance(record, Origin) and not rivals and record.is_unchanged(slot, transcript, chain):
             name: Name = record.name
@@ -327,7 +327,7 @@ def _step(
                 if len({_fails(transcript, slot, each, chain, recipient) for each in (binding, *others)}) > 1:
                     parts, barrier, barrier_doubt = (), _UNVERIFIABLE, Doubt.AMBIGUOUS
         if slot.turn == failed_turn and not parts:
-            parts = (Part.TURN,)
+            parts = (Difference.TURN,)
 
         # 3. It joins the chain if it holds or is let through. If not, it takes the rest of its turn along.
         if not parts or (recipient.lets_through and barrier not in _DROPPED):
@@ -415,15 +415,21 @@ def _barrier(binding: Record, recipient: Recipient) -> _Barrier:
 
 def _differences(
     transcript: Transcript, slot: Slot, binding: Binding, walked: WalkedChain, recipient: Recipient
-) -> tuple[tuple[Part, ...], Doubt | None]:
+) -> tuple[tuple[Difference, ...], Doubt | None]:
     parts, doubt = _compare(transcript, slot, binding, recipient)
     if parts or not walked.length:
         return parts, doubt
     made, chain = binding.chain, walked.stored()
     if made.last != chain.last:
-        return ((Part.CHAIN,), doubt) if chain.last_known and made.last_known else ((), doubt or Doubt.CHAIN)
+        return (
+            ((Difference.CHAIN,), doubt)
+            if chain.last_known and made.last_known
+            else ((), doubt or Doubt.CHAIN)
+        )
     if chain.length > made.length:
-        return ((Part.CHAIN,), doubt) if chain.all_known and made.all_known else ((), doubt or Doubt.CHAIN)
+        return (
+            ((Difference.CHAIN,), doubt) if chain.all_known and made.all_known else ((), doubt or Doubt.CHAIN)
+        )
     return (), doubt
 
 
@@ -437,20 +443,20 @@ def _fails(
 
 def _compare(
     transcript: Transcript, slot: Slot, binding: Binding, recipient: Recipient
-) -> tuple[tuple[Part, ...], Doubt | None]:
+) -> tuple[tuple[Difference, ...], Doubt | None]:
     context, tools = slot.context, transcript.tools
     same_system, same_messages, sure_of_summary = compat.compare(binding, transcript, slot)
-    parts: tuple[Part, ...] = (Part.SYSTEM,) if same_system is False else ()
+    parts: tuple[Difference, ...] = (Difference.SYSTEM,) if same_system is False else ()
     doubt = Doubt.FORM if same_system is None else None
     same_summary = binding.behind == context.behind
     if not same_summary and (context.behind[8:] == UNSEEN or binding.behind == context.behind + UNSEEN):
         if not tools.deferred and binding.tools != tools.digest:
-            parts += (Part.TOOLS,)
+            parts += (Difference.TOOLS,)
         return parts, Doubt.SUMMARY
     if binding.tools != (tools.digest_with(context.references) if tools.deferred else tools.digest):
-        parts += (Part.TOOLS,)
+        parts += (Difference.TOOLS,)
     if not same_messages:
-        return (parts, Doubt.FORM) if same_messages is None else ((*parts, Part.MESSAGES), None)
+        return (parts, Doubt.FORM) if same_messages is None else ((*parts, Difference.MESSAGES), None)
     if not same_summary and not parts:
         summary = context.summary
         if not (
@@ -458,23 +464,23 @@ def _compare(
             and binding.behind in summary.keeps
             and keeps_thinking(transcript, summary, context.first_kept_role)
         ):
-            return (Part.SUMMARY,), None
+            return (Difference.SUMMARY,), None
         if not sure_of_summary:
             doubt = Doubt.FORM
     if recipient.strict and binding.exact != slot.exact:
-        parts += (Part.NUANCE,)
+        parts += (Difference.NUANCE,)
     if not (binding.media or binding.listings):
         return parts, doubt
 
     listings = [(then, recipient.fetched.get(server)) for server, then in binding.listings]
     if any(then and now and then != now for then, now in listings):
-        parts += (Part.LISTING,)
+        parts += (Difference.LISTING,)
     elif not all(then and now for then, now in listings):
         doubt = Doubt.LISTING
     for _, url, then, address in _bound_urls(slot, binding):
         now = recipient.fetched.get(url)
         if then and now and then != now:
-            return (*parts, Part.MEDIA), doubt
+            return (*parts, Difference.MEDIA), doubt
         if not (then and now) and address != url_key(url):
             doubt = Doubt.URL
     return parts, doubt

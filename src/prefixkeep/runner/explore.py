@@ -16,7 +16,7 @@ from prefixkeep.runner.limits import Limits
 from prefixkeep.runner.merging import add_pass
 from prefixkeep.runner.passes import DEFAULT_TURNS, PASSES, PLAIN, Plan
 from prefixkeep.runner.process_tree import Streams
-from prefixkeep.runner.runner import Outcome, Runner
+from prefixkeep.runner.runner import Runner, RunResult
 from prefixkeep.runner.shared_input import SharedInput
 from prefixkeep.support.text import plural, printable
 
@@ -31,7 +31,7 @@ _LAST_LINES, _LINE_LENGTH = 3, 200
 
 class _Tried(NamedTuple):
     entry: Pass
-    outcomes: list[Outcome]  # of each try
+    outcomes: list[RunResult]  # of each try
 
 
 class Exploration:
@@ -42,15 +42,15 @@ class Exploration:
         self._input = SharedInput(wanted=not job.turns or bool(job.again))
         usual_turns = DEFAULT_TURNS if job.again or not self._input.is_piped else 0
         self._turns = usual_turns if job.turns is None else job.turns
-        self._plain: Outcome | None = None
+        self._plain: RunResult | None = None
         self._fatal_tools: dict[str, bool] = {}
 
-    def one(self, plan: Plan, *, recorded: bool) -> Outcome:
+    def one(self, plan: Plan, *, recorded: bool) -> RunResult:
         """Runs one pass with its output shown. If it is `recorded`, a try that finds an edit is the last."""
         entry, outcomes = self._try(plan, shown=True, until_failure=recorded)
         return _merged(outcomes[-1], [_Tried(entry, outcomes)])
 
-    def all(self, skipped: Collection[str], reproduce: Callable[[str], str]) -> Outcome:
+    def all(self, skipped: Collection[str], reproduce: Callable[[str], str]) -> RunResult:
         """Returns the plain pass, with the others merged in. `reproduce` gives the command for a pass."""
         if math.isinf(self._limits.seconds):
             self._limits = self._limits._replace(seconds=_PLAIN_SECONDS)
@@ -155,7 +155,7 @@ class Exploration:
             self._fatal_tools[tool] = tool not in outcome.progress.returned
         return self._fatal_tools[tool]
 
-    def _run(self, plan: Plan, *, shown: bool) -> tuple[Outcome, list[str]]:
+    def _run(self, plan: Plan, *, shown: bool) -> tuple[RunResult, list[str]]:
         """Makes one try. Returns the last lines of the output too, unless that is shown."""
         limits = (lambda: self._limits) if shown else partial(self._later_limits, plan.name)
         with (
@@ -168,7 +168,7 @@ class Exploration:
             return outcome, _last_lines(output)
 
 
-def _merged(main: Outcome, tried: list[_Tried]) -> Outcome:
+def _merged(main: RunResult, tried: list[_Tried]) -> RunResult:
     programs = {tuple(each.arguments): each for each in main.programs[1:]}
     for entry, outcomes in tried:
         for number, outcome in enumerate(outcomes, 1):

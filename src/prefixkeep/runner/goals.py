@@ -8,13 +8,13 @@ from prefixkeep.findings.coverage import Result
 from prefixkeep.findings.verdict import Verdict
 from prefixkeep.runner.limits import BOUND
 from prefixkeep.runner.passes import LOOP_ROUNDS, Plan
-from prefixkeep.runner.runner import STUCK, Outcome
+from prefixkeep.runner.runner import STUCK, RunResult
 from prefixkeep.support.text import plural
 
 _MOST_TURNS = LOOP_ROUNDS  # enough for a program that allows one round a turn
 
 
-def assess(plan: Plan, outcome: Outcome, *, reads_input: bool) -> tuple[Result, str]:
+def assess(plan: Plan, outcome: RunResult, *, reads_input: bool) -> tuple[Result, str]:
     """Returns the result with its reason. `reads_input` is whether the program takes a user's turns."""
     report, progress = outcome.report, outcome.progress
     missing = _missing(plan, outcome)
@@ -42,12 +42,12 @@ def assess(plan: Plan, outcome: Outcome, *, reads_input: bool) -> tuple[Result, 
     return Result.NOT_REACHED, missing
 
 
-def ended_early(outcome: Outcome) -> bool:
+def ended_early(outcome: RunResult) -> bool:
     """Says whether the program ended on a call, which leaves its later turns unseen whatever the goal."""
     return bool(outcome.progress.open_calls) and not (outcome.took_turns or outcome.progress.faulted)
 
 
-def adapted(plan: Plan, outcome: Outcome, ends_program: Callable[[str], bool]) -> Plan | None:
+def adapted(plan: Plan, outcome: RunResult, ends_program: Callable[[str], bool]) -> Plan | None:
     """Returns the next way to try a pass, if there is one. `ends_program` tries a tool on its own."""
     progress, report = outcome.progress, outcome.report
     if not outcome.requests or report.cut_short not in ("", STUCK):
@@ -79,11 +79,11 @@ def adapted(plan: Plan, outcome: Outcome, ends_program: Callable[[str], bool]) -
     return None
 
 
-def _takes_more_turns(plan: Plan, outcome: Outcome) -> bool:
+def _takes_more_turns(plan: Plan, outcome: RunResult) -> bool:
     return outcome.took_turns and plan.turns < _MOST_TURNS
 
 
-def _missing(plan: Plan, outcome: Outcome) -> str:
+def _missing(plan: Plan, outcome: RunResult) -> str:
     """Says what the traffic lacks for the goal of the pass."""
     progress, report = outcome.progress, outcome.report
     if not outcome.requests:

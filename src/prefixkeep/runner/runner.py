@@ -52,7 +52,7 @@ class Job(NamedTuple):
         return bool(self.confinement and self.confinement.is_sealed)
 
 
-class Outcome(NamedTuple):
+class RunResult(NamedTuple):
     report: Report
     progress: Progress
     requests: int
@@ -73,7 +73,7 @@ class Runner:
         signals.handle(signals.STOPPING, self._on_signal)
         signals.handle(signals.PASSED_ON, self._pass_on)
 
-    def run_plain(self) -> Outcome:
+    def run_plain(self) -> RunResult:
         """Runs the program once, with no goal."""
         job = self.job
         turns = DEFAULT_TURNS if job.again and job.turns is None else job.turns or 0
@@ -81,7 +81,9 @@ class Runner:
         with SharedInput(wanted=bool(job.again)).for_pass(shown=True) as stdin:
             return self.run(plan, lambda: job.limits, job.streams._replace(stdin=stdin))
 
-    def run(self, plan: Plan, limits: Callable[[], Limits], streams: Streams, shown: bool = True) -> Outcome:
+    def run(
+        self, plan: Plan, limits: Callable[[], Limits], streams: Streams, shown: bool = True
+    ) -> RunResult:
         """Runs one pass. Raises `NoClock` if it needs one, and `OSError` if the program cannot be started.
 
         `limits` is asked again and again, and `shown` is whether anybody reads the program's output.
@@ -123,7 +125,7 @@ class _Run:
         self._new_days: list[int] = []  # these two hold the number of the last request before each
         self._resumptions: list[int] = []
 
-    def carry_out(self) -> Outcome:
+    def carry_out(self) -> RunResult:
         with ExitStack() as stack:
             changes = self._prepare(stack)
             self._began = time.monotonic()
@@ -139,7 +141,7 @@ class _Run:
         no_midnight = self._clock.missed(self._clients.clients) if isinstance(self._clock, Midnight) else ""
         if not (no_midnight or _goes_across(progress, self._new_days)):
             no_midnight = "no conversation had requests on both sides of midnight"
-        return Outcome(
+        return RunResult(
             report,
             progress,
             self._requests,

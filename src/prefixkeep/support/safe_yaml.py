@@ -57,7 +57,7 @@ class YamlError(ValueError):
         self.problem, self.line = problem, line
 
 
-class Part(NamedTuple):
+class YamlPart(NamedTuple):
     """An item of the list under `key`, or with no key what remains of a document."""
 
     key: str | None
@@ -91,7 +91,7 @@ class YamlStream:
         """Tells, once all is read, whether the file stops within a line or where a value should follow."""
         return self._last_byte not in b"\r\n" or self._awaits_value
 
-    def parts(self, lists: Collection[str] = (), kept: Collection[str] = ()) -> Iterator[Part]:
+    def parts(self, lists: Collection[str] = (), kept: Collection[str] = ()) -> Iterator[YamlPart]:
         """Yields the top-level `lists` an item at a time. The name "" stands for a document that is a list.
 
         The items of those that the caller has `kept` go on counting towards the limit on memory.
@@ -121,7 +121,7 @@ class YamlStream:
     def _weight(self) -> int:
         return self._bytes + self._nodes * _NODE_BYTES
 
-    def _document(self, start: Any, lists: Collection[str], kept: Collection[str]) -> Iterator[Part]:
+    def _document(self, start: Any, lists: Collection[str], kept: Collection[str]) -> Iterator[YamlPart]:
         self._anchors, self._anchored, self._foreign_tag = {}, 0, None
         value: Any = {}
         if "" in lists and _is_plain(start, yaml.SequenceStartEvent):
@@ -138,17 +138,17 @@ class YamlStream:
                     value[key] = self._value(event, 1)
         else:
             value = self._value(start, 0)
-        yield Part(None, value, _line(start), self._foreign_tag)
+        yield YamlPart(None, value, _line(start), self._foreign_tag)
         if lists:
             self._released = self._weight()
 
-    def _items(self, key: str, *, release: bool) -> Iterator[Part]:
+    def _items(self, key: str, *, release: bool) -> Iterator[YamlPart]:
         outer_tag = self._foreign_tag
         held = self._weight() - self._released - self._anchored
         while not isinstance(event := self._parser.get_event(), yaml.SequenceEndEvent):
             self._foreign_tag = None
             value = self._value(event, 2)
-            yield Part(key, value, _line(event), self._foreign_tag)
+            yield YamlPart(key, value, _line(event), self._foreign_tag)
             if release:
                 self._released = self._weight() - held - self._anchored
         self._foreign_tag = outer_tag

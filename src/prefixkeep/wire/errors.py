@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from prefixkeep.rules.canonical import JSON, Malformed, encode
-from prefixkeep.rules.judge import Judgement, Part
+from prefixkeep.rules.judge import Difference, Judgement
 from prefixkeep.rules.prefix import Node, Slot, folded_path
 from prefixkeep.support.regex import lazy_regex
 from prefixkeep.wire.betas import BINDING_CONTROLS
@@ -172,11 +172,11 @@ def _what_differs(text: str) -> str:
 def names_other_cause(message: str, judgement: Judgement) -> bool:
     """Tells whether a 400 says, in the API's words, that it is not about the request's thinking blocks."""
     if UNKNOWN_TOOL in message:  # which is the edit's own doing, if the tool has left `tools`
-        return not any(Part.TOOLS in ruling.parts for ruling in judgement.failing)
+        return not any(Difference.TOOLS in ruling.parts for ruling in judgement.failing)
     if (stray := _STRAY_RESULT.match(message)) and judgement.failing:
         # So is a result without its call, if a window has cut between them, before the thinking that fails.
         first = judgement.failing[0]
-        return not (Part.MESSAGES in first.parts and int(stray[1]) < first.slot.message)
+        return not (Difference.MESSAGES in first.parts and int(stray[1]) < first.slot.message)
     slots = [ruling.slot for ruling in judgement.failing[:1]] + [slot for _, slot in judgement.flaws[:1]]
     blamed = [error_path(judgement.transcript.nodes, slot) for slot in slots]
     return bool(_OTHER_CAUSE.match(message)) and "signature" not in message and path_in(message) not in blamed

@@ -11,7 +11,7 @@ from prefixkeep.wire.call import Call, Unchecked
 RECORD_INSTEAD = "record the requests with `prefixkeep proxy --record`"
 
 
-class Entry(NamedTuple):
+class Logged(NamedTuple):
     call: Call
     unread: Unchecked | None = None  # why `call` is not the whole request, and must not be judged
     doubt: Unchecked | None = None  # why it can be judged, but not counted towards a pass
@@ -57,11 +57,11 @@ class Format:
     def fits(self, record: Any) -> bool:
         raise NotImplementedError
 
-    def read(self, record: Any, document: Any) -> Iterable[Entry]:
+    def read(self, record: Any, document: Any) -> Iterable[Logged]:
         """Raises `Malformed` or `CannotJudge` for a record that cannot be used."""
         raise NotImplementedError
 
-    def finish(self) -> Iterable[Entry]:
+    def finish(self) -> Iterable[Logged]:
         return ()
 
 
@@ -101,7 +101,7 @@ def as_text(record: Any) -> bytes:
         return b""
 
 
-def unreadable(reason: Unchecked, model: str, call: Call | None = None) -> Entry:
+def unreadable(reason: Unchecked, model: str, call: Call | None = None) -> Logged:
     """Returns the entry for a call of which we have only the model, and perhaps the answer."""
     stub = msgspec.json.encode({"model": model})
-    return Entry(msgspec.structs.replace(call, request=stub) if call else Call(stub), reason)
+    return Logged(msgspec.structs.replace(call, request=stub) if call else Call(stub), reason)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Entry, Format, first, text_at
+from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Format, Logged, first, text_at
 from prefixkeep.history.body import Body
 from prefixkeep.support.json_values import objects_in
 from prefixkeep.support.regex import lazy_regex
@@ -70,12 +70,12 @@ def _is_chat_message(message: dict[str, Any]) -> bool:
     )
 
 
-def chat_entries(body: Any, call: Call) -> list[Entry]:
+def chat_entries(body: Any, call: Call) -> list[Logged]:
     """Returns an entry if a chat call went to Claude. Signed thinking shows that under any name."""
     model = text_at(body, "model")
     named = f"{model} {text_at(call.response, 'model')}".lower()
     if "claude" in named or not model or b'"signature"' in msgspec.json.encode([body, call.response]):
-        return [Entry(call, Unchecked.OTHER_API)]
+        return [Logged(call, Unchecked.OTHER_API)]
     return []
 
 
@@ -100,7 +100,7 @@ class ChatLog(Format):
         answered_so = first(record, "response.choices choices") is not None
         return answered_so or speaks_other_api(text_at(record, "url")) or is_chat_body(body)
 
-    def read(self, record: Any, document: Any) -> list[Entry]:
+    def read(self, record: Any, document: Any) -> list[Logged]:
         body = first(record, "request params body .")
         return chat_entries(body, Call(msgspec.json.encode(body), record.get("response")))
 
@@ -115,7 +115,7 @@ class MessageStore(Format):
         has_content = first(record, "content parts data.content message.parts message.content") is not None
         return has_content and text_at(record, _SPEAKER) in ("user", "human")
 
-    def read(self, record: Any, document: Any) -> list[Entry]:
+    def read(self, record: Any, document: Any) -> list[Logged]:
         raise CannotJudge(
             f"{self.name}, not whole requests with their `max_tokens`, system prompt and tools; "
             f"{RECORD_INSTEAD}, or name the bodies with --request-field"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from prefixkeep.captures.formats.base import Entry, Format, first, text_at, unreadable
+from prefixkeep.captures.formats.base import Format, Logged, first, text_at, unreadable
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.json_values import objects_in
 from prefixkeep.wire.call import Call, Unchecked
@@ -20,7 +20,7 @@ class ClaudeCodeTranscript(Format):
     lines_stand_alone = False
     takes_whole_file = True
 
-    _reply: Entry | None = None  # each of its blocks has a line
+    _reply: Logged | None = None  # each of its blocks has a line
     _has_replies = False
 
     def fits(self, record: Any) -> bool:
@@ -29,7 +29,7 @@ class ClaudeCodeTranscript(Format):
         keys = record.keys()
         return {"sessionId", "isSidechain"} <= keys or {"session_id", "parent_tool_use_id", "type"} <= keys
 
-    def read(self, record: Any, document: Any) -> Iterator[Entry]:
+    def read(self, record: Any, document: Any) -> Iterator[Logged]:
         time, kind = text_at(record, "timestamp") or None, first(record, "type")
         failed = (
             first(record, "isApiErrorMessage")
@@ -50,12 +50,12 @@ class ClaudeCodeTranscript(Format):
             said = objects_in(first(record, "message.input_transformations input_transformations"))
             drops += [entry for entry in said if entry not in drops]
 
-    def finish(self) -> Iterator[Entry]:
+    def finish(self) -> Iterator[Logged]:
         yield from self._flush()
         if not self._has_replies:
             yield unreadable(Unchecked.TRANSCRIPT, "")
 
-    def _flush(self) -> Iterator[Entry]:
+    def _flush(self) -> Iterator[Logged]:
         if self._reply:
             yield self._reply
             self._reply, self._has_replies = None, True

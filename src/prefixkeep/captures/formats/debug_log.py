@@ -11,8 +11,8 @@ import msgspec
 
 from prefixkeep.captures.formats.base import (
     CannotJudge,
-    Entry,
     Format,
+    Logged,
     Surroundings,
     TextFormat,
     as_text,
@@ -46,7 +46,7 @@ _NOT_A_LITERAL = (SyntaxError, ValueError, TypeError, MemoryError, RecursionErro
 class SdkDebugLog(TextFormat):
     name = "the Python SDK's debug log"
 
-    _latest: Entry | None = None
+    _latest: Logged | None = None
     _in_flight = 0
     _unanswered = 0  # unlike `_in_flight` it counts failed calls, since any library may have logged a failure
     _has_answers = False
@@ -55,11 +55,11 @@ class SdkDebugLog(TextFormat):
     def fits(self, record: Any) -> bool:
         return _OPTIONS in record and any(_OWN_LINE.match(_unwrapped(line)) for line in record.splitlines())
 
-    def read(self, record: Any, document: Any) -> Iterator[Entry]:
+    def read(self, record: Any, document: Any) -> Iterator[Logged]:
         for line in record.splitlines():  # a progress bar ends its own with a carriage return
             yield from self._read_line(_unwrapped(line))
 
-    def _read_line(self, record: bytes) -> Iterator[Entry]:
+    def _read_line(self, record: bytes) -> Iterator[Logged]:
         if (at := record.find(_OPTIONS)) >= 0:
             yield from self.finish()
             self._latest = _entry(record[record.index(b"{", at) :].decode(errors="replace").rstrip())
@@ -78,7 +78,7 @@ class SdkDebugLog(TextFormat):
         elif b"`" in record or b"cannot be modified" in record:
             yield from self._note_complaint(record.decode(errors="replace"))
 
-    def finish(self) -> list[Entry]:
+    def finish(self) -> list[Logged]:
         latest, self._latest = self._latest, None
         return [latest] if latest else []
 
@@ -93,7 +93,7 @@ class SdkDebugLog(TextFormat):
             return False
         return not is_first and method == b"POST" and find_route(url.decode(errors="replace")) is not None
 
-    def _note_complaint(self, line: str) -> Iterator[Entry]:
+    def _note_complaint(self, line: str) -> Iterator[Logged]:
         """Takes a 400 about thinking from the program's own output, since the SDK logs no error's text."""
         if not (complaint := about_thinking(line)) or "400" not in line:
             return
@@ -118,14 +118,14 @@ class WrappedDebugLog(Format):
     def fits(self, record: Any) -> bool:
         return any(tells_of_call(text) and _is_own(_unwrapped(text)) for text in _texts_in(record))
 
-    def read(self, record: Any, document: Any) -> Iterator[Entry]:
+    def read(self, record: Any, document: Any) -> Iterator[Logged]:
         texts = list(_texts_in(record))
         # A logger may have a line twice, as loguru has it with its prefix and without.
         own = next((text for text in texts if _is_own(_unwrapped(text))), None)
         for text in [own] if own else texts:
             yield from self._log.read(text, document)
 
-    def finish(self) -> list[Entry]:
+    def finish(self) -> list[Logged]:
         return self._log.finish()
 
 
@@ -137,7 +137,7 @@ class BuriedDebugLog(Format):
     def fits(self, record: Any) -> bool:
         return _POST in as_text(record)
 
-    def read(self, record: Any, document: Any) -> list[Entry]:
+    def read(self, record: Any, document: Any) -> list[Logged]:
         raise CannotJudge(f"{self.name}, wrapped in a way that is not read; export its lines as text")
 
 
@@ -172,7 +172,7 @@ def _texts_in(value: Any, depth: int = 0) -> Iterator[bytes]:
             yield from _texts_in(item, depth + 1)
 
 
-def _entry(options: str) -> Entry | None:
+def _entry(options: str) -> Logged | None:
     target = _TARGET.match(options)
     if target is None:
         return unreadable(Unchecked.ABRIDGED, "")
@@ -180,7 +180,7 @@ def _entry(options: str) -> Entry | None:
     if method.lower() != "post" or not (find_route(url) or speaks_other_api(url)):
         return None
     try:
-        return Entry(Call(_body(options), url=url))
+        return Logged(Call(_body(options), url=url))
     except _NOT_A_LITERAL:
         if speaks_other_api(url) and "claude" not in options:
             return None

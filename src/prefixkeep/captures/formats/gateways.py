@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from prefixkeep.captures.formats.base import Entry, Format, first, text_at, unreadable
+from prefixkeep.captures.formats.base import Format, Logged, first, text_at, unreadable
 from prefixkeep.captures.formats.recorders import stored_response
 from prefixkeep.history.body import decode_json
 from prefixkeep.rules.canonical import JSON, Malformed
@@ -41,7 +41,7 @@ class LiteLLM(Format):
     def fits(self, record: Any) -> bool:
         return isinstance(record, dict) and "call_type" in record and "messages" in record
 
-    def read(self, record: Any, document: Any) -> list[Entry]:
+    def read(self, record: Any, document: Any) -> list[Logged]:
         model = text_at(record, "model")
         call = Call(b"", time=_time_of(record.get("startTime")))
         team = first(record, "metadata.user_api_key_team_alias")
@@ -67,7 +67,7 @@ class LiteLLM(Format):
         call.request = msgspec.json.encode(body)
         if body is None or _LITELLM_CUT.search(call.request):
             return [unreadable(Unchecked.ABRIDGED, model, call)]
-        return [Entry(call, doubt=_litellm_doubt(body))]
+        return [Logged(call, doubt=_litellm_doubt(body))]
 
 
 def _litellm_body(record: JSON, model: str) -> JSON | None:
@@ -142,7 +142,7 @@ class BedrockLog(Format):
     def fits(self, record: Any) -> bool:
         return bool(first(record, "schemaType") == "ModelInvocationLog")
 
-    def read(self, record: Any, document: Any) -> list[Entry]:
+    def read(self, record: Any, document: Any) -> list[Logged]:
         model, action = text_at(record, "modelId"), _BEDROCK_ACTIONS.get(text_at(record, "operation"))
         request, response = self._body(record, "input"), self._body(record, "output")
         if CONVERSE.is_other_vendor(model):
@@ -164,7 +164,7 @@ class BedrockLog(Format):
         if action is None:
             return [unreadable(Unchecked.OTHER_API, model, call)]
         lacks_response = not response and first(record, "output.outputBodyS3Path")
-        return [Entry(call, doubt=Unchecked.BODY_ELSEWHERE if lacks_response or lacks_media else None)]
+        return [Logged(call, doubt=Unchecked.BODY_ELSEWHERE if lacks_response or lacks_media else None)]
 
     def _with_media(self, request: Any, request_id: str) -> tuple[Any, bool]:
         """Puts back the images and documents that the log keeps in S3, and says whether any is missing.

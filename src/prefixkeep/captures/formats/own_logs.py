@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from prefixkeep.captures.formats.base import Entry, Format, first, text_at, unreadable
+from prefixkeep.captures.formats.base import Format, Logged, first, text_at, unreadable
 from prefixkeep.captures.formats.bodies import chat_entries, is_chat_body, is_request_body
 from prefixkeep.captures.formats.recorders import stored_response
 from prefixkeep.history.body import decode_json
@@ -25,7 +25,7 @@ class OwnLog(Format):
         response = self.surroundings.fields.response
         return str(field_at(record, f"{response}.model") or "").lower() if response else ""
 
-    def read(self, record: Any, document: Any) -> list[Entry]:
+    def read(self, record: Any, document: Any) -> list[Logged]:
         fields, found = self.surroundings.fields, self.surroundings.on_field_found
         body = field_at(record, fields.request)
         if body is None:  # the logger has left it out
@@ -48,7 +48,7 @@ class OwnLog(Format):
         if is_chat_body(body) or first(response, "choices"):
             return chat_entries(body, call)
         if is_request_body(body):
-            return [Entry(call, response_lost=bool(stored) and response is None)]
+            return [Logged(call, response_lost=bool(stored) and response is None)]
         if "claude" in model.lower() or (not model and "messages" in body):
             return [unreadable(Unchecked.ABRIDGED, model, call)]
         if not model:

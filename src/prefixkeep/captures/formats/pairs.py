@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from prefixkeep.captures.formats.base import Entry, Surroundings, first, unreadable
+from prefixkeep.captures.formats.base import Logged, Surroundings, first, unreadable
 from prefixkeep.captures.formats.own_logs import field_at
 from prefixkeep.captures.formats.recorders import stored_response
 from prefixkeep.wire.call import Call, Unchecked
@@ -17,7 +17,7 @@ ID_FIELDS = ("request_id", "requestId", "flow_id", "call_id", "id")
 
 
 class Placed(NamedTuple):
-    entry: Entry
+    entry: Logged
     line: int | None
     place: str = ""
     record: Any = None  # as a value or as JSON text, for its id; empty if it has none

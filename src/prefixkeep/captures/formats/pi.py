@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from prefixkeep.captures.formats.base import Entry, Format, Surroundings, first, text_at, unreadable
+from prefixkeep.captures.formats.base import Format, Logged, Surroundings, first, text_at, unreadable
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.json_values import dict_or_empty, objects_in
 from prefixkeep.wire.call import Call, Unchecked
@@ -19,9 +19,9 @@ _UNFINISHED = ("error", "aborted")
 _KNOWN_ROLES = ("system", "user", "assistant", "toolResult", "custom", "bashExecution")
 
 
-class Node(NamedTuple):
+class SessionNode(NamedTuple):
     entry: JSON
-    parent: "Node | None"
+    parent: "SessionNode | None"
 
 
 class PiSession(Format):
@@ -31,7 +31,7 @@ class PiSession(Format):
 
     def __init__(self, surroundings: Surroundings) -> None:
         super().__init__(surroundings)
-        self._nodes: dict[str, Node | None] = {}  # None where an entry above it is missing
+        self._nodes: dict[str, SessionNode | None] = {}  # None where an entry above it is missing
         self._has_system = False
 
     def fits(self, record: Any) -> bool:
@@ -39,12 +39,12 @@ class PiSession(Format):
             return "cwd" in record and "id" in record
         return first(record, "type") == "message" and "parentId" in record and "message" in record
 
-    def read(self, record: Any, document: Any) -> list[Entry]:
+    def read(self, record: Any, document: Any) -> list[Logged]:
         if not isinstance(record, dict) or record.get("type") == "session":
             return []
         parent = self._nodes.get(text_at(record, "parentId"))
         is_rooted = parent is not None or record.get("parentId", "") is None
-        self._nodes[text_at(record, "id")] = Node(record, parent) if is_rooted else None
+        self._nodes[text_at(record, "id")] = SessionNode(record, parent) if is_rooted else None
         self._has_system |= first(record, "message.role systemMessage.role") == "system"
         if record.get("type") != "message" or first(record, "message.role") != "assistant":
             return []
@@ -59,7 +59,7 @@ class PiSession(Format):
         if not (body := _request(_context(parent), reply)):
             return [unreadable(Unchecked.ABRIDGED, model, call)]
         call.request = msgspec.json.encode(body)
-        return [Entry(call)]
+        return [Logged(call)]
 
 
 def _answer(reply: JSON) -> tuple[JSON | None, int | None]:
@@ -75,7 +75,7 @@ def _answer(reply: JSON) -> tuple[JSON | None, int | None]:
     return response, 200
 
 
-def _context(node: Node | None) -> list[JSON]:
+def _context(node: SessionNode | None) -> list[JSON]:
     """Returns the branch's messages, after its last compaction and with its edits."""
     branch: list[JSON] = []
     while node:

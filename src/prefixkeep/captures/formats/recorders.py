@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from prefixkeep.captures.formats.base import Entry, Format, first
+from prefixkeep.captures.formats.base import Format, Logged, first
 from prefixkeep.captures.formats.bodies import is_request_body
 from prefixkeep.history.body import MAX_REQUEST_BYTES
 from prefixkeep.rules.canonical import JSON, Malformed
@@ -92,7 +92,7 @@ class Recorded(Format):
     def fits(self, record: Any) -> bool:
         return first(record, _BLOB_RECORD) is not None or _recorder_of(record) is not None
 
-    def read(self, record: Any, document: Any) -> list[Entry]:
+    def read(self, record: Any, document: Any) -> list[Logged]:
         if first(record, _BLOB_RECORD) is not None:
             record = _with_blobs(record.get("record"), first(document, "blobs"))
         recorder = _recorder_of(record)
@@ -125,7 +125,7 @@ def _recorder_of(entry: Any) -> Recorder | None:
     return recorder
 
 
-def _read_entry(entry: Any, recorder: Recorder) -> Entry:
+def _read_entry(entry: Any, recorder: Recorder) -> Logged:
     """Raises `Malformed` if the entry cannot be used."""
     if recorder is _CAPTURE and (version := entry.get("version", CAPTURE_VERSION)) != CAPTURE_VERSION:
         number = f" {version}" if isinstance(version, int) else ""
@@ -134,7 +134,7 @@ def _read_entry(entry: Any, recorder: Recorder) -> Entry:
     status = int(code) if len(code) == 3 and code.isdecimal() else None
     url = str(first(entry, recorder.url) or "")
     if str(first(entry, _METHOD)).upper() in _OTHER_METHODS and not batch_of_results(url):
-        return Entry(Call(b"", status=status))
+        return Logged(Call(b"", status=status))
 
     request = _unwrapped(first(entry, recorder.request), first(entry, _REQUEST_HEADERS))
     headers = first(entry, _RESPONSE_HEADERS)
@@ -151,7 +151,7 @@ def _read_entry(entry: Any, recorder: Recorder) -> Entry:
         user_agent=header_of(first(entry, f"{_REQUEST_HEADERS} headers"), "user-agent"),
     )
     raw = next((body for body in bodies if isinstance(body, bytes) and not body.isspace()), b"")
-    return Entry(
+    return Logged(
         call,
         response_lost=bool(raw) and response is None,
         stream_open=raw.startswith((b"event:", b"data:")) and _opens_a_message_only(raw),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Entry, Format, as_text, first
+from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Format, Logged, as_text, first
 from prefixkeep.captures.formats.own_logs import field_at
 from prefixkeep.support.json_values import objects_in
 
@@ -21,7 +21,7 @@ class _Export(Format):
     def is_entry(self, record: dict[str, Any]) -> bool:
         raise NotImplementedError
 
-    def read(self, record: Any, document: Any) -> list[Entry]:
+    def read(self, record: Any, document: Any) -> list[Logged]:
         if b"claude" not in as_text(record).lower():
             return []
         request, response = self.bodies

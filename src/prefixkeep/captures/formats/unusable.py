@@ -3,7 +3,7 @@
 import re
 from typing import Any, ClassVar
 
-from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Entry, TextFormat
+from prefixkeep.captures.formats.base import RECORD_INSTEAD, CannotJudge, Logged, TextFormat
 from prefixkeep.captures.formats.traces import LACKS_BODIES, Langfuse
 from prefixkeep.support.regex import lazy_regex
 
@@ -15,7 +15,7 @@ class Unusable(TextFormat):
     def fits(self, record: Any) -> bool:
         return bool(self.sign.search(record))
 
-    def read(self, record: Any, document: Any) -> list[Entry]:
+    def read(self, record: Any, document: Any) -> list[Logged]:
         raise CannotJudge(f"{self.name}{self.advice}")
 
 

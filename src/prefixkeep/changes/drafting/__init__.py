@@ -7,7 +7,7 @@ changes that it came from, and what cannot be bounded gets no rule.
 from collections import Counter
 from collections.abc import Iterator
 
-from prefixkeep.changes.change import Change, Kind
+from prefixkeep.changes.change import Change, ChangeKind
 from prefixkeep.changes.drafting.drafted import Drafted, common_start, opening_of
 from prefixkeep.changes.drafting.prompt_parts import prompt_parts
 from prefixkeep.changes.drafting.user_parts import user_parts
@@ -24,7 +24,7 @@ _LONGEST_MARKER = 200
 
 def note_change(samples: Samples, change: Change) -> None:
     """Keeps what a draft needs of a change."""
-    if change.kind is Kind.SYSTEM_LINES:
+    if change.kind is ChangeKind.SYSTEM_LINES:
         samples.add(samples.prompt_changes, (change.old[0].text, change.new[0].text))
         return
     if takes_out_only_calls(change):
@@ -37,7 +37,7 @@ def note_change(samples: Samples, change: Change) -> None:
     old, new = ([item for item in side if item.role == "user"] for side in (change.old, change.new))
     if any(item.role == "assistant" for item in change.old):
         return
-    if change.kind is Kind.MOVED:
+    if change.kind is ChangeKind.MOVED:
         new = []
     if old and all(item.type == "text" for item in (*old, *new)):
         pair = ["\n".join(item.text.strip() for item in side) for side in (old, new)]
@@ -49,7 +49,7 @@ def note_change(samples: Samples, change: Change) -> None:
                     samples.add(samples.cleared_results, (before.id, text.strip()))
     for item in change.old:
         is_lasting = item.role == "system" and item.text and not item.is_scoped
-        if is_lasting and change.kind is Kind.REMOVED and not item.block:
+        if is_lasting and change.kind is ChangeKind.REMOVED and not item.block:
             samples.add(samples.state_messages, item.text.strip())
 
 

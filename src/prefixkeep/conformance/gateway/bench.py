@@ -6,8 +6,8 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from prefixkeep.config import Settings
-from prefixkeep.conformance.endpoint import MESSAGES, Endpoint, Result
-from prefixkeep.conformance.gateway.openai_routes import Format
+from prefixkeep.conformance.endpoint import MESSAGES, Endpoint, HttpResult
+from prefixkeep.conformance.gateway.openai_routes import OpenAIRoute
 from prefixkeep.emulator.answer import Answer
 from prefixkeep.emulator.engine import Engine
 from prefixkeep.emulator.http.app import create_app
@@ -36,7 +36,7 @@ class Trip(NamedTuple):
     """One request's way through the gateway and back."""
 
     sent: JSON
-    result: Result
+    result: HttpResult
     arrivals: list[Arrival]
     refusal: str  # the status and the error that the client got, fit to show
 
@@ -93,7 +93,7 @@ class Bench:
         }
         return self._trip(MESSAGES, body, body["system"], reply, betas)
 
-    def send_as(self, form: Format, history: list[JSON], reply: list[JSON] | None = None) -> Trip:
+    def send_as(self, form: OpenAIRoute, history: list[JSON], reply: list[JSON] | None = None) -> Trip:
         body = {"model": self.model, "stream": self.stream, **form.request(_SYSTEM, history)}
         return self._trip(form.path, body, _SYSTEM, reply, ())
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from prefixkeep.conformance.checklist import Check, Outcome
+from prefixkeep.conformance.checklist import Check, Grade
 from prefixkeep.conformance.endpoint import MESSAGES, EndpointError
 from prefixkeep.conformance.gateway.bench import Arrival, Bench, Trip
-from prefixkeep.conformance.gateway.openai_routes import Chat, Format, Responses
+from prefixkeep.conformance.gateway.openai_routes import Chat, OpenAIRoute, Responses
 from prefixkeep.rules.canonical import JSON, Malformed, as_blocks
 from prefixkeep.rules.content import THINKING_TYPES, read_message, read_tools
 from prefixkeep.support.text import clip, show
@@ -236,7 +236,7 @@ CHECKS: dict[Callable[[Bench], str], str] = {
 }
 
 
-def round_trip(form: Format, reply: list[JSON], bench: Bench) -> str:
+def round_trip(form: OpenAIRoute, reply: list[JSON], bench: Bench) -> str:
     """Says whether the thinking in `reply` comes back to the API whole, in order and valid."""
     history, made = bench.opening(), list[JSON]()
     for number in range(3):  # some gateways keep only the last turn whole
@@ -271,7 +271,7 @@ _REPLIES: dict[str, tuple[list[JSON], str]] = {
     "redacted-thinking": ([_REDACTED, _CALL], CHECKS[redacted_thinking]),
     "block-order": (_SIX_BLOCKS, "keep each block's place in the reply, and rebuild the turn in that order"),
 }
-_FORMATS: dict[str, Format] = {"chat": Chat(), "responses": Responses()}
+_FORMATS: dict[str, OpenAIRoute] = {"chat": Chat(), "responses": Responses()}
 _NO_SUCH_ROUTE = (404, 405, 501)
 
 
@@ -282,10 +282,10 @@ def check_gateway(bench: Bench) -> list[Check]:
         try:
             routes[form.path] = _obstacle(form.path, bench.send_as(form, bench.opening()))
         except EndpointError as why:
-            routes[form.path] = Check(form.path, Outcome.UNKNOWN, str(why))
+            routes[form.path] = Check(form.path, Grade.UNKNOWN, str(why))
     obstacles = [each for each in routes.values() if each]
     if len(obstacles) == len(routes):
-        first = next((each for each in obstacles if each.outcome is Outcome.UNKNOWN), obstacles[0])
+        first = next((each for each in obstacles if each.outcome is Grade.UNKNOWN), obstacles[0])
         raise EndpointError(
             f"{first.name}: {first.evidence}. "
             "Point the gateway's upstream at --port, and check --model, its key and any --header."
@@ -309,20 +309,20 @@ def check_gateway(bench: Bench) -> list[Check]:
 def _obstacle(path: str, trip: Trip) -> Check | None:
     """Says why a route cannot be tested, if its plain request did not get through."""
     if not trip.arrivals and trip.result.status in _NO_SUCH_ROUTE:
-        return Check(path, Outcome.SKIPPED, f"the gateway lacks this route; it answered {trip.result.status}")
+        return Check(path, Grade.SKIPPED, f"the gateway lacks this route; it answered {trip.result.status}")
     try:
         _accepted(trip)
     except _NotShown as why:
-        return Check(path, Outcome.UNKNOWN, str(why))
+        return Check(path, Grade.UNKNOWN, str(why))
     return None
 
 
-def _outcome(check: Callable[[Bench], str], bench: Bench) -> tuple[Outcome, str]:
+def _outcome(check: Callable[[Bench], str], bench: Bench) -> tuple[Grade, str]:
     try:
-        return Outcome.PASS, check(bench)
+        return Grade.PASS, check(bench)
     except _NotShown as why:
-        return Outcome.UNKNOWN, str(why)
+        return Grade.UNKNOWN, str(why)
     except (_Failed, EndpointError) as why:
-        return Outcome.FAIL, str(why)
+        return Grade.FAIL, str(why)
     except (Malformed, LookupError, TypeError, AttributeError) as why:
-        return Outcome.FAIL, f"what came through is malformed: {why}"
+        return Grade.FAIL, f"what came through is malformed: {why}"

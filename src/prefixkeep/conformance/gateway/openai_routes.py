@@ -10,7 +10,7 @@ _FOUND = "Found."
 _NAMING = ("id", "type", "role", "format")  # a stream may repeat these, and they are no pieces of a text
 
 
-class Format(Protocol):
+class OpenAIRoute(Protocol):
     path: str
 
     def request(self, system: str, history: list[JSON]) -> JSON:

@@ -5,8 +5,8 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from prefixkeep.conformance.checklist import Check, Outcome
-from prefixkeep.conformance.endpoint import EndpointError, Result
+from prefixkeep.conformance.checklist import Check, Grade
+from prefixkeep.conformance.endpoint import EndpointError, HttpResult
 from prefixkeep.conformance.probe.prober import (
     EACH_REQUEST,
     QUESTIONS,
@@ -327,43 +327,43 @@ def _try_rules(prober: Prober) -> Iterator[Check]:
     try:
         control = experiments.control().request
     except NoThinking as why:
-        yield Check("control", Outcome.UNKNOWN, str(why))
+        yield Check("control", Grade.UNKNOWN, str(why))
         return
     counting = _MISMATCH in prober.send(control, "error", count=True).error
     if not counting and _MISMATCH not in prober.send(control, "error").error:
         evidence = "a changed system prompt was not refused, so no rule can be tried"
-        yield Check("control", Outcome.UNKNOWN, evidence)
+        yield Check("control", Grade.UNKNOWN, evidence)
         return
     how = " by token counting" if counting else ""
-    yield Check("control", Outcome.PASS, f"a changed system prompt is refused{how}")
+    yield Check("control", Grade.PASS, f"a changed system prompt is refused{how}")
 
     for fact in (*FACTS, *MODEL_FACTS, *CONVERSE_FACTS):
         name = f"{fact.name} ({fact.label})"
         if fact.name in _NOT_PROBED:
-            yield Check(name, Outcome.SKIPPED, _NOT_PROBED[fact.name])
+            yield Check(name, Grade.SKIPPED, _NOT_PROBED[fact.name])
         elif fact.name == "effort-thinking-off" and plain_id(prober.model) not in _THINKING_OFF:
-            yield Check(name, Outcome.SKIPPED, f"it needs --model {' or '.join(_THINKING_OFF)}")
+            yield Check(name, Grade.SKIPPED, f"it needs --model {' or '.join(_THINKING_OFF)}")
         elif fact.label is not Label.DOCUMENTED:
             try:
                 trial = _FIXED.get(fact.name) or getattr(experiments, fact.name.replace("-", "_"))()
                 count = counting and trial.countable
                 result = prober.send(trial.request, "error", count=count, betas=trial.betas)
             except (NoThinking, EndpointError) as why:
-                yield Check(name, Outcome.UNKNOWN, str(why))
+                yield Check(name, Grade.UNKNOWN, str(why))
             else:
                 yield _compared(name, fact.statement, trial, result)
 
 
-def _compared(name: str, statement: str, trial: Trial, result: Result) -> Check:
+def _compared(name: str, statement: str, trial: Trial, result: HttpResult) -> Check:
     expected = trial.expected
     if expected in result.error if expected else not result.error:
-        return Check(name, Outcome.PASS, "as in our table")
+        return Check(name, Grade.PASS, "as in our table")
     about_thinking = any(text in result.error for text in (errors.BAD_SIGNATURE, errors.CANNOT_BE_MODIFIED))
     got = f"{result.status} {clip(result.error, 400)}".strip()
     # A trial that replays no thinking is about validation, so there any refusal is the answer.
     replays = any(_thinking_in(as_blocks(message["content"])) for message in trial.request["messages"])
     if replays and result.error and not about_thinking and expected in (_ACCEPTED, _MISMATCH):
-        return Check(name, Outcome.UNKNOWN, f"refused for another reason: {got}")
+        return Check(name, Grade.UNKNOWN, f"refused for another reason: {got}")
     wanted = f"400 with {expected!r}" if expected else "200"
     fix = f"please report this. Our table says: {statement}"
-    return Check(name, Outcome.FAIL, f"expected {wanted}; got {got}", fix)
+    return Check(name, Grade.FAIL, f"expected {wanted}; got {got}", fix)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from prefixkeep.changes.prompts import read_prompt
 from prefixkeep.changes.repair_rules import Part, RepairRules
-from prefixkeep.conformance.checklist import Check, Outcome
+from prefixkeep.conformance.checklist import Check, Grade
 from prefixkeep.conformance.probe.prober import Probe, Prober
 from prefixkeep.rules.canonical import JSON, as_blocks
 from prefixkeep.support.text import clip
@@ -34,10 +34,8 @@ def _try_parts(prober: Prober) -> Iterator[Check]:
     earlier: list[JSON | str] = [_user("Hello."), old, {"role": "assistant", "content": "Hello."}]
     question = "Has any message in this conversation given a word of the day? If so, repeat it exactly."
     cleared = _asked(prober, "once cleared", old, False, [*earlier, _user(question), "none"])
-    if cleared.outcome is Outcome.PASS and read.outcome is not Outcome.PASS:
-        cleared = Check(
-            cleared.name, Outcome.UNKNOWN, "it names no current word either, so this shows nothing"
-        )
+    if cleared.outcome is Grade.PASS and read.outcome is not Grade.PASS:
+        cleared = Check(cleared.name, Grade.UNKNOWN, "it names no current word either, so this shows nothing")
     yield cleared
 
 
@@ -46,13 +44,13 @@ def _asked(prober: Prober, name: str, word: str, is_expected: bool, turns: list[
     messages = [_moved(each)[1] if isinstance(each, str) else each for each in turns]
     result = prober.send({"system": _moved(word)[0], "tools": [_TOOL], "messages": messages}, None)
     if result.error:
-        return Check(name, Outcome.FAIL, f"the request was refused: {clip(result.error, 300)}", _FIX)
+        return Check(name, Grade.FAIL, f"the request was refused: {clip(result.error, 300)}", _FIX)
     said = " ".join(str(block.get("text")) for block in result.content if block.get("type") == "text")
     if not said.strip():
-        return Check(name, Outcome.UNKNOWN, "the model gave no text, so this shows nothing")
+        return Check(name, Grade.UNKNOWN, "the model gave no text, so this shows nothing")
     named = word in said.lower()
     evidence = f"it {'named' if named else 'did not name'} {word}: {clip(said, 80)!r}"
-    return Check(name, Outcome.PASS if named == is_expected else Outcome.FAIL, evidence, _FIX)
+    return Check(name, Grade.PASS if named == is_expected else Grade.FAIL, evidence, _FIX)
 
 
 def _moved(word: str) -> tuple[list[JSON], JSON]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from prefixkeep.conformance.checklist import Check, Outcome
-from prefixkeep.conformance.endpoint import Endpoint, EndpointError, Result
+from prefixkeep.conformance.checklist import Check, Grade
+from prefixkeep.conformance.endpoint import Endpoint, EndpointError, HttpResult
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import THINKING_TYPES
 from prefixkeep.rules.models import Model, Models
@@ -41,7 +41,7 @@ class Prober:
         *,
         count: bool = False,
         betas: tuple[str, ...] | None = None,
-    ) -> Result:
+    ) -> HttpResult:
         """Sends the request with the betas that it needs, or with `betas` in their place."""
         thinking: JSON = {"type": "adaptive", "display": "summarized"}
         thinking |= {"block_binding": {"prefix_mismatch_behavior": behavior}} if behavior else {}
@@ -71,7 +71,7 @@ class Probe(NamedTuple):
     run: Callable[[Prober], Iterable[Check]]
 
 
-def _unexpected(result: Result) -> EndpointError:
+def _unexpected(result: HttpResult) -> EndpointError:
     return EndpointError(f"the endpoint answered {result.status}: {clip(result.error, 300)}")
 
 
@@ -95,23 +95,23 @@ def case_probe(model: str, models: Models) -> Probe:
     )
 
 
-def _find_case(prober: Prober, model: Model) -> tuple[Outcome, str]:
+def _find_case(prober: Prober, model: Model) -> tuple[Grade, str]:
     """Runs the documented test: it changes the system prompt behind a block, with the behaviour unset."""
     try:
         history = prober.turn(asking({"messages": []}, 0))
     except NoThinking as why:
-        return Outcome.UNKNOWN, str(why)
+        return Grade.UNKNOWN, str(why)
     result = prober.send(asking(history, 1) | {"system": "Answer briefly."}, None)
     if DIFFERENT_CONVERSATION in result.error:
-        return Outcome.PASS, "400: an edited request is refused"
+        return Grade.PASS, "400: an edited request is refused"
     if result.error:
         raise _unexpected(result)
     entries = known_transformations(result.body)
     kinds = {entry["type"] for entry in entries or [] if entry["reason"] == "prefix_binding_mismatch"}
     if "thinking_dropped" in kinds:
-        return Outcome.PASS, "dropped: an edited request succeeds, and the model loses that thinking"
+        return Grade.PASS, "dropped: an edited request succeeds, and the model loses that thinking"
     if kinds:
-        return Outcome.PASS, "let through: an edited request succeeds, and the model reads stale thinking"
+        return Grade.PASS, "let through: an edited request succeeds, and the model reads stale thinking"
     reason = "no block failed" if entries is not None else "`input_transformations` did not come back"
     hint = "" if model.checks else f"; {model.id} does not run the check"
-    return Outcome.UNKNOWN, f"this shows nothing: {reason}{hint}"
+    return Grade.UNKNOWN, f"this shows nothing: {reason}{hint}"

@@ -5,7 +5,7 @@ from functools import partial
 
 from prefixkeep.audit.observation import Observation
 from prefixkeep.config import Settings
-from prefixkeep.conformance.checklist import Check, Outcome
+from prefixkeep.conformance.checklist import Check, Grade
 from prefixkeep.conformance.endpoint import EndpointError
 from prefixkeep.conformance.probe.prober import Probe, Prober
 from prefixkeep.logs.files import audit_files
@@ -37,20 +37,20 @@ def _compare(recorded: list[tuple[Exchange, Judgement]], prober: Prober) -> Iter
     for exchange, judgement in recorded:
         name = f"request {exchange.index}"
         if exchange.request.body.mcp_servers:
-            yield Check(name, Outcome.UNKNOWN, "not sent: the endpoint would contact its MCP servers")
+            yield Check(name, Grade.UNKNOWN, "not sent: the endpoint would contact its MCP servers")
             continue
         result = prober.send(_body(exchange, judgement), "error", count=True)
         ours = f"refused at {errors.mismatch_path(judgement)}" if judgement.failing else "accepted"
         if result.error and errors.DIFFERENT_CONVERSATION not in result.error:
-            yield Check(name, Outcome.UNKNOWN, f"refused for another reason: {clip(result.error, 200)}")
+            yield Check(name, Grade.UNKNOWN, f"refused for another reason: {clip(result.error, 200)}")
             continue
         theirs = f"refused at {errors.path_in(result.error)}" if result.error else "accepted"
         if theirs == ours:
-            yield Check(name, Outcome.PASS, f"{theirs}, as prefixkeep says")
+            yield Check(name, Grade.PASS, f"{theirs}, as prefixkeep says")
         elif judgement.unsure:
-            yield Check(name, Outcome.UNKNOWN, f"{theirs}; prefixkeep could not verify every block")
+            yield Check(name, Grade.UNKNOWN, f"{theirs}; prefixkeep could not verify every block")
         else:
-            yield Check(name, Outcome.FAIL, f"{theirs}; prefixkeep says {ours}", "please report this")
+            yield Check(name, Grade.FAIL, f"{theirs}; prefixkeep says {ours}", "please report this")
 
 
 def _body(exchange: Exchange, judgement: Judgement) -> JSON:

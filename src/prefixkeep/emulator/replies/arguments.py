@@ -43,7 +43,7 @@ _MAX_OFFERS = 30
 Choice = tuple[str, bytes]  # a parameter, and its value as JSON
 
 
-class Offer(NamedTuple):
+class Candidate(NamedTuple):
     value: Any
     doubtful: bool = False  # listed nearby, but perhaps as something else
 
@@ -118,7 +118,7 @@ class Arguments:
                 steers = role in (Role.ACTION, Role.COMMAND, Role.SOURCE)
                 values = (quietest(values) if steers else [v for v in values if not acts(str(v))]) or values
             ordered = sorted(values, key=lambda value: value != schema.get("default"))
-            return self._choose(name, [Offer(value) for value in ordered])
+            return self._choose(name, [Candidate(value) for value in ordered])
         if schema["type"] == "boolean" and self._cautious:
             safe = safe_side(name)
             return schema.get("default") is True if safe is None else safe
@@ -133,22 +133,22 @@ class Arguments:
             offers = [offer for offer in offers if role and only_reads(str(offer.value))]
         return self._choose(name, offers[:_MAX_OFFERS]) if offers else UNGUIDED
 
-    def _offers(self, name: str, schema: JSON) -> list[Offer]:
+    def _offers(self, name: str, schema: JSON) -> list[Candidate]:
         tool, words = self._tool.definition, words_of(name)
         given = [schema.get("default"), *list_or_empty(schema.get("examples")), schema.get("example")]
         for examples in (tool.get("input_examples"), tool["input_schema"].get("examples")):
             given += [example.get(name) for example in list_or_empty(examples) if isinstance(example, dict)]
-        offers = [Offer(value) for value in given if value not in (None, "", [])]
+        offers = [Candidate(value) for value in given if value not in (None, "", [])]
         # No name is tried against the schema's pattern, since that match could take any time.
         is_free = schema["type"] == "string" and "format" not in schema and "pattern" not in schema
         if not (is_free and words) or _PROSE.fullmatch(words[-1]):
             return offers
-        offers += [Offer(listed.name) for listed in listed_in(str(schema.get("description") or ""))]
+        offers += [Candidate(listed.name) for listed in listed_in(str(schema.get("description") or ""))]
         if words[-1] == "method" and "http" in str(tool).lower():
-            offers.append(Offer("GET"))
+            offers.append(Candidate("GET"))
         return offers + self._listed_names(words)
 
-    def _listed_names(self, words: tuple[str, ...]) -> list[Offer]:
+    def _listed_names(self, words: tuple[str, ...]) -> list[Candidate]:
         tool, error = self._tool, self._experience.error
         subjects = [word for word in words if word not in _GENERAL] or tool.words
         stems = [word.removeprefix("sub").removesuffix("s").removesuffix("y") for word in subjects]
@@ -156,7 +156,7 @@ class Arguments:
         is_name = bool(_GENERAL & {*words}) or tool.delegates
         taken = {tool.name, *parameters_of(tool.schema)}
         offers = [
-            Offer(listed.name)
+            Candidate(listed.name)
             for listed in listed_in(error)
             if _LISTS_VALID.search(listed.heading) and not MADE_UP.search(listed.name)
         ]
@@ -164,13 +164,13 @@ class Arguments:
             for listed in listed_in(text):
                 fitting = any(len(stem) > 2 and stem in listed.heading for stem in stems)
                 if listed.name not in taken and (fitting or is_name or error):
-                    offers.append(Offer(listed.name, not fitting))
+                    offers.append(Candidate(listed.name, not fitting))
         return sorted(offers, key=lambda offer: offer.doubtful)
 
-    def _choose(self, name: str, offers: list[Offer]) -> Any:
+    def _choose(self, name: str, offers: list[Candidate]) -> Any:
         experience = self._experience
 
-        def rank(offer: Offer) -> tuple[int, bool, int]:
+        def rank(offer: Candidate) -> tuple[int, bool, int]:
             choice = (name, encode(offer.value))
             # A doubtful value that has worked beats one that has not been tried.
             uses = experience.uses[choice]

@@ -7,7 +7,7 @@
 """
 
 from prefixkeep.emulator.options import Options
-from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.emulator.replies.prompt import Question
 from prefixkeep.history.cache_points import BYTES_PER_TOKEN
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prefix import Transcript
@@ -35,7 +35,7 @@ class Padding:
         rising = self._options.rising_counts and most_rounds < ROUNDS
         return rising or (self._options.fill_context and self._left > 0)
 
-    def text(self, prompt: Prompt, calls: bool) -> str:
+    def text(self, prompt: Question, calls: bool) -> str:
         """Returns the text that takes the conversation to its next stage."""
         transcript, fills = prompt.transcript, self._options.fill_context
         if not self._left or prompt.asks_for_summary or prompt.callers:

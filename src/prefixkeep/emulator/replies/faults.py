@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from prefixkeep.emulator.replies.progress import Progress
-from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.emulator.replies.prompt import Question
 from prefixkeep.emulator.script import UNSCRIPTED, Step
 
 _INTO_THE_TEXT = 7  # stream events: the thinking block is whole, and the next block has begun
@@ -18,7 +18,7 @@ def chosen_faults(wanted: bool | Sequence[str]) -> tuple[str, ...]:
     return names
 
 
-def unscripted_step(prompt: Prompt, progress: Progress) -> Step:
+def unscripted_step(prompt: Question, progress: Progress) -> Step:
     """Gives a fault to a request that replays thinking, but never to the retry that follows."""
     progress.faulted = bool(progress.faults_left and prompt.transcript.slots) and not progress.faulted
     return STEPS[progress.faults_left.pop(0)] if progress.faulted else UNSCRIPTED

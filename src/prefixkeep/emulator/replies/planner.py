@@ -12,7 +12,7 @@ from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies import context_padding
 from prefixkeep.emulator.replies.arguments import Arguments, Choice, Experience
 from prefixkeep.emulator.replies.progress import REMEMBERED, Progress
-from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.emulator.replies.prompt import Question
 from prefixkeep.emulator.replies.safe_arguments import SafeValues, built_in_kind, may_show_a_file
 from prefixkeep.emulator.replies.samples import MADE_UP, UnusableSchema
 from prefixkeep.emulator.replies.tool_roles import Tool
@@ -69,7 +69,7 @@ class Planner:
         self._allowed: list[str] = []
         self.finishers: list[str] = []
 
-    def learn(self, prompt: Prompt) -> None:
+    def learn(self, prompt: Question) -> None:
         """Takes in the results of earlier calls, and finds the `callers`. Every reply begins with this."""
         self._delegations.append([])
         for result in prompt.results:
@@ -85,7 +85,7 @@ class Planner:
                     record.result_bytes = len(encode(result))
         prompt.callers = self._callers(prompt)
 
-    def _callers(self, prompt: Prompt) -> Callers:
+    def _callers(self, prompt: Question) -> Callers:
         """Recognises a sub-agent by its task, which holds a word that we made up for a call."""
         for text in prompt.opening():
             for word in _made_up_words(ends_of(text)):
@@ -94,7 +94,7 @@ class Planner:
                     return (*call.callers, call.tool.name)
         return ()
 
-    def choose(self, prompt: Prompt, fills: bool) -> list[str]:
+    def choose(self, prompt: Question, fills: bool) -> list[str]:
         """Returns the tools to call next. `fills` says that the context is still to be filled."""
         must, options = prompt.choice.get("type") == "any", self._options
         if prompt.forbids_calls and not must:
@@ -118,7 +118,7 @@ class Planner:
             return self.finishers[:1]
         return self._demanded(list(workers)) if must and self._callable else []
 
-    def arguments(self, prompt: Prompt, name: str, call_id: str) -> JSON:
+    def arguments(self, prompt: Question, name: str, call_id: str) -> JSON:
         tool, record = self._tool(prompt.tools[name]), self._records[prompt.callers, name]
         made = Arguments(tool, prompt.transcript.system.text, record, self._safe, self._options)
         values = made.make(self._random)
@@ -171,7 +171,7 @@ class Planner:
             "tool_choice demands a call, but prefixkeep leaves each tool alone; allow one with --call"
         )
 
-    def _rounds(self, prompt: Prompt, fills: bool) -> int:
+    def _rounds(self, prompt: Question, fills: bool) -> int:
         """Returns how many rounds this turn is to have."""
         options = self._options
         if prompt.callers:
@@ -189,7 +189,7 @@ class Planner:
         explores = options.every_tool or options.fill_context or options.rising_counts or options.faults
         return max(options.tool_rounds, options.long_loop, _MAX_ROUNDS if explores else 0)
 
-    def _owed(self, prompt: Prompt, workers: Workers) -> list[str]:
+    def _owed(self, prompt: Question, workers: Workers) -> list[str]:
         """Returns the next of the calls still to be made. A handoff may not come back, so it is last."""
         owed = []
         for name, record in workers.items():
@@ -200,7 +200,7 @@ class Planner:
         at_once = 1 if prompt.one_call_only else 1 + len(workers) // (_FEW_ROUNDS + 1)
         return plain[:at_once] or owed[:1]
 
-    def _next_worker(self, prompt: Prompt, workers: Workers) -> str:
+    def _next_worker(self, prompt: Question, workers: Workers) -> str:
         """Returns the first of `workers`, unless another may give a large result or deserves a new try."""
         if self._options.large_results:
             for name, record in workers.items():
@@ -214,7 +214,7 @@ class Planner:
                 return name
         return next(iter(workers))
 
-    def _has_untried(self, prompt: Prompt, name: str, record: Experience) -> bool:
+    def _has_untried(self, prompt: Question, name: str, record: Experience) -> bool:
         """Tells whether the next call would use a value that the request offers and no call has used."""
         if record.calls >= _TRIES:
             return False

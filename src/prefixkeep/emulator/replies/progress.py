@@ -7,7 +7,7 @@ from copy import copy
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
-from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.emulator.replies.prompt import Question
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.support.memo import Memo
 from prefixkeep.support.regex import lazy_regex
@@ -42,7 +42,7 @@ class Progress(Struct):
         return Progress(*map(copy, astuple(self)))
 
 
-class Recorder:
+class ProgressKeeper:
     """Keeps a `Progress`. It knows a reply again by its text or a call's id, since thinking may be lost."""
 
     def __init__(self, progress: Progress, multi_block: bool) -> None:
@@ -51,7 +51,7 @@ class Recorder:
         self._rounds = 0  # in the latest request's conversation
         self._has_tools = self._is_side_request = False
 
-    def note_request(self, prompt: Prompt) -> None:
+    def note_request(self, prompt: Question) -> None:
         progress, self._rounds = self._progress, prompt.rounds
         for block in reversed(prompt.last_reply):
             if earlier := self._replies.get(_mark(block.data)):
@@ -67,7 +67,7 @@ class Recorder:
             progress.longest_turn = max(progress.longest_turn, prompt.rounds)
             progress.said = "\n".join(prompt.instructions) or progress.said
 
-    def note_reply(self, prompt: Prompt, blocks: list[JSON], finishers: Collection[str]) -> None:
+    def note_reply(self, prompt: Question, blocks: list[JSON], finishers: Collection[str]) -> None:
         progress, calls = self._progress, []
         reply = (progress.requests, self._rounds)
         for block in blocks:

@@ -18,7 +18,7 @@ _MAX_SYSTEM = 50_000
 _LABEL_TOKENS = 256  # a request that allows no more wants a title or a label
 
 
-class Prompt:
+class Question:
     def __init__(self, accepted: Accepted) -> None:
         self.accepted, self.transcript = accepted, accepted.transcript
         self.body, self.model, self.tools = accepted.request.body, accepted.model, accepted.tools

@@ -8,8 +8,8 @@ from prefixkeep.emulator.options import Options
 from prefixkeep.emulator.replies import server_tools
 from prefixkeep.emulator.replies.context_padding import Padding
 from prefixkeep.emulator.replies.planner import Planner, is_callable
-from prefixkeep.emulator.replies.progress import Progress, Recorder
-from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.emulator.replies.progress import Progress, ProgressKeeper
+from prefixkeep.emulator.replies.prompt import Question
 from prefixkeep.emulator.replies.samples import UnusableSchema, sample
 from prefixkeep.emulator.script import Step
 from prefixkeep.rules.canonical import JSON, encode
@@ -23,21 +23,21 @@ class Responder:
         self._ids = Random(self._random.randbytes(16))  # apart, so that ids do not change the arguments
         self._replies = count(1)
         self.padding = Padding(options)
-        self._recorder = Recorder(progress, options.multi_block)
+        self._recorder = ProgressKeeper(progress, options.multi_block)
         self._planner = Planner(options, self._random, progress)
 
     def unique(self, history: bytes = b"") -> bytes:
         """Returns new bytes. With a digest as `history` they are new even in a run that repeats a seed."""
         return (self._ids.getrandbits(96) ^ int.from_bytes(history[:12])).to_bytes(12)
 
-    def summary(self, prompt: Prompt) -> str:
+    def summary(self, prompt: Question) -> str:
         # A client may quote the history as one text, in which no round shows.
         quoted = not (prompt.transcript.slots or prompt.tools) and self.progress.open_calls
         rounds = prompt.rounds or (self.progress.rounds_in_turn + 1 if quoted else 0)
         covered = f"{len(prompt.transcript.nodes)} messages, after {rounds} tool rounds"
         return f"Emulated summary {next(self._replies)} of {covered}."
 
-    def reply(self, prompt: Prompt, step: Step) -> list[JSON]:
+    def reply(self, prompt: Question, step: Step) -> list[JSON]:
         """Returns the blocks of a reply, with its thinking not yet signed."""
         self._planner.learn(prompt)
         self._recorder.note_request(prompt)
@@ -46,7 +46,7 @@ class Responder:
             self._recorder.note_reply(prompt, blocks, self._planner.finishers)
         return blocks
 
-    def _blocks(self, prompt: Prompt, step: Step, number: int) -> list[JSON]:
+    def _blocks(self, prompt: Question, step: Step, number: int) -> list[JSON]:
         if step.content is not None:
             return [self._completed(block, prompt) for block in step.content]
         opening = _thought(prompt, number)
@@ -67,7 +67,7 @@ class Responder:
                 texts.append({"type": "text", "text": f"More of reply {number}."})
         return [*opening, *searches, *texts, *calls]
 
-    def _searches(self, prompt: Prompt, step: Step) -> list[JSON]:
+    def _searches(self, prompt: Question, step: Step) -> list[JSON]:
         last = prompt.last_block
         if last and last.type == "server_tool_use" and last.data["name"] == "web_search":  # a paused turn
             return server_tools.web_search_outcome(last.data["id"], self._mark(prompt))
@@ -85,7 +85,7 @@ class Responder:
         prompt.tools = prompt.tools | {hidden[0]: prompt.transcript.tools.by_name[hidden[0]]}
         return server_tools.tool_search(searchers[0], hidden[0], self._mark(prompt))
 
-    def _texts(self, prompt: Prompt, step: Step, number: int, calls: bool) -> list[JSON]:
+    def _texts(self, prompt: Question, step: Step, number: int, calls: bool) -> list[JSON]:
         if step.text is not None:
             text = step.text
         elif schema := prompt.output_schema:
@@ -101,7 +101,7 @@ class Responder:
             text = tagged or text + self.padding.text(prompt, calls)
         return [{"type": "text", "text": text}] if text else []
 
-    def _calls(self, prompt: Prompt, step: Step) -> list[JSON]:
+    def _calls(self, prompt: Question, step: Step) -> list[JSON]:
         choice = prompt.choice
         if _forces_web_search(prompt):
             return []
@@ -117,7 +117,7 @@ class Responder:
         fills = self.padding.needs_rounds(self.progress.loop_rounds)
         return [self._call(prompt, name, None) for name in self._planner.choose(prompt, fills)]
 
-    def _call(self, prompt: Prompt, name: str, arguments: JSON | None) -> JSON:
+    def _call(self, prompt: Question, name: str, arguments: JSON | None) -> JSON:
         call_id = self._call_id(prompt)
         try:
             arguments = self._planner.arguments(prompt, name, call_id) if arguments is None else arguments
@@ -131,13 +131,13 @@ class Responder:
             "caller": {"type": "direct"},
         }
 
-    def _mark(self, prompt: Prompt) -> str:
+    def _mark(self, prompt: Question) -> str:
         return self.unique(prompt.transcript.tail.digest).hex()
 
-    def _call_id(self, prompt: Prompt) -> str:
+    def _call_id(self, prompt: Question) -> str:
         return f"toolu_pk{prompt.rounds + 1}r{self._mark(prompt)}"
 
-    def _completed(self, block: JSON, prompt: Prompt) -> JSON:
+    def _completed(self, block: JSON, prompt: Question) -> JSON:
         kind = block["type"]
         if kind == "thinking":
             return block | {"thinking": str(block.get("thinking", ""))}
@@ -147,7 +147,7 @@ class Responder:
         return dict(block)
 
 
-def _thought(prompt: Prompt, number: int) -> list[JSON]:
+def _thought(prompt: Question, number: int) -> list[JSON]:
     config = prompt.body.thinking or {}
     kind = config.get("type", "adaptive" if prompt.model.thinks_unasked else "disabled")
     if kind == "disabled" or (kind == "between_tools" and not prompt.rounds):
@@ -157,5 +157,5 @@ def _thought(prompt: Prompt, number: int) -> list[JSON]:
     return [{"type": "thinking", "thinking": text, "signature": ""}]
 
 
-def _forces_web_search(prompt: Prompt) -> bool:
+def _forces_web_search(prompt: Question) -> bool:
     return prompt.choice.get("name") == "web_search" and "type" in prompt.tools.get("web_search", {})

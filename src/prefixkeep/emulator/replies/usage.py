@@ -21,7 +21,7 @@ _ROOM_FOR_REPLY = 1000  # the API never reports more input than fits
 _ASSUMED_CACHE_MINIMUM = 512  # where none is published
 
 
-class Input(Struct, gc=False):
+class ModelInput(Struct, gc=False):
     """What the model reads of a request."""
 
     tokens: int
@@ -29,11 +29,11 @@ class Input(Struct, gc=False):
     omitted: set[Block] | None  # None where a summary has replaced it all, so that nothing is cached
 
 
-class Meter:
+class TokenMeter:
     def __init__(self, scale: float, padding: Padding) -> None:
         self._scale, self._padding, self._cache = scale, padding, Cache()
 
-    def input_of(self, accepted: Accepted, judgement: Judgement) -> Input:
+    def input_of(self, accepted: Accepted, judgement: Judgement) -> ModelInput:
         outline, transcript, model = accepted.outline, accepted.transcript, judgement.recipient.model
         omitted = {ruling.slot.block for ruling in judgement.flagged if _is_dropped(ruling, judgement)}
         if not model.bills_earlier_thinking:
@@ -42,9 +42,9 @@ class Meter:
         tokens = max(round(read * self._scale), self._padding.least_tokens(transcript, model))
         tokens = min(tokens, model.window - _ROOM_FOR_REPLY)
         edits, tokens = apply_edits(accepted.strategies, transcript, omitted, tokens, self._scale)
-        return Input(max(tokens, 1), edits, omitted)
+        return ModelInput(max(tokens, 1), edits, omitted)
 
-    def spent(self, accepted: Accepted, model: Model, read: Input, output: int) -> JSON:
+    def spent(self, accepted: Accepted, model: Model, read: ModelInput, output: int) -> JSON:
         """Returns a reply's `usage`, with the input split into what the cache read, wrote and left."""
         incoming, request, transcript = accepted.incoming, accepted.request, accepted.transcript
         served = Usage(0, 0, read.tokens)

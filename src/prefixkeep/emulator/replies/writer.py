@@ -7,9 +7,15 @@ from prefixkeep.emulator.features import resumption
 from prefixkeep.emulator.features.context_management import Compact
 from prefixkeep.emulator.features.toolbox import net_changes
 from prefixkeep.emulator.options import Options
-from prefixkeep.emulator.replies.prompt import Prompt
+from prefixkeep.emulator.replies.prompt import Question
 from prefixkeep.emulator.replies.responder import Responder
-from prefixkeep.emulator.replies.usage import Input, Meter, head_tokens, input_transformations, usage
+from prefixkeep.emulator.replies.usage import (
+    ModelInput,
+    TokenMeter,
+    head_tokens,
+    input_transformations,
+    usage,
+)
 from prefixkeep.emulator.script import UNSCRIPTED, Step
 from prefixkeep.emulator.signer import Signer
 from prefixkeep.emulator.validation.outline import block_tokens
@@ -30,7 +36,7 @@ _SUMMARY_TOKENS = 20
 class Writer:
     def __init__(self, options: Options, responder: Responder, signer: Signer) -> None:
         self._models, self._responder, self._signer = options.models, responder, signer
-        self._meter = Meter(options.token_scale, responder.padding)
+        self._meter = TokenMeter(options.token_scale, responder.padding)
 
     def count(self, accepted: Accepted, judgement: Judgement) -> JSON:
         read = self._meter.input_of(accepted, judgement)
@@ -39,7 +45,7 @@ class Writer:
         original = read.tokens + sum(edit["cleared_input_tokens"] for edit in read.edits)
         return {"input_tokens": read.tokens, "context_management": {"original_input_tokens": original}}
 
-    def summary(self, prompt: Prompt, judgement: Judgement, step: Step) -> JSON:
+    def summary(self, prompt: Question, judgement: Judgement, step: Step) -> JSON:
         """Answers a request for compaction."""
         accepted, content = prompt.accepted, []
         text = step.text or self._responder.summary(prompt)
@@ -55,7 +61,7 @@ class Writer:
         stop_reason = "compaction" if content else step.stop_reason or "max_tokens"
         return self._message(accepted, judgement, content, stop_reason, spent)
 
-    def reply(self, answer: Answer, prompt: Prompt, asked: Judgement, serving: Judgement) -> Node:
+    def reply(self, answer: Answer, prompt: Question, asked: Judgement, serving: Judgement) -> Node:
         """Fills the answer in, and returns its node. `serving` is not `asked` if a fallback takes over."""
         accepted, incoming, step = prompt.accepted, prompt.accepted.incoming, answer.step
         declined = self._decline(answer, prompt, asked, serving) if step.fallback else []
@@ -66,7 +72,7 @@ class Writer:
             block = {"type": "compaction", "content": self._responder.summary(prompt)}
             content.insert(0, block | {"encrypted_content": self._responder.unique().hex()})
             iterations.append(usage(read.tokens, _SUMMARY_TOKENS, type="compaction"))
-            read = Input(_SUMMARY_TOKENS + head_tokens(serving), read.edits, None)
+            read = ModelInput(_SUMMARY_TOKENS + head_tokens(serving), read.edits, None)
         paused = compact is not None and compact.pause_after_compaction
         if not (stop_reason or paused):
             content += self._responder.reply(prompt, step)
@@ -96,7 +102,7 @@ class Writer:
             answer.message["context_management"] = {"applied_edits": read.edits}
         return node
 
-    def _decline(self, answer: Answer, prompt: Prompt, asked: Judgement, serving: Judgement) -> list[JSON]:
+    def _decline(self, answer: Answer, prompt: Question, asked: Judgement, serving: Judgement) -> list[JSON]:
         """Returns what the model that declines leaves in the reply, and hands the prompt to its fallback."""
         when, incoming = answer.step.fallback, prompt.accepted.incoming
         begun = self._responder.reply(prompt, UNSCRIPTED) if when == "mid_stream" else []
