@@ -3,10 +3,25 @@
 import json
 import os
 import random
+import sys
 from copy import deepcopy
+from pathlib import Path
 
 import pytest
-from helpers import CLEAR_AT, EFFORT, Chat, as_message, audit, cli, sdk, strip_thinking, text, tool, user
+from helpers import (
+    CLEAR_AT,
+    EFFORT,
+    Chat,
+    as_message,
+    audit,
+    cli,
+    command,
+    sdk,
+    strip_thinking,
+    text,
+    tool,
+    user,
+)
 from repairing import Upstream, blocks, lines_read
 
 from prefixkeep import Repair
@@ -306,6 +321,10 @@ def no_thinking(request, words, step):
     strip_thinking(*request["messages"])
 
 
+def no_thinking_in_answers(request, words, step):
+    strip_thinking(*(each for each in request["messages"][1::2] if "tool_use" not in str(each["content"])))
+
+
 def no_redacted_thinking(request, words, step):
     for message in request["messages"][1::2]:
         message["content"] = [block for block in message["content"] if block["type"] != "redacted_thinking"]
@@ -323,13 +342,18 @@ def dropped_reminder(request, words, step):
     request["messages"].append({"role": "system", "content": words[step], "clear_at": "next_user_message"})
 
 
+def older_model(request, words, step):
+    request["model"] = "claude-haiku-4-5"
+
+
 def redacted_question(request, words, step):
     if step > 2:
         request["messages"][0]["content"] = "[redacted]"
 
 
 SHAPES = [clock, growing_prompt, agent_switch, one_step_note, changing_tools, shorter_tool, no_thinking]
-SHAPES += [no_redacted_thinking, window, moving_message, dropped_reminder, redacted_question, *NEED_RULES]
+SHAPES += [no_thinking_in_answers, no_redacted_thinking, window, moving_message, dropped_reminder]
+SHAPES += [redacted_question, *NEED_RULES]
 TRAILING = [moving_message, dropped_reminder, state_message]
 COMPACTING = {"context_management": {"edits": [{"type": "compact_20260112"}]}}
 RULES = """version = 1
@@ -401,6 +425,8 @@ def together(starts):
         ({removed_calls: 0, reminder_block: 2}, "compaction"),
         ({no_thinking: 0, removed_calls: 0, reminder_block: 0}, "rules"),
         ({clock: 1, reminder_text: 1}, "plain"),
+        ({no_thinking_in_answers: 0, moving_message: 0}, "plain"),
+        ({no_thinking: 0, older_model: 3}, "plain"),
     ],
 )
 def test_also_where_one_edit_stands_in_the_way_of_anothers_cure(emulate, tmp_path, starts, setting):
@@ -417,3 +443,16 @@ def test_also_for_clients_that_make_several_edits(emulate, tmp_path, seed):
     starts = {shape: rng.randrange(3) for shape in chosen}
     promised, cured = promised_and_cured(emulate, tmp_path, together(starts), rng.choice(list(SETTINGS)))
     assert promised == cured, starts
+
+
+def test_run_knows_that_a_part_could_not_be_moved_from_the_start(tmp_path):
+    (tmp_path / "repair.toml").write_text(RULES)
+    program = (
+        "import anthropic, test_repair_drafting as own; "
+        "shape = own.together({own.one_step_note: 0, own.moving_message: 0}); "
+        "own.converse(anthropic.Anthropic(), 'Ada', shape)"
+    )
+    options = ["--unconfined", "--keep-going", "--format", "json", "--repair-rules", tmp_path / "repair.toml"]
+    result = command("run", *options, "--", sys.executable, "-c", program, cwd=Path(__file__).parent)
+    findings = json.loads(result.stdout)["findings"]
+    assert {each["repairable"] for each in findings if each["rule"] == "system-changed"} == {False}

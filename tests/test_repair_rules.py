@@ -227,10 +227,30 @@ def test_the_api_clears_the_results_that_the_client_cleared(ruled, upstream):
     for _ in steps(chat, 11):
         for result in results(chat.messages)[:-3]:
             result["content"] = "[cleared]"
-        reply = chat.step()
+        chat.step()
     assert not upstream.holds("[cleared]")
-    assert reply.context_management.applied_edits[0].cleared_tool_uses == len(results(chat.messages)) - 3
+    [applied] = upstream.calls[-1]["response"]["context_management"]["applied_edits"]
+    assert applied["cleared_tool_uses"] == len(results(chat.messages)) - 3
     assert_cured(chat, upstream)
+
+
+def test_a_client_is_not_told_of_the_clearing_that_it_did_not_ask_for(ruled, upstream):
+    chat = ruled('[tool_results]\ncleared = "[cleared]"')
+    chat.turn("Go.")
+    chat.messages.append(user("More."))
+    results(chat.messages)[0]["content"] = "[cleared]"
+    answers = [chat.ask().to_json(), *(event.to_json() for event in chat.ask(stream=True))]
+    assert upstream.calls[-1]["response"]["context_management"]["applied_edits"]
+    assert "applied_edits" not in "".join(answers)
+
+
+def test_a_fresh_start_behind_a_rule_names_its_blocks_and_the_rule(ruled):
+    chat = ruled('[[part]]\nin = "system"\nfrom = "## Tasks"\nuntil = "## Rules"', system=with_tasks("a"))
+    chat.turn("Go.")
+    chat.turn("More.", {"role": "system", "content": "Speak German."})
+    report = chat.repair.report()
+    [finding] = [each for each in report.findings if each.rule == "unexplained-mismatch"]
+    assert finding.blocks == report.repairs.blocks_stripped > 0 and "lasting system message" in finding.fix
 
 
 def test_a_result_that_the_api_could_not_clear_alone_is_sent_as_the_client_has_it(ruled, upstream):

@@ -297,3 +297,22 @@ def test_retries_without_thinking_stay_one_conversation_and_lose_each_block_once
     report = agreed_report(emulator)
     assert (rules(report), rules(report, "warning")) == (["content-removed"], ["error-hidden"])
     assert (report["totals"]["blocks_lost"], report["findings"][0]["conversations"]) == (5, 1)
+
+
+def test_answers_without_thinking_are_a_loss_also_behind_a_message_that_moves(emulator):
+    def view(messages, _):
+        strip_thinking(*(each for each in messages[1::2] if "tool_use" not in str(each["content"])))
+        return [*messages, {"role": "system", "content": "Stay polite."}]
+
+    converse(Chat(emulator), view)
+    report = agreed_report(emulator)
+    assert (rules(report), rules(report, "warning")) == (["system-message-moved"], ["thinking-lost"])
+
+
+def test_split_turns_behind_a_new_first_message_are_not_foreign(emulator):
+    def view(messages, number):
+        messages[0]["content"][0]["text"] += f" ({number})"
+        return [each | {"content": [block]} for each in messages for block in each["content"]]
+
+    converse(Chat(emulator), view)
+    assert rules(agreed_report(emulator)) == ["first-message-changed"]

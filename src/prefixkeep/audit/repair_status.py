@@ -26,6 +26,10 @@ _STRIPPED = (
     "the repair had to strip this thinking: it did not see it being made, or it was made behind "
     "an earlier repair that this request cannot carry"
 )
+_KEEP_UP = (
+    "send the whole conversation through one repair store, and give repair rules only to a client that needs "
+    "them; a lasting system message or server compaction ends what a rule has begun"
+)
 _SHOWN = 2000
 
 
@@ -64,7 +68,8 @@ class RepairStatus:
         blamed |= {slot.signature for _, slot in judgement.flaws}
         stripped = [each.slot for each in judgement.rulings if each.slot.signature in outcome.newly_missing]
         if stripped and blamed.isdisjoint(outcome.newly_missing):
-            causes = [*causes, Cause(Rule.UNEXPLAINED_MISMATCH, stripped[0].path, detail=_STRIPPED)]
+            path, blocks = stripped[0].path, list(self.stripped)
+            causes = [*causes, Cause(Rule.UNEXPLAINED_MISMATCH, path, blocks, detail=_STRIPPED, fix=_KEEP_UP)]
         return causes
 
     def entry(self, entry: Accounted) -> Accounted:

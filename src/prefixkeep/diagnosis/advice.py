@@ -52,11 +52,12 @@ class Adviser:
         self._exchange, self._judgement, self._rules, self._causes = exchange, judgement, rules, causes
         self.restart = restart
         self._advised: set[Finding] = set()
-        self._is_left_alone = bool(left_alone(exchange.kind, bool(exchange.request.body.thread)))
+        is_other_kind = left_alone(exchange.kind, bool(exchange.request.body.thread))
+        self._is_left_alone = bool(is_other_kind) or not judgement.recipient.model.checks
 
     @cached_property
     def _situation(self) -> Situation:
-        return situation_of(self._exchange.request.body, self._judgement, self._rules)
+        return situation_of(self._exchange.request.body, self._judgement, self._rules, self._causes)
 
     def advise(self, finding: Finding, cause: Cause, places: list[Place], is_new: bool) -> None:
         newest, is_first = b"".join(cause.blocks[-1:]), finding not in self._advised

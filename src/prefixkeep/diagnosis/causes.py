@@ -23,6 +23,8 @@ class Cause(Struct):
     change: Change | None = None
     detail: str | None = None
     places: list[Place] = field(default_factory=lambda: [Place("")])
+    fix: str | None = None  # where the rule's own does not fit
+    oldest: Origin | None = None  # of the request's first block, whether or not that is harmed
     inferred: bool = False
     recorded: str | None = None  # what the API itself answered
     lasted: bool = False  # what is gone had stayed beyond its own turn

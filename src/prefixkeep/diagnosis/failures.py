@@ -55,6 +55,8 @@ def find_causes(judgement: Judgement, replies: Replies) -> list[Cause]:
         found.append(first)
     blamed = {block for cause in found for block in cause.blocks}
     first.blocks += [block for block in ids_of(judgement.failing) if block not in blamed]
+    for cause in found:
+        cause.oldest = origin_of(judgement.rulings[0], replies)
     return causes + found
 
 

@@ -112,7 +112,7 @@ def _sentence(remedy: Remedy, cause: Cause, exchange: Exchange, situation: Situa
                 field=exchange.own_path("thinking.block_binding.prefix_mismatch_behavior"),
                 where=f", in `{exchange.own_path('anthropic_beta')}`" if is_converse else "",
             )
-    return _by_hand(cause, situation, can_scope)
+    return cause.fix or _by_hand(cause, situation, can_scope)
 
 
 def _putting_back(remedy: Remedy, cause: Cause, can_scope: bool) -> str:

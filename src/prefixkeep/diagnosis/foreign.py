@@ -62,7 +62,8 @@ def _is_foreign(ruling: Ruling, origin: Origin, transcript: Transcript, replies:
         return False
     # Nothing before it is as it was. That is also true of a new first message, or of a summary.
     had_content = any(block.type not in THINKING_TYPES for block in origin.node.message.blocks)
-    moved_alone = had_content and not shares_content(origin.node.message, node.message)
+    turn = takewhile(lambda each: each.turn == node.turn, transcript.nodes[node.turn :])  # it may be split up
+    moved_alone = had_content and not any(shares_content(origin.node.message, each.message) for each in turn)
     after_other_turns = any(item.role == "assistant" and item.message < node.turn for item in new)
     others = replies.answering(node)
     opens_another = bool(others) and all(

@@ -14,7 +14,6 @@ from prefixkeep.findings.repairs import Samples
 from prefixkeep.history.body import Body
 from prefixkeep.history.replies import Reply
 from prefixkeep.history.trace import last_turn, unguessable_marks
-from prefixkeep.rules.binding import Origin
 from prefixkeep.rules.judge import Judgement
 from prefixkeep.rules.prefix import Node, Transcript
 
@@ -22,11 +21,11 @@ from prefixkeep.rules.prefix import Node, Transcript
 _CURED_BY_WHOLE_TURNS = (Rule.THINKING_GAP, Rule.THINKING_RESTORED, Rule.THINKING_RUN_BROKEN)
 
 
-def situation_of(body: Body, judgement: Judgement, rules: RepairRules) -> Situation:
+def situation_of(body: Body, judgement: Judgement, rules: RepairRules, causes: list[Cause]) -> Situation:
     """Returns the situation that the repair would be in, had it followed the conversation."""
     situation = Situation(body, judgement.transcript, judgement.recipient, rules)
-    oldest = judgement.rulings[0].record if rules and judgement.rulings else None
-    if isinstance(oldest, Origin) and oldest.node.parent:
+    oldest = next((cause.oldest for cause in causes if cause.oldest), None) if rules else None
+    if oldest and oldest.node.parent:
         first = replace(situation, transcript=Transcript(oldest.system, oldest.tools, oldest.node.parent))
         situation.began_moving_parts = first.can_move_parts(from_now_on=True)
     return situation
@@ -57,7 +56,7 @@ def needs_rule(cause: Cause, judgement: Judgement, situation: Situation) -> bool
     note_change(samples := Samples(), cause.change)
     if not (drafts := draft(samples, situation.rules, from_one_sample=True)):
         return False
-    with_rule = situation_of(situation.body, judgement, with_drafts(situation.rules, drafts))
+    with_rule = situation_of(situation.body, judgement, with_drafts(situation.rules, drafts), [cause])
     return repair_size(cause, judgement, with_rule) is not None
 
 

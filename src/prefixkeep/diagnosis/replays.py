@@ -1,6 +1,7 @@
 """Turns that came back altered, or without their thinking, although no block failed."""
 
 from bisect import bisect_left
+from math import inf
 from operator import attrgetter
 
 from prefixkeep.changes.diff import diff
@@ -21,7 +22,7 @@ def check_replays(judgement: Judgement, replies: Replies, *, drops_thinking: boo
     """Compares each assistant turn with the reply that it stands for.
 
     A turn that lacks its thinking behind an edit may be the documented recovery, so it proves no loss. It
-    does belong to the loss of a client that drops thinking elsewhere too, and the edit may prevent a cure.
+    is one if the client drops thinking elsewhere too, or still sends an older block that the edit has spoilt.
     """
     transcript = judgement.transcript
     turns = replies.unfamiliar_turns(transcript)
@@ -36,10 +37,11 @@ def check_replays(judgement: Judgement, replies: Replies, *, drops_thinking: boo
             if reply and not altered and reply.checked and not _is_resent_as_text(node, reply):
                 altered = _alterations(reply, node)
         found[node] = reply or _without_thinking(node, transcript.tail, replies)
-    if drops_thinking or any(_has_less_thinking(*each) for each in found.items()):
-        found |= {
-            node: replies.behind_edit(node) for node in turns if not (found[node] or node.turn_thinking)
-        }
+    drops_thinking |= any(_has_less_thinking(*each) for each in found.items())
+    still_sent = judgement.failing[0].slot.message if judgement.failing else inf
+    for node in turns:
+        if not (found[node] or node.turn_thinking) and (drops_thinking or node.index > still_sent):
+            found[node] = replies.behind_edit(node)
     short = [(node, reply) for node, reply in found.items() if reply and _has_less_thinking(node, reply)]
     if not (altered or short):
         replies.settle(turns[-1])

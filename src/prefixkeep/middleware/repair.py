@@ -140,8 +140,7 @@ def _rewritten(request: anthropic.APIRequest, attempt: Attempt) -> anthropic.API
     if attempt.draft is None:
         return request
     headers = dict(request.headers)
-    if attempt.missing:  # a compressed stream could not tell the caller of them
-        headers["Accept-Encoding"] = "identity"
+    headers["Accept-Encoding"] = "identity"  # a compressed stream could not be rewritten
     if attempt.betas:
         lines = [headers.pop(name) for name in list(headers) if name.lower() == "anthropic-beta"]
         own = [line for line in lines if isinstance(line, str) and line]

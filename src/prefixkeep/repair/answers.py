@@ -1,6 +1,7 @@
 """Makes an answer true for the client, who did not send the request that the API saw.
 
 Paths get the client's own numbers, and thinking that we left out is listed as if the API had dropped it.
+What the API reports of a context edit that only we asked for is taken out, since clients trip over it.
 """
 
 import re
@@ -22,6 +23,7 @@ from prefixkeep.wire.dialects.bedrock import BEDROCK, from_chunks
 _PATH = lazy_regex(r"\bmessages\.(\d{1,9})(?:\.content\.(\d{1,9}))?")
 _EVENT_END = lazy_regex(rb"\r?\n\r?\n")
 _ENTRIES = "input_transformations"
+_EDITS = "context_management"
 _CONVERSE_FIELDS = "additionalModelResponseFields"
 
 
@@ -29,6 +31,7 @@ class AnswerRewriter:
     def __init__(self, draft: Draft, own: Transcript, dropped: Sequence[Slot]) -> None:
         """`dropped` are the client's blocks to list, if it has asked for such a list."""
         self._draft, self._own = draft, own
+        self._hides_edits = _EDITS in draft.fields and not draft.given.situation.body.context_management
         self._dropped = [
             {"type": "thinking_dropped", "path": slot.path, "reason": Validity.PREFIX.value}
             for slot in dropped
@@ -40,7 +43,8 @@ class AnswerRewriter:
 
     def message(self, data: bytes) -> bytes:
         """Rewrites a whole reply, or the data of one event."""
-        if _ENTRIES.encode() not in data and not (self._dropped and b'"role"' in data):
+        has_edits = self._hides_edits and _EDITS.encode() in data
+        if not (has_edits or _ENTRIES.encode() in data or (self._dropped and b'"role"' in data)):
             return data
         try:
             value = decode_json(data)
@@ -68,9 +72,10 @@ class AnswerRewriter:
         holder = value.get("message", value.get(_CONVERSE_FIELDS, value)) if isinstance(value, dict) else None
         if not isinstance(holder, dict):
             return False
+        had_edits = self._hides_edits and holder.pop(_EDITS, None) is not None
         entries = holder.get(_ENTRIES, [] if holder.get("type") == "message" else None)
         if not isinstance(entries, list) or not (entries or self._dropped):
-            return False
+            return had_edits
         holder[_ENTRIES] = [*self._dropped, *filter(None, map(self._own_entry, entries))]
         return True
 
