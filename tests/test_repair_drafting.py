@@ -342,6 +342,18 @@ def dropped_reminder(request, words, step):
     request["messages"].append({"role": "system", "content": words[step], "clear_at": "next_user_message"})
 
 
+def only_newest_thinking(request, words, step):
+    asked = max(at for at, each in enumerate(request["messages"]) if isinstance(each["content"], str))
+    strip_thinking(*request["messages"][:asked])
+
+
+def hoisted_message(request, words, step):
+    if step > 5:
+        request["system"] += "\nSpeak French."
+    else:
+        request["messages"].insert(1, {"role": "system", "content": "Speak French."})
+
+
 def older_model(request, words, step):
     request["model"] = "claude-haiku-4-5"
 
@@ -371,13 +383,13 @@ tool_results = {cleared = "[Old tool result content cleared]"}
 SETTINGS = {"plain": {}, "rules": {}, "compaction": COMPACTING, "sonnet": {"model": "claude-sonnet-5-5"}}
 
 
-def promised_and_cured(emulate, tmp_path, shape, setting, **options):
+def promised_and_cured(emulate, tmp_path, shape, setting, steps=6, **options):
     (rules := tmp_path / "repair.toml").write_text("version = 1" if setting == "plain" else RULES)
     request = SETTINGS[setting] | {"betas": [CLEAR_AT, EFFORT, "compact-2026-01-12"]}
     alone, behind = (emulate(keep_going=True, **options) for _ in range(2))
-    converse(sdk(alone), "Ada", shape, **request)
+    converse(sdk(alone), "Ada", shape, steps, **request)
     repair = Repair(store=None, rules=rules)
-    converse(sdk(behind, middleware=[repair]), "Ada", shape, **request)
+    converse(sdk(behind, middleware=[repair]), "Ada", shape, steps, **request)
     findings = audit("--repair-rules", rules, alone.record)["findings"]
     return (
         {(each["rule"], each["repairable"]) for each in findings if each["severity"] != "note"},
@@ -443,6 +455,12 @@ def test_also_for_clients_that_make_several_edits(emulate, tmp_path, seed):
     starts = {shape: rng.randrange(3) for shape in chosen}
     promised, cured = promised_and_cured(emulate, tmp_path, together(starts), rng.choice(list(SETTINGS)))
     assert promised == cured, starts
+
+
+def test_also_where_a_client_that_drops_thinking_changes_its_prompt_once(emulate, tmp_path):
+    shape = together({only_newest_thinking: 0, hoisted_message: 0})
+    promised, cured = promised_and_cured(emulate, tmp_path, shape, "plain", steps=9)
+    assert promised == cured == {("thinking-lost", False)}
 
 
 def test_run_knows_that_a_part_could_not_be_moved_from_the_start(tmp_path):

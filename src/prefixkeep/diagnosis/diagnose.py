@@ -48,7 +48,8 @@ class Diagnostician:
         name_as_before(causes, past.rules)
         removed = []
         if exchange.kind is not Kind.COUNT:
-            replays = check_replays(judgement, self._replies, drops_thinking=Rule.THINKING_LOST in past.rules)
+            drops_thinking = Rule.THINKING_LOST in past.rules
+            replays = check_replays(judgement, self._replies, drops_thinking=drops_thinking)
             removed = [
                 block for cause in replays if cause.rule is Rule.THINKING_LOST for block in cause.blocks
             ]
@@ -56,7 +57,8 @@ class Diagnostician:
             causes += [
                 cause
                 for cause in replays
-                if _is_news(cause, named, past) and not follows_one_change(cause, judgement, self._replies)
+                if _is_news(cause, named, past)
+                and (not follows_one_change(cause, judgement, self._replies) or drops_thinking)
             ]
         causes += check_switches(judgement)
         if judgement.recipient.model.checks:
