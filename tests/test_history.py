@@ -177,3 +177,15 @@ def test_a_turn_without_its_thinking_is_traced_by_its_history():
     found = auditor.history.replies.trace(second.judgement)
     assert (found.reply, found.evidence) == (first.reply, Evidence.SAME_HISTORY)
     assert second.conversation is first.conversation
+
+
+def test_branches_behind_an_edited_first_message_share_their_content_and_keep_their_markers():
+    marked = user({"type": "text", "text": "Cached.", "cache_control": {"type": "ephemeral"}})
+    later = [assistant(text("One.")), marked, *[assistant(text("So. " * 9000)), user("And?")] * 4]
+    parser = Parser()
+    requests = [parse(parser, [user(f"Budget: {number}"), *later]) for number in (0, 0, 1, 2)]
+    shifted = parse(parser, [user("Budget: 9"), user("Inserted."), *later])
+    assert len({request.tail.digest for request in requests}) == 3
+    assert requests[-1].tail.path()[3].message is requests[-2].tail.path()[3].message
+    assert requests[-1].weight < requests[0].weight
+    assert [request.markers[0].message for request in (*requests, shifted)] == [2, 2, 2, 2, 3]

@@ -48,7 +48,9 @@ def foreign_blocks(judgement: Judgement, replies: Replies) -> list[Ruling]:
 
 
 def _is_foreign(ruling: Ruling, origin: Origin, transcript: Transcript, replies: Replies) -> bool:
-    node = transcript.nodes[ruling.slot.message]
+    node, question = transcript.nodes[ruling.slot.message], origin.prefix.tail.message
+    if node.parent and node.parent.message is question and question.role == "user" and question.blocks:
+        return False  # which spares listing both histories
     old, new = (
         [item for item in items_up_to(*side) if item.type not in THINKING_TYPES]
         for side in ((origin.node.path(), origin.slot), (transcript.nodes, ruling.slot))

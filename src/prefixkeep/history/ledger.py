@@ -39,8 +39,8 @@ class Ledger:
             self._revision += self._records.get(key) is not None
             self._records.put(key, record)
 
-    def release(self, origin: Origin, with_conversation: bool) -> None:
-        """Keeps only the binding of a block whose content is being forgotten."""
+    def release(self, origin: Origin, is_too_large: bool) -> None:
+        """Keeps only the binding of a block that is being forgotten, perhaps from the latest conversation."""
         key = hash(origin.slot.signature)
         if self._records.get(key) is origin:
             self._records[key] = origin.binding

@@ -14,6 +14,7 @@ from prefixkeep.rules.content import THINKING_TYPES, TOOL_CHANGE_TYPES, Message,
 from prefixkeep.rules.prefix import ROOT, Node, Summary, Transcript, resume
 
 _LONG = 32  # messages
+_NEWEST = 3  # a faithful request adds a reply, its answer and perhaps a system message
 _KEEPS_MARKER = (*THINKING_TYPES, *TOOL_CHANGE_TYPES)
 
 
@@ -47,7 +48,6 @@ class Parser:
     def __init__(self, tree: Tree | None = None) -> None:
         self.tree = tree = tree or Tree()
         self.shortcuts = Shortcuts(tree)
-        self._openings: dict[bytes, Follower] = tree.table()  # the root has more followers than one
         self._messages: dict[bytes, Message] = tree.table()
         self._roots: dict[tuple[str, Summary], Node] = tree.table()
         self._latest: tuple[Request, Transcript] | None = None
@@ -68,7 +68,7 @@ class Parser:
             known, follower, own = followers.get(node, _NOTHING)
             if known is not raw:
                 if known != raw:
-                    _, follower, own = self._read(node, raw)
+                    _, follower, own = self._read(node, raw, len(body.messages))
                 elif is_long and raw.copy() is raw:  # it is no view, so the same object will come again
                     followers[node] = (raw, follower, own)
             node = follower
@@ -112,23 +112,24 @@ class Parser:
         request.weight += self.tree.weight - weight
         return node
 
-    def _read(self, parent: Node, raw: Raw) -> Follower:
-        tree, weight = self.tree, self.tree.weight
-        if parent is ROOT and (known := self._openings.get(bytes(raw))):
-            return known
+    def _read(self, parent: Node, raw: Raw, count: int) -> Follower:
+        """Reads one of `count` messages. The newest are not looked up, since they are seldom known."""
+        tree, weight, index = self.tree, self.tree.weight, parent.index + 1
+        data = bytes(raw) if index == 0 or index < count - _NEWEST else b""
+        if data and (copy := tree.copy_of(parent, data)):
+            return copy
         message = decode_json(raw)
-        markers = _take_markers(message, parent.index + 1)
+        markers = _take_markers(message, index)
         try:
             node = tree.child(parent, message)
         except Malformed as error:
-            raise error.under(f"messages.{parent.index + 1}") from None
+            raise error.under(f"messages.{index}") from None
         # A new message is expected back without its markers, so only one that kept them is noted as sent.
         if markers and tree.weight > weight:
             return raw, node, markers
+        if data:
+            tree.share(data, node, markers)
         follower = tree.followers[parent] = raw.copy(), node, markers
-        if parent is ROOT:
-            self._openings[bytes(raw)] = follower
-            tree.weight += len(raw)
         return follower
 
 

@@ -214,12 +214,12 @@ class Replies:
         kept: list[Reply] = []
         heads: dict[System | Tools, int] = {}  # those that have been counted weigh nothing more
         for rank, replies in enumerate(reversed(self._by_conversation.values())):
-            is_full = is_whole = bool(kept) and tree.weight > tree.limit // 2
+            is_full = bool(kept) and tree.weight > tree.limit // 2
             for reply in reversed(replies):
                 is_full |= bool(kept) and tree.weight > tree.limit * (0.75 if rank else 0.5)
                 if is_full:
                     for origin in reply.origins:
-                        self._ledger.release(origin, with_conversation=is_whole)
+                        self._ledger.release(origin, is_too_large=rank == 0)
                     continue
                 kept.append(reply)
                 tree.keep(reply.node)

@@ -53,6 +53,8 @@ class Tree:
         self._nodes: dict[tuple[Node, bytes], Node] = {}
         # What is expected behind each node. Comparing bytes with it is far cheaper than decoding them.
         self.followers: dict[Node, Follower] = self.table()
+        # An early edit starts a branch that repeats every later message. Those nodes share their content.
+        self._by_bytes: dict[bytes, Follower] = self.table()
 
     def child(self, parent: Node, message: JSON) -> Node:
         """Returns the node of a message behind `parent`. It raises `Malformed` for one that is no message."""
@@ -67,12 +69,32 @@ class Tree:
 
     def read(self, parent: Node, text: bytes) -> Node:
         """Returns the node whose `text` this is, and decodes it only if it is new."""
-        return self._nodes.get((parent, text)) or self.child(parent, msgspec.json.decode(text))
+        if copy := self.copy_of(parent, text):
+            return copy[1]
+        self.share(text, node := self.child(parent, msgspec.json.decode(text)))
+        return node
+
+    def share(self, data: bytes, node: Node, markers: tuple[Marker, ...] = ()) -> None:
+        """Notes that these bytes are the node's message, wherever they stand."""
+        if node.message.blocks:  # an effort message has none behind a system text, but may have elsewhere
+            data = node.text if data == node.text else data
+            self._by_bytes[data] = Raw(data), node, markers
+            self.weight += 0 if data is node.text else len(data)
+
+    def copy_of(self, parent: Node, data: bytes) -> Follower | None:
+        """Returns what these bytes are behind `parent`, if they have been shared."""
+        if (shared := self._by_bytes.get(data)) is None:
+            return None
+        raw, node, markers = shared
+        if markers:
+            markers = tuple(marker._replace(message=parent.index + 1) for marker in markers)
+        follower = self.followers[parent] = raw, self.graft(parent, node), markers
+        return follower
 
     def graft(self, parent: Node, node: Node) -> Node:
         """Returns the node of the same message behind another parent."""
         known = self._nodes.get((parent, node.text)) if node.text else None
-        return known or self._add(extend(parent, node.message, node.text))
+        return known or self._add(extend(parent, node.message, node.text), is_copy=True)
 
     def keep(self, node: Node) -> None:
         """Takes in a history that was made outside the tree, or that it has forgotten."""
@@ -80,7 +102,10 @@ class Tree:
             node.text = node.text or _text_of(node.message.data)
             if self._nodes.get((node.parent, node.text)) is node:
                 return
-            node = self._add(node).parent or ROOT
+            shared = self._by_bytes.get(node.text)
+            if shared is None:
+                self.share(node.text, node)
+            node = self._add(node, shared is not None and shared[1].message is node.message).parent or ROOT
 
     def table(self) -> Table[K, V]:
         table: Table[K, V] = Table()
@@ -98,10 +123,11 @@ class Tree:
             self._refill(self)
         self._full_at = max(self.limit, 2 * self.weight)  # one history alone may be over the limit
 
-    def _add(self, node: Node) -> Node:
+    def _add(self, node: Node, is_copy: bool = False) -> Node:
         assert node.parent is not None
         self._nodes[node.parent, node.text] = node
-        self.weight += _COPIES * len(node.text) + _BLOCK_BYTES * len(node.message.blocks) + _NODE_BYTES
+        content = 0 if is_copy else _COPIES * len(node.text) + _BLOCK_BYTES * len(node.message.blocks)
+        self.weight += _NODE_BYTES + content
         return node
 
 

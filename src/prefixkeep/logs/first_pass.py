@@ -68,16 +68,16 @@ class FirstPass(Struct):
 
 
 class _Ledger(Ledger):
-    """Keeps nothing of a forgotten conversation. One that replays a block of it goes to the second pass."""
+    """Keeps no binding of a forgotten block that the second pass, which has more room, could explain."""
 
     has_forgotten = False
 
-    def release(self, origin: Origin, with_conversation: bool) -> None:
+    def release(self, origin: Origin, is_too_large: bool) -> None:
         self.has_forgotten = True
-        if with_conversation:
-            self._records.forget(hash(origin.slot.signature))
+        if is_too_large:
+            super().release(origin, is_too_large)
         else:
-            super().release(origin, with_conversation)
+            self._records.forget(hash(origin.slot.signature))
 
 
 class _Bundle(Struct):
@@ -150,11 +150,11 @@ def _is_final(observation: Observation | None) -> bool:
     """Says whether the second pass would judge it alike. If not, the auditor's report is of no use."""
     if observation is None or observation.judgement.transcript.summary_block:
         return False
-    # A block without its origin is unknown, or was made so long ago that its content is forgotten.
-    for ruling in (*observation.judgement.flagged, *observation.judgement.walk.rulings[-1:]):
-        if not isinstance(ruling.record, Origin):
+    for ruling in observation.judgement.flagged:
+        if ruling.record is None:
             return False
-    return True
+    newest = observation.judgement.walk.rulings[-1:]
+    return not newest or isinstance(newest[0].record, Origin)
 
 
 def _may_follow_forgotten(seen: Observation) -> bool:

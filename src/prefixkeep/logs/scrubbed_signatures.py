@@ -85,7 +85,7 @@ class RecordedLedger(Ledger):
     def revision(self, source: str) -> object:
         return source, self._revision
 
-    def release(self, origin: Origin, with_conversation: bool) -> None:
+    def release(self, origin: Origin, is_too_large: bool) -> None:
         if (source := self._sources.pop(origin, None)) is not None:
             self._own(source).release(origin)
             self._linked.release(origin)
