@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from prefixkeep.rules import appends
 from prefixkeep.rules.canonical import JSON, digest
-from prefixkeep.rules.content import THINKING_TYPES, Message, System
+from prefixkeep.rules.content import THINKING_TYPES, Block, Message, System
 
 HEAD = -1  # the `message` of the item that stands for the system prompt
 
@@ -41,18 +41,24 @@ def items_of(messages: Iterable[Message], start: int = 0) -> list[Item]:
     """Returns the blocks of these messages, the first of which has the index `start`."""
     items = []
     for index, message in enumerate(messages, start):
-        role, settings = message.role, {}
-        if role == "system":
-            settings = {key: value for key, value in message.data.items() if key != "content"}
         for block in message.blocks:
-            kind, data = block.type, block.data
-            if kind in THINKING_TYPES:  # its text is usually empty, so the signature stands for it
-                name = block.signature or ""
-                own = digest(name.encode())
-            else:
-                name, own = str(data.get("id") or data.get("tool_use_id") or ""), block.digest
-            items.append(Item(role, kind, own, index, block.index, name, data, settings))
+            item = block.item
+            if item is None or item.message != index:
+                item = block.item = _item_of(block, message, index)
+            items.append(item)
     return items
+
+
+def _item_of(block: Block, message: Message, index: int) -> Item:
+    role, data, settings = message.role, block.data, {}
+    if role == "system":
+        settings = {key: value for key, value in message.data.items() if key != "content"}
+    if block.type in THINKING_TYPES:  # its text is usually empty, so the signature stands for it
+        name = block.signature or ""
+        own = digest(name.encode())
+    else:
+        name, own = str(data.get("id") or data.get("tool_use_id") or ""), block.digest
+    return Item(role, block.type, own, index, block.index, name, data, settings)
 
 
 def prompt_item(system: System) -> Item:

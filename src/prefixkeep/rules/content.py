@@ -51,6 +51,7 @@ class Block(Struct, eq=False, gc=False):
     _caller: bytes = b""  # a default `caller` that it spells out
     _digest: bytes | None = None
     _size: int = 0
+    item: Any = None  # kept here for `changes/items.py`
 
     @property
     def digest(self) -> bytes:
