@@ -28,6 +28,8 @@ _STALLED_SECONDS = 60  # Dask pauses a worker whose memory is full, and for ever
 
 
 class Cluster:
+    fair_share = 0.0  # workers come and go
+
     def __init__(self, stack: ExitStack, settings: Settings, address: str) -> None:
         try:
             from distributed import Client

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from math import inf
 from typing import Any, Protocol, TypeVar
 
 from prefixkeep.config import Settings
@@ -29,6 +30,8 @@ _IN_MEMORY_BYTES = 2**20
 class Executor(Protocol):
     """Both methods give their results in the order of their tasks."""
 
+    fair_share: float  # how many bytes of the input one job may read
+
     def first_pass(self, parts: dict[int, FilePart], progress: Progress | None) -> Iterator[FirstPass]:
         """Keeps the spill of each part, under the part's number."""
 
@@ -47,6 +50,8 @@ def one_by_one(futures: Iterable[T], ahead: int) -> Iterator[T]:
 
 
 class ThisProcess:
+    fair_share = inf
+
     def __init__(self, stack: ExitStack, settings: Settings, on_observed: OnObserved | None = None) -> None:
         self._spill = stack.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES))  # noqa: SIM115
         self._starts: dict[int, int] = {}
@@ -70,13 +75,13 @@ class ThisProcess:
 
 
 class Pool:
-    def __init__(self, stack: ExitStack, settings: Settings, jobs: int) -> None:
+    def __init__(self, stack: ExitStack, settings: Settings, jobs: int, size: int) -> None:
         from concurrent.futures import ProcessPoolExecutor
         from multiprocessing import get_context
 
         self._folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="prefixkeep-"))
         self._pool = ProcessPoolExecutor(jobs, get_context("spawn"), _start_job, (self._folder,))
-        self._settings, self._ahead = settings, 4 * jobs
+        self._settings, self._ahead, self.fair_share = settings, 4 * jobs, size / jobs
         stack.callback(self._pool.shutdown, cancel_futures=True)
 
     def first_pass(self, parts: dict[int, FilePart], progress: Progress | None) -> Iterator[FirstPass]:

@@ -59,7 +59,7 @@ def audit_files(
         elif jobs == 1 or 0 < size < _WORTH_A_POOL_BYTES:
             executor = ThisProcess(stack, settings, on_observed)
         else:
-            executor = Pool(stack, settings, jobs)
+            executor = Pool(stack, settings, jobs, sum(each.size for each in inputs))
         files = _read(executor, inputs, fields, progress)
         report = Report(settings.strict, settings.allow_unchecked, settings.check_cache)
         for file in files:
@@ -82,10 +82,8 @@ def _read(executor: Executor, inputs: list[Input], fields: Fields, progress: Pro
         for (file, _), number, result in zip(work, parts, executor.first_pass(parts, progress), strict=True):
             file.parts[number] = result
 
-    if isinstance(executor, ThisProcess):  # A cut would only send conversations to the second pass.
-        read([(file, FilePart(file.input, fields)) for file in files], progress)
-    else:
-        read([(file, part) for file in files for part in parts_of(file.input, fields)], progress)
+    cuts = ((file, parts_of(file.input, fields, executor.fair_share)) for file in files)
+    read([(file, part) for file, parts in cuts for part in parts], progress)
     # A file's first lines may stand alone although later ones do not.
     cut = [file for file in files if len(file.parts) > 1]
     again = [file for file in cut if not all(each.cursor.stood_alone for each in file.readings)]

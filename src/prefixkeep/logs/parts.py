@@ -40,9 +40,11 @@ class FilePart(NamedTuple):
         return self if is_url(path) else self._replace(file=self.file._replace(path=os.path.abspath(path)))
 
 
-def parts_of(file: Input, fields: Fields) -> list[FilePart]:
+def parts_of(file: Input, fields: Fields, fair_share: float) -> list[FilePart]:
+    """Leaves a file whole if one job can take it, since a cut sends conversations to the second pass."""
     step = min(max(file.size // _PARTS, _SMALLEST_BYTES), _LARGEST_BYTES)
-    if file.size < 2 * step or file.obstacle or file.passed_over or not _may_be_cut(file, fields):
+    is_small = file.size < 2 * step or file.size <= fair_share
+    if is_small or file.obstacle or file.passed_over or not _may_be_cut(file, fields):
         return [FilePart(file, fields)]
     starts = list(range(0, file.size - step + 1, step))
     ends: list[int | None] = [*starts[1:], None]
