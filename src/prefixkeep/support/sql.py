@@ -65,7 +65,7 @@ class Database:
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[sql.Connection]:
         """Commits if the block raises nothing. Transactions cannot be nested."""
-        with self._connection() as connection, connection.begin():
+        with self._in_turn(write), self._connection() as connection, connection.begin():
             if self._is_sqlite:
                 # A reader that later asks for the write lock fails without waiting for it.
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -82,7 +82,7 @@ class Database:
                 yield lambda statement, rows: connection.execute(statement, rows).rowcount
             return
         # Straight through the driver, since SQLAlchemy would take twice as long as SQLite itself.
-        with self._faults_explained(), closing(self._engine().raw_connection()) as driver:
+        with self._in_turn(), self._faults_explained(), closing(self._engine().raw_connection()) as driver:
             cursor: Any = driver.cursor()
             cursor.execute("BEGIN IMMEDIATE")
             yield lambda statement, rows: cursor.executemany(_for_sqlite(statement), rows).rowcount
@@ -162,6 +162,18 @@ class Database:
             with _opening:
                 return _memory_engine(self._address, os.getpid())
         return (_file_engine if self._is_sqlite else _server_engine)(self._address, self._tuning, os.getpid())
+
+    @contextmanager
+    def _in_turn(self, write: bool = True) -> Iterator[None]:
+        """Queues this process's writers. SQLite would have them poll, and under load one can starve."""
+        lock = _write_lock(self._address, os.getpid()) if write and self.is_file else None
+        if lock and not lock.acquire(timeout=self._tuning.lock_timeout):
+            raise DatabaseError(f"the store {self.place} failed: database is locked", may_pass=True)
+        try:
+            yield
+        finally:
+            if lock:
+                lock.release()
 
     @contextmanager
     def _connection(self) -> Iterator[sql.Connection]:
@@ -259,6 +271,11 @@ def _memory_engine(address: sql.URL, process: int) -> sql.Engine:
         pool_size=1,
         max_overflow=0,
     )
+
+
+@lru_cache(maxsize=16)
+def _write_lock(address: sql.URL, process: int) -> threading.Lock:
+    return threading.Lock()
 
 
 @lru_cache(maxsize=16)
