@@ -129,7 +129,9 @@ class Writer:
         thinking = [block for block in content if block["type"] in THINKING_TYPES]
         for block, origin in zip(thinking, bound.origins, strict=True):
             key = "signature" if block["type"] == "thinking" else "data"
-            origin.slot.signature = block[key] = self._signer.sign(origin.binding)
+            origin.slot.signature = origin.slot.block.signature = block[key] = self._signer.sign(
+                origin.binding
+            )
         return bound
 
     def _message(
