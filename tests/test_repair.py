@@ -223,6 +223,19 @@ def test_nor_does_invalid_thinking_that_it_passes_over_cost_its_own(chat, upstre
     assert not upstream.holds("You may pay")
 
 
+@pytest.mark.parametrize("visits", [1, 3])
+def test_nor_does_thinking_behind_a_message_that_is_edited_meanwhile(chat, upstream, visits):
+    for day, question in enumerate(["Go.", "My PIN is ZEBRA.", "More."], 1):
+        chat.turn(question, system=dated(day), tools=[])
+    chat.messages[2] = user("My PIN is [redacted].")
+    for day, name in enumerate(["opus-5-5"] * visits + ["fable-5-1"] * 2, 4):
+        chat.turn("More.", system=dated(day), model=f"claude-{name}", tools=[])
+        assert not upstream.holds("ZEBRA")
+        assert prompt_read(upstream.last) == dated(day)
+    assert signatures(upstream.last["messages"]) == signatures(chat.messages[:2] + chat.messages[6:-1])
+    assert {call["status"] for call in upstream.calls} == {200}
+
+
 def described(text):
     return {
         "system": "Be brief.",

@@ -27,8 +27,9 @@ def learn(draft: Draft, response: Any) -> tuple[StoredReply, list[bytes]] | None
     recipient, tree = given.situation.recipient, given.readers.parser.tree
     reply_id = secrets.token_bytes(16)
     reply = StoredReply(reply_id, base.root if base else reply_id, {}, repaired=draft.changed)
-    if invalid := _invalid_paths(draft, response):
-        draft = draft.without(invalid)  # the answer's paths still refer to the draft that was sent
+    invalid = _invalid_paths(draft, response)
+    if left_out := invalid + _changed_paths(draft):
+        draft = draft.without(left_out)  # the answer's paths still refer to the draft that was sent
     judgement, find = draft.judgement, recipient.models.find
     model = first_model(recipient.model, bool(given.situation.body.fallbacks), response, find).on(
         recipient.platform
@@ -62,19 +63,20 @@ def learn(draft: Draft, response: Any) -> tuple[StoredReply, list[bytes]] | None
 
 
 def _invalid_paths(draft: Draft, response: JSON) -> list[str]:
-    """Returns the blocks that the API found invalid, which are no part of the history that we go on from.
-
-    At a fresh start they include those that it would have found so, had this model read them.
-    """
+    """Returns the blocks that the API found invalid, which are no part of the history that we go on from."""
     entries = known_transformations(response) or []
     dropped = {entry.get("path") for entry in entries if entry["reason"] == Validity.PREFIX}
     return [
         ruling.slot.path
         for ruling in (draft.judgement.rulings if dropped else draft.judgement.flagged)
-        if ruling.slot.path in dropped
-        or ruling.validity is Validity.PREFIX
-        or (ruling.parts and not draft.base)
+        if ruling.slot.path in dropped or ruling.validity is Validity.PREFIX
     ]
+
+
+def _changed_paths(draft: Draft) -> list[str]:
+    """Returns the blocks since the base whose prefix has changed, even if this model does not read them."""
+    changed = (ruling.slot for ruling in draft.judgement.flagged if ruling.parts)
+    return [slot.path for slot in changed if slot.message >= draft.first_new]
 
 
 def _paused_request(draft: Draft) -> SentRequest | None:
