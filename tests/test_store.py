@@ -243,6 +243,31 @@ def test_redaction_leaves_no_scrap_in_the_unused_space_of_the_file(emulator, tmp
     assert b"hunter2" not in (tmp_path / "a.db").read_bytes()
 
 
+def test_the_store_takes_writes_after_ctrl_c(tmp_path):
+    program = f"""
+import random, signal, threading, anthropic, prefixkeep
+client = anthropic.Anthropic(base_url="http://127.0.0.1:1", api_key="k")
+def start():
+    return prefixkeep.Conversation(client, model="{MODEL}", max_tokens=9, store="sqlite:///{tmp_path}/a.db")
+def write(chat):
+    while True:
+        chat.instruct("Be brief.")
+for _ in range(3):
+    threading.Thread(target=write, args=[start()], daemon=True).start()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+random.seed(1)
+for _ in range(60):
+    chat = start()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(0.001, 0.02), 1)
+        write(chat)
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+start()
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=120, check=False).returncode == 0
+
+
 @pytest.mark.parametrize("cancelled", [False, True])
 def test_the_event_loop_runs_while_the_store_is_locked(emulator, tmp_path, cancelled):
     store = f"sqlite:///{tmp_path}/a.db"

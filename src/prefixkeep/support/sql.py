@@ -22,6 +22,7 @@ Write = Callable[[sql.UpdateBase, Rows], int]
 
 _SCHEMA_LOCK = 0x70726566
 _MEMORY = ":memory:"
+_QUEUE_SECONDS = 0.5
 _opening = threading.Lock()
 _file_engines: WeakSet[sql.Engine] = WeakSet()
 
@@ -165,14 +166,20 @@ class Database:
 
     @contextmanager
     def _in_turn(self, write: bool = True) -> Iterator[None]:
-        """Queues this process's writers. SQLite would have them poll, and under load one can starve."""
-        lock = _write_lock(self._address, os.getpid()) if write and self.is_file else None
-        if lock and not lock.acquire(timeout=self._tuning.lock_timeout):
-            raise DatabaseError(f"the store {self.place} failed: database is locked", may_pass=True)
+        """Queues this process's writers. SQLite would have them poll, and under load one can starve.
+
+        The queue only makes it fair. A writer that has waited long leaves it, and SQLite's own lock decides.
+        """
+        if not (write and self.is_file):
+            yield
+            return
+        lock = _write_lock(self._address, os.getpid())
         try:
+            lock.acquire(timeout=_QUEUE_SECONDS)
             yield
         finally:
-            if lock:
+            # Ctrl-C can come just before or after we have the lock. An `RLock` knows whether it is ours.
+            with suppress(RuntimeError):
                 lock.release()
 
     @contextmanager
@@ -274,8 +281,8 @@ def _memory_engine(address: sql.URL, process: int) -> sql.Engine:
 
 
 @lru_cache(maxsize=16)
-def _write_lock(address: sql.URL, process: int) -> threading.Lock:
-    return threading.Lock()
+def _write_lock(address: sql.URL, process: int) -> "threading.RLock":
+    return threading.RLock()
 
 
 @lru_cache(maxsize=16)
