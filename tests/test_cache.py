@@ -246,6 +246,21 @@ def test_a_dropped_block_spoils_the_cache_once(start):
     assert chat.ask().usage.cache_read_input_tokens == cached(dropped)
 
 
+@pytest.mark.parametrize("question", ["Go.", "Edited."])
+def test_each_dropped_copy_of_a_turn_counts_as_if_it_was_not_sent(start, question):
+    chat = start(thinking=behavior("drop_block"), tools=[])
+    chat.turn("Go.")
+    turn = chat.messages[-1]
+    bare = turn | {"content": [block for block in turn["content"] if block["type"] == "text"]}
+
+    def tokens(first, others):
+        messages = [user(question), first, *[user("More."), others] * 4, user("Last.")]
+        usage = chat.ask(messages=messages).usage
+        return usage.input_tokens + cached(usage)
+
+    assert tokens(turn, turn) == tokens(turn if question == "Go." else bare, bare)
+
+
 def test_the_three_counts_add_up_to_the_whole_input_also_in_a_stream(start):
     chat = start(system=[marked(text(LONG), HOUR)], tools=[], messages=[user(LONG)])
     request = {name: value for name, value in chat.request.items() if name != "max_tokens"}

@@ -15,6 +15,7 @@ from prefixkeep.history.cache_points import (
     IMAGES,
     INLINE_TOOL,
     ONE_HOUR,
+    BlockPlace,
     Level,
     Point,
     end_of_messages,
@@ -28,7 +29,7 @@ from prefixkeep.history.cache_settings import Setting, settings_of
 from prefixkeep.history.parse import Request
 from prefixkeep.history.tree import Marker
 from prefixkeep.rules.canonical import canonical_tool, encode
-from prefixkeep.rules.content import Block, System, Tools
+from prefixkeep.rules.content import System, Tools
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.platforms import Platform
 from prefixkeep.rules.prefix import Node, Transcript
@@ -71,7 +72,7 @@ class Layout:
 
     __slots__ = ("_salts", "breakpoints", "ends", "prompt", "starts", "tokens")
 
-    def __init__(self, prompt: Prompt, omitted: Collection[Block] = ()) -> None:
+    def __init__(self, prompt: Prompt, omitted: Collection[BlockPlace] = ()) -> None:
         self.prompt = prompt
         tools, system = end_of_tools(prompt.tools), end_of_system(prompt.system)
         self.ends = (tools, system, end_of_messages(prompt.tail, omitted))

@@ -24,6 +24,9 @@ _WRAPPING_BYTES = 25  # of a block, around its text
 _CALL_TYPES = ("tool_use", "tool_result")
 _TAKES_NO_MARKER = (*THINKING_TYPES, "settings", "fallback")
 
+# The indexes of a message and of its block. Equal messages share their blocks, so a block has no one place.
+BlockPlace = tuple[int, int]
+
 _compact = msgspec.json.Encoder().encode
 
 
@@ -127,7 +130,7 @@ def _behind(point: Point, index: int, text: bytes, item: JSON, spelling: object 
     )
 
 
-def end_of_messages(tail: Node, omitted: Collection[Block] = ()) -> Point:
+def end_of_messages(tail: Node, omitted: Collection[BlockPlace] = ()) -> Point:
     """The API drops or clears the `omitted` blocks before the model reads the prompt."""
     new, node = [], tail
     while node.parent is not None and (omitted or node.cache_point is None):
@@ -139,7 +142,7 @@ def end_of_messages(tail: Node, omitted: Collection[Block] = ()) -> Point:
             for block in node.message.blocks:
                 if block.index == node.restart:
                     point = _STARTS[_MESSAGES]
-                if block not in omitted:
+                if not omitted or (node.index, block.index) not in omitted:
                     point = _behind_block(point, node.index, block)
         if not omitted:
             node.cache_point = point

@@ -1,5 +1,7 @@
 """Context editing and threshold compaction. They change what the model reads, never what was sent."""
 
+from collections.abc import Iterable
+from itertools import groupby
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
@@ -9,14 +11,16 @@ from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation.outline import Feature, Outline, block_tokens
 from prefixkeep.emulator.validation.parameters import need_beta
 from prefixkeep.history.body import malformed
+from prefixkeep.history.cache_points import BlockPlace
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Block
 from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Transcript
+from prefixkeep.rules.prefix import Slot, Transcript
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
 
 T = TypeVar("T")
+Blocks = dict[BlockPlace, Block]
 
 _MIN_COMPACTION_TRIGGER = 50_000
 
@@ -125,7 +129,7 @@ def _unknown_tag(at: str, tag: str, expected: str) -> ApiError:
 
 
 def apply_edits(
-    strategies: list[Strategy], transcript: Transcript, omitted: set[Block], tokens: int, scale: float
+    strategies: list[Strategy], transcript: Transcript, omitted: Blocks, tokens: int, scale: float
 ) -> tuple[list[JSON], int]:
     """Returns the `applied_edits` and the tokens that are left. It adds the cleared blocks to `omitted`."""
     applied = []
@@ -136,8 +140,8 @@ def apply_edits(
             counter, groups = "cleared_tool_uses", _tool_uses(strategy, transcript, tokens)
         else:
             continue
-        blocks = [block for group in groups for block in group]
-        cleared = round(sum(map(block_tokens, blocks)) * scale)
+        blocks = {at: block for group in groups for at, block in group.items()}
+        cleared = round(sum(map(block_tokens, blocks.values())) * scale)
         least = strategy.clear_at_least if isinstance(strategy, ClearToolUses) else None
         if groups and cleared >= (least.value if least else 0):
             kind = strategy.__struct_config__.tag
@@ -147,28 +151,29 @@ def apply_edits(
     return applied, tokens
 
 
-def _thinking_turns(
-    strategy: ClearThinking, transcript: Transcript, dropped: set[Block]
-) -> list[list[Block]]:
-    by_turn: dict[int, list[Block]] = {}
-    for slot in transcript.slots:
-        if slot.block not in dropped:
-            by_turn.setdefault(slot.turn, []).append(slot.block)
-    return [] if strategy.turns is None else _all_but_last(list(by_turn.values()), strategy.turns)
+def blocks_of(slots: Iterable[Slot]) -> Blocks:
+    return {(slot.message, slot.block.index): slot.block for slot in slots}
 
 
-def _tool_uses(strategy: ClearToolUses, transcript: Transcript, tokens: int) -> list[list[Block]]:
-    blocks = [block for node in transcript.nodes[transcript.start :] for block in node.message.blocks]
-    calls = [block for block in blocks if block.type == "tool_use"]
+def _thinking_turns(strategy: ClearThinking, transcript: Transcript, dropped: Blocks) -> list[Blocks]:
+    left = (slot for slot in transcript.slots if (slot.message, slot.block.index) not in dropped)
+    turns = [blocks_of(slots) for _, slots in groupby(left, lambda slot: slot.turn)]
+    return [] if strategy.turns is None else _all_but_last(turns, strategy.turns)
+
+
+def _tool_uses(strategy: ClearToolUses, transcript: Transcript, tokens: int) -> list[Blocks]:
+    nodes = transcript.nodes[transcript.start :]
+    blocks = [((node.index, block.index), block) for node in nodes for block in node.message.blocks]
+    calls = [(at, block) for at, block in blocks if block.type == "tool_use"]
     if (len(calls) if isinstance(strategy.trigger, _ToolUses) else tokens) <= strategy.trigger.value:
         return []
-    results = {block.data["tool_use_id"]: [block] for block in blocks if block.type == "tool_result"}
+    results = {block.data["tool_use_id"]: {at: block} for at, block in blocks if block.type == "tool_result"}
     inputs = strategy.clear_tool_inputs or []
     cleared = []
-    for call in _all_but_last(calls, strategy.keep.value):
-        name, result = call.data["name"], results.get(call.data["id"], [])
+    for at, call in _all_but_last(calls, strategy.keep.value):
+        name, result = call.data["name"], results.get(call.data["id"], {})
         if name not in (strategy.exclude_tools or []):
-            cleared.append([*result, call] if inputs is True or name in inputs else result)
+            cleared.append(result | {at: call} if inputs is True or name in inputs else result)
     return cleared
 
 

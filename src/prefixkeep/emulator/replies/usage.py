@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from prefixkeep.emulator.features.context_management import apply_edits
+from prefixkeep.emulator.features.context_management import Blocks, apply_edits, blocks_of
 from prefixkeep.emulator.replies.context_padding import Padding
 from prefixkeep.emulator.validation.cache_markers import markers_in_head
 from prefixkeep.emulator.validation.outline import block_tokens
@@ -12,7 +12,6 @@ from prefixkeep.emulator.validation.validator import Accepted
 from prefixkeep.history.cache import Cache, Layout, prompt_of
 from prefixkeep.history.cache_points import BYTES_PER_TOKEN
 from prefixkeep.rules.canonical import JSON
-from prefixkeep.rules.content import Block
 from prefixkeep.rules.judge import Judgement, Ruling, Validity
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.prices import Usage
@@ -26,7 +25,7 @@ class ModelInput(Struct, gc=False):
 
     tokens: int
     edits: list[JSON]  # the context edits that made it less
-    omitted: set[Block] | None  # None where a summary has replaced it all, so that nothing is cached
+    omitted: Blocks | None  # None where a summary has replaced it all, so that nothing is cached
 
 
 class TokenMeter:
@@ -35,10 +34,10 @@ class TokenMeter:
 
     def input_of(self, accepted: Accepted, judgement: Judgement) -> ModelInput:
         outline, transcript, model = accepted.outline, accepted.transcript, judgement.recipient.model
-        omitted = {ruling.slot.block for ruling in judgement.flagged if _is_dropped(ruling, judgement)}
+        omitted = blocks_of(ruling.slot for ruling in judgement.flagged if _is_dropped(ruling, judgement))
         if not model.bills_earlier_thinking:
-            omitted.update(slot.block for slot in transcript.slots if slot.message < outline.prompt)
-        read = head_tokens(judgement) + outline.tokens - sum(map(block_tokens, omitted))
+            omitted |= blocks_of(slot for slot in transcript.slots if slot.message < outline.prompt)
+        read = head_tokens(judgement) + outline.tokens - sum(map(block_tokens, omitted.values()))
         tokens = max(round(read * self._scale), self._padding.least_tokens(transcript, model))
         tokens = min(tokens, model.window - _ROOM_FOR_REPLY)
         edits, tokens = apply_edits(accepted.strategies, transcript, omitted, tokens, self._scale)
