@@ -42,6 +42,7 @@ from helpers import (
 from moto.server import ThreadedMotoServer
 
 from prefixkeep.config import Settings
+from prefixkeep.history.memory import History
 from prefixkeep.logs.files import audit_files
 from prefixkeep.logs.inputs import find_inputs
 from prefixkeep.logs.storage import Unfinished
@@ -237,6 +238,23 @@ def test_also_in_another_file_if_it_has_a_call(tmp_path, finely):
     log[1]["request"]["messages"][1]["content"].append(call)
     strip_thinking(*log[1]["request"]["messages"])
     assert rules(audit(one_a_file(log, tmp_path / "log")), "warning") == ["thinking-lost"]
+
+
+@pytest.mark.parametrize("start", [5, 70])
+def test_an_edit_is_the_same_finding_if_its_conversation_outgrows_the_memory(tmp_path, monkeypatch, start):
+    log = conversation("a", turns=80)
+    for number, record in enumerate(log[start:], start):
+        record["request"]["messages"][0] = user(f"Task, budget {number}")
+    path = write_lines(tmp_path / "a.jsonl", log)
+
+    def findings():
+        errors = [each for each in audit(path)["findings"] if each["severity"] == "error"]
+        return [(each["rule"], each["requests"], each["fingerprint"]) for each in errors]
+
+    with_room = findings()
+    assert [each[:2] for each in with_room] == [("first-message-changed", list(range(start + 1, 81)))]
+    monkeypatch.setattr(History.__init__, "__defaults__", (150_000, None))
+    assert findings() == with_room
 
 
 def test_a_request_that_is_edited_beyond_tracing_is_no_pass(tmp_path, finely):

@@ -147,6 +147,31 @@ def test_a_conversation_in_use_keeps_its_diff_while_others_are_forgotten():
 
 
 @pytest.mark.parametrize(
+    "edited",
+    [
+        lambda number: ("Budget: 0", f"Task, budget {number}"),
+        lambda number: ("Budget: 0", "Another task"),
+        lambda number: (f"Budget: {number}", "Task"),
+    ],
+    ids=["a counter", "once", "the prompt"],
+)
+@pytest.mark.parametrize("limit", [200_000, 600_000])
+def test_an_edit_stays_one_finding_when_its_conversation_outgrows_the_memory(edited, limit):
+    def findings(room):
+        auditor, later = Auditor(Settings(), History(room)), []
+        for number in range(80):
+            system, task = edited(number) if number >= 10 else ("Budget: 0", "Task")
+            reply = [thinking(signature(number)), text("Yes.")]
+            send(auditor, [user(task), *later], reply, system=system)
+            later += [assistant(*reply), user(f"Question {number}.")]
+        errors = [each for each in auditor.report().findings if each.severity == "error"]
+        return [(each.rule, each.fingerprint) for each in errors]
+
+    assert len(with_room := findings(2**30)) == 1
+    assert findings(limit) == with_room
+
+
+@pytest.mark.parametrize(
     ("question", "turn", "evidence"),
     [
         ("Other.", [thinking(signature(1)), text("Else.")], Evidence.SIGNATURE),

@@ -57,6 +57,10 @@ def find_causes(judgement: Judgement, replies: Replies) -> list[Cause]:
     first.blocks += [block for block in ids_of(judgement.failing) if block not in blamed]
     for cause in found:
         cause.oldest = origin_of(judgement.rulings[0], replies)
+    # Compared with other replies, the same edit could look like another in the next request.
+    used = (each.origin for cause in found for each in (cause, *cause.latest))
+    for origin in dict.fromkeys([*used, origin_of(judgement.rulings[0], replies)]):
+        replies.keep_longer(origin)
     return causes + found
 
 

@@ -15,6 +15,7 @@ from prefixkeep.rules.prefix import Node, Transcript
 
 REPLY_BYTES = 1800  # about what a reply and its entries cost, beyond its node
 _SIGNATURE = Evidence.SIGNATURE  # looking an enum's member up takes as long as a call
+_LEAST_KEPT = 4  # replies of a conversation: its newest, and those that explain its edit
 _PER_MARK = 8  # a common opening has been answered any number of times
 
 
@@ -83,6 +84,13 @@ class Replies:
             self._unindexed.append(reply)
         if reply.thread_id:
             self._by_thread_id[reply.thread_id] = reply
+
+    def keep_longer(self, origin: Origin | None) -> None:
+        """Counts the reply with this block among the newest of its conversation, which are forgotten last."""
+        if origin and (reply := self._by_origin.get(origin)):
+            own = self._by_conversation[reply.conversation]
+            own.remove(reply)
+            own.append(reply)
 
     def name_thread(self, reply_id: str, reply: Reply) -> None:
         reply.thread_id, self._by_thread_id[reply_id] = reply_id, reply
@@ -209,14 +217,14 @@ class Replies:
     def keep_newest(self, tree: Tree) -> None:
         """Fills half of an emptied tree with the latest conversations, and forgets the others.
 
-        A conversation that is too large for that on its own loses its oldest replies.
+        A conversation that is too large for that on its own loses the replies that were least recently used.
         """
         kept: list[Reply] = []
         heads: dict[System | Tools, int] = {}  # those that have been counted weigh nothing more
         for rank, replies in enumerate(reversed(self._by_conversation.values())):
             is_full = bool(kept) and tree.weight > tree.limit // 2
-            for reply in reversed(replies):
-                is_full |= bool(kept) and tree.weight > tree.limit * (0.75 if rank else 0.5)
+            for number, reply in enumerate(reversed(replies)):
+                is_full |= number >= _LEAST_KEPT and tree.weight > tree.limit * (0.75 if rank else 0.5)
                 if is_full:
                     for origin in reply.origins:
                         self._ledger.release(origin, is_too_large=rank == 0)

@@ -150,10 +150,14 @@ def _is_final(observation: Observation | None) -> bool:
     """Says whether the second pass would judge it alike. If not, the auditor's report is of no use."""
     if observation is None or observation.judgement.transcript.summary_block:
         return False
-    for ruling in observation.judgement.flagged:
-        if ruling.record is None:
+    flagged, newest = observation.judgement.flagged, observation.judgement.walk.rulings[-1:]
+    if flagged:
+        if any(ruling.record is None for ruling in flagged):
             return False
-    newest = observation.judgement.walk.rulings[-1:]
+        # An edit is named by the oldest block that it harms, so that block's content must still be known.
+        oldest = {ruling.parts: ruling.record for ruling in reversed(flagged) if ruling.parts}
+        if not all(isinstance(record, Origin) for record in oldest.values()):
+            return False
     return not newest or isinstance(newest[0].record, Origin)
 
 
