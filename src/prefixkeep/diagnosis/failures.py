@@ -55,11 +55,12 @@ def find_causes(judgement: Judgement, replies: Replies) -> list[Cause]:
         found.append(first)
     blamed = {block for cause in found for block in cause.blocks}
     first.blocks += [block for block in ids_of(judgement.failing) if block not in blamed]
+    oldest = origin_of(judgement.rulings[0], replies)
     for cause in found:
-        cause.oldest = origin_of(judgement.rulings[0], replies)
+        cause.oldest = oldest
     # Compared with other replies, the same edit could look like another in the next request.
     used = (each.origin for cause in found for each in (cause, *cause.latest))
-    for origin in dict.fromkeys([*used, origin_of(judgement.rulings[0], replies)]):
+    for origin in dict.fromkeys([*used, oldest]):
         replies.keep_longer(origin)
     return causes + found
 
