@@ -4,6 +4,7 @@ import math
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache, lru_cache
@@ -22,7 +23,7 @@ Write = Callable[[sql.UpdateBase, Rows], int]
 
 _SCHEMA_LOCK = 0x70726566
 _MEMORY = ":memory:"
-_QUEUE_SECONDS = 0.5
+_SHORT_WAIT = 0.5  # seconds
 _opening = threading.Lock()
 _file_engines: WeakSet[sql.Engine] = WeakSet()
 
@@ -66,10 +67,12 @@ class Database:
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[sql.Connection]:
         """Commits if the block raises nothing. Transactions cannot be nested."""
-        with self._in_turn(write), self._connection() as connection, connection.begin():
-            if self._is_sqlite:
+        with self._in_turn(write) as queued, self._connection() as connection, connection.begin():
+            if self._is_sqlite and write:
                 # A reader that later asks for the write lock fails without waiting for it.
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                self._begin_writing(connection.exec_driver_sql, queued)
+            elif self._is_sqlite:
+                connection.exec_driver_sql("BEGIN")
             else:
                 milliseconds = math.ceil(self._tuning.lock_timeout * 1000)
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")
@@ -83,9 +86,13 @@ class Database:
                 yield lambda statement, rows: connection.execute(statement, rows).rowcount
             return
         # Straight through the driver, since SQLAlchemy would take twice as long as SQLite itself.
-        with self._in_turn(), self._faults_explained(), closing(self._engine().raw_connection()) as driver:
+        with (
+            self._in_turn() as queued,
+            self._faults_explained(),
+            closing(self._engine().raw_connection()) as driver,
+        ):
             cursor: Any = driver.cursor()
-            cursor.execute("BEGIN IMMEDIATE")
+            self._begin_writing(cursor.execute, queued)
             yield lambda statement, rows: cursor.executemany(_for_sqlite(statement), rows).rowcount
             driver.commit()
 
@@ -165,22 +172,34 @@ class Database:
         return (_file_engine if self._is_sqlite else _server_engine)(self._address, self._tuning, os.getpid())
 
     @contextmanager
-    def _in_turn(self, write: bool = True) -> Iterator[None]:
-        """Queues this process's writers. SQLite would have them poll, and under load one can starve.
+    def _in_turn(self, write: bool = True) -> Iterator[float]:
+        """Queues this process's writers, and yields the seconds that it waited.
 
-        The queue only makes it fair. A writer that has waited long leaves it, and SQLite's own lock decides.
+        SQLite would have them poll, and under load one can starve. Its own lock still decides who may write.
         """
         if not (write and self.is_file):
-            yield
+            yield 0
             return
-        lock = _write_lock(self._address, os.getpid())
+        lock, began = _write_lock(self._address, os.getpid()), time.monotonic()
         try:
-            lock.acquire(timeout=_QUEUE_SECONDS)
-            yield
+            lock.acquire(timeout=self._tuning.lock_timeout)
+            yield time.monotonic() - began
         finally:
             # Ctrl-C can come just before or after we have the lock. An `RLock` knows whether it is ours.
             with suppress(RuntimeError):
                 lock.release()
+
+    def _begin_writing(self, execute: Callable[[str], object], queued: float) -> None:
+        """Takes SQLite's write lock. A long wait in the queue counts towards the time-out."""
+        limit = self._tuning.lock_timeout
+        if queued < _SHORT_WAIT:
+            execute("BEGIN IMMEDIATE")
+            return
+        try:
+            execute(f"PRAGMA busy_timeout = {round(1000 * max(limit - queued, _SHORT_WAIT))}")
+            execute("BEGIN IMMEDIATE")
+        finally:
+            execute(f"PRAGMA busy_timeout = {round(1000 * limit)}")
 
     @contextmanager
     def _connection(self) -> Iterator[sql.Connection]:
