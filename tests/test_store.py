@@ -19,6 +19,7 @@ import sqlalchemy
 from helpers import MODEL, ROOT, lines, sdk, tool
 
 from prefixkeep import AsyncConversation, ConflictError, Conversation, ConversationError
+from prefixkeep.support.sql import Database
 
 WRITER = """
 import sys, anthropic, prefixkeep
@@ -241,6 +242,17 @@ def test_redaction_leaves_no_scrap_in_the_unused_space_of_the_file(emulator, tmp
         )
     assert chat.redact("hunter2") == 1
     assert b"hunter2" not in (tmp_path / "a.db").read_bytes()
+
+
+def test_a_finished_write_lets_go_of_the_connection_that_other_threads_get(tmp_path):
+    table = sqlalchemy.Table("numbers", sqlalchemy.MetaData(), sqlalchemy.Column("n", sqlalchemy.Integer))
+    with closing(Database(f"sqlite:///{tmp_path}/a.db")) as database:
+        with database.transaction() as connection:
+            table.create(connection)
+        with database.writing() as write:
+            assert write(table.insert(), [{"n": 1}]) == 1
+        with pytest.raises(sqlite3.ProgrammingError, match="closed cursor"):
+            write(table.insert(), [{"n": 2}])
 
 
 def test_the_store_takes_writes_after_ctrl_c(tmp_path):

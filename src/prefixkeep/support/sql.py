@@ -92,8 +92,10 @@ class Database:
             closing(self._engine().raw_connection()) as driver,
         ):
             cursor: Any = driver.cursor()
-            self._begin_writing(cursor.execute, queued)
-            yield lambda statement, rows: cursor.executemany(_for_sqlite(statement), rows).rowcount
+            # A cursor that is freed later resets its statement, which another thread may be running by then.
+            with closing(cursor):
+                self._begin_writing(cursor.execute, queued)
+                yield lambda statement, rows: cursor.executemany(_for_sqlite(statement), rows).rowcount
             driver.commit()
 
     def insert(self, rows: Mapping[sql.Table, Rows]) -> None:
