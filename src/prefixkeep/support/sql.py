@@ -8,24 +8,22 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache, lru_cache
-from typing import Any, Literal, NamedTuple
-from urllib.parse import quote, unquote, urlsplit
-from weakref import WeakSet
+from typing import Any
+from urllib.parse import unquote
 
 import sqlalchemy as sql
 from sqlalchemy.dialects import sqlite
-from sqlalchemy.exc import DisconnectionError, OperationalError, SQLAlchemyError
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
-Synchronous = Literal["OFF", "NORMAL", "FULL", "EXTRA"]
+from prefixkeep.support.sql_engines import Synchronous, Tuning, engine_for
+from prefixkeep.support.sql_urls import UnusableUrl, file_path, in_memory, read_url
+
 Rows = Sequence[Mapping[str, Any]]
 # It runs a statement for each row, and counts the changes.
 Write = Callable[[sql.UpdateBase, Rows], int]
 
 _SCHEMA_LOCK = 0x70726566
-_MEMORY = ":memory:"
-_SHORT_WAIT = 0.5  # seconds
-_opening = threading.Lock()
-_file_engines: WeakSet[sql.Engine] = WeakSet()
+_SHORT_WAIT = 0.5  # seconds in the queue that are not counted, and the least that SQLite is given
 
 
 class DatabaseError(Exception):
@@ -34,13 +32,6 @@ class DatabaseError(Exception):
     def __init__(self, message: str, *, may_pass: bool = False) -> None:
         super().__init__(message)
         self.may_pass = may_pass  # the server is away, or another process holds the file
-
-
-class _Tuning(NamedTuple):
-    synchronous: Synchronous
-    write_ahead: bool
-    connect_timeout: float
-    lock_timeout: float
 
 
 class Database:
@@ -58,10 +49,13 @@ class Database:
         `synchronous` and `write_ahead` concern SQLite. A new file gets a write-ahead log, and `write_ahead`
         turns it on in any file. PostgreSQL allows at least 2 s to connect.
         """
-        self._address = _read_url(url)
-        self._tuning = _Tuning(synchronous, write_ahead, connect_timeout, lock_timeout)
+        try:
+            self._address = read_url(url)
+        except UnusableUrl as error:
+            raise DatabaseError(str(error)) from None
+        self._tuning = Tuning(synchronous, write_ahead, connect_timeout, lock_timeout)
         self._is_sqlite = self._address.get_backend_name() == "sqlite"
-        self.is_file = self._is_sqlite and not _in_memory(self._address)
+        self.is_file = self._is_sqlite and not in_memory(self._address)
         self.place = unquote(self._address.set(query={}).render_as_string(hide_password=True))
 
     @contextmanager
@@ -132,7 +126,7 @@ class Database:
 
     def require(self, table: sql.Table) -> None:
         """Raises `DatabaseError` unless the database exists and has this table. It creates nothing."""
-        if not self.is_file or os.path.exists(_file_path(self._address)):
+        if not self.is_file or os.path.exists(file_path(self._address)):
             with self.transaction(write=False) as connection:
                 if sql.inspect(connection).has_table(table.name):
                     return
@@ -162,16 +156,12 @@ class Database:
 
     def close(self) -> None:
         """Closes idle connections. The next transaction opens a new one."""
-        if not _in_memory(self._address):
+        if not in_memory(self._address):
             with suppress(ImportError, SQLAlchemyError):
                 self._engine().dispose()
 
     def _engine(self) -> sql.Engine:
-        # By process, since a forked worker must not use its parent's connections.
-        if _in_memory(self._address):
-            with _opening:
-                return _memory_engine(self._address, os.getpid())
-        return (_file_engine if self._is_sqlite else _server_engine)(self._address, self._tuning, os.getpid())
+        return engine_for(self._address, self._tuning)
 
     @contextmanager
     def _in_turn(self, write: bool = True) -> Iterator[float]:
@@ -235,52 +225,6 @@ def _for_sqlite(statement: sql.UpdateBase) -> str:
     return str(statement.compile(dialect=sqlite.dialect(paramstyle="named")))
 
 
-def _read_url(url: str) -> sql.URL:
-    try:
-        address = sql.make_url(url)
-    except (SQLAlchemyError, ValueError):
-        raise DatabaseError(
-            "the store should be a URL such as sqlite:///chats.db or postgresql://host/db"
-        ) from None
-    if address.password and "@" in f"{address.host}{address.database}":
-        raise DatabaseError("the store's URL has a second `@`; in a password, write it as %40")
-    if address.drivername in ("postgres", "postgresql"):
-        address = address.set(drivername="postgresql+psycopg")
-    backend = address.get_backend_name()
-    if backend not in ("sqlite", "postgresql"):
-        raise DatabaseError("the store should be a SQLite or a PostgreSQL URL")
-    try:
-        usable = not address.get_dialect().is_async
-    except (SQLAlchemyError, ValueError):
-        usable = False
-    if not usable:
-        raise DatabaseError(f"the store cannot use {address.drivername}; begin its URL with {backend}://")
-    return _located(address) if backend == "sqlite" else address
-
-
-def _located(address: sql.URL) -> sql.URL:
-    """Makes the path absolute, so that it still holds after a change of directory."""
-    name = address.database or _MEMORY
-    asks_for_memory = address.query.get("mode") == "memory" or address.query.get("vfs") == "memdb"
-    if name in (_MEMORY, "file:", f"file:{_MEMORY}"):
-        return address.set(database=_MEMORY, query={})
-    if asks_for_memory:
-        return address.set(database=_MEMORY, query={"name": name})
-    if not name.startswith("file:") or os.path.exists(name):
-        return address.set(database=os.path.realpath(name))
-    path = os.path.realpath(unquote(urlsplit(name).path))
-    return address.set(database=f"file:{quote(path)}").update_query_dict({"uri": "true"})
-
-
-def _file_path(address: sql.URL) -> str:
-    name = address.database or ""
-    return unquote(name.removeprefix("file:")) if name.startswith("file:") else name
-
-
-def _in_memory(address: sql.URL) -> bool:
-    return address.get_backend_name() == "sqlite" and address.database == _MEMORY
-
-
 def _missing_driver(address: sql.URL, error: ImportError) -> str:
     driver = address.get_driver_name()
     if driver == "psycopg":
@@ -288,77 +232,6 @@ def _missing_driver(address: sql.URL, error: ImportError) -> str:
     return f"the store's driver, {driver}, cannot be loaded: {error}"
 
 
-@cache  # the data lives as long as the engine
-def _memory_engine(address: sql.URL, process: int) -> sql.Engine:
-    """Returns an engine with one connection, which holds the data. Threads take turns with it."""
-    return sql.create_engine(
-        address.set(query={}),
-        hide_parameters=True,
-        connect_args={"isolation_level": None, "check_same_thread": False},
-        poolclass=sql.QueuePool,
-        pool_size=1,
-        max_overflow=0,
-    )
-
-
 @lru_cache(maxsize=16)
 def _write_lock(address: sql.URL, process: int) -> "threading.RLock":
     return threading.RLock()
-
-
-@lru_cache(maxsize=16)
-def _file_engine(address: sql.URL, tuning: _Tuning, process: int) -> sql.Engine:
-    path = _file_path(address)
-    options = {"timeout": tuning.lock_timeout, "isolation_level": None, "check_same_thread": False}
-    engine = sql.create_engine(address, hide_parameters=True, connect_args=options, max_overflow=-1)
-    _file_engines.add(engine)
-
-    @sql.event.listens_for(engine, "do_connect")
-    def keep_private(*_: Any) -> None:
-        # SQLite gives its journal, -wal and -shm files the same mode.
-        with _opening:
-            if not os.path.exists(path) and address.query.get("mode") not in ("ro", "rw"):
-                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-
-    @sql.event.listens_for(engine, "checkout")
-    def follow_the_path(connection: Any, record: Any, _: Any) -> None:
-        if record.info["inode"] != _inode(path):  # the file was deleted, and there may be a new one
-            raise DisconnectionError
-
-    @sql.event.listens_for(engine, "connect")
-    def tune(connection: Any, record: Any) -> None:
-        record.info["inode"] = _inode(path)
-        connection.execute("PRAGMA secure_delete = ON")  # what is deleted must not stay in free pages
-        if tuning.write_ahead or connection.execute("PRAGMA page_count").fetchone() == (0,):
-            # The switch does not wait for other processes. Either mode works, and the next one tries again.
-            with suppress(connection.OperationalError):
-                connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute(f"PRAGMA synchronous = {tuning.synchronous}")
-
-    return engine
-
-
-def _close_idle_files() -> None:
-    # A child that inherits an open SQLite file takes its parent's locks for its own, and can lose writes.
-    for engine in list(_file_engines):
-        engine.dispose()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_close_idle_files)
-
-
-def _inode(path: str) -> int | None:
-    try:
-        return os.stat(path).st_ino
-    except FileNotFoundError:
-        return None
-
-
-@lru_cache(maxsize=16)
-def _server_engine(address: sql.URL, tuning: _Tuning, process: int) -> sql.Engine:
-    if address.get_driver_name().startswith("psycopg") and "connect_timeout" not in address.query:
-        address = address.update_query_dict({"connect_timeout": str(math.ceil(tuning.connect_timeout))})
-    return sql.create_engine(
-        address, hide_parameters=True, pool_pre_ping=True, pool_timeout=tuning.lock_timeout
-    )
