@@ -150,14 +150,15 @@ def _is_final(observation: Observation | None) -> bool:
     """Says whether the second pass would judge it alike. If not, the auditor's report is of no use."""
     if observation is None or observation.judgement.transcript.summary_block:
         return False
-    flagged, newest = observation.judgement.flagged, observation.judgement.walk.rulings[-1:]
-    if flagged:
-        if any(ruling.record is None for ruling in flagged):
+    edits = set()
+    for ruling in observation.judgement.flagged:
+        if ruling.record is None:
             return False
         # An edit is named by the oldest block that it harms, so that block's content must still be known.
-        oldest = {ruling.parts: ruling.record for ruling in reversed(flagged) if ruling.parts}
-        if not all(isinstance(record, Origin) for record in oldest.values()):
+        if ruling.parts and ruling.parts not in edits and not isinstance(ruling.record, Origin):
             return False
+        edits.add(ruling.parts)
+    newest = observation.judgement.walk.rulings[-1:]
     return not newest or isinstance(newest[0].record, Origin)
 
 
