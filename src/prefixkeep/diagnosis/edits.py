@@ -64,7 +64,7 @@ def items_up_to(nodes: Sequence[Node], slot: Slot) -> list[Item]:
     """Returns the block at `slot` and those before it, back to the last threshold compaction."""
     start = (0, 0)
     for node in nodes[: slot.message + 1]:
-        if node.restart is not None and (node.index, node.restart) < (slot.message, slot.block.index):
+        if node.restart is not None and (node.index, node.restart) < slot.place:
             start = (node.index, node.restart)
     items = items_of((node.message for node in nodes[start[0] : slot.message + 1]), start[0])
     while items[-1].message == slot.message and items[-1].block > slot.block.index:

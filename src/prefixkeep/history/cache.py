@@ -15,7 +15,6 @@ from prefixkeep.history.cache_points import (
     IMAGES,
     INLINE_TOOL,
     ONE_HOUR,
-    BlockPlace,
     Level,
     Point,
     end_of_messages,
@@ -32,7 +31,7 @@ from prefixkeep.rules.canonical import canonical_tool, encode
 from prefixkeep.rules.content import System, Tools
 from prefixkeep.rules.models import Model
 from prefixkeep.rules.platforms import Platform
-from prefixkeep.rules.prefix import Node, Transcript
+from prefixkeep.rules.prefix import BlockPlace, Node, Transcript
 from prefixkeep.rules.prices import Usage
 from prefixkeep.support.memo import Memo
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from prefixkeep.rules.canonical import JSON, canonical_block, canonical_tool, encode
 from prefixkeep.rules.content import THINKING_TYPES, Block, System, Tools, is_deferred
-from prefixkeep.rules.prefix import Node
+from prefixkeep.rules.prefix import BlockPlace, Node
 
 BYTES_PER_TOKEN = 4
 FIVE_MINUTES, ONE_HOUR = 300, 3600
@@ -23,9 +23,6 @@ IMAGES, CITATIONS, INLINE_TOOL = "images", "citations", "inline tool"
 _WRAPPING_BYTES = 25  # of a block, around its text
 _CALL_TYPES = ("tool_use", "tool_result")
 _TAKES_NO_MARKER = (*THINKING_TYPES, "settings", "fallback")
-
-# The indexes of a message and of its block. Equal messages share their blocks, so a block has no one place.
-BlockPlace = tuple[int, int]
 
 _compact = msgspec.json.Encoder().encode
 
@@ -142,7 +139,7 @@ def end_of_messages(tail: Node, omitted: Collection[BlockPlace] = ()) -> Point:
             for block in node.message.blocks:
                 if block.index == node.restart:
                     point = _STARTS[_MESSAGES]
-                if not omitted or (node.index, block.index) not in omitted:
+                if (node.index, block.index) not in omitted:
                     point = _behind_block(point, node.index, block)
         if not omitted:
             node.cache_point = point

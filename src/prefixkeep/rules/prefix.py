@@ -17,6 +17,9 @@ UNSEEN = b"?"  # ends the id of a signed summary whose record we do not have
 _END = -1  # stands for the end of a message, among the indexes of its blocks
 FORM = 2  # the version of the canonical form; see `compat` for records of the one before
 
+# The indexes of a message and of its block. Equal messages share their blocks, so a block has no one place.
+BlockPlace = tuple[int, int]
+
 
 class Summary(Struct, frozen=True, array_like=True):
     """What a signed compaction block records. Signatures store this: only append fields."""
@@ -96,6 +99,10 @@ class Slot(Struct, eq=False, gc=False):
     @property
     def path(self) -> str:
         return f"messages.{self.message}.content.{self.block.index}"
+
+    @property
+    def place(self) -> BlockPlace:
+        return self.message, self.block.index
 
     @property
     def messages(self) -> bytes:

@@ -11,11 +11,10 @@ from prefixkeep.emulator.incoming import Incoming
 from prefixkeep.emulator.validation.outline import Feature, Outline, block_tokens
 from prefixkeep.emulator.validation.parameters import need_beta
 from prefixkeep.history.body import malformed
-from prefixkeep.history.cache_points import BlockPlace
 from prefixkeep.rules.canonical import JSON
 from prefixkeep.rules.content import Block
 from prefixkeep.rules.models import Model
-from prefixkeep.rules.prefix import Slot, Transcript
+from prefixkeep.rules.prefix import BlockPlace, Slot, Transcript
 from prefixkeep.wire import betas
 from prefixkeep.wire.errors import ApiError
 
@@ -151,14 +150,16 @@ def apply_edits(
     return applied, tokens
 
 
-def blocks_of(slots: Iterable[Slot]) -> Blocks:
-    return {(slot.message, slot.block.index): slot.block for slot in slots}
+def by_place(slots: Iterable[Slot]) -> Blocks:
+    return {slot.place: slot.block for slot in slots}
 
 
 def _thinking_turns(strategy: ClearThinking, transcript: Transcript, dropped: Blocks) -> list[Blocks]:
-    left = (slot for slot in transcript.slots if (slot.message, slot.block.index) not in dropped)
-    turns = [blocks_of(slots) for _, slots in groupby(left, lambda slot: slot.turn)]
-    return [] if strategy.turns is None else _all_but_last(turns, strategy.turns)
+    if strategy.turns is None:
+        return []
+    left = (slot for slot in transcript.slots if slot.place not in dropped)
+    turns = [by_place(slots) for _, slots in groupby(left, lambda slot: slot.turn)]
+    return _all_but_last(turns, strategy.turns)
 
 
 def _tool_uses(strategy: ClearToolUses, transcript: Transcript, tokens: int) -> list[Blocks]:

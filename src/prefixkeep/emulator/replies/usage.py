@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from prefixkeep.emulator.features.context_management import Blocks, apply_edits, blocks_of
+from prefixkeep.emulator.features.context_management import Blocks, apply_edits, by_place
 from prefixkeep.emulator.replies.context_padding import Padding
 from prefixkeep.emulator.validation.cache_markers import markers_in_head
 from prefixkeep.emulator.validation.outline import block_tokens
@@ -34,9 +34,9 @@ class TokenMeter:
 
     def input_of(self, accepted: Accepted, judgement: Judgement) -> ModelInput:
         outline, transcript, model = accepted.outline, accepted.transcript, judgement.recipient.model
-        omitted = blocks_of(ruling.slot for ruling in judgement.flagged if _is_dropped(ruling, judgement))
+        omitted = by_place(ruling.slot for ruling in judgement.flagged if _is_dropped(ruling, judgement))
         if not model.bills_earlier_thinking:
-            omitted |= blocks_of(slot for slot in transcript.slots if slot.message < outline.prompt)
+            omitted |= by_place(slot for slot in transcript.slots if slot.message < outline.prompt)
         read = head_tokens(judgement) + outline.tokens - sum(map(block_tokens, omitted.values()))
         tokens = max(round(read * self._scale), self._padding.least_tokens(transcript, model))
         tokens = min(tokens, model.window - _ROOM_FOR_REPLY)
