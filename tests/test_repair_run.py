@@ -52,9 +52,10 @@ def states(report):
     ],
 )
 def test_frameworks_fail_as_they_are_and_pass_under_repair(agent, mode, rule):
-    plain = run("--call", "*", program=(AGENTS / agent, mode))
+    # Without a seed the emulator may give the tool selector the same tool each time, which is no edit.
+    plain = run("--seed", "1", "--call", "*", program=(AGENTS / agent, mode))
     assert (plain["exit_code"], set(states(plain))) == (1, {(rule, "new")})
-    repaired = run("--call", "*", "--repair", program=(AGENTS / agent, mode))
+    repaired = run("--seed", "1", "--call", "*", "--repair", program=(AGENTS / agent, mode))
     assert (repaired["exit_code"], set(states(repaired))) == (0, {(rule, "repaired")})
     assert repaired["repairs"]["blocks_kept"] > 0
     assert (repaired["repairs"]["blocks_stripped"], repaired["repairs"]["retries"]) == (0, 0)
